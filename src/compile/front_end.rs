@@ -1,0 +1,226 @@
+//! cudafe++ and cicc, and the module id that they must agree on.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bstr::{BString, ByteSlice};
+
+use super::board::{Artifact, State};
+use super::cached::Keyed;
+use super::call::Stop;
+use super::execute::Product;
+use super::graph::Step;
+use super::host;
+use super::workspace::Job;
+use crate::digest::Digest;
+use crate::fields::Label;
+use crate::nvcc::module_id::{self, GENERATE_FLAG};
+use crate::nvcc::plan::{Arg, FileId, Kind, Tool};
+use crate::nvcc::positions;
+use crate::os::concat;
+use crate::report::StageOutcome;
+
+pub fn run(step: Step) -> Result<Product, Stop> {
+    let id_among = |files| step.plan.file_of_kind(files, Kind::ModuleId);
+    if let Some(id_file) = id_among(&step.stage.writes).filter(|_| step.stage.has(GENERATE_FLAG)) {
+        return generate(step, id_file);
+    }
+    if let Some(id_file) = id_among(&step.stage.reads).filter(|_| step.build.mode.shortcuts)
+        && let Some(product) = speculate(step, id_file)?
+    {
+        return Ok(product);
+    }
+    run_cached(step, step.job()?, &|product| step.publish(product))
+}
+
+fn run_cached(step: Step, job: Job, early: &dyn Fn(&Product)) -> Result<Product, Stop> {
+    let (job, keyed) = prepare(step, job);
+    step.run_cached(&job, keyed, early)
+}
+
+/// Decides how the tool sees paths, and whether its key can do without line numbers.
+fn prepare(step: Step<'_>, mut job: Job) -> (Job, Keyed<'_>) {
+    let (bases, source) = (&step.call.bases, job.input_of_kind(step.plan, Kind::Preprocessed).cloned());
+    let uses_positions = positions::flags_use_positions(step.stage)
+        || source.as_ref().is_none_or(|source| positions::text_uses_positions(&source.bytes));
+    let copies_source = step.stage.texts().any(|flag| flag.starts_with(b"-") && flag.ends_with(b"-src"));
+    let writes_paths = uses_positions && step.stage.tool == Tool::Cicc;
+    job.is_anonymous =
+        writes_paths && !bases.is_empty() && !copies_source && !step.build.planned.identities[step.index].names_files;
+    job.can_run_remotely = !writes_paths;
+    for index in 1..job.stage.args.len() {
+        match &mut job.stage.args[index - 1..=index] {
+            // The module id is made from this path.
+            [Arg::Text(flag), Arg::Text(path)] if flag == "--orig_src_path_name" => {
+                *path = bases.distinct_relative(&bases.portable(path))
+            }
+            [Arg::Text(flag), Arg::Text(path)] if flag == "--orig_src_file_name" && job.is_anonymous => {
+                *path = bases.relative(&bases.portable(path))
+            }
+            _ => {}
+        }
+    }
+
+    let mut keyed = step.keyed(&job, |_| true);
+    match source.as_ref().filter(|_| !uses_positions) {
+        Some(source) => {
+            step.add_inputs(&job, &mut keyed.fields, Some(Kind::Preprocessed));
+            keyed.fields.content(
+                Label::Input,
+                "the preprocessed source",
+                Digest::of(&positions::without_line_numbers(&source.bytes)),
+            );
+            keyed.positions = Some(source.digest);
+            keyed.may_displace = step.build.mode.shortcuts && host::accepts_displaced(step, &source.bytes);
+        }
+        None => {
+            step.add_inputs(&job, &mut keyed.fields, None);
+            keyed.fields.text(Label::Setting, "line numbers", if job.is_anonymous { "relative" } else { "absolute" });
+        }
+    }
+    if writes_paths && !job.is_anonymous {
+        step.call.add_directory(&mut keyed.fields);
+        keyed.is_pinned = true;
+    }
+    // The front ends quote the preprocessed text, so only `-src-in-ptx` reads the sources again.
+    (keyed.quotable, keyed.quotes_all) = (source.filter(|_| copies_source), copies_source);
+    (job, keyed)
+}
+
+/// Runs the stage that makes the id. An id that ends in a process id is replaced by a repeatable one.
+fn generate(step: Step, id_file: FileId) -> Result<Product, Stop> {
+    let id_of = |product: &Product| {
+        product.files.iter().find(|(file, _)| *file == id_file).map(|(_, id)| id.bytes.clone()).unwrap_or_default()
+    };
+    let repeatable = Artifact::new(repeatable_id(step, step.index).into());
+    let early = |product: &Product| match module_id::ends_in_process_id(&id_of(product)) {
+        true => step.build.board.publish(id_file, &repeatable),
+        false => step.publish(product),
+    };
+    let mut job = step.job()?;
+    let product = run_cached(step, job.clone(), &early)?;
+    let generated = id_of(&product);
+    step.build.hints.record_module_id(&generated);
+    if !module_id::ends_in_process_id(&generated) {
+        return Ok(product);
+    }
+    step.build.board.publish(id_file, &repeatable);
+    if let Some(swapped) = swap_id(step, product, &generated, &repeatable.bytes) {
+        return Ok(swapped);
+    }
+    job.stage.args.retain(|arg| *arg != Arg::Text(GENERATE_FLAG.into()));
+    job.stage.writes.retain(|&file| file != id_file);
+    job.stage.reads.push(id_file);
+    job.inputs.push((id_file, repeatable));
+    run_cached(step, job, &|product| step.publish(product))
+}
+
+/// The product under the new id, if that needs no second run.
+fn swap_id(step: Step, product: Product, old: &[u8], new: &[u8]) -> Option<Product> {
+    // Relocatable code mangles the id into names, and debug and LTO output spell it in bytes.
+    if !step.build.mode.shortcuts
+        || step.stage.has("--device-c")
+        || positions::flags_use_positions(step.stage)
+        || product.messages.mention(old)
+    {
+        return None;
+    }
+    let swap = |(file, artifact): (FileId, Arc<Artifact>)| {
+        let bytes = match (step.plan.files[file].kind, step.stage.tool) {
+            (Kind::ModuleId, _) => new.to_vec(),
+            _ if !artifact.bytes.contains_str(old) => return Some((file, artifact)),
+            (Kind::HostSource, Tool::Cudafe) => module_id::swap_in_host_source(&artifact.bytes, old, new)?,
+            _ => return None,
+        };
+        Some((file, Arc::new(Artifact { digest: Digest::of(&bytes), bytes, is_displaced: artifact.is_displaced })))
+    };
+    Some(Product { files: product.files.into_iter().map(swap).collect::<Option<_>>()?, messages: product.messages })
+}
+
+/// The id for the object that `generator` works towards.
+fn repeatable_id(step: Step, generator: usize) -> BString {
+    let (call, plan) = (step.call, step.plan);
+    let relative = |path: &[u8]| call.bases.distinct_relative(&call.bases.portable(path));
+    let written = plan.downstream(generator).into_iter().flat_map(|stage| &plan.stages[stage].writes);
+    let object = match written.map(|&file| &plan.files[file]).find(|file| file.is_output) {
+        Some(output) => relative(&call.absolute(&output.path)),
+        // The object is a temporary one, in a call that links.
+        None => {
+            let earlier = plan.stages[..generator].iter().filter(|stage| stage.has(GENERATE_FLAG)).count();
+            concat(&[&relative(&call.absolute(&call.invocation.likely_output())), format!("#{earlier}").as_bytes()])
+        }
+    };
+    module_id::repeatable(
+        &relative(plan.stages[generator].value_of("--orig_src_path_name").map_or(b"", |path| path)),
+        &object,
+    )
+}
+
+/// Starts cicc on a predicted id while the stage that makes the id still runs. `None` unless that confirms it.
+fn speculate(step: Step, id_file: FileId) -> Result<Option<Product>, Stop> {
+    let (board, Some(generator)) = (&step.build.board, step.plan.producer(id_file)) else { return Ok(None) };
+    let others: Vec<FileId> = step.stage.reads.iter().copied().filter(|&file| file != id_file).collect();
+    let mut job = Job::new(step.stage, step.wait_for(&others)?);
+    let confirmed = || board.file(id_file);
+    // A stored id comes within moments; there is only something to gain while it is being made.
+    step.set_state(State::Needs(step.stage.reads.clone()));
+    board.wait_until(|states| confirmed().is_some() || states[generator] == State::Running, step.cancelled);
+    let Some(source) = job.input_of_kind(step.plan, Kind::Preprocessed).filter(|_| confirmed().is_none()) else {
+        return Ok(None);
+    };
+    step.set_state(State::Needs(Vec::new()));
+
+    let repeatable = repeatable_id(step, generator);
+    let predicted = match step.build.hints.module_id() {
+        Some(last) if !module_id::ends_in_process_id(&last) => Some(last),
+        None if module_id::seems_to_define_external(&source.bytes) => None,
+        _ => Some(repeatable.clone()),
+    };
+    let Some(predicted) = predicted else { return speculate_by_generating(step, job, id_file, &repeatable) };
+    let is_refuted = || (step.cancelled)() || confirmed().is_some_and(|id| id.bytes != predicted[..]);
+    job.inputs.push((id_file, Artifact::new(predicted.to_vec())));
+    let early = |product: &Product| {
+        if confirmed().is_some_and(|id| id.bytes == predicted[..]) {
+            step.publish(product);
+        }
+    };
+    let result = run_cached(Step { cancelled: &is_refuted, ..step }, job, &early);
+    step.wait_for(&[id_file])?;
+    if is_refuted() { Ok(None) } else { result.map(Some) }
+}
+
+/// With no id to go by, cicc makes its own, which is a prediction too: it is the same rule applied to the device's
+/// view of the source. If the two agree, the result is what cicc would have made from reading the id.
+fn speculate_by_generating(
+    step: Step,
+    mut reading: Job,
+    id_file: FileId,
+    repeatable: &[u8],
+) -> Result<Option<Product>, Stop> {
+    let (board, mut job) = (&step.build.board, prepare(step, reading.clone()).0);
+    job.stage.args.insert(0, Arg::Text(GENERATE_FLAG.into()));
+    job.stage.reads.retain(|&file| file != id_file);
+    job.stage.writes.push(id_file);
+    let started = SystemTime::now();
+    // Once the id is known, a run that has not begun should look in the store instead.
+    let is_pointless = || {
+        (step.cancelled)()
+            || board.file(id_file).is_some_and(|id| id.bytes == repeatable || !board.is_running(step.index))
+    };
+    let agrees = |product: &Product| {
+        board.file(id_file).zip(product.files.last()).is_some_and(|(id, (_, own))| id.digest == own.digest)
+    };
+    let early = |product: &Product| {
+        if agrees(product) {
+            step.publish(product);
+        }
+    };
+    let result = Step { cancelled: &is_pointless, ..step }.execute(&job, StageOutcome::Miss, &early);
+    reading.inputs.extend(step.wait_for(&[id_file])?);
+    let Some(mut ran) = result.ok().filter(|ran| agrees(&ran.product)) else { return Ok(None) };
+    ran.product.files.pop();
+    step.publish(&ran.product);
+    let (job, keyed) = prepare(step, reading);
+    step.save(&job, keyed, &ran, started);
+    Ok(Some(ran.product))
+}

@@ -1,0 +1,134 @@
+//! What must still be true for a stored entry to apply.
+
+use std::path::Path;
+
+use bstr::BString;
+use nix::errno::Errno;
+use nix::fcntl::{self, AtFlags, OFlag};
+use nix::sys::stat::{self, Mode};
+use serde::{Deserialize, Serialize};
+
+use super::digests::{Digests, Stamp};
+use crate::digest::Digest;
+use crate::key::bases::Bases;
+use crate::os::{Env, as_path};
+
+/// Paths are portable, and relative ones are relative to the call's directory.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    pub directories: Vec<Directory>,
+    /// Those of the files that are programs, for `explain`.
+    pub tools: Vec<BString>,
+    pub searches: Vec<Search>,
+    pub timestamps: Vec<Timestamp>,
+    /// The entry has messages, which look this way.
+    pub presentation: Option<Digest>,
+    /// The entry names this checkout's base directories.
+    pub checkout: Option<Digest>,
+    /// The digest of a stage's inputs with their line numbers, and whether the result depends on those.
+    pub positions: Option<(Digest, bool)>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Directory {
+    pub path: BString,
+    pub files: Vec<(BString, Digest)>,
+    pub absent: Vec<BString>,
+}
+
+/// What the caller's `PATH` or `LD_LIBRARY_PATH` gave for a name. The lists themselves differ from job to job.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Search {
+    pub variable: String,
+    pub name: BString,
+    pub found: Option<BString>,
+}
+
+/// A file's mtime and size, where an output records them.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timestamp {
+    pub path: BString,
+    pub found: Option<(u64, u64)>,
+}
+
+/// The disk as one call sees it.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub digests: &'a Digests,
+    pub cwd: &'a Path,
+    pub env: &'a Env,
+    pub bases: &'a Bases,
+    pub presentation: Digest,
+}
+
+impl View<'_> {
+    pub fn search(&self, variable: &str, name: &[u8]) -> Search {
+        let mut candidates = self.env.candidates(variable, name).map(|path| self.cwd.join(path));
+        let path =
+            candidates.find(|path| if variable == "PATH" { crate::os::is_executable(path) } else { path.is_file() });
+        let found = path.map(|path| self.bases.portable(crate::os::as_bytes(&path)));
+        Search { variable: variable.into(), name: name.into(), found }
+    }
+
+    pub fn timestamp(&self, portable: &[u8]) -> Timestamp {
+        let stamp = Stamp::of(&self.cwd.join(as_path(&self.bases.local(portable))));
+        Timestamp { path: portable.into(), found: stamp.map(|stamp| (stamp.mtime.0 as u64, stamp.size)) }
+    }
+
+    /// Checks all but the positions.
+    pub fn satisfies(&self, condition: &Condition) -> bool {
+        // Compilers not seen before take longest, and are hashed side by side once all else holds.
+        let mut large = Vec::new();
+        condition.presentation.is_none_or(|presentation| presentation == self.presentation)
+            && condition.checkout.is_none_or(|checkout| checkout == self.bases.identity())
+            && condition.timestamps.iter().all(|timestamp| *timestamp == self.timestamp(&timestamp.path))
+            && condition.directories.iter().all(|directory| self.is_unchanged(directory, &mut large))
+            && std::thread::scope(|scope| {
+                let checks = large
+                    .iter()
+                    .map(|(path, stamp, digest)| scope.spawn(|| self.digests.of(path, *stamp) == Some(*digest)));
+                checks.collect::<Vec<_>>().into_iter().all(|check| check.join().unwrap_or(false))
+            })
+            && condition.searches.iter().all(|search| *search == self.search(&search.variable, &search.name))
+    }
+
+    fn is_unchanged(&self, directory: &Directory, large: &mut Vec<(std::path::PathBuf, Stamp, Digest)>) -> bool {
+        let path = self.cwd.join(as_path(&self.bases.local(&directory.path)));
+        let opened = match fcntl::open(&path, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty()) {
+            Ok(opened) => opened,
+            Err(error) => return directory.files.is_empty() && matches!(error, Errno::ENOENT | Errno::ENOTDIR),
+        };
+        let is_same = |(name, digest): &(BString, Digest)| {
+            let Ok(stamp) = stat::fstatat(&opened, as_path(name), AtFlags::empty()).map(Stamp::from) else {
+                return false;
+            };
+            match self.digests.remembered(stamp) {
+                Some(known) => known == *digest,
+                None if stamp.size > 8 << 20 && large.len() < 16 => {
+                    large.push((path.join(as_path(name)), stamp, *digest));
+                    true
+                }
+                None => self.digests.of(&path.join(as_path(name)), stamp) == Some(*digest),
+            }
+        };
+        directory.files.iter().all(is_same)
+            && (directory.absent.is_empty() || self.digests.all_absent(&opened, &directory.absent))
+    }
+}
+
+impl Condition {
+    /// The same for equal conditions, whatever order their directories are checked in.
+    pub fn identity(&self) -> Digest {
+        let mut sorted = self.clone();
+        sorted.directories.sort_by(|a, b| a.path.cmp(&b.path));
+        Digest::of(&crate::codec::encode(&sorted))
+    }
+
+    /// Each regular file's portable path and digest.
+    pub fn files(&self) -> impl Iterator<Item = (BString, Digest)> + '_ {
+        self.directories.iter().flat_map(|directory| {
+            let files = directory.files.iter().filter(|(_, digest)| *digest != Digest::default());
+            files.map(|(name, digest)| (crate::os::concat(&[&directory.path, name]), *digest))
+        })
+    }
+}

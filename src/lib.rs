@@ -1,0 +1,61 @@
+//! A disk cache for kernels that are compiled at run time, with NVRTC, OpenCL or anything else.
+//!
+//! This is the store of the `nvcache` compiler cache. Depend on it with `default-features = false` to leave out
+//! the program, its server and its network code.
+//!
+//! ```
+//! use nvcache::{Artifacts, Cache, Compilation};
+//!
+//! # let directory = tempfile::tempdir()?;
+//! # let run_nvrtc = |_: &str, _: &[&str]| Ok::<_, std::io::Error>(b"cubin".to_vec());
+//! let (source, options) = ("__global__ void k() {}", ["--use_fast_math"]);
+//! let cache = Cache::open_in(directory.path()); // or `Cache::open()`, for the user's own
+//! let compilation = Compilation::new("k", "nvrtc", "12.8").source(source).options(options).target("sm_90");
+//! let artifacts = cache.get_or_compile(&compilation, || {
+//!     run_nvrtc(source, &options).map(|cubin| Artifacts::new().with("cubin", cubin))
+//! })?;
+//! assert!(artifacts.get("cubin").is_some());
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+#![warn(missing_docs)]
+#![cfg_attr(not(feature = "cli"), expect(dead_code, reason = "the program uses the rest of the shared modules"))]
+
+mod codec;
+mod config;
+mod digest;
+mod fields;
+mod files;
+mod library;
+mod os;
+mod report;
+mod store;
+
+#[cfg(feature = "cli")]
+mod cli;
+#[cfg(feature = "cli")]
+mod compile;
+#[cfg(feature = "cli")]
+mod exec;
+#[cfg(feature = "cli")]
+mod inputs;
+#[cfg(feature = "cli")]
+mod key;
+#[cfg(feature = "cli")]
+mod logging;
+#[cfg(feature = "cli")]
+mod net;
+#[cfg(feature = "cli")]
+mod nvcc;
+#[cfg(feature = "cli")]
+mod protocol;
+#[cfg(feature = "cli")]
+mod server;
+#[cfg(feature = "cli")]
+mod shim;
+
+/// The program's entry point. Not part of the API.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::main;
+pub use library::{Artifacts, Cache, Compilation};

@@ -1,0 +1,83 @@
+//! The blocking side of the socket.
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use crate::compile::call::Action;
+use crate::config::Config;
+use crate::os::Env;
+use crate::protocol::{self, Command, Reply};
+use crate::server::address::{self, Address};
+use crate::server::launch;
+
+/// The server sends a heartbeat every second.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Client {
+    stream: UnixStream,
+    address: Address,
+}
+
+impl Client {
+    /// `None` if no server is running.
+    pub fn connect(config: &Config, env: &Env) -> io::Result<Option<Self>> {
+        let address = Address::of(&config.dir, env)?;
+        UnixStream::connect(&address.0).ok().map(|stream| Self::new(stream, address)).transpose()
+    }
+
+    pub fn connect_or_start(config: &Config, env: &Env) -> io::Result<Self> {
+        let address = Address::of(&config.dir, env)?;
+        let stream =
+            UnixStream::connect(&address.0).or_else(|_| launch::connect_or_start(&address, &config.dir, env))?;
+        Self::new(stream, address)
+    }
+
+    fn new(stream: UnixStream, address: Address) -> io::Result<Self> {
+        address::trusted_peer(&stream)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        Ok(Self { stream, address })
+    }
+
+    pub fn ask(mut self, command: &Command) -> io::Result<Reply> {
+        let inode = self.address.inode();
+        self.exchange(command).map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
+                // The next call starts a new server instead of waiting for this one too.
+                self.address.remove(inode);
+                io::Error::other(format!("the server was silent for {} s", PATIENCE.as_secs()))
+            }
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => {
+                io::Error::other("the server went away")
+            }
+            _ => error,
+        })
+    }
+
+    fn exchange(&mut self, command: &Command) -> io::Result<Reply> {
+        self.stream.write_all(&protocol::frame(&(protocol::BUILD, command)))?;
+        loop {
+            let mut header = [0; 4];
+            self.stream.read_exact(&mut header)?;
+            let mut reply = protocol::parse(&self.read(protocol::length(header, protocol::MAX_REPLY_BYTES)? as u64)?)?;
+            if let Reply::Compiled(response, lengths) = &mut reply
+                && let Action::Deliver(delivery) = &mut response.action
+            {
+                for (output, &length) in delivery.outputs.iter_mut().zip(&*lengths) {
+                    output.bytes = self.read(length)?;
+                }
+            }
+            if !matches!(reply, Reply::Heartbeat) {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// Memory beyond the first megabytes is taken only as the bytes arrive.
+    fn read(&mut self, length: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(length.min(16 << 20) as usize);
+        (&self.stream).take(length).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+}
