@@ -93,17 +93,29 @@ fn generate(step: Step, id_file: FileId) -> Result<Product, Stop> {
         product.files.iter().find(|(file, _)| *file == id_file).map(|(_, id)| id.bytes.clone()).unwrap_or_default()
     };
     let repeatable = Artifact::new(repeatable_id(step, step.index).into());
-    let early = |product: &Product| match module_id::ends_in_process_id(&id_of(product)) {
+    let is_unstable = |product: &Product| match &id_of(product)[..] {
+        [] => product.files.iter().any(|(_, output)| module_id::is_unstable_in(&output.bytes, &source_path(step, step.index))),
+        id => module_id::ends_in_process_id(id),
+    };
+    let early = |product: &Product| match is_unstable(product) {
         true => step.build.board.publish(id_file, &repeatable),
         false => step.publish(product),
     };
     let mut job = step.job()?;
-    let product = run_cached(step, job.clone(), &early)?;
+    let (first, mut keyed) = prepare(step, job.clone());
+    // In IR an id cannot be seen, so each output keeps the one that it was first given.
+    if !step.stage.has("--stub_file_name") && step.stage.texts().any(|flag| flag.contains_str("-lto") || flag.contains_str("optix")) {
+        keyed.fields.text(Label::Input, "the module id", &repeatable.bytes);
+    }
+    let product = step.run_cached(&first, keyed, &early)?;
     let generated = id_of(&product);
-    step.build.hints.record_module_id(&generated);
-    if !module_id::ends_in_process_id(&generated) {
+    if !generated.is_empty() {
+        step.build.hints.record_module_id(&generated);
+    }
+    if !is_unstable(&product) {
         return Ok(product);
     }
+    tracing::debug!("repeatable module id {}", repeatable.bytes.as_bstr());
     step.build.board.publish(id_file, &repeatable);
     if let Some(swapped) = swap_id(step, product, &generated, &repeatable.bytes) {
         return Ok(swapped);
@@ -118,8 +130,7 @@ fn generate(step: Step, id_file: FileId) -> Result<Product, Stop> {
 /// The product under the new id, if that needs no second run.
 fn swap_id(step: Step, product: Product, old: &[u8], new: &[u8]) -> Option<Product> {
     // Relocatable code mangles the id into names, and debug and LTO output spell it in bytes.
-    if !step.build.mode.shortcuts
-        || step.stage.has("--device-c")
+    if !step.build.mode.shortcuts || old.is_empty() || step.stage.has("--device-c")
         || positions::flags_use_positions(step.stage)
         || product.messages.mention(old)
     {
@@ -150,10 +161,13 @@ fn repeatable_id(step: Step, generator: usize) -> BString {
             concat(&[&relative(&call.absolute(&call.invocation.likely_output())), format!("#{earlier}").as_bytes()])
         }
     };
-    module_id::repeatable(
-        &relative(plan.stages[generator].value_of("--orig_src_path_name").map_or(b"", |path| path)),
-        &object,
-    )
+    module_id::repeatable(&source_path(step, generator), &object)
+}
+
+/// The path that the id is made from.
+fn source_path(step: Step, generator: usize) -> BString {
+    let (bases, path) = (&step.call.bases, step.plan.stages[generator].value_of("--orig_src_path_name"));
+    bases.distinct_relative(&bases.portable(path.map_or(b"", |path| path)))
 }
 
 /// Starts cicc on a predicted id while the stage that makes the id still runs. `None` unless that confirms it.

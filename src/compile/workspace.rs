@@ -136,6 +136,8 @@ impl<'a> Layout<'a> {
             let planned = &self.plan.files[file];
             let bytes =
                 read(&self.path(file)).filter(|bytes| !planned.is_output || (!bytes.is_empty() && bytes != SENTINEL));
+            // cicc writes no id where it writes no stub.
+            let bytes = bytes.or((planned.kind == Kind::ModuleId).then(Vec::new));
             let mut bytes = bytes.ok_or_else(|| {
                 Reason::UnknownStage.because(format_args!("{} did not write {}", self.job.name, planned.name))
             })?;

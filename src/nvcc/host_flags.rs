@@ -204,11 +204,7 @@ impl Traits {
             ]),
             looks_at_fatbin: uses_positions
                 || any(&[
-                    "-pedantic*",
-                    "-Wpedantic",
-                    "-Woverlength*",
-                    "-Wlarger-than*",
-                    "-Werror=pedantic",
+                    "-Woverlength*", "-Wlarger-than*", "-Werror=overlength*", "-Werror=larger-than*",
                     "-frecord-gcc-switches",
                     "-fverbose-asm",
                 ]),

@@ -25,13 +25,27 @@ pub fn ends_in_process_id(id: &[u8]) -> bool {
     })
 }
 
+fn prefix(source: &[u8]) -> String {
+    let plain = |&byte: &u8| if byte.is_ascii_alphanumeric() { byte as char } else { '_' };
+    let name: String = file_name(source).iter().map(plain).collect();
+    format!("_{:08x}_{}_{name}_", crc32fast::hash(source), name.len())
+}
+
+/// Whether names in the PTX hold an id that ends in a process id. Under `-ptx`, cicc does not say which id it made.
+pub fn is_unstable_in(ptx: &[u8], source: &[u8]) -> bool {
+    let crc = format!("_{:08x}_", crc32fast::hash(source));
+    memmem::find_iter(ptx, &crc).any(|at| {
+        // Mangling goes on straight after the id, so where its digits end cannot be told.
+        let name = ptx[at..].split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_').next().unwrap_or_default();
+        name.iter().take(512).enumerate().any(|(end, byte)| byte.is_ascii_digit() && ends_in_process_id(&name[..=end]))
+    })
+}
+
 /// An id of the second form that depends on nothing but the source's path and what identifies the object.
 pub fn repeatable(source: &[u8], object: &[u8]) -> BString {
-    let name: String =
-        file_name(source).iter().map(|&byte| if byte.is_ascii_alphanumeric() { byte as char } else { '_' }).collect();
     let [a, b, c, d, e, f, g, h, ..] = Digest::of_parts([source, object]).0;
     let (hash, process) = (u32::from_le_bytes([a, b, c, d]), u32::from_le_bytes([e, f, g, h]) % 9_000_000 + 1_000_000);
-    format!("_{:08x}_{}_{name}_{hash:08x}_{process}", crc32fast::hash(source), name.len()).into()
+    format!("{}{hash:08x}_{process}", prefix(source)).into()
 }
 
 /// cudafe++'s output under another id, if the id stands only as the name of the anonymous namespace. Mangled names

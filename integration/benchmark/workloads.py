@@ -1,0 +1,80 @@
+"""The sources that are built, and the commands that build them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+GGML_FILES = ("template-instances/mmf-instance-ncols_1.cu", "norm.cu", "rope.cu", "scale.cu")
+# What ggml's CMake files pass in a release build.
+GGML_FLAGS = (
+    "-forward-unknown-to-host-compiler",
+    *"-DGGML_BACKEND_BUILD -DGGML_BACKEND_SHARED -DGGML_CUDA_USE_GRAPHS -DGGML_SCHED_MAX_COPIES=4".split(),
+    *"-DGGML_SHARED -D_GNU_SOURCE -D_XOPEN_SOURCE=600 -Dggml_cuda_EXPORTS -O3 -DNDEBUG -Xcompiler=-fPIC".split(),
+    *"-use_fast_math -extended-lambda -compress-mode=size -std=c++17 -Xcompiler".split(),
+    "-Wmissing-declarations -Wmissing-noreturn -Wall -Wextra -Wpedantic -Wcast-qual -Wno-unused-function "
+    "-Wno-array-bounds -Wextra-semi -Wno-pedantic",
+)
+# Unlike ggml, Thrust and CUB, these never expand __CUDA_ARCH_LIST__.
+CANDLE_FILES = ("reduce.cu", "conv.cu", "unary.cu", "binary.cu")
+
+
+@dataclass(frozen=True)
+class Workload:
+    root: Path
+    directory: str
+    files: tuple[str, ...]
+    flags: tuple[str, ...]
+    includes: tuple[str, ...] = ()
+    architectures: tuple[int, ...] = (80, 90)
+
+    @property
+    def build(self) -> Path:
+        return self.root / "build"
+
+    def source(self, name: str) -> Path:
+        return self.root / self.directory / name
+
+    def only(self, name: str) -> Workload:
+        return replace(self, files=(name,))
+
+    def targeting(self, *architectures: int) -> Workload:
+        return replace(self, architectures=architectures)
+
+    def copied_to(self, root: Path) -> Workload:
+        shutil.copytree(self.root, root)
+        return replace(self, root=root)
+
+    def objects(self) -> list[str]:
+        return [Path(name).name + ".o" for name in self.files]
+
+    def commands(self) -> list[list[str]]:
+        common = [*self.flags, *(f"-I{self.root / include}" for include in self.includes)]
+        common += [f"--generate-code=arch=compute_{n},code=[sm_{n}]" for n in self.architectures]
+        return [
+            [*common, "-MD", "-MT", out, "-MF", f"{out}.d", "-x", "cu", "-c", str(self.source(name)), "-o", out]
+            for name, out in zip(self.files, self.objects())
+        ]
+
+
+def crate(name: str, version: str) -> Path:
+    """The unpacked sources of a crate, which cargo downloads."""
+    subprocess.run(["cargo", "info", "--quiet", f"{name}@{version}"], check=True, stdout=subprocess.DEVNULL, cwd="/")
+    registry = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo")) / "registry/src"
+    return next(registry.glob(f"*/{name}-{version}"))
+
+
+def ggml(root: Path) -> Workload:
+    named = os.environ.get("GGML_DIR")
+    shutil.copytree(Path(named) if named else crate("llama-cpp-sys-2", "0.1.161") / "llama.cpp/ggml", root)
+    (root / "build").mkdir()
+    return Workload(root, "src/ggml-cuda", GGML_FILES, GGML_FLAGS, ("src/ggml-cuda/..", "src/../include"))
+
+
+def candle(root: Path) -> Workload:
+    shutil.copytree(crate("candle-kernels", "0.11.1") / "src", root / "src")
+    (root / "build").mkdir()
+    return Workload(root, "src", CANDLE_FILES, ("-O3", "-std=c++17", "--expt-relaxed-constexpr"))

@@ -1,0 +1,78 @@
+//! After an edit, only the stages that it can reach run, and the result is still nvcc's.
+
+use crate::support::*;
+
+const NOTHING: [&str; 0] = [];
+
+#[test]
+fn architectures_come_and_go_alone() {
+    let project = Project::new(KERNEL);
+    project.prime(&format!("{SM90} -c a.cu"));
+    project.same(format!("{SM80} {SM90} -c a.cu"));
+    assert_eq!(project.ran(), ["cicc", "ptxas"]);
+    for architectures in [format!("{SM90} {SM80}"), SM80.into()] {
+        project.same(format!("{architectures} -c a.cu"));
+        assert_eq!(project.ran(), NOTHING);
+    }
+}
+
+#[test]
+fn ptxas_is_reused_where_the_architecture_list_is_expanded() {
+    let project = Project::new(&format!("{KERNEL}int list[] = {{__CUDA_ARCH_LIST__}};\n"));
+    project.prime(&format!("{SM80} -c a.cu"));
+    project.same(format!("{SM80} {SM90} -c a.cu"));
+    assert_eq!(project.ran().iter().filter(|tool| *tool == "ptxas").count(), 1);
+}
+
+#[test]
+fn a_host_edit_runs_no_ptxas_even_for_template_instances() {
+    let instance = "template <int N> __global__ void fill(int* p) { *p = N; }\ntemplate __global__ void fill<1>(int*);\n";
+    for source in [KERNEL, instance] {
+        let project = Project::new(source);
+        project.prime(OBJECT);
+        project.write("a.cu", format!("{source}inline int helper() {{ return 1; }}\n"));
+        project.same(OBJECT);
+        assert!(!project.ran().contains(&"ptxas".into()));
+    }
+}
+
+#[test]
+fn comments_and_unused_defines_run_no_compiler() {
+    let project = Project::new(KERNEL);
+    project.prime(&format!("-DBUILD=1 {OBJECT}"));
+    project.write("a.cu", format!("// A comment.\n{}{}", "\n".repeat(12), KERNEL.replace("\nvoid", " // More.\n\nvoid")));
+    project.same(format!("-DBUILD=2 -Iunused {OBJECT}"));
+    assert_eq!(project.ran(), NOTHING);
+}
+
+#[test]
+fn a_kernel_edit_reuses_the_host_compile_or_falls_back() {
+    for (flags, is_reused) in [("-O2 -c", true), ("-dc", true), ("-g -c", false), ("-ccbin clang++ -c", false)] {
+        let (project, args) = (Project::new(KERNEL), format!("-arch=sm_80 {flags} a.cu"));
+        project.prime(&args);
+        project.write("a.cu", KERNEL.replace("/ 7.f;", "/ 7.f;\n    v[1] = sinf(v[2]);\n"));
+        project.same(&args);
+        assert_eq!(!project.ran().contains(&"host compile".into()), is_reused, "{flags}");
+    }
+}
+
+#[test]
+fn host_lto_gets_the_real_fatbin() {
+    let (project, args) = (Project::new(KERNEL), format!("-Xcompiler -flto,-ffat-lto-objects {OBJECT}"));
+    project.prime(&args);
+    project.write("a.cu", KERNEL.replace("7.f", "9.f"));
+    let fatbin = |facts: oracle::Observation| facts.into_iter().find(|(name, _)| name.ends_with(" .nv_fatbin")).unwrap().1;
+    assert_eq!(fatbin(project.observe(&mut project.launcher(&args))), fatbin(project.plain(&args)));
+    assert!(project.ran().contains(&"host compile".into()));
+}
+
+#[test]
+fn a_wrong_prediction_of_the_module_id_is_not_used() {
+    let source = |first: &str| format!("void {first}() {{}}\nnamespace {{ __global__ void hidden() {{}} }}\nvoid go() {{ hidden<<<1, 1>>>(); }}\n");
+    // The host and the device see different first definitions, so cicc's own id is wrong as well.
+    let project = Project::new(&format!("#ifdef __CUDA_ARCH__\nvoid device_first() {{}}\n#endif\n{}", source("one")));
+    let args = format!("-t 4 {OBJECT}");
+    project.same(&args);
+    project.write("a.cu", source("two"));
+    project.same(&args);
+}

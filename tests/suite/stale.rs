@@ -1,0 +1,188 @@
+//! Whatever can change nvcc's result is noticed.
+
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+
+use crate::support::*;
+
+/// The change must alter nvcc's own result, or the test would prove nothing.
+#[track_caller]
+fn notices(project: &mut Project, args: &str, change: impl FnOnce(&mut Project)) {
+    let before = project.observe(&mut project.launcher(args));
+    change(project);
+    let expected = project.plain(args);
+    assert_eq!(expected["status"], "Some(0)", "{}", expected["stderr"]);
+    assert!(before != expected, "the change has no effect");
+    oracle::assert_same(&expected, &project.observe(&mut project.launcher(args)), args);
+}
+
+#[test]
+fn a_header_with_the_same_size_and_mtime() {
+    let mut project = Project::new(&format!("#if __CUDA_ARCH__ == 900\n#include \"gain.h\"\n#endif\n{KERNEL}"));
+    let args = format!("{SM80} {SM90} -c a.cu");
+    project.write("gain.h", "#define GAIN 4\n");
+    project.prime(&args);
+    notices(&mut project, &args, |project| {
+        let mtime = project.path("gain.h").metadata().unwrap().modified().unwrap();
+        project.write("gain.h", "#define GAIN 5\n");
+        File::open(project.path("gain.h")).unwrap().set_modified(mtime).unwrap();
+    });
+    project.write("gain.h", "#define GAIN 4\n");
+    project.prime(&args);
+    project.assert_direct_hit();
+}
+
+#[test]
+fn a_header_that_shadows_another() {
+    for (include, shadow) in [
+        ("#include <sub/gain.h>", "absent/sub/gain.h"),
+        ("#include \"sub/gain.h\"", "sub/gain.h"),
+        ("#define NAME <sub/gain.h>\n#include NAME", "first/sub/gain.h"),
+        ("#include <next.h>", "first/sub/gain.h"),
+        // The guard keeps the second include out of the line markers.
+        ("#include <sub/gain.h>\n#include \"sub/gain.h\"", "sub/gain.h"),
+    ] {
+        let mut project = Project::new(&format!("{include}\n{KERNEL}"));
+        project.write("first/sub/other.h", "");
+        project.write("zeroth/next.h", "#include_next <sub/gain.h>\n");
+        project.write("second/sub/gain.h", "#pragma once\n#define GAIN 4\n");
+        let args = "-Izeroth -Iabsent -Ifirst -Isecond -arch=sm_80 -ptx a.cu";
+        project.prime(args);
+        notices(&mut project, args, |project| {
+            project.assert_direct_hit();
+            project.write(shadow, "#undef GAIN\n#define GAIN 5\n");
+        });
+    }
+}
+
+#[test]
+fn a_shadow_of_a_header_that_only_the_host_compile_reads() {
+    let mut project = Project::new(KERNEL);
+    project.write("inc/other.h", "");
+    notices(&mut project, &format!("-Iinc {OBJECT}"), |project| project.write("inc/fatbinary_section.h", "int extra = 1;\n#include_next <fatbinary_section.h>\n"));
+}
+
+#[test]
+fn has_include_in_any_form() {
+    for test in ["#if __has_include(<maybe.h>)", "#define MY_HAS_INCLUDE(x) __has_include(x)\n#if MY_HAS_INCLUDE(<maybe.h>)", "#define H <maybe.h>\n#if __has_include(H)"] {
+        let mut project = Project::new(&format!("{test}\n#define GAIN 5\n#endif\n{KERNEL}"));
+        project.write("inc/other.h", "");
+        symlink("../elsewhere/maybe.h", project.path("inc/maybe.h")).unwrap();
+        notices(&mut project, "-Iinc -arch=sm_80 -ptx a.cu", |project| project.write("elsewhere/maybe.h", ""));
+    }
+}
+
+#[test]
+fn files_that_flags_name() {
+    for (flags, before, after) in [
+        ("--options-file named", "-DGAIN=4", "-DGAIN=5"),
+        ("-Xcompiler @named", "-O0", "-O2"),
+        ("-Xptxas --options-file=named", "-O0", "-O3"),
+        ("-include named", "#define GAIN 4", "#define GAIN 5"),
+    ] {
+        let mut project = Project::new(KERNEL);
+        project.write("named", before);
+        notices(&mut project, &format!("{flags} {OBJECT}"), |project| project.write("named", after));
+    }
+}
+
+#[test]
+fn a_file_that_the_assembler_reads() {
+    let mut project = Project::new(&format!("{KERNEL}asm(\".section .rodata\\n.inc\" \"bin \\\"data\\\"\\n.text\");\n"));
+    project.write("data", "one");
+    notices(&mut project, OBJECT, |project| project.write("data", "two"));
+}
+
+#[test]
+fn the_clock() {
+    let mut project = Project::new(&format!("{KERNEL}#define JOIN(a, b) a##b\nconst char* when = JOIN(__TIMES, TAMP__);\n"));
+    notices(&mut project, OBJECT, |project| File::open(project.path("a.cu")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap());
+    project.write("a.cu", format!("{KERNEL}const char* when = __TIME__;\n"));
+    let first = project.observe(&mut project.launcher(OBJECT));
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert!(first != project.observe(&mut project.launcher(OBJECT)));
+}
+
+#[test]
+fn the_timestamps_that_line_tables_hold() {
+    let project = Project::new(KERNEL);
+    let args = "-arch=sm_80 -lineinfo -cubin a.cu";
+    project.prime(args);
+    project.write("a.cu", KERNEL);
+    File::open(project.path("a.cu")).unwrap().set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 << 30)).unwrap();
+    project.same(args);
+}
+
+#[test]
+fn variables() {
+    let mut project = Project::new(&format!("#include <gain.h>\n{KERNEL}const char* day = __DATE__;\n"));
+    project.write("one/gain.h", "#define GAIN 4\n");
+    project.write("two/gain.h", "#define GAIN 5\n");
+    project.set("CPATH", "one").set("SOURCE_DATE_EPOCH", "0");
+    notices(&mut project, OBJECT, |project| _ = project.set("SOURCE_DATE_EPOCH", "1000000"));
+    project.write("a.cu", format!("#include <gain.h>\n{KERNEL}"));
+    notices(&mut project, OBJECT, |project| _ = project.set("CPATH", "two"));
+    notices(&mut project, OBJECT, |project| _ = project.set("NVCC_APPEND_FLAGS", "--use_fast_math"));
+    // The server was started with all of these.
+    notices(&mut project, OBJECT, |project| project.unset("NVCC_APPEND_FLAGS"));
+}
+
+#[test]
+fn another_compiler_on_the_path_or_behind_a_wrapper() {
+    let mut project = Project::new(KERNEL);
+    let gcc = which("gcc");
+    notices(&mut project, OBJECT, |project| {
+        project.script("gcc", &format!("exec {} $EXTRA \"$@\"", gcc.display()));
+        project.put_first_on_path(&project.path("../bin"));
+        project.set("EXTRA", "-O2");
+    });
+    notices(&mut project, OBJECT, |project| _ = project.set("EXTRA", "-O2 -DGAIN=9"));
+}
+
+#[test]
+fn positions_wherever_they_reach() {
+    for (flags, code) in [
+        ("-g -c", ""),
+        ("-lineinfo -c", ""),
+        ("-dlto -dc", ""),
+        ("-c", WARNING),
+        ("-Xcompiler -Wextra -c", "int unused(int parameter) { return 0; }\n"),
+        ("-c", "int here(int line = __builtin_LINE()) { return line; }\nint line() { return here(); }\n"),
+        ("-ccbin clang++ -c", "template <class T> const char* name(T) { return __PRETTY_FUNCTION__; }\nconst char* lambda() { return name([] {}); }\n"),
+    ] {
+        let mut project = Project::new(&format!("{KERNEL}{code}"));
+        notices(&mut project, &format!("-arch=sm_80 {flags} a.cu"), |project| project.write("a.cu", format!("// Moved.\n{KERNEL}{code}")));
+    }
+}
+
+#[test]
+fn text_that_only_messages_or_copies_show() {
+    let code = |comment| format!("{KERNEL}__global__ void k(int* p) {{ int never_used; *p = 1; }} int f(int parameter) {{ return 0; }} // {comment}\n");
+    for flags in ["-Xcompiler -Wextra -c", "-lineinfo -src-in-ptx -ptx"] {
+        let mut project = Project::new(&code("one"));
+        notices(&mut project, &format!("-arch=sm_80 {flags} a.cu"), |project| project.write("a.cu", code("two")));
+    }
+}
+
+#[test]
+fn blank_lines_in_a_raw_string() {
+    let mut project = Project::new(&format!("{KERNEL}const char* raw = R\"(\n)\";\n"));
+    notices(&mut project, OBJECT, |project| project.write("a.cu", format!("{KERNEL}const char* raw = R\"(\n\n)\";\n")));
+}
+
+#[test]
+fn a_header_edited_or_removed_during_the_compile() {
+    for edit in [Some("#define GAIN 5\n"), None] {
+        let project = Project::new(&format!("#if __has_include(\"flag.h\")\n#include \"gain.h\"\n#endif\n{KERNEL}"));
+        project.write("flag.h", "");
+        project.write("gain.h", "#define GAIN 4\n");
+        let args = format!("{} {OBJECT}", project.gated_compiler());
+        let call = project.spawn(&args);
+        project.wait_at_gate(1);
+        edit.map_or_else(|| fs::remove_file(project.path("flag.h")).unwrap(), |text| project.write("gain.h", text));
+        project.open_gate();
+        assert!(call.wait_with_output().unwrap().status.success());
+        fs::remove_file(project.path("a.o")).unwrap();
+        project.same(&args);
+    }
+}
