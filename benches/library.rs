@@ -25,7 +25,8 @@ fn main() {
 }
 
 fn get(cache: &Cache, compilation: &Compilation, cubin: &[u8]) -> Artifacts {
-    let Ok(artifacts) = cache.get_or_compile(compilation, || Ok::<_, Infallible>(Artifacts::new().with("cubin", cubin)));
+    let Ok(artifacts) =
+        cache.get_or_compile(compilation, || Ok::<_, Infallible>(Artifacts::new().with("cubin", cubin)));
     artifacts
 }
 

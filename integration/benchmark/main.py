@@ -191,7 +191,9 @@ class Bench:
 
     def own_cost(self, factor: int) -> None:
         """The server's own CPU time and memory on a miss. The padding is cheap for the compilers."""
-        padding = "".join(f"typedef int a_name_as_long_as_most_lines_of_a_header_are_{n};\n" for n in range(factor * 50_000))
+        padding = "".join(
+            f"typedef int a_name_as_long_as_most_lines_of_a_header_are_{n};\n" for n in range(factor * 50_000)
+        )
         workload = Workload(self.directory / f"size{factor}", ".", ("a.cu",), ())
         workload.build.mkdir(parents=True)
         workload.source("a.cu").write_text(padding + "__global__ void k() {}\n")
@@ -212,9 +214,14 @@ def main() -> None:
     by_name = {group.__name__: group for group in groups}
     listing = "\n".join(f"  {name:14}{group.__doc__}" for name, group in by_name.items())
     parser = argparse.ArgumentParser(
-        "integration/bench", description=__doc__, epilog=f"groups:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
+        "integration/bench",
+        description=__doc__,
+        epilog=f"groups:\n{listing}",
+        formatter_class=argparse.RawTextHelpFormatter,
     )
-    parser.add_argument("groups", nargs="*", default=["edits", "architecture", "checkout"], help="default: the first three")
+    parser.add_argument(
+        "groups", nargs="*", default=["edits", "architecture", "checkout"], help="default: the first three"
+    )
     parser.add_argument("--peer", action="append", default=[], help="ccache, sccache or kache, by name or path")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peer-rounds", type=int, help="leave the peers out of later rounds")

@@ -48,11 +48,13 @@ class Results:
             for index, (tool, seconds) in enumerate(medians.items()):
                 width, colour = seconds / plain * unit, COLOURS[min(index, len(COLOURS) - 1)]
                 parts.append(f'<rect x="{left}" y="{y}" width="{width:.0f}" height="12" fill="{colour}"/>')
-                parts.append(f'<text x="{left + width + 4:.0f}" y="{y + 10}">{escape(tool)} {seconds / plain:.2f}</text>')
+                parts.append(
+                    f'<text x="{left + width + 4:.0f}" y="{y + 10}">{escape(tool)} {seconds / plain:.2f}</text>'
+                )
                 y += 14
             y += 12
         head = [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{y}" font-family="sans-serif" font-size="11">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{y}" style="font: 11px sans-serif">',
             f'<rect width="860" height="{y}" fill="white"/>',
             f'<path d="M{left + unit} 30V{y - 8}" stroke="#555" stroke-dasharray="3"/>',
             f'<text x="{left + unit}" y="22" text-anchor="middle">plain nvcc</text>',

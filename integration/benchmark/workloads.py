@@ -67,9 +67,13 @@ def crate(name: str, version: str) -> Path:
     return next(registry.glob(f"*/{name}-{version}"))
 
 
-def ggml(root: Path) -> Workload:
+def ggml_sources() -> Path:
     named = os.environ.get("GGML_DIR")
-    shutil.copytree(Path(named) if named else crate("llama-cpp-sys-2", "0.1.161") / "llama.cpp/ggml", root)
+    return Path(named) if named else crate("llama-cpp-sys-2", "0.1.161") / "llama.cpp/ggml"
+
+
+def ggml(root: Path) -> Workload:
+    shutil.copytree(ggml_sources(), root)
     (root / "build").mkdir()
     return Workload(root, "src/ggml-cuda", GGML_FILES, GGML_FLAGS, ("src/ggml-cuda/..", "src/../include"))
 

@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 
 use super::style::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN, paint};
 use crate::config::Config;
+use crate::nvcc::bypass::Reason;
 use crate::report::{self, Event, Outcome, StageOutcome, journal};
 
 const RECENT: usize = 10;
@@ -17,13 +18,13 @@ pub fn explain(config: &Config, output: Option<&Path>) -> Result<()> {
     let Some(wanted) = output else {
         let mut seen = HashSet::new();
         let latest = events.iter().rev().filter(|event| seen.insert(&event.output));
-        let missed: Vec<_> = latest.filter(|event| event.outcome != Outcome::Hit).take(RECENT).collect();
+        let missed: Vec<_> = latest.filter(|event| event.outcome != Outcome::Hit && event.bypass_reason.as_deref() != Some(Reason::NotACompile.name())).take(RECENT).collect();
         match (events.is_empty(), missed.is_empty()) {
             (true, _) => println!(
                 "No call has reached the cache in {}. Is the build using nvcache? Try `nvcache run -- COMMAND`.",
                 config.dir.display()
             ),
-            (_, true) => println!("The last call for every output was a hit."),
+            (_, true) => println!("No recent compile missed."),
             _ => missed.into_iter().rev().for_each(describe),
         }
         return Ok(());

@@ -68,7 +68,7 @@ fn prepare(step: Step<'_>, mut job: Job) -> (Job, Keyed<'_>) {
             keyed.fields.content(
                 Label::Input,
                 "the preprocessed source",
-                Digest::of(&positions::without_line_numbers(&source.bytes)),
+                Digest::of(&positions::without_line_numbers(&source.bytes, positions::LineBreaks::Kept)),
             );
             keyed.positions = Some(source.digest);
             keyed.may_displace = step.build.mode.shortcuts && host::accepts_displaced(step, &source.bytes);
@@ -94,7 +94,10 @@ fn generate(step: Step, id_file: FileId) -> Result<Product, Stop> {
     };
     let repeatable = Artifact::new(repeatable_id(step, step.index).into());
     let is_unstable = |product: &Product| match &id_of(product)[..] {
-        [] => product.files.iter().any(|(_, output)| module_id::is_unstable_in(&output.bytes, &source_path(step, step.index))),
+        [] => product
+            .files
+            .iter()
+            .any(|(_, output)| module_id::is_unstable_in(&output.bytes, &source_path(step, step.index))),
         id => module_id::ends_in_process_id(id),
     };
     let early = |product: &Product| match is_unstable(product) {
@@ -104,7 +107,9 @@ fn generate(step: Step, id_file: FileId) -> Result<Product, Stop> {
     let mut job = step.job()?;
     let (first, mut keyed) = prepare(step, job.clone());
     // In IR an id cannot be seen, so each output keeps the one that it was first given.
-    if !step.stage.has("--stub_file_name") && step.stage.texts().any(|flag| flag.contains_str("-lto") || flag.contains_str("optix")) {
+    if !step.stage.has("--stub_file_name")
+        && step.stage.texts().any(|flag| flag.contains_str("-lto") || flag.contains_str("optix"))
+    {
         keyed.fields.text(Label::Input, "the module id", &repeatable.bytes);
     }
     let product = step.run_cached(&first, keyed, &early)?;
@@ -130,7 +135,9 @@ fn generate(step: Step, id_file: FileId) -> Result<Product, Stop> {
 /// The product under the new id, if that needs no second run.
 fn swap_id(step: Step, product: Product, old: &[u8], new: &[u8]) -> Option<Product> {
     // Relocatable code mangles the id into names, and debug and LTO output spell it in bytes.
-    if !step.build.mode.shortcuts || old.is_empty() || step.stage.has("--device-c")
+    if !step.build.mode.shortcuts
+        || old.is_empty()
+        || step.stage.has("--device-c")
         || positions::flags_use_positions(step.stage)
         || product.messages.mention(old)
     {

@@ -20,6 +20,7 @@ use crate::inputs::includes;
 use crate::nvcc::bypass::Reason;
 use crate::nvcc::host_flags::{self, PREPROCESSOR_FLAGS};
 use crate::nvcc::plan::{Arg, FileId, Kind, Tool};
+use crate::nvcc::positions::LineBreaks;
 use crate::nvcc::{fatbin, positions, text};
 use crate::os::{concat, lock};
 use crate::report::StageOutcome;
@@ -158,17 +159,19 @@ fn compile_prepared(step: Step, host: &Host, job: &Job, is_displaced: bool) -> R
     let mut exact = Fields::default();
     exact.content(Label::Input, "the host source", tokens.digest);
     step.add_inputs(job, &mut exact, None);
-    if uses_positions(host, &tokens.bytes) {
+    // A user's own source has comments and macros, which warnings depend on.
+    if step.stage.source().is_some() || uses_positions(host, &tokens.bytes) {
         if is_displaced {
             return Err(Stop::Inexact);
         }
         keyed.fields.0.extend(exact.0);
         step.call.add_directory(&mut keyed.fields);
     } else {
+        let breaks = if host.is_clang { LineBreaks::Kept } else { LineBreaks::Dropped };
         keyed.fields.content(
             Label::Input,
             "the host source",
-            Digest::of(&positions::without_line_numbers(&tokens.bytes)),
+            Digest::of(&positions::without_line_numbers(&tokens.bytes, breaks)),
         );
         (keyed.positions, keyed.may_displace) = (Some(exact.key("positions")), step.build.mode.shortcuts);
     }

@@ -68,8 +68,6 @@ impl<'a> Planned<'a> {
             observed: Observer::new(call.view()),
             given: None,
         };
-        // Whatever a tool leaves behind when it is killed goes with the scratch directory.
-        this.env.set("TMPDIR", as_bytes(this.scratch.path()));
         match call.request.compiler {
             Compiler::Nvcc => this.ask_nvcc()?,
             Compiler::Ptxas => this.plan_ptxas()?,
@@ -81,6 +79,9 @@ impl<'a> Planned<'a> {
     fn ask_nvcc(&mut self) -> Result<(), Stop> {
         let (call, mut env) = (self.call, self.env.clone());
         self.observe_nvcc()?;
+        // Not the scratch directory itself: a cache around gcc may start a server here, which would outlive it.
+        let temporary = [self.scratch.path().parent().unwrap_or(self.scratch.path()), self.scratch.path()].map(as_bytes);
+        env.set("TMPDIR", temporary[0]);
         for (path, text) in &call.invocation.option_files {
             if self.observed.file(path) != Some(Digest::of(text)) {
                 self.observed.doubt(format!("{path} changed during the compile"));
@@ -96,7 +97,8 @@ impl<'a> Planned<'a> {
         if !finished.status.success() {
             return Err(Reason::Rejected.at(finished.stderr.lines().last().unwrap_or_default()).into());
         }
-        let DryRun { variables, lines, mut warnings } = DryRun::parse(&finished.stderr)?;
+        let [theirs, ours] = temporary.map(|directory| concat(&[directory, b"/tmpxft_"]));
+        let DryRun { variables, lines, mut warnings } = DryRun::parse(&finished.stderr.replace(theirs, ours))?;
         if call.invocation.overrides_threads && call.invocation.threads.last() != Some(&1) {
             let ours = warnings
                 .lines_with_terminator()

@@ -285,8 +285,9 @@ fn probe(planned: &Planned, program: &Path, name: &BString, flags: &[BString]) -
             .concat();
     let (mut env, mut caller) = (planned.env.clone(), planned.caller);
     env.set("LC_ALL", "C");
-    // A ccache around the compiler would replay an old answer.
+    // A cache around the compiler would replay an old answer.
     env.set("CCACHE_DISABLE", "1");
+    env.set("SCCACHE_RECACHE", "1");
     caller.terminal = None;
     let process = Process { program, argv: &argv, cwd: planned.call.cwd(), env: &env };
     let finished = process.run(&caller, planned.call.cancelled)?.ok_or(Stop::Cancelled)?;

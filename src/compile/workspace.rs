@@ -211,6 +211,10 @@ impl<'a> Workspace<'a> {
     /// The directory and environment to run in.
     pub fn place(&self, step: &Step) -> (PathBuf, Env) {
         let (job, mut env) = (self.layout.job, step.build.planned.env.clone());
+        // What a killed tool leaves goes with the scratch directory. A wrapper's server would outlive that.
+        if step.build.planned.identities[step.index].host.as_ref().is_none_or(|host| !host.is_wrapped) {
+            env.set("TMPDIR", as_bytes(step.build.planned.scratch.path()));
+        }
         if job.is_anonymous {
             env.set("PWD", NO_DIRECTORY);
             // ptxas looks for the sources, which must not be found; cicc only asks where it is.

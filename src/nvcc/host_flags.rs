@@ -204,7 +204,10 @@ impl Traits {
             ]),
             looks_at_fatbin: uses_positions
                 || any(&[
-                    "-Woverlength*", "-Wlarger-than*", "-Werror=overlength*", "-Werror=larger-than*",
+                    "-Woverlength*",
+                    "-Wlarger-than*",
+                    "-Werror=overlength*",
+                    "-Werror=larger-than*",
                     "-frecord-gcc-switches",
                     "-fverbose-asm",
                 ]),

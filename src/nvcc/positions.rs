@@ -27,28 +27,42 @@ pub fn output_has_positions(output: &[u8]) -> bool {
     ["\t.loc\t", "\t.loc ", "__cuda_local_var_"].iter().any(|sign| output.contains_str(sign))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum LineBreaks {
+    Kept,
+    /// For a compiler that has no warning about the layout of code behind line markers.
+    Dropped,
+}
+
 /// The text less its line numbers and blank lines. Which file each line is from, and whether that is a system
 /// header, stays, because warnings depend on it.
-pub fn without_line_numbers(text: &[u8]) -> Vec<u8> {
+pub fn without_line_numbers(text: &[u8], breaks: LineBreaks) -> Vec<u8> {
     let mut kept = Vec::with_capacity(text.len());
     let mut raw_strings = possible_raw_strings(text).peekable();
     let (mut start, mut verbatim_until) = (0, 0);
     let (mut file, mut last_file) = (None, None);
     for line in text.lines_with_terminator() {
-        while let Some(range) = raw_strings.next_if(|range| range.start < start) {
+        let (is_code, end) = (start >= verbatim_until, start + line.len());
+        while let Some(range) = raw_strings.next_if(|range| range.start < end) {
             verbatim_until = verbatim_until.max(range.end);
         }
-        let is_code = start >= verbatim_until;
         if let Some(marker) = markers::at(text, start).filter(|_| is_code) {
             file = Some((marker.name, marker.is_system));
         } else if !(is_code && is_blank_or_number(line)) {
             if let Some((name, is_system)) = file.filter(|_| file != last_file) {
-                kept.extend([&b"# 0 \""[..], name, if is_system { &b"\" 3\n"[..] } else { b"\"\n" }].concat());
+                kept.extend([&b"\n# 0 \""[..], name, if is_system { b"\" 3\n" } else { b"\"\n" }].concat());
                 last_file = file;
             }
-            kept.push_str(line);
+            let code = line.trim_ascii();
+            if breaks == LineBreaks::Dropped && is_code && end >= verbatim_until && !code.starts_with(b"#") {
+                kept.push_str(code);
+                kept.push(b' ');
+            } else {
+                kept.extend(is_code.then_some(b'\n'));
+                kept.push_str(line);
+            }
         }
-        start += line.len();
+        start = end;
     }
     kept
 }
@@ -77,7 +91,8 @@ mod tests {
     use super::*;
 
     fn same(a: &str, b: &str) -> bool {
-        without_line_numbers(a.as_bytes()) == without_line_numbers(b.as_bytes())
+        let [a, b] = [a, b].map(|text| without_line_numbers(text.as_bytes(), LineBreaks::Dropped));
+        a == b
     }
 
     #[test]
@@ -87,6 +102,8 @@ mod tests {
 
     #[test]
     fn files_system_headers_and_raw_strings_count() {
+        assert!(!same("#pragma a\nb\n", "#pragma a b\n"));
+        assert!(!same("s = R\"(\n)\";\n", "s = R\"( \n)\";\n"));
         assert!(!same("# 1 \"a\"\nint x;\n", "# 1 \"b\"\nint x;\n"));
         assert!(!same("# 1 \"a\"\nint x;\n", "# 1 \"a\" 3\nint x;\n"));
         assert!(!same("s = R\"(\n\n)\";\n", "s = R\"(\n)\";\n"));

@@ -6,6 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use nix::fcntl::AT_FDCWD;
+use nix::sys::stat;
+use nix::sys::time::TimeSpec;
+
 use super::frame;
 use super::record::{Blob, EntryId, MAX_RECORD_BYTES, Record};
 use crate::digest::Digest;
@@ -57,6 +61,16 @@ impl Disk {
 
     pub fn blob(&self, blob: Blob) -> io::Result<Option<Vec<u8>>> {
         self.read(Class::Blob, blob.digest, blob.size, true, |packed| frame::unpack(blob, &packed))
+    }
+
+    /// Reads a blob that may turn out to be of no use.
+    pub fn peek_blob(&self, blob: Blob) -> io::Result<Option<Vec<u8>>> {
+        self.read(Class::Blob, blob.digest, blob.size, false, |packed| frame::unpack(blob, &packed))
+    }
+
+    pub fn mark_used(&self, blob: Blob) {
+        let (path, now) = (self.path(Class::Blob, blob.digest), TimeSpec::UTIME_NOW);
+        let _ = stat::utimensat(AT_FDCWD, &path, &now, &now, stat::UtimensatFlags::FollowSymlink);
     }
 
     /// Reads a record without counting that as a use.
@@ -117,6 +131,8 @@ impl Disk {
     pub fn put_packed_blob(&self, digest: Digest, packed: &[u8]) -> io::Result<()> {
         let path = self.path(Class::Blob, digest);
         let replaced = size_of_file(&path);
+        // A ledger that is first counted after the write would count this file twice.
+        drop(self.ledger()?);
         files::write_atomically(&path, &self.staging(), packed)?;
         self.ledger()?.add(packed.len() as i64 - replaced)
     }

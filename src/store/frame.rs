@@ -73,14 +73,14 @@ mod tests {
 
     proptest! {
         #[test]
-        fn damage_never_gives_other_content(content: Vec<u8>, at: prop::sample::Index, bit in 0..8) {
+        fn damage_never_gives_other_content(content: Vec<u8>, at: prop::sample::Index, bit in 0..8_u8) {
             let blob = Blob::of(&content);
             let mut packed = pack(blob.digest, &content).unwrap();
             prop_assert!(packed.len() as u64 <= packed_limit(blob.size));
             prop_assert_eq!(unpack(blob, &packed), Some(content.clone()));
             let at = at.index(packed.len());
             prop_assert!(content.is_empty() || unpack(blob, &packed[..at]).is_none());
-            packed[at] ^= 1 << bit;
+            packed[at] ^= 1_u8 << bit;
             prop_assert!(unpack(blob, &packed).is_none_or(|read| read == content));
         }
 

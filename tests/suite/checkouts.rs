@@ -10,8 +10,14 @@ const CHECKOUTS: [&str; 2] = ["first", "second one"];
 fn checkouts(code: &str) -> Project {
     let project = Project::new("");
     for root in CHECKOUTS {
-        project.write(format!("{root}/src/a.cu"), format!("#include <gain.h>\n{KERNEL}const char* file = __FILE__;\n{code}"));
-        project.write(format!("{root}/inc/gain.h"), "#define GAIN twice(2)\n__device__ inline int twice(int x) { return 2 * x; }\n");
+        project.write(
+            format!("{root}/src/a.cu"),
+            format!("#include <gain.h>\n{KERNEL}const char* file = __FILE__;\n{code}"),
+        );
+        project.write(
+            format!("{root}/inc/gain.h"),
+            "#define GAIN twice(2)\n__device__ inline int twice(int x) { return 2 * x; }\n",
+        );
         project.write(format!("{root}/.git/HEAD"), "");
         project.write(format!("{root}/build/keep"), "");
     }
@@ -21,9 +27,12 @@ fn checkouts(code: &str) -> Project {
 /// Returns what was observed, and the raw bytes of the output.
 fn build(project: &Project, root: &str, flags: &str, is_cached: bool) -> (Observation, Vec<u8>) {
     let base = project.path(root).display().to_string();
-    let args = format!("-arch=sm_80 '-I{base}/inc' -MD -MF out.d {} '{base}/src/a.cu' -o out", flags.replace("BASE", &base));
+    let args =
+        format!("-arch=sm_80 '-I{base}/inc' -MD -MF out.d {} '{base}/src/a.cu' -o out", flags.replace("BASE", &base));
     let mut command = if is_cached { project.launcher(args) } else { project.command(nvcc(), args) };
-    let mut facts = oracle::observe_output(&succeed(command.current_dir(project.path(root).join("build")).env("NVCACHE_BASEDIRS", "auto")));
+    let mut facts = oracle::observe_output(&succeed(
+        command.current_dir(project.path(root).join("build")).env("NVCACHE_BASEDIRS", "auto"),
+    ));
     facts.insert("depfile".into(), project.read(&format!("{root}/build/out.d")).into());
     (facts, project.read(&format!("{root}/build/out")))
 }
@@ -31,7 +40,7 @@ fn build(project: &Project, root: &str, flags: &str, is_cached: bool) -> (Observ
 #[test]
 fn outputs_are_relative_and_messages_and_depfiles_are_the_callers() {
     let project = checkouts(&format!("#warning early\n{WARNING}int late(int parameter) {{ return 0; }}\n"));
-    let uncompressed = "-Xfatbin=-compress=false -Xcompiler -Wextra";
+    let uncompressed = "-Xfatbin=-compress=false -Xcompiler -Wunused-parameter";
     for flags in ["-c", "-g -G -c", "-lineinfo -ccbin clang++ -g -c", "-dlto -dc"] {
         let flags = format!("{uncompressed} {flags}");
         let [first, second] = CHECKOUTS.map(|root| build(&project, root, &flags, true));
@@ -47,7 +56,10 @@ fn outputs_are_relative_and_messages_and_depfiles_are_the_callers() {
 fn stages_are_shared_and_each_checkouts_own_headers_count() {
     let project = checkouts("");
     let first = build(&project, CHECKOUTS[0], "-c", true).1;
-    project.write("second one/inc/gain.h", "// Only a comment.\n#define GAIN twice(2)\n__device__ inline int twice(int x) { return 2 * x; }\n");
+    project.write(
+        "second one/inc/gain.h",
+        "// Only a comment.\n#define GAIN twice(2)\n__device__ inline int twice(int x) { return 2 * x; }\n",
+    );
     assert!(build(&project, CHECKOUTS[1], "-c", true).1 == first);
     assert_eq!((&project.last_call()["direct"], project.ran().len()), (&false.into(), 0));
     project.write("second one/inc/gain.h", "#define GAIN 9\n");
@@ -56,7 +68,13 @@ fn stages_are_shared_and_each_checkouts_own_headers_count() {
 
 #[test]
 fn a_path_that_the_code_itself_holds_is_never_shared() {
-    let project = checkouts("__device__ const char* root() { return ROOT; }\n__global__ void k(const char** p) { *p = root(); }\n");
+    let project = checkouts(
+        "__device__ const char* root() { return ROOT; }\n__global__ void k(const char** p) { *p = root(); }\n",
+    );
     let [first, second] = CHECKOUTS.map(|root| build(&project, root, "'-DROOT=\"BASE\"' -cubin", true).1);
-    assert!(first.contains_str("work/first") && second.contains_str("work/second one") && !second.contains_str("work/first"));
+    assert!(
+        first.contains_str("work/first")
+            && second.contains_str("work/second one")
+            && !second.contains_str("work/first")
+    );
 }

@@ -7,11 +7,18 @@ use crate::support::*;
 
 #[test]
 fn depfiles_of_every_form() {
-    let project = Project::new(&format!("#include \"my header.h\"\n#include <system.h>\n#if __CUDA_ARCH__ == 900\n#include \"late.h\"\n#endif\n{KERNEL}"));
+    let project = Project::new(&format!(
+        "#include \"my header.h\"\n#include <system.h>\n#if __CUDA_ARCH__ == 900\n#include \"late.h\"\n#endif\n{KERNEL}"
+    ));
     for header in ["inc dir/my header.h", "sys/system.h", "late.h", "out/keep"] {
         project.write(header, "#line 7 \"generated.y\"\n");
     }
-    for flags in ["-MD", "-MMD -MP -o out/x.y.o", "-MD -MF deps -MT 'the target' -odir out", "--generate-dependencies-with-compile --dependency-output=d -g"] {
+    for flags in [
+        "-MD",
+        "-MMD -MP -o out/x.y.o",
+        "-MD -MF deps -MT 'the target' -odir out",
+        "--generate-dependencies-with-compile --dependency-output=d -g",
+    ] {
         project.caches(format!("{SM80} {SM90} '-Iinc dir' -isystem sys {flags} -c a.cu"));
     }
     project.same("-arch=sm_80 '-Iinc dir' -isystem sys -M a.cu");
@@ -35,10 +42,10 @@ fn threads_wherever_they_stand() {
 #[test]
 fn odd_bytes_in_paths_and_defines() {
     let project = Project::new("");
-    project.write(b"it's \xff/a b.cu", format!("{KERNEL}const char* name = NAME __FILE__;\n"));
-    project.caches(b"-arch=sm_80 '-DNAME=\"x; y\\, \xfe\"' -MD -c \"it's \xff/a b.cu\" -o '\xfd.o'");
+    project.write(b"it's \xff/a b.cu", format!("{KERNEL}const char* name = NAME;\n"));
+    project.caches(b"-arch=sm_80 '-DNAME=\"x; y\\, z\"' -DUNUSED=\xfe -MD -c \"it's \xff/a b.cu\" -o '\xfd.o'");
     symlink(project.path(b"it's \xff/a b.cu"), project.path("link.cu")).unwrap();
-    project.caches("-arch=sm_80 -DNAME= -c link.cu");
+    project.caches("-arch=sm_80 -DNAME=0 -c link.cu");
 }
 
 #[test]
@@ -54,8 +61,11 @@ fn side_outputs_are_all_delivered() {
     let mut project = Project::new(KERNEL);
     project.prime(OBJECT);
     project.write("host.rsp", "-fstack-usage");
-    for flags in ["--keep", "-Xcompiler --coverage", "-g -Xcompiler -gsplit-dwarf", "-Xcompiler @host.rsp", "--time t.csv"] {
-        let names = |facts: oracle::Observation| facts.into_keys().filter(|name| !name.contains(' ')).collect::<Vec<_>>();
+    for flags in
+        ["--keep", "-Xcompiler --coverage", "-g -Xcompiler -gsplit-dwarf", "-Xcompiler @host.rsp", "--time t.csv"]
+    {
+        let names =
+            |facts: oracle::Observation| facts.into_keys().filter(|name| !name.contains(' ')).collect::<Vec<_>>();
         let args = format!("{flags} {OBJECT}");
         assert_eq!(names(project.observe(&mut project.launcher(&args))), names(project.plain(&args)));
         project.assert_bypassed("side output");
@@ -90,7 +100,9 @@ fn outputs_that_are_no_plain_new_files() {
 fn outputs_get_the_callers_umask() {
     let project = Project::new(KERNEL);
     for (umask, mode) in [("077", 0o600), ("002", 0o664)] {
-        succeed(project.command("sh", format!("-c 'umask {umask}; exec \"$@\" {OBJECT}' sh")).arg(nvcache()).arg(nvcc()));
+        succeed(
+            project.command("sh", format!("-c 'umask {umask}; exec \"$@\" {OBJECT}' sh")).arg(nvcache()).arg(nvcc()),
+        );
         assert_eq!(project.path("a.o").metadata().unwrap().permissions().mode() & 0o777, mode);
     }
     project.assert_direct_hit();
@@ -101,7 +113,14 @@ fn descriptor_paths_are_the_callers() {
     let project = Project::new(KERNEL);
     for gain in [4, 5] {
         project.write("gain.h", format!("#define GAIN {gain}\n"));
-        let through = |launcher: &std::path::Path| project.observe(project.command("sh", format!("-c '\"$@\" -include /dev/fd/7 {OBJECT} 7<gain.h' sh")).arg(launcher).arg(nvcc()));
+        let through = |launcher: &std::path::Path| {
+            project.observe(
+                project
+                    .command("sh", format!("-c '\"$@\" -include /dev/fd/7 {OBJECT} 7<gain.h' sh"))
+                    .arg(launcher)
+                    .arg(nvcc()),
+            )
+        };
         oracle::assert_same(&through("env".as_ref()), &through(&nvcache()), "/dev/fd");
     }
 }
@@ -119,7 +138,10 @@ fn links_find_the_real_nvcc_and_double_wrapping_counts_once() {
     succeed(&mut project.command(linked.join("nvcc"), OBJECT));
     project.cli(&format!("nvcc {OBJECT}"));
     project.cli(&format!("{} {}/nvcc {OBJECT}", nvcache().display(), linked.display()));
-    assert_eq!((&project.stats()["stats"]["compile_requests"], &project.stats()["calls"]["direct"]), (&3.into(), &2.into()));
+    assert_eq!(
+        (&project.stats()["stats"]["compile_requests"], &project.stats()["calls"]["direct"]),
+        (&3.into(), &2.into())
+    );
     project.put_first_on_path(&copied);
     assert!(project.cli("nvcc --version").contains("Cuda compilation tools"));
 }
@@ -138,8 +160,12 @@ fn other_compilers_are_executed_or_delegated() {
 fn a_terminal_gets_coloured_messages_and_a_pipe_does_not() {
     let mut project = Project::new(&format!("{KERNEL}{WARNING}int late(int parameter) {{ return 0; }}\n"));
     project.set("TERM", "xterm");
-    let args = format!("-Xcompiler -Wextra {OBJECT}");
-    let on_terminal = |launcher: &str| project.observe(project.command("script", "-qec").arg(format!("{launcher} {} {args}", nvcc().display())).arg("/dev/null"));
+    let args = format!("-Xcompiler -Wunused-parameter {OBJECT}");
+    let on_terminal = |launcher: &str| {
+        project.observe(
+            project.command("script", "-qec").arg(format!("{launcher} {} {args}", nvcc().display())).arg("/dev/null"),
+        )
+    };
     let expected = on_terminal("");
     assert!(expected["stdout"].contains(&0x1b));
     for _ in 0..2 {

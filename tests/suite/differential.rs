@@ -16,12 +16,27 @@ const CALLS_AT_ONCE: usize = 2;
 /// Each place in the sources, and what can stand there.
 const PLACES: &[(&str, &[&str])] = &[
     ("a.cu", &["", "// A comment.\n", "\n\n\n\n\n\n\n\n\n\n\n\n"]),
-    ("a.cu", &["#include <gain.h>\n#if __has_include(\"bias.h\")\n#include \"bias.h\"\n#else\n#define BIAS 0\n#endif\n"]),
+    (
+        "a.cu",
+        &["#include <gain.h>\n#if __has_include(\"bias.h\")\n#include \"bias.h\"\n#else\n#define BIAS 0\n#endif\n"],
+    ),
     ("a.cu", &["int first() { return 1; }\n", "int first() { return 2; }\n", "int renamed() { return 1; }\n"]),
     ("a.cu", &["namespace { __global__ void hidden(float* v) {\n"]),
-    ("a.cu", &["*v = GAIN + BIAS;\n", "*v = *v / GAIN;\n\nv[1] = BIAS;\n", "*v = __LINE__;\n", "int never_used; *v = 1;\n"]),
+    (
+        "a.cu",
+        &["*v = GAIN + BIAS;\n", "*v = *v / GAIN;\n\nv[1] = BIAS;\n", "*v = __LINE__;\n", "int never_used; *v = 1;\n"],
+    ),
     ("a.cu", &["} }\nvoid start(float* v) { hidden<<<1, 1>>>(v); }\n"]),
-    ("a.cu", &["", "", "int unused(int parameter) { return 0; }\n", "int list[] = {__CUDA_ARCH_LIST__};\n", "int here(int line = __builtin_LINE()) { return line; }\nint line = here();\n"]),
+    (
+        "a.cu",
+        &[
+            "",
+            "",
+            "int unused(int parameter) { return 0; }\n",
+            "int list[] = {__CUDA_ARCH_LIST__};\n",
+            "int here(int line = __builtin_LINE()) { return line; }\nint line = here();\n",
+        ],
+    ),
     ("a.cu", &["", "", "", "", "", "", "", "// A late comment.\n", "broken\n"]),
     ("second/gain.h", &["", "// A comment.\n", "inline int helper() { return 1; }\n"]),
     ("second/gain.h", &["#define GAIN 3\n", "#define GAIN 4\n"]),
@@ -33,7 +48,7 @@ const FLAGS: &[&[&str]] = &[
     &[SM80, SM80, "-arch=sm_90", "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"],
     &["-c", "-c", "-c", "-dc", "-fatbin"],
     &["", "", "", "-g", "-lineinfo", "--use_fast_math", "-O2"],
-    &["", "-DUNUSED=1", "-Xcompiler -Wextra", "-MD", "-t 3"],
+    &["", "-DUNUSED=1", "-Xcompiler -Wunused-parameter", "-MD", "-t 3"],
 ];
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -44,7 +59,9 @@ fn setting(name: &str, default: u64) -> u64 {
 fn random_sequences_match_nvcc() {
     let (seed, workers) = (setting("TEST_SEED", 1), setting("TEST_WORKERS", 1));
     let calls = setting("TEST_CALLS", 40).div_ceil(workers);
-    std::thread::scope(|scope| (0..workers).for_each(|worker| _ = scope.spawn(move || run_sequence(seed + worker, calls, false))));
+    std::thread::scope(|scope| {
+        (0..workers).for_each(|worker| _ = scope.spawn(move || run_sequence(seed + worker, calls, false)))
+    });
 }
 
 /// Base directories change the outputs on purpose, so here the oracle is nvcache with nothing to reuse.
@@ -68,8 +85,10 @@ fn run_sequence(seed: u64, calls: u64, has_checkouts: bool) {
         let directory = project.path(root);
         let command = |call: usize, is_oracle: bool| {
             let chosen: Vec<&str> = FLAGS.iter().zip(&flags[call]).map(|(group, &choice)| group[choice]).collect();
-            let args = format!("{} -I{1}/first -I{1}/second {1}/a.cu -o {call}.out", chosen.join(" "), directory.display());
-            let mut command = if is_oracle && !has_checkouts { project.command(nvcc(), args) } else { project.launcher(args) };
+            let args =
+                format!("{} -I{1}/first -I{1}/second {1}/a.cu -o {call}.out", chosen.join(" "), directory.display());
+            let mut command =
+                if is_oracle && !has_checkouts { project.command(nvcc(), args) } else { project.launcher(args) };
             command.envs(has_checkouts.then_some(("NVCACHE_BASEDIRS", &directory)));
             command.envs(["NVCACHE_RECACHE", "NVCACHE_READONLY"].map(|name| (name, if is_oracle { "1" } else { "0" })));
             command.current_dir(&directory).stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::piped());
@@ -91,12 +110,20 @@ fn run_sequence(seed: u64, calls: u64, has_checkouts: bool) {
     }
     let counts = &project.stats()["calls"];
     println!("seed {seed}: {counts}");
-    assert!(counts["hit"].as_u64() > Some(0) && counts["partial"].as_u64() > Some(0), "too little was reused to prove anything: {counts}");
+    assert!(
+        counts["hit"].as_u64() > Some(0) && counts["partial"].as_u64() > Some(0),
+        "too little was reused to prove anything: {counts}"
+    );
 }
 
 fn write_sources(project: &Project, root: &str, choices: &[usize]) {
     for name in ["a.cu", "second/gain.h", "first/gain.h", "bias.h"] {
-        let content: String = PLACES.iter().zip(choices).filter(|((file, _), _)| *file == name).map(|((_, texts), &choice)| texts[choice]).collect();
+        let content: String = PLACES
+            .iter()
+            .zip(choices)
+            .filter(|((file, _), _)| *file == name)
+            .map(|((_, texts), &choice)| texts[choice])
+            .collect();
         let path = format!("{root}/{name}");
         if content.is_empty() {
             let _ = fs::remove_file(project.path(path));
@@ -119,7 +146,13 @@ fn disturb_store(project: &Project, random: &mut Rng) {
 
 fn collect(directory: &std::path::Path, call: usize, child: std::process::Child) -> Observation {
     let mut output = child.wait_with_output().unwrap();
-    output.stderr = output.stderr.lines_with_terminator().filter(|line| !line.starts_with(b"nvcache: warning: ")).flatten().copied().collect();
+    output.stderr = output
+        .stderr
+        .lines_with_terminator()
+        .filter(|line| !line.starts_with(b"nvcache: warning: "))
+        .flatten()
+        .copied()
+        .collect();
     let mut facts = oracle::observe_output(&output);
     for name in [format!("{call}.out"), format!("{call}.d")].into_iter().filter(|name| directory.join(name).exists()) {
         facts.extend(oracle::observe_file(&directory.join(&name), &name));

@@ -1,0 +1,93 @@
+//! Stages on a Remote Execution service give the local result, and its faults only bring them home.
+
+use nix::sys::signal::Signal;
+
+use crate::remote::{assert_no_secret, build};
+use crate::support::services::{Kind, Relay, SECRET, Service};
+use crate::support::*;
+
+fn client(service: &Service, port: u16, secret: &str, source: &str) -> Project {
+    let mut project = Project::new(source);
+    service.configure(&mut project, "EXECUTOR", port, secret);
+    project.set("NVCACHE_EXECUTOR_POLICY", "always").set("NVCACHE_REMOTE_TIMEOUT", "30s");
+    project
+}
+
+fn places(project: &Project) -> Vec<String> {
+    let call = project.last_call();
+    let stages = call["stages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|stage| ["cudafe++", "cicc", "ptxas"].iter().any(|tool| stage["tool"] == *tool));
+    let mut places: Vec<String> = stages.map(|stage| stage["outcome"].as_str().unwrap().into()).collect();
+    places.sort();
+    places.dedup();
+    places
+}
+
+#[test]
+fn over_tls_with_a_header() {
+    let service = Service::start(Kind::Grpcs);
+    let mut project = client(
+        &service,
+        service.port,
+        SECRET,
+        &format!("{KERNEL}{WARNING}__global__ void wave(double* x) {{ *x = sin(*x); }}\n"),
+    );
+    let args = format!("{SM80} {SM90} -c a.cu");
+    project.caches(&args);
+    project.set("NVCACHE_RECACHE", "1").same(&args);
+    assert_eq!(places(&project), ["remote"]);
+    assert_no_secret(&project, SECRET);
+
+    project.write("a.cu", "void f() { undeclared(); }\n");
+    project.fails_the_same(&args);
+    let refused = client(&service, service.port, "wrong", KERNEL);
+    assert!(build(&refused, OBJECT).1.contains("executor"));
+    assert_eq!((places(&refused), &refused.stats()["executor"]["errors"]), (vec!["miss".into()], &1.into()));
+    assert!(text(&refused.command(nvcache(), "doctor").output().unwrap().stdout).contains("FAIL  executor"));
+}
+
+#[test]
+fn short_stages_stay_here_under_auto() {
+    let service = Service::start(Kind::Grpc);
+    let mut project = client(&service, service.port, SECRET, KERNEL);
+    succeed(project.launcher(OBJECT).env_remove("NVCACHE_EXECUTOR"));
+    let ptxas = |project: &Project| {
+        project.last_call()["stages"].as_array().unwrap().iter().find(|stage| stage["tool"] == "ptxas").unwrap().clone()
+    };
+    let was_short = ptxas(&project)["micros"].as_u64() < Some(1_000_000);
+    project.set("NVCACHE_EXECUTOR_POLICY", "auto").set("NVCACHE_RECACHE", "1").build(OBJECT);
+    assert_eq!(ptxas(&project)["outcome"], if was_short { "miss" } else { "remote" });
+}
+
+#[test]
+fn dropped_corrupt_stalled_and_killed() {
+    // cicc takes a few seconds over this, so there is time to break things while it runs.
+    let slow = "__global__ void k(double* x) {\n#pragma unroll\nfor (int i = 0; i < 150; ++i) x[i] = pow(sin(x[i]), x[i + 1]); }\n";
+    let (service, args) = (Service::start(Kind::Grpc), "-arch=sm_80 -ptx a.cu");
+    let relay = Relay::to(service.port);
+    let during_cicc = |timeout: &str, fault: &dyn Fn()| {
+        let mut project = client(&service, relay.port, SECRET, slow);
+        let expected = project.set("NVCACHE_REMOTE_TIMEOUT", timeout).plain(args);
+        let call = project.spawn(args);
+        wait_until("the worker runs cicc", || {
+            files_under(&service.data()).iter().any(|file| file.to_string_lossy().ends_with("lgenfe.bc"))
+        });
+        fault();
+        let output = call.wait_with_output().unwrap();
+        assert!(output.status.success() && project.read("a.ptx") == expected["a.ptx"]);
+        (places(&project), text(&output.stderr))
+    };
+    assert_eq!(during_cicc("30s", &|| relay.drop_connections()), (vec!["remote".into()], String::new()));
+    let corrupt = |on| relay.corrupts.store(on, std::sync::atomic::Ordering::Relaxed);
+    assert!(during_cicc("30s", &|| corrupt(true)).1.contains("executor"));
+    corrupt(false);
+    assert!(during_cicc("2s", &|| service.signal(Signal::SIGSTOP)).1.contains("no answer"));
+    service.signal(Signal::SIGCONT);
+    wait_until("the worker is free", || {
+        !files_under(&service.data()).iter().any(|file| file.to_string_lossy().ends_with("lgenfe.bc"))
+    });
+    assert_eq!(during_cicc("30s", &|| service.signal(Signal::SIGKILL)).0, ["miss"]);
+}

@@ -1,0 +1,189 @@
+//! Settings, statistics, the switches, and the subcommands that look after the store.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const PTX: &str = "-arch=sm_80 -ptx a.cu";
+
+fn failure(project: &Project, args: &str) -> String {
+    let output = project.command(nvcache(), args).output().unwrap();
+    assert!(!output.status.success(), "{args}");
+    text(&output.stderr)
+}
+
+#[test]
+fn statistics_count_calls_and_survive_the_server() {
+    let project = Project::new(KERNEL);
+    for args in [OBJECT, OBJECT, "-arch=sm_80 -O2 -c a.cu", "--version"] {
+        project.build(args);
+    }
+    signal(project.server(), nix::sys::signal::Signal::SIGKILL);
+    let all = project.stats();
+    assert_eq!(
+        all["calls"],
+        json!({"hit": 1, "direct": 1, "partial": all["calls"]["partial"], "miss": 2 - all["calls"]["partial"].as_u64().unwrap(), "bypassed": 1, "failed": 0})
+    );
+    let stats = &all["stats"];
+    assert_eq!(
+        [&stats["compile_requests"], &stats["requests_executed"], &stats["cache_writes"], &stats["cache_write_errors"]],
+        [4, 3, 2, 0]
+    );
+    assert_eq!(
+        ["hits", "misses", "errors"].map(|kind| stats[format!("cache_{kind}")]["counts"]["CUDA"].clone()),
+        [1, 2, 0]
+    );
+    assert!(stats["compiler_write_duration"]["nanos"].is_u64() && all["max_cache_size"] == 20_000_000_000_u64);
+    let table = project.cli("-s");
+    assert!(table.contains("not a compile") && table.contains("cicc") && !table.contains('\x1b'), "{table}");
+    assert!(text(&succeed(project.command(nvcache(), "-s").env("CLICOLOR_FORCE", "1")).stdout).contains('\x1b'));
+
+    project.cli("trace trace.json");
+    let trace: Value = serde_json::from_slice(&project.read("trace.json")).unwrap();
+    assert!(
+        trace["traceEvents"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|slice| slice["name"] == "cicc compute_80" && slice["dur"].as_u64() > Some(0))
+    );
+    project.cli("-z");
+    assert_eq!(project.stats()["stats"]["compile_requests"], 0);
+}
+
+#[test]
+fn the_file_and_the_variables() {
+    let mut project = Project::new(KERNEL);
+    let configure = |project: &Project, text: &str| project.write("../config/nvcache/config.toml", text);
+    configure(
+        &project,
+        "\u{feff}max_size = \"10 GiB\"\r\nbasedirs = [\"auto\", \"/x\"]\r\njobs = 3\r\nremote_headers = \"a=hidden\"\r\n",
+    );
+    let shown = project.set("NVCACHE_JOBS", "5").cli("config");
+    let row = |key: &str| {
+        shown.lines().find(|line| line.starts_with(key)).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(
+        ["max_size", "basedirs", "jobs", "verify"].map(row),
+        ["max_size 10 GiB file", "basedirs auto:/x file", "jobs 5 NVCACHE_JOBS", "verify false default"]
+    );
+    assert!(!shown.contains("hidden"));
+    for (content, message) in
+        [("max_sise = 1", "did you mean `max_size`"), ("max_size = \"lots\"", "not a size"), ("a = 1\n[", "line 2")]
+    {
+        configure(&project, content);
+        assert!(the_warning(&project.build(PTX)).contains(message));
+    }
+    configure(&project, "recache = true");
+    assert!(the_warning(&project.set("NVCACHE_BASEDIR", "/x").build(PTX)).contains("NVCACHE_BASEDIRS"));
+    assert_eq!(project.ran(), ["cicc"], "the running server follows the file");
+}
+
+#[test]
+fn the_switches() {
+    let project = Project::new(KERNEL);
+    let with = |switch: &str| succeed(project.launcher(PTX).env(switch, "1"));
+    with("NVCACHE_DISABLE");
+    assert!(!project.cache.exists());
+    with("NVCACHE_READONLY");
+    assert!(project.stored_files().is_empty());
+    project.build(PTX);
+    with("NVCACHE_READONLY");
+    project.assert_direct_hit();
+    with("NVCACHE_RECACHE");
+    assert_eq!(project.ran(), ["cicc"]);
+    succeed(project.launcher(PTX).env("NVCACHE_LOG", "info"));
+    assert!(text(&project.read("../cache/nvcache.log")).contains("a.ptx"));
+}
+
+#[test]
+fn verify_mode_finds_what_no_key_can_hold() {
+    let project = Project::new(KERNEL);
+    let secretly = r#"case "$*" in *" -c "*cudafe1.cpp*) set -- "$@" $SECRET; esac; exec g++ "$@""#;
+    let args = format!("-ccbin {} {OBJECT}", project.script("g++", secretly));
+    project.build(&args);
+    let verify = |flag: &str| succeed(project.launcher(&args).env("NVCACHE_VERIFY", "1").env("SECRET", flag));
+    assert_eq!(text(&verify("").stderr), "");
+    let before = project.read("a.o");
+    assert!(the_warning(&verify("-O2")).contains("a.o"));
+    assert!(project.read("a.o") != before && project.stats()["verify_mismatches"] == 1);
+}
+
+#[test]
+fn clear_by_source_by_age_and_all() {
+    let project = Project::new("");
+    let hits = |name: &str| {
+        project.build(&format!("-arch=sm_80 -c {name}/{name}.c"));
+        project.last_call()["outcome"] == "hit"
+    };
+    ["a", "b"].iter().for_each(|name| project.write(format!("{name}/{name}.c"), format!("int {name};\n")));
+    project.write("../cache/not-ours", "");
+    assert!(!hits("a") && !hits("b"));
+    project.cli("clear --source a");
+    assert!(!hits("a") && hits("b"));
+    let last_week = std::time::SystemTime::now() - std::time::Duration::from_secs(7 * 86_400);
+    project.stored_files().iter().for_each(|file| fs::File::open(file).unwrap().set_modified(last_week).unwrap());
+    assert!(hits("a"));
+    project.cli("clear --older-than 3d");
+    assert!(hits("a") && !hits("b"));
+    assert!(failure(&project, "clear --older-than 3").contains("unit"));
+
+    fs::write(&project.stored_files()[0], "damage").unwrap();
+    failure(&project, "verify");
+    assert!(project.cli("verify").contains("0 damaged"));
+    project.cli("clear");
+    assert!(
+        project.stored_files().is_empty()
+            && project.stats()["cache_size"] == 0
+            && project.cache.join("not-ours").exists()
+    );
+}
+
+#[test]
+fn bundles() {
+    let mut project = Project::new(KERNEL);
+    project.prime(OBJECT);
+    project.prime(PTX);
+    succeed(project.command(nvcache(), "run --").arg(nvcache()).arg(nvcc()).args(OBJECT.split(' ')));
+    project.cli("export ../all");
+    project.cli("export --last-build ../last");
+    project.cli("--stop-server");
+    project.cache = project.path("../other");
+    let cache = project.cache.clone();
+    project.set("NVCACHE_DIR", cache);
+
+    let whole = project.read("../all");
+    let mut flipped = whole.clone();
+    flipped[whole.len() / 2] ^= 1;
+    for (damaged, message) in
+        [(&flipped[..], "damaged"), (&whole[..whole.len() - 1], "cut short"), (b"text", "not an nvcache bundle")]
+    {
+        project.write("../damaged", damaged);
+        assert!(failure(&project, "import ../damaged").contains(message));
+        assert!(project.stored_files().is_empty());
+    }
+    project.cli("import ../last");
+    project.build(OBJECT);
+    project.assert_direct_hit();
+    project.build(&format!("-DUNUSED {OBJECT}"));
+    assert!(project.ran().is_empty());
+    project.build(PTX);
+    assert_eq!(project.ran(), ["cicc"]);
+    project.cli("clear");
+    project.cli("import ../all");
+    project.build(PTX);
+    project.assert_direct_hit();
+}
+
+#[test]
+fn doctor_help_completions_and_the_manual() {
+    let mut project = Project::new("");
+    project.put_first_on_path(nvcc().parent().unwrap());
+    assert!(project.cli("doctor").contains("a miss took"));
+    let sick = project.command(nvcache(), "doctor").env("NVCACHE_MAX_SIZE", "x").output().unwrap();
+    assert!(!sick.status.success() && text(&sick.stdout).contains("FAIL  configuration"));
+    assert!(failure(&project, "explian").contains("explain"));
+    assert!(project.cli("completions bash").contains("--older-than") && project.cli("man").contains("older\\-than"));
+}

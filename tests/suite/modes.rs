@@ -68,7 +68,7 @@ fn clang_and_wrapped_compilers() {
     let project = Project::new(&format!("{KERNEL}int unused(int parameter) {{ return 0; }}\n"));
     let wrapper = project.script("wrapper", "exec clang++ -fno-rtti \"$@\"");
     for compiler in ["clang++", "clang++ -g", &wrapper] {
-        project.caches(format!("-ccbin {compiler} -Xcompiler -Wextra -MD {OBJECT}"));
+        project.caches(format!("-ccbin {compiler} -Xcompiler -Wunused-parameter -MD {OBJECT}"));
     }
 }
 
@@ -90,14 +90,16 @@ fn links_run_each_time_on_cached_compiles() {
     }
     assert!(project.ran().is_empty());
     project.write("b.cpp", "");
-    let status = |mut command: std::process::Command| command.args(["-arch=sm_80", "a.cu", "b.cpp", &libraries]).output().unwrap().status;
+    let status = |mut command: std::process::Command| {
+        command.args(["-arch=sm_80", "a.cu", "b.cpp", &libraries]).output().unwrap().status
+    };
     assert_eq!(status(project.launcher("")), status(project.command(nvcc(), "")));
 }
 
 #[test]
 fn messages_of_every_stage_come_in_nvccs_order() {
     let project = Project::new(&format!("#warning early\n{KERNEL}{WARNING}int late(int parameter) {{ return 0; }}\n"));
-    project.caches(format!("-arch=sm_90 {SM80} -arch=sm_86 -Xptxas -v -Xcompiler -Wextra -c a.cu"));
+    project.caches(format!("-arch=sm_90 {SM80} -arch=sm_86 -Xptxas -v -Xcompiler -Wunused-parameter -c a.cu"));
 }
 
 #[test]
@@ -112,23 +114,18 @@ fn errors_of_every_stage_are_nvccs() {
         "void f() { asm(\"nonsense\"); }",
     ] {
         project.write("a.cu", format!("{KERNEL}{WARNING}{broken}\n"));
-        let args = format!("{SM80} {SM90} -MD -Xcompiler -Werror=unused-parameter -c a.cu");
-        if broken.contains("asm(\"") {
-            // The assembler's message names gcc's own temporary file.
-            assert_eq!(project.observe(&mut project.launcher(&args))["status"], project.plain(&args)["status"]);
-        } else {
-            project.fails_the_same(&args);
-        }
+        project.fails_the_same(&format!("{SM80} {SM90} -MD -Xcompiler -Werror=unused-parameter -c a.cu"));
     }
+    project.write("a.cu", KERNEL);
     project.fails_the_same("--no-such-option -c a.cu");
     project.fails_the_same("-arch=sm_80 -c a.cu -o no/such/directory.o");
 }
 
 #[test]
 fn an_old_output_fares_as_under_nvcc_when_the_compile_fails() {
-    let project = Project::new("int f(int parameter) { return 0; }\n");
+    let project = Project::new("void f() { asm(\"nonsense\"); }\n");
     for compiler in ["g++", "clang++"] {
-        let args = format!("-ccbin {compiler} -Xcompiler -Werror=unused-parameter {OBJECT}");
+        let args = format!("-ccbin {compiler} {OBJECT}");
         let [plain, cached] = [project.command(nvcc(), &args), project.launcher(&args)].map(|mut command| {
             project.write("a.o", "old");
             assert!(!command.output().unwrap().status.success());

@@ -16,8 +16,18 @@ static struct Early { Early() { count<<<1, 1>>>(nullptr); cudaMemcpyToSymbol(tab
 
 fn kernel_names(facts: &Observation, section: &str) -> BTreeSet<BString> {
     let bytes = &facts.iter().find(|(name, _)| name.ends_with(section)).unwrap().1;
-    let name_at = |at: usize| bytes[at..].split_once_str("5countEPi").map(|(name, _)| name).filter(|name| !name.contains(&0)).map(BString::from);
-    bytes.find_iter("_GLOBAL__N_").filter_map(name_at).filter(|name| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')).collect()
+    let name_at = |at: usize| {
+        bytes[at..]
+            .split_once_str("5countEPi")
+            .map(|(name, _)| name)
+            .filter(|name| !name.contains(&0))
+            .map(BString::from)
+    };
+    bytes
+        .find_iter("_GLOBAL__N_")
+        .filter_map(name_at)
+        .filter(|name| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_'))
+        .collect()
 }
 
 /// nvcc's own commands, with the id that nvcache chose in place of a generated one.
@@ -26,7 +36,9 @@ pub fn replay_with_the_same_id(project: &Project, args: &str) -> (Observation, O
     let _ = fs::remove_file(&log);
     let cached = project.observe(project.launcher(args).env("NVCACHE_LOG", &log));
     let log = fs::read(log).unwrap();
-    let Some(id) = log.lines().find_map(|line| line.split_once_str("repeatable module id ")) else { return (project.plain(args), cached) };
+    let Some(id) = log.lines().find_map(|line| line.split_once_str("repeatable module id ")) else {
+        return (project.plain(args), cached);
+    };
     let dry_run = succeed(&mut project.command(nvcc(), format!("--dryrun {args}"))).stderr;
     let mut script = String::from("set -e\n");
     for line in text(&dry_run).lines().filter_map(|line| line.strip_prefix("#$ ")) {

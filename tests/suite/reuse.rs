@@ -26,7 +26,8 @@ fn ptxas_is_reused_where_the_architecture_list_is_expanded() {
 
 #[test]
 fn a_host_edit_runs_no_ptxas_even_for_template_instances() {
-    let instance = "template <int N> __global__ void fill(int* p) { *p = N; }\ntemplate __global__ void fill<1>(int*);\n";
+    let instance =
+        "template <int N> __global__ void fill(int* p) { *p = N; }\ntemplate __global__ void fill<1>(int*);\n";
     for source in [KERNEL, instance] {
         let project = Project::new(source);
         project.prime(OBJECT);
@@ -40,7 +41,8 @@ fn a_host_edit_runs_no_ptxas_even_for_template_instances() {
 fn comments_and_unused_defines_run_no_compiler() {
     let project = Project::new(KERNEL);
     project.prime(&format!("-DBUILD=1 {OBJECT}"));
-    project.write("a.cu", format!("// A comment.\n{}{}", "\n".repeat(12), KERNEL.replace("\nvoid", " // More.\n\nvoid")));
+    project
+        .write("a.cu", format!("// A comment.\n{}{}", "\n".repeat(12), KERNEL.replace("\nvoid", " // More.\n\nvoid")));
     project.same(format!("-DBUILD=2 -Iunused {OBJECT}"));
     assert_eq!(project.ran(), NOTHING);
 }
@@ -61,14 +63,19 @@ fn host_lto_gets_the_real_fatbin() {
     let (project, args) = (Project::new(KERNEL), format!("-Xcompiler -flto,-ffat-lto-objects {OBJECT}"));
     project.prime(&args);
     project.write("a.cu", KERNEL.replace("7.f", "9.f"));
-    let fatbin = |facts: oracle::Observation| facts.into_iter().find(|(name, _)| name.ends_with(" .nv_fatbin")).unwrap().1;
+    let fatbin =
+        |facts: oracle::Observation| facts.into_iter().find(|(name, _)| name.ends_with(" .nv_fatbin")).unwrap().1;
     assert_eq!(fatbin(project.observe(&mut project.launcher(&args))), fatbin(project.plain(&args)));
     assert!(project.ran().contains(&"host compile".into()));
 }
 
 #[test]
 fn a_wrong_prediction_of_the_module_id_is_not_used() {
-    let source = |first: &str| format!("void {first}() {{}}\nnamespace {{ __global__ void hidden() {{}} }}\nvoid go() {{ hidden<<<1, 1>>>(); }}\n");
+    let source = |first: &str| {
+        format!(
+            "void {first}() {{}}\nnamespace {{ __global__ void hidden() {{}} }}\nvoid go() {{ hidden<<<1, 1>>>(); }}\n"
+        )
+    };
     // The host and the device see different first definitions, so cicc's own id is wrong as well.
     let project = Project::new(&format!("#ifdef __CUDA_ARCH__\nvoid device_first() {{}}\n#endif\n{}", source("one")));
     let args = format!("-t 4 {OBJECT}");

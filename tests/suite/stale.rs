@@ -12,7 +12,7 @@ fn notices(project: &mut Project, args: &str, change: impl FnOnce(&mut Project))
     change(project);
     let expected = project.plain(args);
     assert_eq!(expected["status"], "Some(0)", "{}", expected["stderr"]);
-    assert!(before != expected, "the change has no effect");
+    assert!(before != expected, "the change has no effect on {args}");
     oracle::assert_same(&expected, &project.observe(&mut project.launcher(args)), args);
 }
 
@@ -59,12 +59,18 @@ fn a_header_that_shadows_another() {
 fn a_shadow_of_a_header_that_only_the_host_compile_reads() {
     let mut project = Project::new(KERNEL);
     project.write("inc/other.h", "");
-    notices(&mut project, &format!("-Iinc {OBJECT}"), |project| project.write("inc/fatbinary_section.h", "int extra = 1;\n#include_next <fatbinary_section.h>\n"));
+    notices(&mut project, &format!("-Iinc {OBJECT}"), |project| {
+        project.write("inc/fatbinary_section.h", "int extra = 1;\n#include_next <fatbinary_section.h>\n")
+    });
 }
 
 #[test]
 fn has_include_in_any_form() {
-    for test in ["#if __has_include(<maybe.h>)", "#define MY_HAS_INCLUDE(x) __has_include(x)\n#if MY_HAS_INCLUDE(<maybe.h>)", "#define H <maybe.h>\n#if __has_include(H)"] {
+    for test in [
+        "#if __has_include(<maybe.h>)",
+        "#define MY_HAS_INCLUDE(x) __has_include(x)\n#if MY_HAS_INCLUDE(<maybe.h>)",
+        "#define H <maybe.h>\n#if __has_include(H)",
+    ] {
         let mut project = Project::new(&format!("{test}\n#define GAIN 5\n#endif\n{KERNEL}"));
         project.write("inc/other.h", "");
         symlink("../elsewhere/maybe.h", project.path("inc/maybe.h")).unwrap();
@@ -88,15 +94,19 @@ fn files_that_flags_name() {
 
 #[test]
 fn a_file_that_the_assembler_reads() {
-    let mut project = Project::new(&format!("{KERNEL}asm(\".section .rodata\\n.inc\" \"bin \\\"data\\\"\\n.text\");\n"));
+    let mut project =
+        Project::new(&format!("{KERNEL}asm(\".section .rodata\\n.inc\" \"bin \\\"data\\\"\\n.text\");\n"));
     project.write("data", "one");
     notices(&mut project, OBJECT, |project| project.write("data", "two"));
 }
 
 #[test]
 fn the_clock() {
-    let mut project = Project::new(&format!("{KERNEL}#define JOIN(a, b) a##b\nconst char* when = JOIN(__TIMES, TAMP__);\n"));
-    notices(&mut project, OBJECT, |project| File::open(project.path("a.cu")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap());
+    let mut project =
+        Project::new(&format!("{KERNEL}#define JOIN(a, b) a##b\nconst char* when = JOIN(__TIMES, TAMP__);\n"));
+    notices(&mut project, OBJECT, |project| {
+        File::open(project.path("a.cu")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap()
+    });
     project.write("a.cu", format!("{KERNEL}const char* when = __TIME__;\n"));
     let first = project.observe(&mut project.launcher(OBJECT));
     std::thread::sleep(std::time::Duration::from_secs(1));
@@ -109,7 +119,10 @@ fn the_timestamps_that_line_tables_hold() {
     let args = "-arch=sm_80 -lineinfo -cubin a.cu";
     project.prime(args);
     project.write("a.cu", KERNEL);
-    File::open(project.path("a.cu")).unwrap().set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 << 30)).unwrap();
+    File::open(project.path("a.cu"))
+        .unwrap()
+        .set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 << 30))
+        .unwrap();
     project.same(args);
 }
 
@@ -146,19 +159,28 @@ fn positions_wherever_they_reach() {
         ("-lineinfo -c", ""),
         ("-dlto -dc", ""),
         ("-c", WARNING),
-        ("-Xcompiler -Wextra -c", "int unused(int parameter) { return 0; }\n"),
+        ("-Xcompiler -Wunused-parameter -c", "int unused(int parameter) { return 0; }\n"),
         ("-c", "int here(int line = __builtin_LINE()) { return line; }\nint line() { return here(); }\n"),
-        ("-ccbin clang++ -c", "template <class T> const char* name(T) { return __PRETTY_FUNCTION__; }\nconst char* lambda() { return name([] {}); }\n"),
+        (
+            "-ccbin clang++ -c",
+            "template <class T> const char* name(T) { return __PRETTY_FUNCTION__; }\nconst char* lambda() { return name([] {}); }\n",
+        ),
     ] {
         let mut project = Project::new(&format!("{KERNEL}{code}"));
-        notices(&mut project, &format!("-arch=sm_80 {flags} a.cu"), |project| project.write("a.cu", format!("// Moved.\n{KERNEL}{code}")));
+        notices(&mut project, &format!("-arch=sm_80 {flags} a.cu"), |project| {
+            project.write("a.cu", format!("// Moved.\n{KERNEL}{code}"))
+        });
     }
 }
 
 #[test]
 fn text_that_only_messages_or_copies_show() {
-    let code = |comment| format!("{KERNEL}__global__ void k(int* p) {{ int never_used; *p = 1; }} int f(int parameter) {{ return 0; }} // {comment}\n");
-    for flags in ["-Xcompiler -Wextra -c", "-lineinfo -src-in-ptx -ptx"] {
+    let code = |comment| {
+        format!(
+            "{KERNEL}__global__ void k(int* p) {{ int never_used; *p = 1; }} int f(int parameter) {{ return 0; }} // {comment}\n"
+        )
+    };
+    for flags in ["-Xcompiler -Wunused-parameter -c", "-lineinfo -src-in-ptx -ptx"] {
         let mut project = Project::new(&code("one"));
         notices(&mut project, &format!("-arch=sm_80 {flags} a.cu"), |project| project.write("a.cu", code("two")));
     }

@@ -34,7 +34,9 @@ pub fn nvcache() -> PathBuf {
 }
 
 pub fn which(name: &str) -> PathBuf {
-    let found = std::env::split_paths(&std::env::var_os("PATH").unwrap()).map(|directory| directory.join(name)).find(|path| path.is_file());
+    let found = std::env::split_paths(&std::env::var_os("PATH").unwrap())
+        .map(|directory| directory.join(name))
+        .find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not on PATH; integration/test installs it"))
 }
 
@@ -70,7 +72,11 @@ pub fn is_running(pid: u32) -> bool {
 
 pub fn files_under(directory: &Path) -> Vec<PathBuf> {
     let children = fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut files: Vec<_> = children.flat_map(|child| if child.file_type().unwrap().is_dir() { files_under(&child.path()) } else { vec![child.path()] }).collect();
+    let mut files: Vec<_> = children
+        .flat_map(
+            |child| if child.file_type().unwrap().is_dir() { files_under(&child.path()) } else { vec![child.path()] },
+        )
+        .collect();
     files.sort();
     files
 }
@@ -84,7 +90,10 @@ pub fn succeed(command: &mut Command) -> Output {
 /// The text of the one warning that a fault must give.
 pub fn the_warning(output: &Output) -> String {
     let stderr = text(&output.stderr);
-    assert!(output.status.success() && stderr.starts_with("nvcache: warning: ") && stderr.lines().count() == 1, "{stderr}");
+    assert!(
+        output.status.success() && stderr.starts_with("nvcache: warning: ") && stderr.lines().count() == 1,
+        "{stderr}"
+    );
     stderr
 }
 
@@ -100,10 +109,18 @@ impl Project {
     /// With `a.cu` holding `source`.
     pub fn new(source: &str) -> Self {
         let home = tempfile::Builder::new().prefix("t").tempdir().unwrap();
-        let inherited = ["PATH", "HOME", "CARGO_HOME", "RUSTUP_HOME", "SSL_CERT_FILE"].into_iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
+        let inherited = ["PATH", "HOME", "CARGO_HOME", "RUSTUP_HOME", "SSL_CERT_FILE"]
+            .into_iter()
+            .filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
         let (dir, cache) = (home.path().join("work"), home.path().join("cache"));
         let mut this = Self { dir, cache: cache.clone(), nvcc: nvcc(), env: inherited.collect(), home };
-        for (variable, name) in [("XDG_RUNTIME_DIR", "run"), ("XDG_CONFIG_HOME", "config"), ("XDG_DATA_HOME", "data"), ("XDG_CACHE_HOME", "xdg"), ("TMPDIR", "tmp")] {
+        for (variable, name) in [
+            ("XDG_RUNTIME_DIR", "run"),
+            ("XDG_CONFIG_HOME", "config"),
+            ("XDG_DATA_HOME", "data"),
+            ("XDG_CACHE_HOME", "xdg"),
+            ("TMPDIR", "tmp"),
+        ] {
             let directory = this.home.path().join(name);
             fs::create_dir(&directory).unwrap();
             this.set(variable, directory);
@@ -161,7 +178,13 @@ impl Project {
 
     /// The processes that have reached the gate, once there are `count`.
     pub fn wait_at_gate(&self, count: usize) -> Vec<u32> {
-        let arrived = || fs::read_to_string(self.path("../bin/started")).unwrap_or_default().lines().map(|pid| pid.parse().unwrap()).collect::<Vec<_>>();
+        let arrived = || {
+            fs::read_to_string(self.path("../bin/started"))
+                .unwrap_or_default()
+                .lines()
+                .map(|pid| pid.parse().unwrap())
+                .collect::<Vec<_>>()
+        };
         wait_until("the host compile starts", || arrived().len() >= count);
         arrived()
     }
@@ -212,7 +235,11 @@ impl Project {
     pub fn ran(&self) -> Vec<String> {
         let call = self.last_call();
         assert_ne!(call["outcome"], "bypassed", "{call}");
-        let stages = call["stages"].as_array().unwrap().iter().filter(|stage| stage["outcome"] == "miss" || stage["outcome"] == "remote");
+        let stages = call["stages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|stage| stage["outcome"] == "miss" || stage["outcome"] == "remote");
         let mut tools: Vec<String> = stages.map(|stage| stage["tool"].as_str().unwrap().into()).collect();
         tools.sort();
         tools

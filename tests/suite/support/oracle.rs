@@ -17,7 +17,10 @@ pub type Observation = BTreeMap<String, BString>;
 /// Temporary names and timings differ between two runs of nvcc itself.
 fn steady(text: &[u8]) -> BString {
     let steady_word = |word: &[u8]| match word.find("tmpxft_") {
-        Some(at) => [&word[..word.find_byte(b'/').unwrap_or(at).min(at)], word[at..].splitn_str(4, "_").last().unwrap()].concat(),
+        Some(at) => {
+            [&word[..word.find_byte(b'/').unwrap_or(at).min(at)], word[at..].splitn_str(4, "_").last().unwrap()]
+                .concat()
+        }
         None => word.to_vec(),
     };
     let lines = text.lines_with_terminator().filter(|line| !line.contains_str("Compile time"));
@@ -26,22 +29,29 @@ fn steady(text: &[u8]) -> BString {
 
 pub fn observe_output(output: &Output) -> Observation {
     let status = format!("{:?}", output.status.code()).into();
-    [("status".into(), status), ("stdout".into(), steady(&output.stdout)), ("stderr".into(), steady(&output.stderr))].into()
+    [("status".into(), status), ("stdout".into(), steady(&output.stdout)), ("stderr".into(), steady(&output.stderr))]
+        .into()
 }
 
 /// A host object is taken apart, to leave out the temporary source's name.
 pub fn observe_file(path: &Path, name: &str) -> Observation {
     let bytes = fs::read(path).unwrap();
-    let Some(elf) = ElfFile64::<Endianness>::parse(&bytes[..]).ok().filter(|elf| elf.architecture() != object::Architecture::Unknown && elf.section_by_name(".nv.info").is_none()) else {
+    let Some(elf) = ElfFile64::<Endianness>::parse(&bytes[..])
+        .ok()
+        .filter(|elf| elf.architecture() != object::Architecture::Unknown && elf.section_by_name(".nv.info").is_none())
+    else {
         return [(name.into(), bytes.into())].into();
     };
     let symbols = elf.symbols().filter(|symbol| symbol.kind() != SymbolKind::File);
-    let symbols: String = symbols.map(|symbol| format!("{:?} {} {} {:?}\n", symbol.name(), symbol.address(), symbol.size(), symbol.flags())).collect();
+    let symbols: String = symbols
+        .map(|symbol| format!("{:?} {} {} {:?}\n", symbol.name(), symbol.address(), symbol.size(), symbol.flags()))
+        .collect();
     let mut facts = Observation::from([(format!("{name} symbols"), symbols.into())]);
     for (index, section) in elf.sections().enumerate() {
         let section_name = section.name().unwrap();
         if section_name == ".debug_line" {
-            let table = Command::new("readelf").arg("-W").arg("--debug-dump=decodedline").arg(path).output().unwrap().stdout;
+            let table =
+                Command::new("readelf").arg("-W").arg("--debug-dump=decodedline").arg(path).output().unwrap().stdout;
             let rows = table.lines().filter(|row| row.contains_str(" 0x") && !row.contains_str("tmpxft"));
             facts.insert(format!("{name} lines"), bstr::join("\n", rows).into());
         } else if !["debug", "symtab", "strtab"].iter().any(|part| section_name.contains(part)) {

@@ -44,24 +44,70 @@ impl Service {
         let (port, data) = (this.port, this.data());
         let address = format!("127.0.0.1:{port}");
         std::fs::create_dir_all(data.join("bucket")).unwrap();
-        let store = format!("root {}; dav_methods PUT; create_full_put_path on; auth_basic cache; auth_basic_user_file users;", data.display());
+        let store = format!(
+            "root {}; dav_methods PUT; create_full_put_path on; auth_basic cache; auth_basic_user_file users;",
+            data.display()
+        );
         match kind {
             Kind::S3 => {
-                let settings = [("ROOT_USER", "user"), ("ROOT_PASSWORD", SECRET), ("UPDATE", "off"), ("BROWSER", "off"), ("CALLHOME_ENABLE", "off")];
+                let settings = [
+                    ("ROOT_USER", "user"),
+                    ("ROOT_PASSWORD", SECRET),
+                    ("UPDATE", "off"),
+                    ("BROWSER", "off"),
+                    ("CALLHOME_ENABLE", "off"),
+                ];
                 let mut minio = Command::new(which("minio"));
-                minio.envs(settings.map(|(name, value)| (format!("MINIO_{name}"), value))).env("HOME", this.directory.path());
+                minio
+                    .envs(settings.map(|(name, value)| (format!("MINIO_{name}"), value)))
+                    .env("HOME", this.directory.path());
                 this.spawn(port, minio.args(["server", "--address", &address]).arg(data));
                 wait_until("MinIO is ready", || http_status(port, "/minio/health/cluster") == Some(200));
             }
-            Kind::Redis => this.spawn(port, Command::new(which("valkey-server")).args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--requirepass", SECRET])),
-            Kind::WebDav => this.spawn(port, Command::new(which("rclone")).args(["--config", "/dev/null", "serve", "webdav", "--dir-cache-time", "0s", "--user", "user", "--pass", SECRET, "--addr", &address]).arg(data)),
+            Kind::Redis => this.spawn(
+                port,
+                Command::new(which("valkey-server")).args([
+                    "--bind",
+                    "127.0.0.1",
+                    "--port",
+                    &port.to_string(),
+                    "--save",
+                    "",
+                    "--requirepass",
+                    SECRET,
+                ]),
+            ),
+            Kind::WebDav => this.spawn(
+                port,
+                Command::new(which("rclone"))
+                    .args([
+                        "--config",
+                        "/dev/null",
+                        "serve",
+                        "webdav",
+                        "--dir-cache-time",
+                        "0s",
+                        "--user",
+                        "user",
+                        "--pass",
+                        SECRET,
+                        "--addr",
+                        &address,
+                    ])
+                    .arg(data),
+            ),
             Kind::Http => this.nginx("", &store),
             Kind::Https => this.nginx("ssl", &store),
             Kind::Grpc => this.casd(port),
             Kind::Grpcs => {
                 let inner = free_port();
                 this.casd(inner);
-                this.nginx("ssl http2", &format!("if ($http_authorization != \"Bearer {SECRET}\") {{ return 401; }} grpc_pass 127.0.0.1:{inner};"));
+                this.nginx(
+                    "ssl http2",
+                    &format!(
+                        "if ($http_authorization != \"Bearer {SECRET}\") {{ return 401; }} grpc_pass 127.0.0.1:{inner};"
+                    ),
+                );
             }
         }
         this
@@ -73,7 +119,15 @@ impl Service {
 
     fn spawn(&mut self, port: u16, command: &mut Command) {
         let log = std::fs::File::create(self.directory.path().join(format!("{port}.log"))).unwrap();
-        self.processes.push(command.current_dir(self.directory.path()).process_group(0).stdout(Stdio::null()).stderr(log).spawn().unwrap());
+        self.processes.push(
+            command
+                .current_dir(self.directory.path())
+                .process_group(0)
+                .stdout(Stdio::null())
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        );
         wait_until("the server listens", || {
             assert!(self.processes.last_mut().unwrap().try_wait().unwrap().is_none(), "{command:?} has ended");
             TcpStream::connect(("127.0.0.1", port)).is_ok()
@@ -81,8 +135,15 @@ impl Service {
     }
 
     fn casd(&mut self, port: u16) {
-        let options = [format!("--bind=127.0.0.1:{port}"), format!("--buildbox-run={}", which("buildbox-run").display()), "--jobs=2".into()];
-        self.spawn(port, Command::new(which("buildbox-casd")).env("BUILDBOX_STAGER", "copy-or-link").args(options).arg(self.data()));
+        let options = [
+            format!("--bind=127.0.0.1:{port}"),
+            format!("--buildbox-run={}", which("buildbox-run").display()),
+            "--jobs=2".into(),
+        ];
+        self.spawn(
+            port,
+            Command::new(which("buildbox-casd")).env("BUILDBOX_STAGER", "copy-or-link").args(options).arg(self.data()),
+        );
     }
 
     fn nginx(&mut self, listen: &str, location: &str) {
@@ -90,7 +151,9 @@ impl Service {
         let certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out ca.pem -subj /CN=test \
             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
         succeed(Command::new("openssl").args(certificate.split_whitespace()).current_dir(&root));
-        let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
+        let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {kind};"))
+            .concat();
         let configuration = format!(
             "daemon off; master_process off; pid pid; events {{}} http {{ {temporary} access_log access.log; client_max_body_size 0;
              server {{ listen 127.0.0.1:{} {listen}; ssl_certificate ca.pem; ssl_certificate_key key.pem; location / {{ {location} }} }} }}",
@@ -105,7 +168,10 @@ impl Service {
     pub fn configure(&self, project: &mut Project, role: &str, port: u16, secret: &str) {
         let url = match self.kind {
             Kind::S3 => {
-                project.set("AWS_ACCESS_KEY_ID", "user").set("AWS_SECRET_ACCESS_KEY", secret).set("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{port}"));
+                project
+                    .set("AWS_ACCESS_KEY_ID", "user")
+                    .set("AWS_SECRET_ACCESS_KEY", secret)
+                    .set("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{port}"));
                 "s3://bucket/prefix".into()
             }
             Kind::Redis => format!("redis://:{secret}@127.0.0.1:{port}"),
@@ -152,7 +218,8 @@ pub struct Relay {
 impl Relay {
     pub fn to(upstream: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let this = Self { port: listener.local_addr().unwrap().port(), corrupts: Arc::default(), connections: Arc::default() };
+        let this =
+            Self { port: listener.local_addr().unwrap().port(), corrupts: Arc::default(), connections: Arc::default() };
         let (corrupts, connections) = (this.corrupts.clone(), this.connections.clone());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.18)
+set(CMAKE_CUDA_ARCHITECTURES 80 90)
+project(app CUDA CXX)
+
+add_executable(app ../shared/main.cu ../shared/amplify.cu)
+target_include_directories(app PRIVATE ../shared)

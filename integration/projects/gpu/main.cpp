@@ -1,0 +1,3 @@
+template <class T> void launch();
+
+int main() { launch<int>(); }
