@@ -24,6 +24,7 @@ class Launcher:
         self.name = Path(program).name if program else "nvcc"
         self.home = Path(tempfile.mkdtemp(dir=parent))
         (self.home / "run").mkdir(mode=0o700)
+        self.log = (self.home / "stderr").open("w")
         self.cache = self.home / "cache"
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("NVCACHE_")}
         self.env |= dict.fromkeys(("NVCACHE_DIR", "CCACHE_DIR", "SCCACHE_DIR", "KACHE_CACHE_DIR"), str(self.cache))
@@ -49,11 +50,11 @@ class Launcher:
         while waiting or running:
             if waiting and len(running) < jobs:
                 command = waiting.pop()
-                running.add(os.posix_spawn(command[0], command, env))
+                running.add(os.posix_spawn(command[0], command, env, file_actions=[(os.POSIX_SPAWN_DUP2, self.log.fileno(), 2)]))
                 continue
             process, status = os.wait()
             if process in running and status:
-                raise SystemExit(f"{self.name} failed to build {workload.files}")
+                raise SystemExit(f"{self.name} failed: {(self.home / 'stderr').read_text()[-2000:]}")
             running.discard(process)
         return time.perf_counter() - started
 

@@ -18,7 +18,12 @@ pub fn explain(config: &Config, output: Option<&Path>) -> Result<()> {
     let Some(wanted) = output else {
         let mut seen = HashSet::new();
         let latest = events.iter().rev().filter(|event| seen.insert(&event.output));
-        let missed: Vec<_> = latest.filter(|event| event.outcome != Outcome::Hit && event.bypass_reason.as_deref() != Some(Reason::NotACompile.name())).take(RECENT).collect();
+        let missed: Vec<_> = latest
+            .filter(|event| {
+                event.outcome != Outcome::Hit && event.bypass_reason.as_deref() != Some(Reason::NotACompile.name())
+            })
+            .take(RECENT)
+            .collect();
         match (events.is_empty(), missed.is_empty()) {
             (true, _) => println!(
                 "No call has reached the cache in {}. Is the build using nvcache? Try `nvcache run -- COMMAND`.",

@@ -1,5 +1,6 @@
 //! A job through the cache: its key, the stored result if there is one, and storing it otherwise.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -17,7 +18,7 @@ use crate::inputs::condition::{Condition, Timestamp};
 use crate::inputs::observer::Observer;
 use crate::nvcc::plan::{Arg, Kind, Tool};
 use crate::nvcc::{markers, positions, ptxas};
-use crate::os::{concat, lock};
+use crate::os::{concat, file_name, lock};
 use crate::report::{self, StageEvent, StageOutcome};
 use crate::store::{Blob, Entry, EntryId};
 
@@ -29,6 +30,8 @@ pub struct Keyed<'a> {
     pub positions: Option<Digest>,
     /// A result made from other line numbers will do.
     pub may_displace: bool,
+    /// The inputs' own line numbers are wrong, so a result must not depend on them.
+    pub has_displaced_input: bool,
     /// Files that are in the key. If one changes during the run, nothing is stored.
     pub watched: Observer<'a>,
     /// The text whose line markers name the files that messages may quote.
@@ -59,6 +62,7 @@ impl<'a> Step<'a> {
             fields,
             positions: None,
             may_displace: false,
+            has_displaced_input: job.inputs.iter().any(|(_, input)| input.is_displaced),
             watched,
             quotable: None,
             quotes_all: false,
@@ -92,6 +96,9 @@ impl<'a> Step<'a> {
         }
         let started = SystemTime::now();
         let ran = self.execute(job, StageOutcome::Miss, early)?;
+        if keyed.has_displaced_input && !ran.product.messages.is_empty() {
+            return Err(Stop::Inexact);
+        }
         self.save(job, keyed, &ran, started);
         Ok(ran.product)
     }
@@ -106,8 +113,9 @@ impl<'a> Step<'a> {
         let applies = |entry: &Entry, bytes: &[u8]| {
             let condition: Condition = if bytes.is_empty() { Condition::default() } else { codec::decode(bytes)? };
             let is_displaced = condition.positions.map(|(digest, _)| digest) != keyed.positions;
+            let is_exact = !is_displaced && !keyed.has_displaced_input;
             let positions_do =
-                !is_displaced || (keyed.may_displace && condition.positions.is_some_and(|(_, matter)| !matter));
+                is_exact || (keyed.may_displace && condition.positions.is_some_and(|(_, matter)| !matter));
             let is_whole = entry.parts.iter().filter(|(name, _)| name != MESSAGES).count() == kept.len();
             (is_whole && positions_do && self.call.view().satisfies(&condition)).then_some((condition, is_displaced))
         };
@@ -171,20 +179,28 @@ impl<'a> Step<'a> {
         log.stored.extend(stored);
     }
 
+    fn entered_files(&self) -> HashSet<BString> {
+        let passes = (0..self.plan.files.len()).filter(|&file| self.plan.files[file].kind == Kind::Preprocessed);
+        let texts = passes.filter_map(|file| self.build.board.file(file));
+        texts.flat_map(|text| markers::entered(&text.bytes)).map(|marker| markers::unescape(marker.name)).collect()
+    }
+
     fn condition(&self, keyed: &Keyed, product: &Product, started: SystemTime) -> Result<Condition, String> {
         let (view, bases) = (self.call.view(), &self.call.bases);
         let outputs = || product.files.iter().map(|(_, artifact)| &artifact.bytes[..]);
         keyed.watched.confirm()?;
 
         let mut quoted = Observer::new(view);
-        if let Some(text) = keyed.quotable.as_ref().filter(|_| keyed.quotes_all || !product.messages.is_empty()) {
-            let is_quoted = |name: &BString| {
-                !workspace::is_intermediate(name) && (keyed.quotes_all || product.messages.mention(name))
-            };
-            markers::named_files(&text.bytes)
-                .into_iter()
-                .filter(is_quoted)
-                .for_each(|name| _ = quoted.file(&bases.local(&name)));
+        let mut messages_can_move = !product.messages.is_empty();
+        if let Some(text) = keyed.quotable.as_ref().filter(|_| keyed.quotes_all || messages_can_move) {
+            let mut names = markers::named_files(&text.bytes);
+            // Compilers garble other characters when they print a name.
+            let is_plain = |name: &BString| name.iter().all(|byte| (b' '..=b'~').contains(byte) && *byte != b'\\');
+            let is_mentioned = |name: &BString| !is_plain(name) || product.messages.mention(file_name(name));
+            names.retain(|name| !workspace::is_intermediate(name) && (keyed.quotes_all || is_mentioned(name)));
+            names.iter().for_each(|name| _ = quoted.file(&bases.local(name)));
+            // Lines stay put in a file that stays the same, unless another file's `#line` made them up.
+            messages_can_move = product.messages.mention(b"tmpxft_") || !names.is_subset(&self.entered_files());
         }
         quoted.require_settled_by(started);
         quoted.confirm()?;
@@ -204,7 +220,7 @@ impl<'a> Step<'a> {
         Ok(Condition {
             presentation: (!product.messages.is_empty()).then_some(view.presentation),
             checkout: names_checkout.then(|| bases.identity()),
-            positions: keyed.positions.map(|digest| (digest, !product.messages.is_empty() || has_positions())),
+            positions: keyed.positions.map(|digest| (digest, messages_can_move || has_positions())),
             ..quoted.condition()
         })
     }

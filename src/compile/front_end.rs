@@ -82,8 +82,7 @@ fn prepare(step: Step<'_>, mut job: Job) -> (Job, Keyed<'_>) {
         step.call.add_directory(&mut keyed.fields);
         keyed.is_pinned = true;
     }
-    // The front ends quote the preprocessed text, so only `-src-in-ptx` reads the sources again.
-    (keyed.quotable, keyed.quotes_all) = (source.filter(|_| copies_source), copies_source);
+    (keyed.quotable, keyed.quotes_all) = (source, copies_source);
     (job, keyed)
 }
 

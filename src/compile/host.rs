@@ -106,12 +106,10 @@ fn compile(step: Step, host: &Host, mut job: Job) -> Result<Product, Stop> {
         job.leading_args.push(workspace::debug_prefix_map());
     }
     let is_displaced = job.inputs.iter().any(|(_, artifact)| artifact.is_displaced);
-    let result = compile_prepared(step, host, &job, is_displaced);
-    // Messages about displaced text would name the wrong lines.
-    match &result {
-        Ok(product) if is_displaced && !product.messages.is_empty() => Err(Stop::Inexact),
+    match compile_prepared(step, host, &job, is_displaced) {
+        // The error would name the wrong line.
         Err(Stop::Failed { .. }) if is_displaced => Err(Stop::Inexact),
-        _ => result,
+        result => result,
     }
 }
 

@@ -80,7 +80,8 @@ impl<'a> Planned<'a> {
         let (call, mut env) = (self.call, self.env.clone());
         self.observe_nvcc()?;
         // Not the scratch directory itself: a cache around gcc may start a server here, which would outlive it.
-        let temporary = [self.scratch.path().parent().unwrap_or(self.scratch.path()), self.scratch.path()].map(as_bytes);
+        let temporary =
+            [self.scratch.path().parent().unwrap_or(self.scratch.path()), self.scratch.path()].map(as_bytes);
         env.set("TMPDIR", temporary[0]);
         for (path, text) in &call.invocation.option_files {
             if self.observed.file(path) != Some(Digest::of(text)) {

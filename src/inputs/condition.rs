@@ -29,11 +29,31 @@ pub struct Condition {
     pub positions: Option<(Digest, bool)>,
 }
 
+/// Lists are packed into single strings: a thousand small allocations would be a large part of a hit.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Directory {
     pub path: BString,
-    pub files: Vec<(BString, Digest)>,
-    pub absent: Vec<BString>,
+    /// Each name ends in a NUL.
+    names: BString,
+    digests: BString,
+    absent: BString,
+}
+
+impl Directory {
+    pub fn new(path: BString) -> Self {
+        Self { path, ..Self::default() }
+    }
+
+    /// `None` for a name that is absent.
+    pub fn add(&mut self, name: &[u8], digest: Option<Digest>) {
+        let list = if digest.is_some() { &mut self.names } else { &mut self.absent };
+        list.extend(name.iter().chain(b"\0"));
+        self.digests.extend(digest.iter().flat_map(|digest| digest.0));
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (&[u8], Digest)> {
+        self.names.split(|&byte| byte == 0).zip(self.digests.as_chunks().0.iter().copied().map(Digest))
+    }
 }
 
 /// What the caller's `PATH` or `LD_LIBRARY_PATH` gave for a name. The lists themselves differ from job to job.
@@ -96,22 +116,22 @@ impl View<'_> {
         let path = self.cwd.join(as_path(&self.bases.local(&directory.path)));
         let opened = match fcntl::open(&path, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty()) {
             Ok(opened) => opened,
-            Err(error) => return directory.files.is_empty() && matches!(error, Errno::ENOENT | Errno::ENOTDIR),
+            Err(error) => return directory.names.is_empty() && matches!(error, Errno::ENOENT | Errno::ENOTDIR),
         };
-        let is_same = |(name, digest): &(BString, Digest)| {
+        let is_same = |(name, digest): (&[u8], Digest)| {
             let Ok(stamp) = stat::fstatat(&opened, as_path(name), AtFlags::empty()).map(Stamp::from) else {
                 return false;
             };
             match self.digests.remembered(stamp) {
-                Some(known) => known == *digest,
+                Some(known) => known == digest,
                 None if stamp.size > 8 << 20 && large.len() < 16 => {
-                    large.push((path.join(as_path(name)), stamp, *digest));
+                    large.push((path.join(as_path(name)), stamp, digest));
                     true
                 }
-                None => self.digests.of(&path.join(as_path(name)), stamp) == Some(*digest),
+                None => self.digests.of(&path.join(as_path(name)), stamp) == Some(digest),
             }
         };
-        directory.files.iter().all(is_same)
+        directory.files().all(is_same)
             && (directory.absent.is_empty() || self.digests.all_absent(&opened, &directory.absent))
     }
 }
@@ -127,8 +147,8 @@ impl Condition {
     /// Each regular file's portable path and digest.
     pub fn files(&self) -> impl Iterator<Item = (BString, Digest)> + '_ {
         self.directories.iter().flat_map(|directory| {
-            let files = directory.files.iter().filter(|(_, digest)| *digest != Digest::default());
-            files.map(|(name, digest)| (crate::os::concat(&[&directory.path, name]), *digest))
+            let files = directory.files().filter(|(_, digest)| *digest != Digest::default());
+            files.map(|(name, digest)| (crate::os::concat(&[&directory.path, name]), digest))
         })
     }
 }

@@ -1,6 +1,5 @@
 //! Digests of files, remembered by what `stat` says of them.
 
-use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
@@ -9,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use bstr::BString;
+use foldhash::{HashMap, HashSet};
 use nix::sys::stat::{self, FileStat};
 use nix::sys::statfs;
 use serde::Serialize;
@@ -138,17 +138,25 @@ impl Digests {
         Some(digest)
     }
 
-    /// Whether none of `names` is in the directory. While the directory's own stamp stays, that costs one `fstat`.
-    pub fn all_absent(&self, directory: impl AsFd, names: &[BString]) -> bool {
+    /// Whether none of `names`, each ended by a NUL, is in the directory. While the directory's own stamp stays, that costs one `fstat`.
+    pub fn all_absent(&self, directory: impl AsFd, names: &BString) -> bool {
         let (now, Ok(stamp)) = (SystemTime::now(), stat::fstat(&directory).map(Stamp::from)) else { return false };
-        if lock(&self.absent).get(&stamp).is_some_and(|known| names.iter().all(|name| known.contains(name))) {
+        if lock(&self.absent).get(&stamp).is_some_and(|known| known.contains(names)) {
             return true;
         }
-        let look = |name: &BString, flags| stat::fstatat(&directory, crate::os::as_path(name), flags).is_ok();
+        let look = |name: &[u8], flags| stat::fstatat(&directory, crate::os::as_path(name), flags).is_ok();
         // A dangling link is absent, but can come alive with no change to this directory.
-        let links: Vec<_> = names.iter().filter(|name| look(name, nix::fcntl::AtFlags::AT_SYMLINK_NOFOLLOW)).collect();
+        let links: Vec<_> = names
+            .split(|&byte| byte == 0)
+            .filter(|name| look(name, nix::fcntl::AtFlags::AT_SYMLINK_NOFOLLOW))
+            .collect();
         if links.is_empty() && stamp.settled_by(now) && has_reliable_directory_times(&directory) {
-            bounded(&mut lock(&self.absent), 1000).entry(stamp).or_default().extend(names.iter().cloned());
+            let mut absent = lock(&self.absent);
+            let known = bounded(&mut absent, 1000).entry(stamp).or_default();
+            if known.len() >= 32 {
+                known.clear();
+            }
+            known.insert(names.clone());
         }
         !links.iter().any(|name| look(name, nix::fcntl::AtFlags::empty()))
     }

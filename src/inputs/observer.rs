@@ -83,7 +83,7 @@ impl<'a> Observer<'a> {
             }
             path = parent;
         }
-        if !file_name(path).is_empty() {
+        if !file_name(path).is_empty() && !path.contains(&0) {
             self.seen.entry(path.into()).or_insert(None);
         }
     }
@@ -142,19 +142,15 @@ impl<'a> Observer<'a> {
         for (path, state) in &self.seen {
             let name = file_name(path);
             let parent = &path[..path.len() - name.len()];
-            let new = || Directory { path: self.view.bases.portable(parent), ..Directory::default() };
-            let directory = directories.entry(parent).or_insert_with(new);
-            match state {
-                Some((_, digest)) => directory.files.push((name.into(), *digest)),
-                None => directory.absent.push(name.into()),
-            }
+            let new = || Directory::new(self.view.bases.portable(parent));
+            directories.entry(parent).or_insert_with(new).add(name, state.map(|(_, digest)| digest));
         }
         // What people edit is checked first, so that a stale entry is given up soon.
         let newest = |parent: &[u8], directory: &Directory| {
-            let ctime = |(name, _): &(BString, Digest)| {
+            let ctime = |(name, _): (&[u8], Digest)| {
                 self.seen[crate::os::concat(&[parent, name]).as_bstr()].map(|(stamp, _)| stamp.ctime)
             };
-            std::cmp::Reverse(directory.files.iter().filter_map(ctime).max())
+            std::cmp::Reverse(directory.files().filter_map(ctime).max())
         };
         let mut directories: Vec<_> = directories.into_iter().collect();
         directories.sort_by_cached_key(|(parent, directory)| newest(parent, directory));

@@ -94,12 +94,17 @@ impl Bases {
     }
 
     fn replace_tokens(&self, text: &[u8], replacement: impl Fn(&BString, &str) -> BString) -> BString {
-        if self.is_empty() || !text.contains_str(TOKEN) {
-            return text.into();
+        let (mut replaced, mut copied) = (BString::from(Vec::with_capacity(text.len())), 0);
+        for at in memchr::memchr_iter(b'<', text) {
+            if let Some((spelling, token)) = self.spellings.iter().find(|(_, token)| text[at..].starts_with_str(token))
+            {
+                replaced.push_str(&text[copied..at]);
+                replaced.push_str(replacement(spelling, token));
+                copied = at + token.len();
+            }
         }
-        self.spellings.iter().fold(text.into(), |text: BString, (spelling, token)| {
-            text.replace(token, replacement(spelling, token)).into()
-        })
+        replaced.push_str(&text[copied..]);
+        replaced
     }
 
     /// The host compiler's flags that make `kind` (`macro` or `debug`) paths relative. The last that fits wins.

@@ -45,7 +45,8 @@ impl Depfile {
 
     /// `locate` gives each path as the caller knows it.
     pub fn render(&self, locate: impl Fn(&[u8]) -> BString) -> Vec<u8> {
-        let files: Vec<_> = self.files.iter().map(|file| locate(file).replace(" ", "\\ ")).collect();
+        let escape = |path: BString| if path.contains(&b' ') { path.replace(" ", "\\ ") } else { path.into() };
+        let files: Vec<_> = self.files.iter().map(|file| escape(locate(file))).collect();
         let mut text = [&locate(&self.target)[..], b" : ", &bstr::join(" \\\n    ", &files), b"\n"].concat();
         for file in files.iter().skip(1).filter(|_| self.phony_targets) {
             text.push_str([b"\n", &file[..], b":\n"].concat());

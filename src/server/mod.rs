@@ -39,6 +39,7 @@ struct Server {
 /// Serves the listening socket that is this process's standard input.
 pub fn serve(cache_dir: &Path, address: &Address) -> io::Result<()> {
     launch::detach();
+    keep_freed_memory();
     let listener = std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     listener.set_nonblocking(true)?;
@@ -89,6 +90,17 @@ async fn accept(server: &Arc<Server>, listener: std::os::unix::net::UnixListener
     drop(listener);
     while connections.join_next().await.is_some() {}
     Ok(())
+}
+
+/// Faulting a hit's buffers in anew each time costs more than filling them. Idle time gives the memory back.
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for (parameter, value) in
+        [(nix::libc::M_MMAP_THRESHOLD, 8 << 20), (nix::libc::M_TRIM_THRESHOLD, 32 << 20), (nix::libc::M_ARENA_MAX, 1)]
+    {
+        // SAFETY: only sets a number, before there are other threads.
+        unsafe { nix::libc::mallopt(parameter, value) };
+    }
 }
 
 fn release_memory() {

@@ -76,8 +76,19 @@ impl Client {
 
     /// Memory beyond the first megabytes is taken only as the bytes arrive.
     fn read(&mut self, length: u64) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(length.min(16 << 20) as usize);
-        (&self.stream).take(length).read_to_end(&mut bytes)?;
+        let mut bytes = vec![0; length.min(16 << 20) as usize];
+        fault_in(&mut bytes);
+        self.stream.read_exact(&mut bytes)?;
+        (&self.stream).take(length - bytes.len() as u64).read_to_end(&mut bytes)?;
         if bytes.len() as u64 == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+}
+
+/// One call for all of a buffer's pages is several times cheaper than a fault for each.
+fn fault_in(buffer: &mut [u8]) {
+    let skipped = buffer.as_ptr().align_offset(4096);
+    if let Some(pages) = buffer.get_mut(skipped..).filter(|pages| pages.len() > 32 << 10) {
+        // SAFETY: the range is ours, and the advice changes no content. Older kernels refuse it, harmlessly.
+        unsafe { nix::libc::madvise(pages.as_mut_ptr().cast(), pages.len(), nix::libc::MADV_POPULATE_WRITE) };
     }
 }

@@ -17,7 +17,8 @@ pub fn outputs(outputs: &[Output]) -> io::Result<()> {
     outputs.iter().try_for_each(|output| {
         let path = as_path(&output.path);
         let existing = path.metadata().ok();
-        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|prefix| path.starts_with(prefix));
+        let is_descriptor =
+            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|prefix| path.starts_with(prefix));
         if is_descriptor || existing.as_ref().is_some_and(|existing| !existing.is_file()) {
             return if output.placement == Placement::Remove {
                 Ok(())

@@ -2,7 +2,10 @@
 //!
 //! `nvc1`, the 32 bytes of the file's name, the content's length, and one checksummed zstd frame.
 
+use std::cell::RefCell;
 use std::io;
+
+use zstd::zstd_safe::DCtx;
 
 use super::record::{Blob, MAX_BLOB_BYTES, MAX_ENTRIES, MAX_RECORD_BYTES, Record};
 use crate::codec;
@@ -10,6 +13,11 @@ use crate::digest::Digest;
 
 const MAGIC: &[u8; 4] = b"nvc1";
 const HEADER_BYTES: usize = 44;
+
+thread_local! {
+    /// Making one costs more than unpacking a small file.
+    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
+}
 
 pub fn pack(name: Digest, content: &[u8]) -> io::Result<Vec<u8>> {
     let mut compressor = zstd::bulk::Compressor::new(1)?;
@@ -35,7 +43,7 @@ pub fn unpack(blob: Blob, packed: &[u8]) -> Option<Vec<u8>> {
     }
     let mut content = Vec::new();
     content.try_reserve_exact(blob.size as usize).ok()?;
-    zstd::bulk::Decompressor::new().ok()?.decompress_to_buffer(&packed[HEADER_BYTES..], &mut content).ok()?;
+    DECOMPRESSOR.with_borrow_mut(|context| context.decompress(&mut content, &packed[HEADER_BYTES..])).ok()?;
     (content.len() as u64 == blob.size).then_some(content)
 }
 

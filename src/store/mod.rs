@@ -82,7 +82,8 @@ impl Store {
     pub fn find_local<T>(&self, key: Digest, applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>) -> Option<Found<T>> {
         let record = self.noting(self.disk.record(key))??;
         record.0.into_iter().enumerate().find_map(|(rank, entry)| {
-            let condition = entry.condition.map_or(Some(Vec::new()), |blob| self.noting(self.disk.peek_blob(blob))?)?;
+            let condition =
+                entry.condition.map_or(Some(Vec::new()), |blob| self.noting(self.disk.peek_blob(blob))?)?;
             let verdict = applies(&entry, &condition)?;
             entry.condition.filter(|_| !self.readonly).into_iter().for_each(|blob| self.disk.mark_used(blob));
             let parts = entry.parts.iter().map(|&(_, blob)| self.local_blob(blob)).collect::<Option<_>>()?;

@@ -29,7 +29,10 @@ fn assert_rebuilds_from_the_cache(project: &Project, script: &str, program: &str
     project.cli("-z");
     let summary = run(project, script);
     assert!(
-        summary.contains("hit rate 100%") && project.stats()["stages"]["cicc"]["runs"].as_u64().unwrap_or(0) == 0, "{summary}\n{}", project.cli("explain"));
+        summary.contains("hit rate 100%") && project.stats()["stages"]["cicc"]["runs"].as_u64().unwrap_or(0) == 0,
+        "{summary}\n{}",
+        project.cli("explain")
+    );
     assert_eq!(text(&succeed(&mut project.command(project.path(program), "")).stdout), "gain 3\n");
     assert!(!project.read(program).contains_str("nvcache/toolkits"), "the program names the mirror");
 }

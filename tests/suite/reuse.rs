@@ -48,6 +48,20 @@ fn comments_and_unused_defines_run_no_compiler() {
 }
 
 #[test]
+fn warnings_about_another_file_do_not_stand_in_the_way() {
+    let (project, args) =
+        (Project::new(&format!("#include \"noisy.h\"\n{KERNEL}")), format!("-Xcompiler -Wunused-parameter {OBJECT}"));
+    let noisy = format!("{WARNING}int unused(int parameter) {{ return 0; }}\n");
+    project.write("noisy.h", &noisy);
+    project.prime(&args);
+    project.write("a.cu", format!("// A comment.\n#include \"noisy.h\"\n{KERNEL}"));
+    project.same(&args);
+    assert_eq!(project.ran(), NOTHING);
+    project.write("noisy.h", format!("// A comment.\n{noisy}"));
+    project.same(&args);
+}
+
+#[test]
 fn a_kernel_edit_reuses_the_host_compile_or_falls_back() {
     for (flags, is_reused) in [("-O2 -c", true), ("-dc", true), ("-g -c", false), ("-ccbin clang++ -c", false)] {
         let (project, args) = (Project::new(KERNEL), format!("-arch=sm_80 {flags} a.cu"));

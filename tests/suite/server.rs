@@ -150,7 +150,8 @@ fn ctrl_c_ends_the_compilers_and_spares_another_caller() {
         let compiler = project.gated_compiler();
         // Tests that run in the background inherit an ignored SIGINT.
         let mut interrupted = project.command("env", "--default-signal=INT");
-        let interrupted = interrupted.arg(nvcache()).arg(nvcc()).args(format!("{compiler} {OBJECT}").split(' ')).spawn().unwrap();
+        let interrupted =
+            interrupted.arg(nvcache()).arg(nvcc()).args(format!("{compiler} {OBJECT}").split(' ')).spawn().unwrap();
         let stage = project.wait_at_gate(1)[0];
         let other = project.spawn(&format!("{compiler} -arch=sm_80 -c a.cu -o b.o"));
         signal(interrupted.id(), Signal::SIGINT);
