@@ -19,7 +19,7 @@ GGML_FLAGS = (
     "-Wno-array-bounds -Wextra-semi -Wno-pedantic",
 )
 # Unlike ggml, Thrust and CUB, these never expand __CUDA_ARCH_LIST__.
-CANDLE_FILES = ("reduce.cu", "conv.cu", "unary.cu", "binary.cu")
+CANDLE_FILES = ("conv.cu", "unary.cu")
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,11 @@ class Workload:
 
 
 def crate(name: str, version: str) -> Path:
-    """The unpacked sources of a crate, which cargo downloads."""
-    subprocess.run(["cargo", "info", "--quiet", f"{name}@{version}"], check=True, stdout=subprocess.DEVNULL, cwd="/")
+    """The unpacked sources of a crate, which cargo downloads unless it has them."""
     registry = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo")) / "registry/src"
+    for unpacked in registry.glob(f"*/{name}-{version}"):
+        return unpacked
+    subprocess.run(["cargo", "info", "--quiet", f"{name}@{version}"], check=True, stdout=subprocess.DEVNULL, cwd="/")
     return next(registry.glob(f"*/{name}-{version}"))
 
 

@@ -22,6 +22,7 @@ use crate::os::{concat, file_name, lock};
 use crate::report::{self, StageEvent, StageOutcome};
 use crate::store::{Blob, Entry, EntryId};
 
+const WORTH_STORING_MILLIS: u64 = 200;
 const MESSAGES: &str = "messages";
 
 pub struct Keyed<'a> {
@@ -42,6 +43,8 @@ pub struct Keyed<'a> {
     pub timestamps: Vec<Timestamp>,
     /// The output may name this checkout in a form that cannot be searched for.
     pub is_pinned: bool,
+    /// The tool is no compiler: running it is no miss, and its result is stored only if it was slow.
+    pub is_minor: bool,
 }
 
 impl<'a> Step<'a> {
@@ -68,6 +71,7 @@ impl<'a> Step<'a> {
             quotes_all: false,
             timestamps: Vec::new(),
             is_pinned: false,
+            is_minor: false,
         }
     }
 
@@ -95,11 +99,13 @@ impl<'a> Step<'a> {
             return Ok(product);
         }
         let started = SystemTime::now();
-        let ran = self.execute(job, StageOutcome::Miss, early)?;
+        let ran = self.execute(job, if keyed.is_minor { StageOutcome::Uncached } else { StageOutcome::Miss }, early)?;
         if keyed.has_displaced_input && !ran.product.messages.is_empty() {
             return Err(Stop::Inexact);
         }
-        self.save(job, keyed, &ran, started);
+        if !keyed.is_minor || ran.millis >= WORTH_STORING_MILLIS {
+            self.save(job, keyed, &ran, started);
+        }
         Ok(ran.product)
     }
 

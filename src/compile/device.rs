@@ -9,7 +9,6 @@ use super::workspace::Job;
 use crate::nvcc::plan::{Arg, Kind, Tool};
 use crate::nvcc::ptxas;
 use crate::os::concat;
-use crate::report::StageOutcome;
 
 pub fn assemble(step: Step) -> Result<Product, Stop> {
     let (bases, mut job) = (&step.call.bases, step.job()?);
@@ -26,10 +25,12 @@ pub fn assemble(step: Step) -> Result<Product, Stop> {
     step.run_cached(&job, keyed, &|product| step.publish(product))
 }
 
-/// fatbinary takes about as long as reading its result from the store would.
 pub fn pack(step: Step) -> Result<Product, Stop> {
     let job = with_relative_ident(step, step.job()?);
-    Ok(step.execute(&job, StageOutcome::Uncached, &|product| step.publish(product))?.product)
+    let mut keyed = step.keyed(&job, |_| true);
+    step.add_inputs(&job, &mut keyed.fields, None);
+    keyed.is_minor = true;
+    step.run_cached(&job, keyed, &|product| step.publish(product))
 }
 
 fn with_relative_ident(step: Step, mut job: Job) -> Job {

@@ -149,10 +149,12 @@ impl<'a> Build<'a> {
         let shown = |messages| workspace::with_nvccs_names(messages, plan, step.stage);
         match result {
             Ok(product) => Ok(shown(product.messages)),
-            Err(Stop::Failed { status, messages, removes_outputs }) if call.bases.is_empty() => {
+            Err(Stop::Failed { status, messages, removes_outputs })
+                if call.bases.is_empty() && call.invocation.threads.iter().all(|&count| count == 1) =>
+            {
                 Err(Stop::Failed { status, messages: shown(messages), removes_outputs })
             }
-            // The error might come from the flags that make paths relative.
+            // The error might come from the flags that make paths relative; and with threads, nvcc fails differently.
             Err(Stop::Failed { .. }) => {
                 Err(Reason::Rejected.because(format_args!("{} failed", step.stage.tool.name())).into())
             }

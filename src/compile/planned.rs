@@ -96,7 +96,7 @@ impl<'a> Planned<'a> {
         let process = Process { program: as_path(&call.request.program), argv: &argv, cwd: call.cwd(), env: &env };
         let finished = process.run(&self.caller, call.cancelled)?.ok_or(Stop::Cancelled)?;
         if !finished.status.success() {
-            return Err(Reason::Rejected.at(finished.stderr.lines().last().unwrap_or_default()).into());
+            return Err(Reason::Rejected.at(finished.stderr.lines().next_back().unwrap_or_default()).into());
         }
         let [theirs, ours] = temporary.map(|directory| concat(&[directory, b"/tmpxft_"]));
         let DryRun { variables, lines, mut warnings } = DryRun::parse(&finished.stderr.replace(theirs, ours))?;

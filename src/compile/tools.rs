@@ -280,9 +280,12 @@ impl<'a> Identity<'a> {
 
 fn probe(planned: &Planned, program: &Path, name: &BString, flags: &[BString]) -> Result<Probe, Stop> {
     let object = as_bytes(&planned.scratch.path().join("probe.o")).into();
-    let argv =
-        [&[name.clone()], flags, &["-v".into(), "-w".into(), "-c".into(), "/dev/null".into(), "-o".into(), object]]
-            .concat();
+    let argv = [
+        std::slice::from_ref(name),
+        flags,
+        &["-v".into(), "-w".into(), "-c".into(), "/dev/null".into(), "-o".into(), object],
+    ]
+    .concat();
     let (mut env, mut caller) = (planned.env.clone(), planned.caller);
     env.set("LC_ALL", "C");
     // A cache around the compiler would replay an old answer.

@@ -181,7 +181,7 @@ impl Invocation {
     /// Where the main output probably goes, for reports only.
     pub fn likely_output(&self) -> BString {
         let mode =
-            |mode: &&&str| self.words.iter().any(|word| word.trim_start_with(|c| c == '-') == mode[1..].as_bytes());
+            |mode: &&&str| self.words.iter().any(|word| word.trim_start_with(|c| c == '-') == &mode.as_bytes()[1..]);
         let extension = OUTPUT_EXTENSIONS[2..].iter().find(mode).unwrap_or(&".o");
         let stem = self.source().map_or(&b"a"[..], |source| without_extension(file_name(source)));
         self.output.clone().unwrap_or_else(|| self.in_output_directory(&concat(&[stem, extension.as_bytes()])))

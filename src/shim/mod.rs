@@ -45,7 +45,7 @@ pub fn run(mut words: Vec<BString>) -> ExitCode {
             .delegate
             .filter(|delegate| !config.disable && !locate::is_launcher(&named) && file_name(delegate) != "nvcache")
         {
-            let error = execute(&delegate, &[&[named.clone()], &args[..]].concat(), None);
+            let error = execute(&delegate, &[std::slice::from_ref(&named), &args].concat(), None);
             warn(&format!("cannot run the delegate {delegate}: {error}"));
         }
         return fail(&named, &execute(&named, &args, None));

@@ -14,6 +14,7 @@ mod library;
 mod manage;
 mod modes;
 mod module_id;
+mod options;
 mod ptxas;
 mod remote;
 mod reuse;

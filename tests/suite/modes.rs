@@ -116,6 +116,7 @@ fn errors_of_every_stage_are_nvccs() {
         project.write("a.cu", format!("{KERNEL}{WARNING}{broken}\n"));
         project.fails_the_same(&format!("{SM80} {SM90} -MD -Xcompiler -Werror=unused-parameter -c a.cu"));
     }
+    project.fails_the_same(&format!("-t 2 {OBJECT}"));
     project.write("a.cu", KERNEL);
     project.fails_the_same("--no-such-option -c a.cu");
     project.fails_the_same("-arch=sm_80 -c a.cu -o no/such/directory.o");

@@ -228,7 +228,8 @@ impl Project {
     }
 
     pub fn last_call(&self) -> Value {
-        serde_json::from_slice(fs::read(self.cache.join("v1/journal.jsonl")).unwrap().lines().last().unwrap()).unwrap()
+        serde_json::from_slice(fs::read(self.cache.join("v1/journal.jsonl")).unwrap().lines().next_back().unwrap())
+            .unwrap()
     }
 
     /// The compilers that the last call ran, sorted.
