@@ -70,7 +70,12 @@ fn cmake() {
 
 #[test]
 fn meson() {
-    let project = project("meson");
+    let mut project = project("meson");
+    // Meson puts these in front of every compiler if it finds that they work.
+    for other in ["sccache", "ccache"] {
+        project.script(other, "exit 1");
+    }
+    project.put_first_on_path(&project.home.path().join("bin"));
     run(&project, "meson setup build");
     assert_rebuilds_from_the_cache(&project, "ninja -C build clean; ninja -C build", "build/app");
 }

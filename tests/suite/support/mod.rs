@@ -164,8 +164,9 @@ impl Project {
     pub fn script(&self, name: &str, body: &str) -> String {
         let path = self.home.path().join("bin").join(name);
         // Written by another process: a fork in this one could hold the file open and make it unrunnable.
-        self.write("../script.txt", format!("#!/bin/sh\nhere=$(dirname \"$0\")\n{body}\n"));
-        succeed(Command::new("install").arg("-D").arg(self.path("../script.txt")).arg(&path));
+        let source = self.home.path().join("script.txt");
+        self.write(source.as_os_str().as_bytes(), format!("#!/bin/sh\nhere=$(dirname \"$0\")\n{body}\n"));
+        succeed(Command::new("install").arg("-D").arg(source).arg(&path));
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
         path.to_str().unwrap().into()
     }
