@@ -45,12 +45,13 @@ class Launcher:
         os.chdir(workload.build)
         for stale in workload.build.iterdir():
             stale.unlink()
+        quiet = [(os.POSIX_SPAWN_DUP2, self.log.fileno(), 2)]
         running: set[int] = set()
         started = time.perf_counter()
         while waiting or running:
             if waiting and len(running) < jobs:
                 command = waiting.pop()
-                running.add(os.posix_spawn(command[0], command, env, file_actions=[(os.POSIX_SPAWN_DUP2, self.log.fileno(), 2)]))
+                running.add(os.posix_spawn(command[0], command, env, file_actions=quiet))
                 continue
             process, status = os.wait()
             if process in running and status:
