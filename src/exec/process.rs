@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use bstr::BString;
@@ -20,7 +21,10 @@ use nix::{libc, pty};
 
 use super::caller::Caller;
 use super::{Cancelled, POLL};
-use crate::os::Env;
+use crate::os::{Env, lock};
+
+/// A fork holds the allocator and the address space, and a queue of them would starve every other thread.
+static FORKING: Mutex<()> = Mutex::new(());
 
 pub struct Process<'a> {
     pub program: &'a Path,
@@ -59,9 +63,10 @@ impl Process<'_> {
         };
         // SAFETY: `prepare` only makes system calls, as is required after a fork.
         unsafe { command.pre_exec(prepare) };
-        let spawned = command
-            .spawn()
-            .map_err(|error| io::Error::other(format!("cannot run {}: {error}", self.program.display())));
+        let spawned = {
+            let _turn = lock(&FORKING);
+            command.spawn().map_err(|error| io::Error::other(format!("cannot run {}: {error}", self.program.display())))
+        };
         // Closes our ends for writing.
         drop(command);
         let pid = Pid::from_raw(spawned?.id() as i32);

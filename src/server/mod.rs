@@ -24,7 +24,8 @@ use crate::os::as_path;
 use crate::protocol::{self, Command, Reply, Status};
 use address::Address;
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT: Duration = Duration::from_secs(2);
+const IDLE_CHECK: Duration = Duration::from_secs(1);
 /// For a client to send its request once it has connected.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -68,7 +69,7 @@ async fn accept(server: &Arc<Server>, listener: std::os::unix::net::UnixListener
             },
             Some(_) = connections.join_next() => (last_busy, is_trimmed) = (Instant::now(), false),
             () = server.stop.notified() => break,
-            () = sleep(HEARTBEAT), if connections.is_empty() => {
+            () = sleep(IDLE_CHECK), if connections.is_empty() => {
                 let is_idle = last_busy.elapsed().as_millis() >= server.idle_millis.load(Relaxed).into();
                 if is_idle || address.inode() != inode {
                     break;
@@ -95,9 +96,7 @@ async fn accept(server: &Arc<Server>, listener: std::os::unix::net::UnixListener
 /// Faulting a hit's buffers in anew each time costs more than filling them. Idle time gives the memory back.
 fn keep_freed_memory() {
     #[cfg(target_env = "gnu")]
-    for (parameter, value) in
-        [(nix::libc::M_MMAP_THRESHOLD, 8 << 20), (nix::libc::M_TRIM_THRESHOLD, 32 << 20), (nix::libc::M_ARENA_MAX, 1)]
-    {
+    for (parameter, value) in [(nix::libc::M_MMAP_THRESHOLD, 8 << 20), (nix::libc::M_TRIM_THRESHOLD, 32 << 20)] {
         // SAFETY: only sets a number, before there are other threads.
         unsafe { nix::libc::mallopt(parameter, value) };
     }

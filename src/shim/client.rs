@@ -4,6 +4,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use nix::unistd::Pid;
+
 use crate::compile::call::Action;
 use crate::config::Config;
 use crate::os::Env;
@@ -11,12 +13,15 @@ use crate::protocol::{self, Command, Reply};
 use crate::server::address::{self, Address};
 use crate::server::launch;
 
-/// The server sends a heartbeat every second.
+/// The server sends a heartbeat every two seconds.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How often a silence is excused because the server is waiting for a CPU.
+const MAX_EXCUSES: u32 = 12;
 
 pub struct Client {
     stream: UnixStream,
     address: Address,
+    server: Pid,
 }
 
 impl Client {
@@ -34,10 +39,10 @@ impl Client {
     }
 
     fn new(stream: UnixStream, address: Address) -> io::Result<Self> {
-        address::trusted_peer(&stream)?;
+        let server = address::trusted_peer(&stream)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self { stream, address })
+        Ok(Self { stream, address, server })
     }
 
     pub fn ask(mut self, command: &Command) -> io::Result<Reply> {
@@ -58,8 +63,7 @@ impl Client {
     fn exchange(&mut self, command: &Command) -> io::Result<Reply> {
         self.stream.write_all(&protocol::frame(&(protocol::BUILD, command)))?;
         loop {
-            let mut header = [0; 4];
-            self.stream.read_exact(&mut header)?;
+            let header = self.read_header()?;
             let mut reply = protocol::parse(&self.read(protocol::length(header, protocol::MAX_REPLY_BYTES)? as u64)?)?;
             if let Reply::Compiled(response, lengths) = &mut reply
                 && let Action::Deliver(delivery) = &mut response.action
@@ -74,6 +78,22 @@ impl Client {
         }
     }
 
+    /// Among hundreds of compilers, a healthy server can be kept from its heartbeats.
+    fn read_header(&mut self) -> io::Result<[u8; 4]> {
+        let (mut header, mut excuses) = ([0; 4], 0..MAX_EXCUSES);
+        loop {
+            match self.stream.read(&mut header) {
+                Ok(count) => return self.stream.read_exact(&mut header[count..]).map(|()| header),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error)
+                    if error.kind() == io::ErrorKind::WouldBlock
+                        && is_runnable(self.server)
+                        && excuses.next().is_some() => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
     /// Memory beyond the first megabytes is taken only as the bytes arrive.
     fn read(&mut self, length: u64) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length.min(16 << 20) as usize];
@@ -82,6 +102,12 @@ impl Client {
         (&self.stream).take(length - bytes.len() as u64).read_to_end(&mut bytes)?;
         if bytes.len() as u64 == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
+}
+
+/// Whether the process is waiting for a CPU or the disk. A stopped or deadlocked one is not.
+fn is_runnable(process: Pid) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    status.contains("State:\tR") || status.contains("State:\tD")
 }
 
 /// One call for all of a buffer's pages is several times cheaper than a fault for each.
