@@ -46,11 +46,14 @@ fn host_of<'a>(step: Step<'a>, index: usize) -> Option<&'a Host> {
     step.build.planned.identities[index].host.as_ref()
 }
 
-/// clang spells a lambda's type with its position.
+/// clang spells unnamed types, and names OpenMP target regions, with their positions.
 fn uses_positions(host: &Host, text: &[u8]) -> bool {
     host.traits.uses_positions
         || positions::text_uses_positions(text)
-        || (host.is_clang && text.contains_str("__PRETTY_FUNCTION__"))
+        || (host.is_clang
+            && ["__PRETTY_FUNCTION__", "__builtin_dump_struct", "omp target"]
+                .iter()
+                .any(|sign| text.contains_str(sign)))
 }
 
 /// Whether the host compile, if it reads what this step writes, is likely to do with wrong line numbers there.

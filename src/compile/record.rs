@@ -157,6 +157,10 @@ impl<'a> CallRecord<'a> {
             let name = format!("the timestamp of {}, which ptxas records,", timestamp.path);
             call.content(Label::Input, name, Digest::of(&codec::encode(timestamp)));
         }
+        for twins in &condition.twins {
+            let name = format!("whether `#pragma once` joins {}", bstr::join(" and ", &twins.paths).as_bstr());
+            call.content(Label::Input, name, Digest::of(&codec::encode(&twins.likeness)));
+        }
         if let Some(presentation) = condition.presentation {
             call.content(Label::Input, "the terminal or the locale of the messages", presentation);
         }

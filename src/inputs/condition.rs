@@ -21,6 +21,7 @@ pub struct Condition {
     pub tools: Vec<BString>,
     pub searches: Vec<Search>,
     pub timestamps: Vec<Timestamp>,
+    pub twins: Vec<Twins>,
     /// The entry has messages, which look this way.
     pub presentation: Option<Digest>,
     /// The entry names this checkout's base directories.
@@ -71,6 +72,25 @@ pub struct Timestamp {
     pub found: Option<(u64, u64)>,
 }
 
+/// Paths to one content with `#pragma once`. Two count as one header for clang if they are one file, and for gcc
+/// if their mtimes are in the same second.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Twins {
+    pub paths: Vec<BString>,
+    /// For each, the first that is the same file, and the first with the same mtime.
+    pub likeness: Vec<[Option<usize>; 2]>,
+}
+
+impl Twins {
+    pub fn likeness(stamps: &[Stamp]) -> Vec<[Option<usize>; 2]> {
+        let firsts = |stamp: &Stamp| {
+            let same_file = stamps.iter().position(|other| other.is_same_file(stamp));
+            [same_file, stamps.iter().position(|other| other.mtime.0 == stamp.mtime.0)]
+        };
+        stamps.iter().map(firsts).collect()
+    }
+}
+
 /// The disk as one call sees it.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
@@ -91,8 +111,16 @@ impl View<'_> {
     }
 
     pub fn timestamp(&self, portable: &[u8]) -> Timestamp {
-        let stamp = Stamp::of(&self.cwd.join(as_path(&self.bases.local(portable))));
-        Timestamp { path: portable.into(), found: stamp.map(|stamp| (stamp.mtime.0 as u64, stamp.size)) }
+        Timestamp { path: portable.into(), found: self.stamp(portable).map(|stamp| (stamp.mtime.0 as u64, stamp.size)) }
+    }
+
+    fn stamp(&self, portable: &[u8]) -> Option<Stamp> {
+        Stamp::of(&self.cwd.join(as_path(&self.bases.local(portable))))
+    }
+
+    fn are_as_alike(&self, twins: &Twins) -> bool {
+        let stamps: Vec<Stamp> = twins.paths.iter().filter_map(|path| self.stamp(path)).collect();
+        Twins::likeness(&stamps) == twins.likeness
     }
 
     /// Checks all but the positions.
@@ -103,6 +131,7 @@ impl View<'_> {
             && condition.checkout.is_none_or(|checkout| checkout == self.bases.identity())
             && condition.timestamps.iter().all(|timestamp| *timestamp == self.timestamp(&timestamp.path))
             && condition.directories.iter().all(|directory| self.is_unchanged(directory, &mut large))
+            && condition.twins.iter().all(|twins| self.are_as_alike(twins))
             && std::thread::scope(|scope| {
                 let checks = large
                     .iter()

@@ -22,6 +22,8 @@ pub struct Directives {
     pub lookups: Vec<Lookup>,
     /// `#include MACRO`.
     pub has_computed_include: bool,
+    /// `#pragma once`.
+    pub is_read_once: bool,
     /// Something that looks for files in a way that cannot be followed.
     pub untraceable: Option<&'static str>,
 }
@@ -30,6 +32,7 @@ impl Directives {
     pub fn scan(text: &[u8]) -> Self {
         let mut found = Self::default();
         let text = splice_lines(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text));
+        found.is_read_once = text.contains_str("_Pragma") && text.contains_str("\"once\"");
         let mut start = 0;
         for line in text.split(|&byte| byte == b'\n' || byte == b'\r') {
             // A directive may follow the end of a comment.
@@ -57,6 +60,7 @@ impl Directives {
             b"pragma" if rest.starts_with(b"GCC") && rest.contains_str("dependency") => {
                 self.untraceable = Some("#pragma GCC dependency")
             }
+            b"pragma" if rest.starts_with(b"once") => self.is_read_once = true,
             b"if" | b"elif" => self.take_tests(rest, None),
             b"define" => {
                 let (name, after) = identifier(rest);

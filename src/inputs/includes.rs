@@ -62,8 +62,8 @@ pub fn observe(observer: &mut Observer, pass: &Pass) {
     let mut unspelled_origins = BTreeSet::new();
     let mut lookups: HashSet<(BString, Lookup)> = HashSet::new();
     for file in pass.read {
-        let directives =
-            observer.file(file).and_then(|digest| observer.view.digests.directives(&observer.resolve(file), digest));
+        let digest = observer.file(file);
+        let directives = digest.and_then(|digest| observer.view.digests.directives(&observer.resolve(file), digest));
         let Some(directives) = directives else {
             observer.doubt(format!("{file} changed during the compile, or cannot be read"));
             continue;
@@ -71,6 +71,7 @@ pub fn observe(observer: &mut Observer, pass: &Pass) {
         if let Some(what) = directives.untraceable {
             observer.doubt(format!("{file} uses {what}"));
         }
+        observer.read_once.extend(digest.filter(|_| directives.is_read_once));
         if directives.has_computed_include {
             unspelled_origins.insert(directory_of(file));
         }

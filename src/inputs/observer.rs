@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use bstr::{BString, ByteSlice};
 use nix::sys::stat;
 
-use super::condition::{Condition, Directory, Search, Timestamp, View};
+use super::condition::{Condition, Directory, Search, Timestamp, Twins, View};
 use super::digests::Stamp;
 use crate::digest::Digest;
 use crate::os::{as_path, file_name};
@@ -21,6 +21,8 @@ pub struct Observer<'a> {
     searches: BTreeSet<Search>,
     tools: BTreeSet<BString>,
     pub timestamps: BTreeSet<Timestamp>,
+    /// The contents that have `#pragma once`.
+    pub read_once: HashSet<Digest>,
     /// Why the observations cannot stand in for running the preprocessor.
     doubt: Option<String>,
 }
@@ -33,6 +35,7 @@ impl<'a> Observer<'a> {
             searches: BTreeSet::new(),
             tools: BTreeSet::new(),
             timestamps: BTreeSet::new(),
+            read_once: HashSet::new(),
             doubt: None,
         }
     }
@@ -159,8 +162,20 @@ impl<'a> Observer<'a> {
             searches: self.searches.iter().cloned().collect(),
             tools: self.tools.iter().cloned().collect(),
             timestamps: self.timestamps.iter().cloned().collect(),
+            twins: self.twins(),
             ..Condition::default()
         }
+    }
+
+    fn twins(&self) -> Vec<Twins> {
+        let mut groups: BTreeMap<[u8; 32], (Vec<BString>, Vec<Stamp>)> = BTreeMap::new();
+        for (path, state) in &self.seen {
+            if let Some((stamp, digest)) = state.filter(|(_, digest)| self.read_once.contains(digest)) {
+                groups.entry(digest.0).or_default().extend([(self.view.bases.portable(path), stamp)]);
+            }
+        }
+        let groups = groups.into_values().filter(|(paths, _)| paths.len() > 1);
+        groups.map(|(paths, stamps)| Twins { paths, likeness: Twins::likeness(&stamps) }).collect()
     }
 }
 

@@ -65,6 +65,24 @@ fn a_shadow_of_a_header_that_only_the_host_compile_reads() {
 }
 
 #[test]
+fn copies_of_a_header_that_pragma_once_no_longer_joins() {
+    for compiler in ["g++", "clang++"] {
+        let mut project = Project::new(&format!("#include \"one.h\"\n#include \"two.h\"\n{KERNEL}"));
+        let header = "#pragma once\n#ifdef SEEN\n#define GAIN 5\n#endif\n#define SEEN\n";
+        project.write("one.h", header);
+        symlink("one.h", project.path("two.h")).unwrap();
+        let args = format!("-ccbin {compiler} -arch=sm_80 -ptx a.cu");
+        project.prime(&args);
+        notices(&mut project, &args, |project| {
+            project.assert_direct_hit();
+            fs::remove_file(project.path("two.h")).unwrap();
+            project.write("two.h", header);
+            File::open(project.path("two.h")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        });
+    }
+}
+
+#[test]
 fn has_include_in_any_form() {
     for test in [
         "#if __has_include(<maybe.h>)",
@@ -165,6 +183,7 @@ fn positions_wherever_they_reach() {
             "-ccbin clang++ -c",
             "template <class T> const char* name(T) { return __PRETTY_FUNCTION__; }\nconst char* lambda() { return name([] {}); }\n",
         ),
+        ("-ccbin clang++ -Xcompiler -fopenmp -c", "void set(int* p) {\n#pragma omp target\n*p = 1;\n}\n"),
     ] {
         let mut project = Project::new(&format!("{KERNEL}{code}"));
         notices(&mut project, &format!("-arch=sm_80 {flags} a.cu"), |project| {
