@@ -10,6 +10,7 @@ use bstr::{BString, ByteSlice};
 use super::digests::Stamp;
 use super::directives::Lookup;
 use super::observer::Observer;
+use crate::digest::Digest;
 use crate::nvcc::probe::SearchPath;
 use crate::os::{as_bytes, as_path, concat, file_name};
 
@@ -93,9 +94,7 @@ pub fn observe(observer: &mut Observer, pass: &Pass) {
     lookups.extend(pass.forced.iter().map(|name| (BString::default(), plain(name, true))));
     // gcc includes this one by itself.
     lookups.insert((BString::default(), plain(b"stdc-predef.h", false)));
-    for (origin, lookup) in &lookups {
-        follow(observer, pass, origin, lookup);
-    }
+    follow_those_reached(observer, pass, &lookups);
     if pass.has_generated_source || !unspelled_origins.is_empty() {
         observe_shadows(observer, pass, &unspelled_origins);
     }
@@ -109,10 +108,30 @@ fn join(directory: &[u8], name: &[u8]) -> BString {
     if name.starts_with(b"/") { name.into() } else { concat(&[directory, separator, name]) }
 }
 
-fn follow(observer: &mut Observer, pass: &Pass, origin: &BString, lookup: &Lookup) {
+/// An `#include` that leads to nothing that was read, by name or by content, stands in a skipped branch.
+fn follow_those_reached(observer: &mut Observer, pass: &Pass, lookups: &HashSet<(BString, Lookup)>) {
+    let names: HashSet<_> = pass.read.iter().map(|file| file_name(file)).collect();
+    let contents: HashSet<Digest> = pass.read.iter().filter_map(|file| observer.file(file)).collect();
+    let mut doubtful = Observer::new(observer.view);
+    for (origin, lookup) in lookups {
+        if lookup.is_test
+            || names.contains(file_name(&lookup.name))
+            || follow(&mut doubtful, pass, origin, lookup).iter().any(|found| contents.contains(found))
+        {
+            follow(observer, pass, origin, lookup);
+        }
+    }
+    // Unless what it leads to has come since.
+    doubtful.require_settled_by(pass.before.moment);
+    doubtful.confirm().unwrap_or_else(|why| observer.doubt(why));
+}
+
+/// Returns the contents that it comes upon.
+fn follow(observer: &mut Observer, pass: &Pass, origin: &BString, lookup: &Lookup) -> Vec<Digest> {
+    let mut contents = Vec::new();
     let mut look = |directory: &BString| {
         let path = join(directory, &lookup.name);
-        let is_found = observer.file(&path).is_some();
+        let is_found = observer.file(&path).map(|digest| contents.push(digest)).is_some();
         if lookup.is_test && !is_found && !pass.before.was_absent(&observer.resolve(&path)) {
             observer.doubt(format!("the directory of {path} changed during the compile"));
         }
@@ -126,9 +145,10 @@ fn follow(observer: &mut Observer, pass: &Pass, origin: &BString, lookup: &Looku
         .chain(pass.search.quoted.iter().filter(|_| lookup.is_quoted || lookup.is_next));
     for directory in quoted.chain(&pass.search.angled) {
         if look(directory) && !lookup.is_next {
-            return;
+            break;
         }
     }
+    contents
 }
 
 /// A computed name led to one of the files that were read. So each is taken as found under every name that it

@@ -56,6 +56,21 @@ fn a_header_that_shadows_another() {
 }
 
 #[test]
+fn only_the_branches_that_are_taken() {
+    for flags in ["-include", "-Xcompiler -imacros -Xcompiler", "-ccbin clang++ -Xcompiler -imacros -Xcompiler"] {
+        let (mut project, args) = (Project::new(KERNEL), format!("-Iinc {flags} choice.h -arch=sm_80 -ptx a.cu"));
+        project.write("choice.h", "#if 1\n#include \"taken.h\"\n#else\n#include \"skipped.h\"\n#endif\n");
+        project.write("inc/taken.h", "#define GAIN 4\n");
+        project.write("skipped.h", "");
+        project.prime(&args);
+        project.write("skipped.h", "#define GAIN 6\n");
+        project.same(&args);
+        project.assert_direct_hit();
+        notices(&mut project, &args, |project| project.write("taken.h", "#define GAIN 5\n"));
+    }
+}
+
+#[test]
 fn a_shadow_of_a_header_that_only_the_host_compile_reads() {
     let mut project = Project::new(KERNEL);
     project.write("inc/other.h", "");
