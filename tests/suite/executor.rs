@@ -6,6 +6,13 @@ use crate::remote::{assert_no_secret, build};
 use crate::support::services::{Kind, Relay, SECRET, Service};
 use crate::support::*;
 
+/// cicc takes a few seconds over this, so there is time to break things while it runs.
+const SLOW: &str = "__global__ void k(double* x) {\n#pragma unroll\nfor (int i = 0; i < 150; ++i) x[i] = pow(sin(x[i]), x[i + 1]); }\n";
+
+fn runs_cicc(service: &Service) -> bool {
+    files_under(&service.data()).iter().any(|file| file.to_string_lossy().ends_with("lgenfe.bc"))
+}
+
 fn client(service: &Service, port: u16, secret: &str, source: &str) -> Project {
     let mut project = Project::new(source);
     service.configure(&mut project, "EXECUTOR", port, secret);
@@ -64,17 +71,13 @@ fn short_stages_stay_here_under_auto() {
 
 #[test]
 fn dropped_corrupt_stalled_and_killed() {
-    // cicc takes a few seconds over this, so there is time to break things while it runs.
-    let slow = "__global__ void k(double* x) {\n#pragma unroll\nfor (int i = 0; i < 150; ++i) x[i] = pow(sin(x[i]), x[i + 1]); }\n";
     let (service, args) = (Service::start(Kind::Grpc), "-arch=sm_80 -ptx a.cu");
     let relay = Relay::to(service.port);
     let during_cicc = |timeout: &str, fault: &dyn Fn()| {
-        let mut project = client(&service, relay.port, SECRET, slow);
+        let mut project = client(&service, relay.port, SECRET, SLOW);
         let expected = project.set("NVCACHE_REMOTE_TIMEOUT", timeout).plain(args);
         let call = project.spawn(args);
-        wait_until("the worker runs cicc", || {
-            files_under(&service.data()).iter().any(|file| file.to_string_lossy().ends_with("lgenfe.bc"))
-        });
+        wait_until("the worker runs cicc", || runs_cicc(&service));
         fault();
         let output = call.wait_with_output().unwrap();
         assert!(output.status.success() && project.read("a.ptx") == expected["a.ptx"]);
@@ -86,8 +89,18 @@ fn dropped_corrupt_stalled_and_killed() {
     corrupt(false);
     assert!(during_cicc("2s", &|| service.signal(Signal::SIGSTOP)).1.contains("no answer"));
     service.signal(Signal::SIGCONT);
-    wait_until("the worker is free", || {
-        !files_under(&service.data()).iter().any(|file| file.to_string_lossy().ends_with("lgenfe.bc"))
-    });
+    wait_until("the worker is free", || !runs_cicc(&service));
     assert_eq!(during_cicc("30s", &|| service.signal(Signal::SIGKILL)).0, ["miss"]);
+}
+
+#[test]
+fn an_ended_call_cancels_the_operation() {
+    let service = Service::start(Kind::Grpcs);
+    let project = client(&service, service.port, SECRET, SLOW);
+    let mut call = project.spawn("-arch=sm_80 -ptx a.cu");
+    wait_until("the worker runs cicc", || runs_cicc(&service));
+    signal(call.id(), Signal::SIGTERM);
+    assert!(!call.wait().unwrap().success() && !project.path("a.ptx").exists());
+    let log = || std::fs::read_to_string(service.directory.path().join("access.log")).unwrap();
+    wait_until("the service is told", || log().contains("CancelOperation"));
 }

@@ -110,7 +110,7 @@ fn grpc() {
 
 #[test]
 fn webdav_and_tls() {
-    for kind in [Kind::WebDav, Kind::Https, Kind::Grpcs] {
+    for kind in [Kind::WebDav, Kind::Https, Kind::Rediss, Kind::Grpcs] {
         let service = Service::start(kind);
         shares(|project| service.configure(project, "REMOTE", service.port, SECRET));
     }

@@ -19,6 +19,7 @@ pub const SECRET: &str = "s3cr3t-0f-the-test";
 pub enum Kind {
     S3,
     Redis,
+    Rediss,
     Http,
     Https,
     WebDav,
@@ -64,19 +65,13 @@ impl Service {
                 this.spawn(port, minio.args(["server", "--address", &address]).arg(data));
                 wait_until("MinIO is ready", || http_status(port, "/minio/health/cluster") == Some(200));
             }
-            Kind::Redis => this.spawn(
-                port,
-                Command::new(which("valkey-server")).args([
-                    "--bind",
-                    "127.0.0.1",
-                    "--port",
-                    &port.to_string(),
-                    "--save",
-                    "",
-                    "--requirepass",
-                    SECRET,
-                ]),
-            ),
+            Kind::Redis => this.valkey(&format!("--port {port}")),
+            Kind::Rediss => {
+                this.make_certificate();
+                this.valkey(&format!(
+                    "--port 0 --tls-port {port} --tls-cert-file ca.pem --tls-key-file key.pem --tls-auth-clients no"
+                ));
+            }
             Kind::WebDav => this.spawn(
                 port,
                 Command::new(which("rclone"))
@@ -85,8 +80,6 @@ impl Service {
                         "/dev/null",
                         "serve",
                         "webdav",
-                        "--dir-cache-time",
-                        "0s",
                         "--user",
                         "user",
                         "--pass",
@@ -146,11 +139,20 @@ impl Service {
         );
     }
 
-    fn nginx(&mut self, listen: &str, location: &str) {
-        let root = self.directory.path().to_owned();
+    fn valkey(&mut self, listen: &str) {
+        let options = ["--bind", "127.0.0.1", "--save", "", "--requirepass", SECRET];
+        self.spawn(self.port, Command::new(which("valkey-server")).args(options).args(listen.split(' ')));
+    }
+
+    fn make_certificate(&self) {
         let certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out ca.pem -subj /CN=test \
             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-        succeed(Command::new("openssl").args(certificate.split_whitespace()).current_dir(&root));
+        succeed(Command::new("openssl").args(certificate.split_whitespace()).current_dir(self.directory.path()));
+    }
+
+    fn nginx(&mut self, listen: &str, location: &str) {
+        let root = self.directory.path().to_owned();
+        self.make_certificate();
         let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
             .concat();
@@ -175,6 +177,10 @@ impl Service {
                 "s3://bucket/prefix".into()
             }
             Kind::Redis => format!("redis://:{secret}@127.0.0.1:{port}"),
+            Kind::Rediss => {
+                project.set("SSL_CERT_FILE", self.directory.path().join("ca.pem"));
+                format!("rediss://:{secret}@127.0.0.1:{port}")
+            }
             Kind::Http | Kind::WebDav => format!("http://user:{secret}@127.0.0.1:{port}/bucket"),
             Kind::Https => format!("https://user:{secret}@127.0.0.1:{port}/bucket"),
             Kind::Grpc => format!("grpc://127.0.0.1:{port}"),
