@@ -31,6 +31,8 @@ class Launcher:
         self.env |= {
             "SCCACHE_SERVER_UDS": str(self.home / "run/sccache"),
             "SCCACHE_IDLE_TIMEOUT": "0",
+            # Without this, kache passes all of ggml through.
+            "KACHE_CC_EXTRA_ALLOWLIST_FLAGS": "-use_fast_math -extended-lambda -compress-mode=size",
             "XDG_RUNTIME_DIR": str(self.home / "run"),
             "XDG_CONFIG_HOME": str(self.home / "config"),
             "XDG_CACHE_HOME": str(self.home / "xdg"),

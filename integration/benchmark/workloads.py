@@ -54,7 +54,7 @@ class Workload:
     def commands(self) -> list[list[str]]:
         common = [*self.flags, *(f"-I{self.root / include}" for include in self.includes)]
         toolkit = Path(os.environ["NVCC"]).parents[1]
-        common += [f"-isystem={headers}" for headers in toolkit.glob("targets/*/include")]
+        common += [word for headers in toolkit.glob("targets/*/include") for word in ("-isystem", str(headers))]
         common += [f"--generate-code=arch=compute_{n},code=[sm_{n}]" for n in self.architectures]
         return [
             [*common, "-MD", "-MT", out, "-MF", f"{out}.d", "-x", "cu", "-c", str(self.source(name)), "-o", out]

@@ -93,10 +93,13 @@ async fn accept(server: &Arc<Server>, listener: std::os::unix::net::UnixListener
     Ok(())
 }
 
-/// Faulting a hit's buffers in anew each time costs more than filling them. Idle time gives the memory back.
+/// Faulting a hit's buffers in anew each time costs more than filling them. But `malloc_trim` cannot shorten a
+/// thread's arena, so an idle server keeps up to the trim threshold for each.
 fn keep_freed_memory() {
     #[cfg(target_env = "gnu")]
-    for (parameter, value) in [(nix::libc::M_MMAP_THRESHOLD, 8 << 20), (nix::libc::M_TRIM_THRESHOLD, 32 << 20)] {
+    for (parameter, value) in
+        [(nix::libc::M_MMAP_THRESHOLD, 1 << 20), (nix::libc::M_TRIM_THRESHOLD, 2 << 20), (nix::libc::M_ARENA_MAX, 8)]
+    {
         // SAFETY: only sets a number, before there are other threads.
         unsafe { nix::libc::mallopt(parameter, value) };
     }
