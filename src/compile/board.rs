@@ -1,6 +1,6 @@
 //! What the threads of one call's stages share: the files made so far, and who is ready to run.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 
 use crate::digest::Digest;
@@ -44,6 +44,8 @@ pub struct Board {
     ranks: Vec<u64>,
     /// Stages from this one on are no longer wanted.
     cutoff: AtomicUsize,
+    /// The kernel killed a stage, which is to run again alone.
+    has_rerun: AtomicBool,
 }
 
 impl Board {
@@ -54,6 +56,7 @@ impl Board {
             changed: Condvar::new(),
             ranks,
             cutoff: AtomicUsize::new(usize::MAX),
+            has_rerun: AtomicBool::new(false),
         }
     }
 
@@ -94,6 +97,14 @@ impl Board {
 
     pub fn is_running(&self, stage: usize) -> bool {
         lock(&self.states)[stage] == State::Running
+    }
+
+    pub fn note_rerun(&self) {
+        self.has_rerun.store(true, Relaxed);
+    }
+
+    pub fn has_rerun(&self) -> bool {
+        self.has_rerun.load(Relaxed)
     }
 
     pub fn cut_off_from(&self, stage: usize) {

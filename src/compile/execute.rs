@@ -1,9 +1,10 @@
 //! Runs one job, in a slot here or on the remote executor.
 
+use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
 use super::board::{Artifact, State};
@@ -11,6 +12,7 @@ use super::call::{Messages, Stop};
 use super::graph::Step;
 use super::hints::Cost;
 use super::workspace::{Job, Layout, Workspace};
+use crate::exec::late_file::LateFile;
 use crate::exec::process::{Finished, Process};
 use crate::exec::remote::{self, RemoteJob};
 use crate::exec::slots::Need;
@@ -18,7 +20,7 @@ use crate::inputs::digests::Stamp;
 use crate::key;
 use crate::nvcc::bypass::Reason;
 use crate::nvcc::plan::FileId;
-use crate::os::{Env, lock};
+use crate::os::{Env, as_path, lock};
 use crate::report::{self, StageEvent, StageOutcome};
 use crate::store::RemoteFault;
 
@@ -65,7 +67,7 @@ impl Step<'_> {
             let ((cwd, env), argv) = (workspace.place(self), workspace.layout.argv());
             let process = Process { program: &self.program_of(job), argv: &argv, cwd: &cwd, env: &env };
             tracing::debug!(?argv, extra = slot.is_extra, "running");
-            let run = || process.run(&self.build.planned.caller, self.cancelled);
+            let run = || self.run_feeding(&process, job.awaited.map(|file| (file, workspace.layout.path(file))));
             let (finished, event) = self.tracked(job, if slot.is_extra { "extra" } else { "local" }, run);
             self.set_state(State::Needs(Vec::new()));
             let finished = finished?.ok_or(Stop::Cancelled)?;
@@ -77,6 +79,7 @@ impl Step<'_> {
                         job.name
                     ));
                     need.alone = true;
+                    self.build.board.note_rerun();
                 }
                 (Some(signal), _) => {
                     return Err(Reason::Killed.because(format_args!("{} was killed by {signal}", job.name)).into());
@@ -99,6 +102,17 @@ impl Step<'_> {
                 }
             }
         }
+    }
+
+    /// `None` if the run was cancelled, or may not have got the awaited file whole.
+    fn run_feeding(&self, process: &Process, awaited: Option<(FileId, BString)>) -> io::Result<Option<Finished>> {
+        let (caller, board) = (&self.build.planned.caller, &self.build.board);
+        let Some((file, path)) = awaited else { return process.run(caller, self.cancelled) };
+        let late = Mutex::new(LateFile::new(as_path(&path))?);
+        // A stage that must run alone would wait for this one's slot, and this one for that stage.
+        let feed = || board.file(file).map_or(!board.has_rerun(), |input| lock(&late).offer(&input.bytes).is_ok());
+        let finished = process.run(caller, &|| (self.cancelled)() || !feed())?;
+        Ok(finished.filter(|_| !lock(&late).was_misread()))
     }
 
     /// A job may borrow the program of another stage.

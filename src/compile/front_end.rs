@@ -185,18 +185,16 @@ fn speculate(step: Step, id_file: FileId) -> Result<Option<Product>, Stop> {
     // A stored id comes within moments; there is only something to gain while it is being made.
     step.set_state(State::Needs(step.stage.reads.clone()));
     board.wait_until(|states| confirmed().is_some() || states[generator] == State::Running, step.cancelled);
-    let Some(source) = job.input_of_kind(step.plan, Kind::Preprocessed).filter(|_| confirmed().is_none()) else {
+    if confirmed().is_some() {
         return Ok(None);
-    };
+    }
     step.set_state(State::Needs(Vec::new()));
 
-    let repeatable = repeatable_id(step, generator);
     let predicted = match step.build.hints.module_id() {
-        Some(last) if !module_id::ends_in_process_id(&last) => Some(last),
-        None if module_id::seems_to_define_external(&source.bytes) => None,
-        _ => Some(repeatable.clone()),
+        Some(last) if module_id::ends_in_process_id(&last) => repeatable_id(step, generator),
+        Some(last) => last,
+        None => return start_without_id(step, job, id_file),
     };
-    let Some(predicted) = predicted else { return speculate_by_generating(step, job, id_file, &repeatable) };
     let is_refuted = || (step.cancelled)() || confirmed().is_some_and(|id| id.bytes != predicted[..]);
     job.inputs.push((id_file, Artifact::new(predicted.to_vec())));
     let early = |product: &Product| {
@@ -209,38 +207,20 @@ fn speculate(step: Step, id_file: FileId) -> Result<Option<Product>, Stop> {
     if is_refuted() { Ok(None) } else { result.map(Some) }
 }
 
-/// With no id to go by, cicc makes its own, which is a prediction too: it is the same rule applied to the device's
-/// view of the source. If the two agree, the result is what cicc would have made from reading the id.
-fn speculate_by_generating(
-    step: Step,
-    mut reading: Job,
-    id_file: FileId,
-    repeatable: &[u8],
-) -> Result<Option<Product>, Stop> {
-    let (board, mut job) = (&step.build.board, prepare(step, reading.clone()).0);
-    job.stage.args.insert(0, Arg::Text(GENERATE_FLAG.into()));
-    job.stage.reads.retain(|&file| file != id_file);
-    job.stage.writes.push(id_file);
-    let started = SystemTime::now();
+/// With no id to go by, the tool starts without one. It reads the id only after parsing, and waits there if need be.
+fn start_without_id(step: Step, mut job: Job, id_file: FileId) -> Result<Option<Product>, Stop> {
+    if step.call.config.executor.is_some() {
+        return Ok(None);
+    }
+    let (board, started) = (&step.build.board, SystemTime::now());
     // Once the id is known, a run that has not begun should look in the store instead.
-    let is_pointless = || {
-        (step.cancelled)()
-            || board.file(id_file).is_some_and(|id| id.bytes == repeatable || !board.is_running(step.index))
-    };
-    let agrees = |product: &Product| {
-        board.file(id_file).zip(product.files.last()).is_some_and(|(id, (_, own))| id.digest == own.digest)
-    };
-    let early = |product: &Product| {
-        if agrees(product) {
-            step.publish(product);
-        }
-    };
-    let result = Step { cancelled: &is_pointless, ..step }.execute(&job, StageOutcome::Miss, &early);
-    reading.inputs.extend(step.wait_for(&[id_file])?);
-    let Some(mut ran) = result.ok().filter(|ran| agrees(&ran.product)) else { return Ok(None) };
-    ran.product.files.pop();
-    step.publish(&ran.product);
-    let (job, keyed) = prepare(step, reading);
+    let is_pointless = || (step.cancelled)() || (board.file(id_file).is_some() && !board.is_running(step.index));
+    let waiting = Job { awaited: Some(id_file), ..prepare(step, job.clone()).0 };
+    let result = Step { cancelled: &is_pointless, ..step }
+        .execute(&waiting, StageOutcome::Miss, &|product| step.publish(product));
+    job.inputs.extend(step.wait_for(&[id_file])?);
+    let Ok(ran) = result else { return Ok(None) };
+    let (job, keyed) = prepare(step, job);
     step.save(&job, keyed, &ran, started);
     Ok(Some(ran.product))
 }

@@ -31,6 +31,8 @@ pub struct Job {
     pub name: &'static str,
     pub stage: Stage,
     pub inputs: Vec<(FileId, Arc<Artifact>)>,
+    /// An input that another stage is still making.
+    pub awaited: Option<FileId>,
     /// Our own flags. They come first, so that the user's win.
     pub leading_args: Vec<BString>,
     /// The output is text with line markers, whatever its name says.
@@ -47,6 +49,7 @@ impl Job {
             name: stage.tool.name(),
             stage: stage.clone(),
             inputs,
+            awaited: None,
             leading_args: Vec::new(),
             output_has_markers: false,
             is_anonymous: false,

@@ -3,6 +3,7 @@
 pub mod caller;
 pub mod in_flight;
 mod jobserver;
+pub mod late_file;
 pub mod libraries;
 mod machine;
 pub mod process;

@@ -6,7 +6,6 @@
 use bstr::{BString, ByteSlice};
 use memchr::memmem;
 
-use super::markers;
 use crate::digest::Digest;
 use crate::os::{concat, file_name};
 
@@ -61,39 +60,6 @@ pub fn swap_in_host_source(text: &[u8], old: &[u8], new: &[u8]) -> Option<Vec<u8
     is_swappable.then(|| text.replace(concat(&[NAMESPACE, old]), concat(&[NAMESPACE, new])))
 }
 
-/// A guess, from the source file's own lines, at whether the id will be stable. A wrong one only wastes a free core.
-pub fn seems_to_define_external(preprocessed: &[u8]) -> bool {
-    let source = markers::all(preprocessed).next().map(|marker| marker.name);
-    let (mut own, mut is_own, mut start) = (Vec::new(), false, 0);
-    for line in preprocessed.lines_with_terminator() {
-        match markers::at(preprocessed, start) {
-            Some(marker) => is_own = Some(marker.name) == source,
-            None if is_own && !line.starts_with(b"#") => own.extend_from_slice(line),
-            None => {}
-        }
-        start += line.len();
-    }
-    let mut depth = 0_usize;
-    for piece in own.split_inclusive(|byte| b"{};".contains(byte)) {
-        let words: Vec<_> = piece
-            .split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_')
-            .filter(|word| !word.is_empty())
-            .collect();
-        let has = |any: &[&str]| words.iter().any(|word| any.iter().any(|known| *word == known.as_bytes()));
-        let is_internal =
-            has(&["static", "inline", "template", "constexpr", "struct", "class", "union", "enum", "using", "typedef"]);
-        let opens_scope = (has(&["namespace"]) && words.len() > 1) || (has(&["extern"]) && words.len() == 2);
-        match piece.last() {
-            Some(b'{') if depth == 0 && opens_scope => {}
-            Some(b'{') if depth == 0 && !is_internal && !has(&["namespace"]) && piece.contains(&b'(') => return true,
-            Some(b'{') => depth += 1,
-            Some(b'}') => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    false
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -122,16 +88,5 @@ mod tests {
             b"namespace _GLOBAL__N__newer {}"
         );
         assert_eq!(swap_in_host_source(b"_ZN15_GLOBAL__N__old4bump", b"_old", b"_newer"), None);
-    }
-
-    #[test]
-    fn the_guess_looks_past_internal_definitions() {
-        let guess = |code: &str| {
-            seems_to_define_external(
-                format!("# 1 \"a.cu\"\n# 1 \"h\" 1\nvoid h() {{}}\n# 2 \"a.cu\" 2\n{code}").as_bytes(),
-            )
-        };
-        assert!(guess("static void f() { if (1) {} } namespace n { void g() {} }"));
-        assert!(!guess("namespace { void f() {} } static struct S { S() {} } s; template void t<int>();"));
     }
 }

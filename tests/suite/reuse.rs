@@ -90,10 +90,21 @@ fn a_wrong_prediction_of_the_module_id_is_not_used() {
             "void {first}() {{}}\nnamespace {{ __global__ void hidden() {{}} }}\nvoid go() {{ hidden<<<1, 1>>>(); }}\n"
         )
     };
-    // The host and the device see different first definitions, so cicc's own id is wrong as well.
+    // The host and the device see different first definitions, so cicc alone would make another id.
     let project = Project::new(&format!("#ifdef __CUDA_ARCH__\nvoid device_first() {{}}\n#endif\n{}", source("one")));
     let args = format!("-t 4 {OBJECT}");
     project.same(&args);
     project.write("a.cu", source("two"));
     project.same(&args);
+}
+
+#[test]
+fn a_new_source_costs_one_cicc_whatever_gives_the_module_id() {
+    let hidden = "namespace { __global__ void hidden() {} }\n";
+    for source in [format!("{hidden}void go() {{ hidden<<<1, 1>>>(); }}\n"), format!("{hidden}{KERNEL}")] {
+        let project = Project::new(&source);
+        project.same("-t 4 -arch=sm_80 -dc a.cu");
+        let ran = project.last_call()["stages"].as_array().unwrap().clone();
+        assert_eq!(ran.iter().filter(|stage| stage["tool"] == "cicc").count(), 1);
+    }
 }
