@@ -19,7 +19,7 @@ GGML_FLAGS = (
     "-Wno-array-bounds -Wextra-semi -Wno-pedantic",
 )
 # Unlike ggml, Thrust and CUB, these never expand __CUDA_ARCH_LIST__.
-CANDLE_FILES = ("conv.cu", "unary.cu")
+CANDLE_FILES = ("conv.cu", "moe/moe_gguf.cu")
 
 
 @dataclass(frozen=True)

@@ -110,9 +110,12 @@ impl Step<'_> {
         let Some((file, path)) = awaited else { return process.run(caller, self.cancelled) };
         let late = Mutex::new(LateFile::new(as_path(&path))?);
         // A stage that must run alone would wait for this one's slot, and this one for that stage.
-        let feed = || board.file(file).map_or(!board.has_rerun(), |input| lock(&late).offer(&input.bytes).is_ok());
+        let feed = || {
+            let content = board.file(file).map(|input| &input.bytes[..]);
+            (content.is_some() || !board.has_rerun()) && lock(&late).offer(content).is_ok()
+        };
         let finished = process.run(caller, &|| (self.cancelled)() || !feed())?;
-        Ok(finished.filter(|_| !lock(&late).was_misread()))
+        Ok(finished.filter(|_| lock(&late).is_filled()))
     }
 
     /// A job may borrow the program of another stage.

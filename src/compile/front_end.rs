@@ -13,6 +13,7 @@ use super::graph::Step;
 use super::host;
 use super::workspace::Job;
 use crate::digest::Digest;
+use crate::exec::late_file::LateFile;
 use crate::fields::Label;
 use crate::nvcc::module_id::{self, GENERATE_FLAG};
 use crate::nvcc::plan::{Arg, FileId, Kind, Tool};
@@ -191,9 +192,9 @@ fn speculate(step: Step, id_file: FileId) -> Result<Option<Product>, Stop> {
     step.set_state(State::Needs(Vec::new()));
 
     let predicted = match step.build.hints.module_id() {
-        Some(last) if module_id::ends_in_process_id(&last) => repeatable_id(step, generator),
-        Some(last) => last,
-        None => return start_without_id(step, job, id_file),
+        Some(last) if !module_id::ends_in_process_id(&last) => last,
+        None if can_start_without_id(step) => return start_without_id(step, job, id_file),
+        _ => repeatable_id(step, generator),
     };
     let is_refuted = || (step.cancelled)() || confirmed().is_some_and(|id| id.bytes != predicted[..]);
     job.inputs.push((id_file, Artifact::new(predicted.to_vec())));
@@ -207,11 +208,13 @@ fn speculate(step: Step, id_file: FileId) -> Result<Option<Product>, Stop> {
     if is_refuted() { Ok(None) } else { result.map(Some) }
 }
 
+fn can_start_without_id(step: Step) -> bool {
+    let trial = step.build.planned.scratch.path().join(format!("lease{}", step.index));
+    step.call.config.executor.is_none() && LateFile::new(&trial).is_ok()
+}
+
 /// With no id to go by, the tool starts without one. It reads the id only after parsing, and waits there if need be.
 fn start_without_id(step: Step, mut job: Job, id_file: FileId) -> Result<Option<Product>, Stop> {
-    if step.call.config.executor.is_some() {
-        return Ok(None);
-    }
     let (board, started) = (&step.build.board, SystemTime::now());
     // Once the id is known, a run that has not begun should look in the store instead.
     let is_pointless = || (step.cancelled)() || (board.file(id_file).is_some() && !board.is_running(step.index));

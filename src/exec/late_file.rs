@@ -1,83 +1,81 @@
-//! A file that a program is given before its content is known. If it gets there first, it waits in a pipe.
+//! A file that a program is given before its content is known. A lease keeps the program waiting in `open`.
+//!
+//! A pipe would not do: the front ends ask for the file's size.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use nix::sys::stat::Mode;
-use tempfile::TempDir;
+use nix::errno::Errno;
+use nix::libc;
+
+const F_SETSIG: i32 = 10;
 
 pub struct LateFile {
-    path: PathBuf,
-    directory: TempDir,
-    is_in_place: bool,
-    /// Our own end of the pipe, once the content has gone into it.
-    leftovers: Option<File>,
+    /// Until it is filled.
+    leased: Option<File>,
+    /// Well before the kernel would break the lease, and let the program read an empty file.
+    deadline: Instant,
 }
 
 impl LateFile {
+    /// Fails where there are no leases, as in some sandboxes.
     pub fn new(path: &Path) -> io::Result<Self> {
-        let directory = tempfile::tempdir_in(path.parent().unwrap_or(path))?;
-        let this = Self { path: path.into(), directory, is_in_place: false, leftovers: None };
-        nix::unistd::mkfifo(&this.pipe(), Mode::S_IRWXU)?;
-        symlink(this.pipe(), path).map(|()| this)
+        let seconds = fs::read_to_string("/proc/sys/fs/lease-break-time")?.trim().parse().map_err(io::Error::other)?;
+        let (deadline, file) = (Instant::now() + Duration::from_secs(seconds) / 2, File::create_new(path)?);
+        // The usual notice of a waiting reader would end this process. This one is ignored.
+        control(&file, F_SETSIG, libc::SIGURG)?;
+        control(&file, libc::F_SETLEASE, libc::F_WRLCK)?;
+        Ok(Self { leased: Some(file), deadline })
     }
 
-    fn pipe(&self) -> PathBuf {
-        self.directory.path().join("pipe")
-    }
-
-    /// Call this for as long as the program runs: it may have found the pipe and not yet opened it.
-    pub fn offer(&mut self, content: &[u8]) -> io::Result<()> {
-        if !self.is_in_place {
-            let staged = self.directory.path().join("content");
-            fs::write(&staged, content).and_then(|()| fs::rename(&staged, &self.path))?;
-            self.is_in_place = true;
+    /// Fills the file, if the content has come. After an error the program must be ended, and not believed.
+    pub fn offer(&mut self, content: Option<&[u8]>) -> io::Result<()> {
+        let Some(file) = &mut self.leased else { return Ok(()) };
+        content.map_or(Ok(()), |content| file.write_all(content))?;
+        if Instant::now() >= self.deadline {
+            return Err(io::ErrorKind::TimedOut.into());
         }
-        let open = |options: &mut OpenOptions| options.custom_flags(nix::libc::O_NONBLOCK).open(self.pipe());
-        // This open fails unless a reader waits.
-        if self.leftovers.is_none()
-            && let Ok(mut writer) = open(OpenOptions::new().write(true))
-        {
-            self.leftovers = Some(open(OpenOptions::new().read(true))?);
-            writer.write_all(content)?;
+        if content.is_some() {
+            control(file, libc::F_SETLEASE, libc::F_UNLCK)?;
+            self.leased = None;
         }
         Ok(())
     }
 
-    /// Whether the program, now ended, left content in the pipe, as one that goes by the file's size would.
-    pub fn was_misread(&self) -> bool {
-        self.leftovers.as_ref().is_some_and(|mut pipe| pipe.read(&mut [0]).is_ok_and(|count| count > 0))
+    pub fn is_filled(&self) -> bool {
+        self.leased.is_none()
     }
+}
+
+fn control(file: &File, command: i32, value: i32) -> io::Result<()> {
+    // SAFETY: these commands take a number, and touch no memory.
+    Ok(Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, value) }).map(drop)?)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::OpenOptionsExt;
+
     use super::*;
 
-    /// Offers content only once `program` is in the pipe. Returns what it printed, and whether it misread.
-    fn feed(program: &str) -> (String, bool) {
+    #[test]
+    fn no_reader_gets_in_before_the_content_or_by_a_late_offer() {
         let directory = tempfile::tempdir().unwrap();
-        let mut late = LateFile::new(&directory.path().join("id")).unwrap();
-        let mut shell = std::process::Command::new("sh");
-        let script = format!("exec 3<\"$0\"; {program}");
-        let child = shell.arg("-c").arg(script).arg(late.pipe()).current_dir(&directory);
-        let child = child.stdout(std::process::Stdio::piped()).spawn().unwrap();
-        while late.leftovers.is_none() {
-            late.offer(b"abc").unwrap();
-        }
-        late.offer(b"abc").unwrap();
-        (String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap(), late.was_misread())
-    }
+        let [prompt, tardy] = ["prompt", "tardy"].map(|name| directory.path().join(name));
+        let would_wait = |path| {
+            let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+            opened.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        };
+        let mut late = LateFile::new(&prompt).unwrap();
+        late.offer(None).unwrap();
+        assert!(would_wait(&prompt));
+        (0..2).for_each(|_| late.offer(Some(b"abc")).unwrap());
+        assert_eq!(fs::read(&prompt).unwrap(), b"abc");
 
-    #[test]
-    fn a_waiting_reader_and_a_later_one_each_get_the_content_once() {
-        assert_eq!(feed("cat - id <&3"), ("abcabc".into(), false));
-    }
-
-    #[test]
-    fn content_left_unread_is_noticed() {
-        assert_eq!(feed("true"), (String::new(), true));
+        let mut late = LateFile { deadline: Instant::now(), ..LateFile::new(&tardy).unwrap() };
+        assert!(late.offer(Some(b"abc")).is_err() && !late.is_filled() && would_wait(&tardy));
     }
 }

@@ -99,12 +99,20 @@ fn a_wrong_prediction_of_the_module_id_is_not_used() {
 }
 
 #[test]
-fn a_new_source_costs_one_cicc_whatever_gives_the_module_id() {
-    let hidden = "namespace { __global__ void hidden() {} }\n";
-    for source in [format!("{hidden}void go() {{ hidden<<<1, 1>>>(); }}\n"), format!("{hidden}{KERNEL}")] {
-        let project = Project::new(&source);
+fn the_front_ends_overlap_on_a_new_source_and_agree() {
+    // Whichever makes the id in this toolkit is slowed down, so that the other has to wait for it.
+    for slowed in ["ifndef", "ifdef"] {
+        let kernel = "namespace { __global__ void hidden() {} }\nvoid go() { hidden<<<1, 1>>>(); }\n";
+        let project = Project::new(&format!("#{slowed} __CUDA_ARCH__\n#include <regex>\n#endif\n{kernel}"));
         project.same("-t 4 -arch=sm_80 -dc a.cu");
-        let ran = project.last_call()["stages"].as_array().unwrap().clone();
-        assert_eq!(ran.iter().filter(|stage| stage["tool"] == "cicc").count(), 1);
+        let call = project.last_call();
+        let [host, device] = ["cudafe++", "cicc"].map(|tool| {
+            let runs: Vec<_> = call["stages"].as_array().unwrap().iter().filter(|run| run["tool"] == tool).collect();
+            assert_eq!(runs.len(), 1, "{tool}");
+            let [start, micros] = ["start", "micros"].map(|field| runs[0][field].as_u64().unwrap());
+            start..start + micros
+        });
+        let is_slowed_first = (slowed == "ifndef") == (host.start < device.start);
+        assert!(!is_slowed_first || (host.start < device.end && device.start < host.end), "{call}");
     }
 }
