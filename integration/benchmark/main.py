@@ -81,7 +81,8 @@ class Bench:
             whole = plain.build(ggml)
             self.results.add("cold", "nvcc", whole)
             self.time("cold", caches, ggml)
-            self.time_hits("warm", caches, lambda tool: tool.build(ggml))
+            if len(caches) > len(self.peers):
+                self.time_hits("warm", caches, lambda tool: tool.build(ggml))
             for scenario, header, edit in (
                 ("a comment added to vendors/cuda.h", "vendors/cuda.h", "// A comment.\n{}"),
                 ("an unused function added to common.cuh", "common.cuh", "{}\ninline int unused() {{ return 1; }}\n"),
@@ -105,13 +106,13 @@ class Bench:
         self.results.notes.append(f"The idle server holds {int(kilobytes) / 1000:.0f} MB.")
 
     def architecture(self) -> None:
-        """sm_86 added to candle's kernels, which do not expand the list of architectures"""
+        """sm_86 added to candle's moe_gguf.cu, which does not expand the list of architectures"""
         candle = workloads.candle(self.directory / "candle")
         time.sleep(SETTLE_SECONDS)
         for tools in self.rounds():
             for cache in tools[1:]:
                 cache.build(candle)
-            self.time("sm_86 added to candle's kernels", tools, candle.targeting(80, 86, 90))
+            self.time("sm_86 added, candle's moe_gguf.cu alone", tools, candle.targeting(80, 86, 90))
 
     def checkout(self) -> None:
         """ggml in another checkout, warm"""
@@ -238,7 +239,7 @@ def main() -> None:
             os.chdir("/")
             for launcher in bench.started:
                 launcher.stop()
-    print(bench.results.table())
+            print(bench.results.table())
     if options.chart:
         options.chart.write_text(bench.results.chart())
 

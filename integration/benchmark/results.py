@@ -26,14 +26,19 @@ class Results:
     def medians(self, scenario: str) -> dict[str, float]:
         return {tool: statistics.median(times) for tool, times in self.times[scenario].items()}
 
+    def shares(self, scenario: str) -> dict[str, float]:
+        """Each run is set against plain nvcc's in the same round, since a machine's speed drifts."""
+        others = dict(self.times[scenario])
+        if not (plain := others.pop("nvcc", None)):
+            return {}
+        return {tool: statistics.median(a / b for a, b in zip(times, plain)) for tool, times in others.items()}
+
     def table(self) -> str:
         tools = list(dict.fromkeys(tool for row in self.times.values() for tool in row))
         lines = [["scenario", *tools], ["---"] * (len(tools) + 1)]
         for scenario in self.times:
-            medians = self.medians(scenario)
-            cells = {tool: spell(seconds) for tool, seconds in medians.items()}
-            for tool in medians.keys() - {"nvcc"} if "nvcc" in medians else ():
-                cells[tool] += f" ({medians[tool] / medians['nvcc']:.2f})"
+            cells = {tool: spell(seconds) for tool, seconds in self.medians(scenario).items()}
+            cells |= {tool: f"{share:.2f}" for tool, share in self.shares(scenario).items()}
             lines.append([scenario, *(cells.get(tool, "") for tool in tools)])
         return "\n".join([*(f"| {' | '.join(line)} |" for line in lines), "", *self.notes])
 
@@ -42,15 +47,11 @@ class Results:
         left, unit, y = 330, 300, 40
         parts = []
         for scenario in (scenario for scenario in self.times if "nvcc" in self.times[scenario]):
-            medians = self.medians(scenario)
-            plain = medians.pop("nvcc")
             parts.append(f'<text x="{left - 8}" y="{y + 11}" text-anchor="end">{escape(scenario)}</text>')
-            for index, (tool, seconds) in enumerate(medians.items()):
-                width, colour = seconds / plain * unit, COLOURS[min(index, len(COLOURS) - 1)]
+            for index, (tool, share) in enumerate(self.shares(scenario).items()):
+                width, colour = share * unit, COLOURS[min(index, len(COLOURS) - 1)]
                 parts.append(f'<rect x="{left}" y="{y}" width="{width:.0f}" height="12" fill="{colour}"/>')
-                parts.append(
-                    f'<text x="{left + width + 4:.0f}" y="{y + 10}">{escape(tool)} {seconds / plain:.2f}</text>'
-                )
+                parts.append(f'<text x="{left + width + 4:.0f}" y="{y + 10}">{escape(tool)} {share:.2f}</text>')
                 y += 14
             y += 12
         head = [

@@ -18,8 +18,8 @@ GGML_FLAGS = (
     "-Wmissing-declarations -Wmissing-noreturn -Wall -Wextra -Wpedantic -Wcast-qual -Wno-unused-function "
     "-Wno-array-bounds -Wextra-semi -Wno-pedantic",
 )
-# Unlike ggml, Thrust and CUB, these never expand __CUDA_ARCH_LIST__.
-CANDLE_FILES = ("conv.cu", "moe/moe_gguf.cu")
+# Unlike ggml, Thrust and CUB, this never expands __CUDA_ARCH_LIST__. Most of candle's others have no host side.
+CANDLE_FILES = ("moe/moe_gguf.cu",)
 
 
 @dataclass(frozen=True)
