@@ -33,7 +33,7 @@ fn get(cache: &Cache, compilation: &Compilation, cubin: &[u8]) -> Artifacts {
 /// A real cubin of unlike kernels, since how well it compresses decides the cost.
 fn make_cubin(directory: &std::path::Path) -> Vec<u8> {
     let kernel = |n| format!("__global__ void k{n}(double* x) {{ x[{n}] = pow(x[0], {n}.5) + sin(x[{}]); }}\n", n % 7);
-    std::fs::write(directory.join("a.cu"), (0..110).map(kernel).collect::<String>()).unwrap();
+    std::fs::write(directory.join("a.cu"), (0..150).map(kernel).collect::<String>()).unwrap();
     let mut nvcc = std::process::Command::new(std::env::var_os("NVCC").unwrap_or("nvcc".into()));
     assert!(nvcc.args(["-arch=sm_80", "-cubin", "a.cu"]).current_dir(directory).status().expect("nvcc").success());
     let cubin = std::fs::read(directory.join("a.cubin")).unwrap()[..CUBIN_BYTES].to_vec();
