@@ -38,12 +38,31 @@ impl Jobserver {
 
     pub fn try_take(&self) -> Option<Token<'_>> {
         let mut byte = [0];
-        matches!((&self.0).read(&mut byte), Ok(1)).then_some(Token(&self.0, byte[0]))
+        matches!((&self.0).read(&mut byte), Ok(1)).then(|| Token(&self.0, byte[0]))
     }
 }
 
 impl Drop for Token<'_> {
     fn drop(&mut self) {
         let _ = self.0.write_all(&[self.1]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tokens_are_neither_made_nor_lost() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, mut env) = (directory.path().join("tokens"), Env::default());
+        nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        env.set("MAKEFLAGS", format!("-j2 --jobserver-auth=fifo:{}", path.display()));
+        let jobserver = Jobserver::of(Pid::this(), &env).unwrap();
+        let take_all =
+            || [(); 3].map(|()| jobserver.try_take()).iter().flatten().map(|token| token.1).collect::<Vec<_>>();
+        assert_eq!(take_all(), b"");
+        (&jobserver.0).write_all(b"+").unwrap();
+        assert_eq!([take_all(), take_all()], [b"+", b"+"]);
     }
 }

@@ -71,12 +71,25 @@ fn cmake() {
 #[test]
 fn meson() {
     let mut project = project("meson");
-    // Meson puts these in front of every compiler if it finds that they work.
-    for other in ["sccache", "ccache"] {
-        project.script(other, "exit 1");
+    // Meson puts any other cache that it finds in front of nvcc, so this `PATH` has none.
+    let programs = project.home.path().join("programs");
+    fs::create_dir(&programs).unwrap();
+    let path = std::env::var_os("PATH").unwrap();
+    for program in std::env::split_paths(&path).flat_map(fs::read_dir).flatten().flatten() {
+        if !["sccache", "ccache", "kache", "buildcache"].iter().any(|other| program.file_name() == *other) {
+            let _ = std::os::unix::fs::symlink(program.path(), programs.join(program.file_name()));
+        }
     }
-    project.put_first_on_path(&project.home.path().join("bin"));
+    project.set("PATH", programs).put_first_on_path(nvcc().parent().unwrap());
     run(&project, "meson setup build");
+    assert_rebuilds_from_the_cache(&project, "ninja -C build clean; ninja -C build", "build/app");
+}
+
+#[test]
+fn meson_with_a_machine_file() {
+    let project = project("meson");
+    project.write("cuda.ini", format!("[binaries]\ncuda = ['{}', 'nvcc']\n", nvcache().display()));
+    run(&project, "meson setup --native-file cuda.ini build");
     assert_rebuilds_from_the_cache(&project, "ninja -C build clean; ninja -C build", "build/app");
 }
 
