@@ -51,7 +51,7 @@ fn cmake_with_only_the_launcher_variable() {
             (&project.stats()["calls"]["direct"], &project.stats()["stages"]),
             (&2.into(), &serde_json::json!({}))
         );
-        project.write("../shared/gain.h", text(&project.read("../shared/gain.h")).replace("GAIN 3", "GAIN 4"));
+        project.write("../common/gain.h", text(&project.read("../common/gain.h")).replace("GAIN 3", "GAIN 4"));
         cmake("--build build -j2");
         assert_eq!(text(&succeed(&mut project.command(project.path("build/app"), "")).stdout), "gain 4\n");
     }

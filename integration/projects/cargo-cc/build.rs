@@ -1,3 +1,3 @@
 fn main() {
-    cc::Build::new().cuda(true).flag("-arch=sm_80").file("../shared/amplify.cu").compile("amplify");
+    cc::Build::new().cuda(true).flag("-arch=sm_80").file("../common/amplify.cu").compile("amplify");
 }

@@ -1,5 +1,5 @@
 fn main() {
     let ptx = std::env::var("OUT_DIR").unwrap() + "/amplify.ptx";
-    let args = ["-ptx", "-arch=sm_80", "--use_fast_math", "../shared/amplify.cu", "-o", &ptx];
+    let args = ["-ptx", "-arch=sm_80", "--use_fast_math", "../common/amplify.cu", "-o", &ptx];
     assert!(std::process::Command::new("nvcc").args(args).status().unwrap().success());
 }

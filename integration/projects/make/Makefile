@@ -4,5 +4,5 @@ NVCCFLAGS = -g -arch=sm_80 -I$(CUDA_HOME)/include
 app: main.o amplify.o
 	$(CUDA_HOME)/bin/nvcc $(NVCCFLAGS) -L$(CUDA_HOME)/lib -Xlinker -rpath=$(CUDA_HOME)/lib $^ -o $@
 
-%.o: ../shared/%.cu ../shared/gain.h
+%.o: ../common/%.cu ../common/gain.h
 	$(CUDA_HOME)/bin/nvcc $(NVCCFLAGS) -c $< -o $@

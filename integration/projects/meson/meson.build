@@ -1,3 +1,3 @@
 project('app', 'cuda')
 
-executable('app', '../shared/main.cu', '../shared/amplify.cu', cuda_args: '-arch=sm_80')
+executable('app', '../common/main.cu', '../common/amplify.cu', cuda_args: '-arch=sm_80')
