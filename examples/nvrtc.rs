@@ -17,7 +17,9 @@ const NAME_EXPRESSION: &CStr = c"amplify<float>";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut args = std::env::args().skip(1);
-    let header = args.next().ok_or("usage: nvrtc HEADER-TEXT [--launch] [NVRTC-OPTION...]")?;
+    let header = args
+        .next()
+        .ok_or("usage: nvrtc HEADER-TEXT [--launch] [NVRTC-OPTION...]")?;
     let (launches, options): (Vec<_>, Vec<_>) = args.partition(|arg| arg == "--launch");
 
     let (mut major, mut minor) = (0, 0);
@@ -34,18 +36,31 @@ fn main() -> Result<(), Box<dyn Error>> {
         compile(&CString::new(header)?, &options)
     })?;
 
-    let (cubin, name) = artifacts.get("cubin").zip(artifacts.get("lowered name")).ok_or("an artifact is missing")?;
+    let (cubin, name) = artifacts
+        .get("cubin")
+        .zip(artifacts.get("lowered name"))
+        .ok_or("an artifact is missing")?;
     let name = std::str::from_utf8(name)?;
     println!("{origin} {name}, {} bytes", cubin.len());
     if !launches.is_empty() {
         let context = CudaContext::new(0)?;
-        let module =
-            context.load_module(Ptx::from_binary(cubin.to_vec())).inspect_err(|_| cache.discard(&compilation))?;
+        let module = context
+            .load_module(Ptx::from_binary(cubin.to_vec()))
+            .inspect_err(|_| cache.discard(&compilation))?;
         let (kernel, stream) = (module.load_function(name)?, context.default_stream());
         let mut values = stream.clone_htod(&[1.0_f32, 2.0])?;
-        let shape = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (2, 1, 1), shared_mem_bytes: 0 };
+        let shape = LaunchConfig {
+            grid_dim: (1, 1, 1),
+            block_dim: (2, 1, 1),
+            shared_mem_bytes: 0,
+        };
         // SAFETY: the kernel takes one array of floats, and touches an element for each thread.
-        unsafe { stream.launch_builder(&kernel).arg(&mut values).launch(shape) }?;
+        unsafe {
+            stream
+                .launch_builder(&kernel)
+                .arg(&mut values)
+                .launch(shape)
+        }?;
         println!("{:?}", stream.clone_dtoh(&values)?);
     }
     Ok(())
@@ -55,11 +70,20 @@ fn compile(header: &CStr, options: &[String]) -> Result<Artifacts, Box<dyn Error
     let (mut program, mut size, mut lowered) = (ptr::null_mut(), 0, ptr::null());
     // SAFETY: the calls are made in NVRTC's order, on strings that outlive them and a buffer of the size it gave.
     unsafe {
-        sys::nvrtcCreateProgram(&mut program, SOURCE.as_ptr(), ptr::null(), 1, &header.as_ptr(), &c"gain.h".as_ptr())
-            .result()?;
+        sys::nvrtcCreateProgram(
+            &mut program,
+            SOURCE.as_ptr(),
+            ptr::null(),
+            1,
+            &header.as_ptr(),
+            &c"gain.h".as_ptr(),
+        )
+        .result()?;
         sys::nvrtcAddNameExpression(program, NAME_EXPRESSION.as_ptr()).result()?;
         let compiled = result::compile_program(program, options);
-        let log = CStr::from_ptr(result::get_program_log(program)?.as_ptr()).to_string_lossy().into_owned();
+        let log = CStr::from_ptr(result::get_program_log(program)?.as_ptr())
+            .to_string_lossy()
+            .into_owned();
         compiled.map_err(|_| log.clone())?;
         sys::nvrtcGetCUBINSize(program, &mut size).result()?;
         let mut cubin = vec![0_u8; size];

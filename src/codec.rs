@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 pub const LIMIT: usize = 64 << 20;
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    bincode::serde::encode_to_vec(value, bincode::config::standard()).expect("plain data always encodes")
+    bincode::serde::encode_to_vec(value, bincode::config::standard())
+        .expect("plain data always encodes")
 }
 
 /// `None` unless the bytes are exactly one value.

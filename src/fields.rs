@@ -38,11 +38,19 @@ pub struct Fields(pub Vec<Field>);
 
 impl Fields {
     pub fn text(&mut self, label: Label, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
-        self.0.push(Field { label, name: name.as_ref().into(), value: Value::Text(value.as_ref().into()) });
+        self.0.push(Field {
+            label,
+            name: name.as_ref().into(),
+            value: Value::Text(value.as_ref().into()),
+        });
     }
 
     pub fn content(&mut self, label: Label, name: impl AsRef<[u8]>, digest: Digest) {
-        self.0.push(Field { label, name: name.as_ref().into(), value: Value::Content(digest) });
+        self.0.push(Field {
+            label,
+            name: name.as_ref().into(),
+            value: Value::Content(digest),
+        });
     }
 
     pub fn flag(&mut self, flag: impl AsRef<[u8]>) {
@@ -51,6 +59,10 @@ impl Fields {
 
     /// `domain` keeps keys of different kinds apart.
     pub fn key(&self, domain: &str) -> Digest {
-        Digest::of_parts([KEY_VERSION.as_bytes(), domain.as_bytes(), &crate::codec::encode(self)])
+        Digest::of_parts([
+            KEY_VERSION.as_bytes(),
+            domain.as_bytes(),
+            &crate::codec::encode(self),
+        ])
     }
 }

@@ -11,13 +11,23 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Opens the file, creating it and its directory if need be, and locks it until it is closed.
 pub fn open_locked(path: &Path) -> io::Result<Locked> {
-    let file =
-        creating_parent(path, || OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path))?;
+    let file = creating_parent(path, || {
+        OpenOptions::new()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+    })?;
     let (started, mut pause) = (Instant::now(), Duration::from_micros(20));
     loop {
         match file.try_lock() {
-            Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_PATIENCE => std::thread::sleep(pause),
-            Err(TryLockError::WouldBlock) => return Err(io::Error::other(format!("{} stays locked", path.display()))),
+            Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_PATIENCE => {
+                std::thread::sleep(pause)
+            }
+            Err(TryLockError::WouldBlock) => {
+                return Err(io::Error::other(format!("{} stays locked", path.display())));
+            }
             // A file system without locks loses only the accuracy of counts.
             Ok(()) | Err(TryLockError::Error(_)) => return Ok(Locked(file)),
         }
@@ -36,7 +46,11 @@ impl Drop for Locked {
 
 /// Readers see the old file or the new one. `staging` must be on the same file system.
 pub fn write_atomically(path: &Path, staging: &Path, bytes: &[u8]) -> io::Result<()> {
-    let create = || tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(staging);
+    let create = || {
+        tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(staging)
+    };
     let mut file = creating_parent(&staging.join("file"), create)?;
     file.write_all(bytes)?;
     let mut staged = file.into_temp_path();
@@ -46,7 +60,10 @@ pub fn write_atomically(path: &Path, staging: &Path, bytes: &[u8]) -> io::Result
 }
 
 /// The cache may be deleted at any moment, so directories are made when they are missed.
-pub fn creating_parent<T>(path: &Path, mut operation: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+pub fn creating_parent<T>(
+    path: &Path,
+    mut operation: impl FnMut() -> io::Result<T>,
+) -> io::Result<T> {
     match (operation(), path.parent()) {
         (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
             fs::create_dir_all(parent).and_then(|()| operation())
@@ -63,7 +80,11 @@ pub fn children(directory: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> 
 pub fn keep_newest(directory: &Path, count: usize) {
     let mut all: Vec<_> = children(directory).collect();
     if all.len() > count {
-        all.sort_by_cached_key(|file| std::cmp::Reverse(file.metadata().and_then(|found| found.modified()).ok()));
-        all[count..].iter().for_each(|file| drop(fs::remove_file(file.path())));
+        all.sort_by_cached_key(|file| {
+            std::cmp::Reverse(file.metadata().and_then(|found| found.modified()).ok())
+        });
+        all[count..]
+            .iter()
+            .for_each(|file| drop(fs::remove_file(file.path())));
     }
 }

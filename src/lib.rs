@@ -19,7 +19,10 @@
 //! ```
 
 #![warn(missing_docs)]
-#![cfg_attr(not(feature = "cli"), expect(dead_code, reason = "the program uses the rest of the shared modules"))]
+#![cfg_attr(
+    not(feature = "cli"),
+    expect(dead_code, reason = "the program uses the rest of the shared modules")
+)]
 
 mod codec;
 mod config;

@@ -49,8 +49,15 @@ impl Cache {
     /// Opens the cache that the `NVCACHE_*` variables and the configuration file describe.
     pub fn open() -> Self {
         let config = Config::of_this_process();
-        config.sources.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
-        Self { config, env: Env::of_this_process() }
+        config
+            .sources
+            .problems
+            .iter()
+            .for_each(|problem| tracing::warn!("{problem}"));
+        Self {
+            config,
+            env: Env::of_this_process(),
+        }
     }
 
     /// Like [`Cache::open`], but keeps the entries in `dir`.
@@ -81,9 +88,18 @@ impl Cache {
         (event.source, event.output) = (compilation.name.clone(), compilation.name.clone());
         event.entries.push(id.to_text());
         let history = History::of(&self.config.dir, &event);
-        let snapshot = || Snapshot { call: compilation.fields.clone(), stages: Vec::new() };
+        let snapshot = || Snapshot {
+            call: compilation.fields.clone(),
+            stages: Vec::new(),
+        };
 
-        let find = || if self.config.recache { None } else { find(&store, id.key) };
+        let find = || {
+            if self.config.recache {
+                None
+            } else {
+                find(&store, id.key)
+            }
+        };
         let mut turn = None;
         let found = find().or_else(|| {
             turn = self.wait_for_turn(id.key);
@@ -101,7 +117,12 @@ impl Cache {
                 if let Ok(artifacts) = &result {
                     event.verify_mismatch = stale.is_some_and(|(stored, _)| stored != *artifacts);
                     let stored = put(&store, compilation, artifacts, started.elapsed());
-                    history.explain(&mut event, snapshot(), stored.into_iter().collect(), &store.disk);
+                    history.explain(
+                        &mut event,
+                        snapshot(),
+                        stored.into_iter().collect(),
+                        &store.disk,
+                    );
                 } else {
                     event.outcome = Outcome::Failed;
                 }
@@ -118,7 +139,9 @@ impl Cache {
         if self.config.disable || self.config.readonly {
             return;
         }
-        if let Err(error) = Store::new(&self.config, None).disk.update(compilation.id().key, |record| record.0.clear())
+        if let Err(error) = Store::new(&self.config, None)
+            .disk
+            .update(compilation.id().key, |record| record.0.clear())
         {
             tracing::warn!("cannot discard {}: {error}", compilation.name);
         }
@@ -127,8 +150,13 @@ impl Cache {
     /// Locks one byte of a shared file, chosen by the key. The kernel frees it when the holder ends, however it ends.
     fn wait_for_turn(&self, key: Digest) -> Option<File> {
         let path = self.config.dir.join("v1/compiling");
-        let file = files::creating_parent(&path, || OpenOptions::new().create(true).append(true).open(&path)).ok()?;
-        let offset = key.0[..7].iter().fold(0, |offset, &byte| offset << 8 | libc::off_t::from(byte));
+        let file = files::creating_parent(&path, || {
+            OpenOptions::new().create(true).append(true).open(&path)
+        })
+        .ok()?;
+        let offset = key.0[..7]
+            .iter()
+            .fold(0, |offset, &byte| offset << 8 | libc::off_t::from(byte));
         let byte = libc::flock {
             l_type: libc::F_WRLCK as _,
             l_whence: libc::SEEK_SET as _,
@@ -137,8 +165,10 @@ impl Cache {
             l_pid: 0,
         };
         let started = Instant::now();
-        while matches!(fcntl(&file, FcntlArg::F_OFD_SETLK(&byte)), Err(Errno::EAGAIN | Errno::EACCES))
-            && started.elapsed() < PATIENCE
+        while matches!(
+            fcntl(&file, FcntlArg::F_OFD_SETLK(&byte)),
+            Err(Errno::EAGAIN | Errno::EACCES)
+        ) && started.elapsed() < PATIENCE
         {
             std::thread::sleep(Duration::from_millis(5));
         }
@@ -149,22 +179,42 @@ impl Cache {
 fn find(store: &Store, key: Digest) -> Option<(Artifacts, u64)> {
     let found = store.find(key, |_, _| Some(()))?;
     let names = found.entry.parts.into_iter().map(|(name, _)| name);
-    Some((Artifacts(names.zip(found.parts).collect()), found.entry.millis))
+    Some((
+        Artifacts(names.zip(found.parts).collect()),
+        found.entry.millis,
+    ))
 }
 
-fn put(store: &Store, compilation: &Compilation, artifacts: &Artifacts, took: Duration) -> Option<EntryId> {
+fn put(
+    store: &Store,
+    compilation: &Compilation,
+    artifacts: &Artifacts,
+    took: Duration,
+) -> Option<EntryId> {
     if artifacts.0.values().all(Vec::is_empty) {
-        tracing::warn!("{} compiled to nothing, which is not stored", compilation.name);
+        tracing::warn!(
+            "{} compiled to nothing, which is not stored",
+            compilation.name
+        );
         return None;
     }
     let entry = Entry {
         kind: KIND.into(),
         source: compilation.name.as_str().into(),
         millis: took.as_millis() as u64,
-        parts: artifacts.0.iter().map(|(name, bytes)| (name.clone(), Blob::of(bytes))).collect(),
+        parts: artifacts
+            .0
+            .iter()
+            .map(|(name, bytes)| (name.clone(), Blob::of(bytes)))
+            .collect(),
         ..Entry::default()
     };
-    store.put(compilation.id().key, &entry, &[], &artifacts.0.values().collect::<Vec<_>>())
+    store.put(
+        compilation.id().key,
+        &entry,
+        &[],
+        &artifacts.0.values().collect::<Vec<_>>(),
+    )
 }
 
 impl Compilation {
@@ -175,7 +225,10 @@ impl Compilation {
         let mut fields = Fields::default();
         fields.text(Label::Input, "the name", name);
         fields.text(Label::Tool, compiler, version);
-        Self { name: name.into(), fields }
+        Self {
+            name: name.into(),
+            fields,
+        }
     }
 
     /// Adds the source text.
@@ -187,14 +240,17 @@ impl Compilation {
     /// Adds a header, by the name that it is included as and its text.
     #[must_use]
     pub fn header(mut self, name: &str, text: impl AsRef<[u8]>) -> Self {
-        self.fields.content(Label::File, name, Digest::of(text.as_ref()));
+        self.fields
+            .content(Label::File, name, Digest::of(text.as_ref()));
         self
     }
 
     /// Adds the compiler's options.
     #[must_use]
     pub fn options(mut self, options: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        options.into_iter().for_each(|option| self.fields.flag(option));
+        options
+            .into_iter()
+            .for_each(|option| self.fields.flag(option));
         self
     }
 
@@ -215,12 +271,16 @@ impl Compilation {
     /// Adds anything else that the output depends on, such as name expressions.
     #[must_use]
     pub fn part(mut self, label: &str, content: impl AsRef<[u8]>) -> Self {
-        self.fields.content(Label::Input, label, Digest::of(content.as_ref()));
+        self.fields
+            .content(Label::Input, label, Digest::of(content.as_ref()));
         self
     }
 
     fn id(&self) -> EntryId {
-        EntryId { key: self.fields.key(KIND), variant: Digest::default() }
+        EntryId {
+            key: self.fields.key(KIND),
+            variant: Digest::default(),
+        }
     }
 }
 
@@ -244,6 +304,8 @@ impl Artifacts {
 
     /// Every artifact, in the order of the names.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.0.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()))
+        self.0
+            .iter()
+            .map(|(name, bytes)| (name.as_str(), bytes.as_slice()))
     }
 }

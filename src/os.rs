@@ -24,7 +24,8 @@ pub fn file_name(path: &[u8]) -> &BStr {
 /// The path without the extension of its last component.
 pub fn without_extension(path: &[u8]) -> &[u8] {
     let name = file_name(path);
-    name.rfind_byte(b'.').map_or(path, |dot| &path[..path.len() - name.len() + dot])
+    name.rfind_byte(b'.')
+        .map_or(path, |dot| &path[..path.len() - name.len() + dot])
 }
 
 pub fn concat(parts: &[&[u8]]) -> BString {
@@ -32,7 +33,8 @@ pub fn concat(parts: &[&[u8]]) -> BString {
 }
 
 pub fn is_executable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+    path.metadata()
+        .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
 }
 
 /// A panic in one call must not take the shared state away from the others.
@@ -45,11 +47,18 @@ pub struct Env(pub Vec<(BString, BString)>);
 
 impl Env {
     pub fn of_this_process() -> Self {
-        Self(std::env::vars_os().map(|(name, value)| (name.into_vec().into(), value.into_vec().into())).collect())
+        Self(
+            std::env::vars_os()
+                .map(|(name, value)| (name.into_vec().into(), value.into_vec().into()))
+                .collect(),
+        )
     }
 
     pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&BStr> {
-        self.0.iter().find(|(candidate, _)| candidate == name.as_ref()).map(|(_, value)| value.as_bstr())
+        self.0
+            .iter()
+            .find(|(candidate, _)| candidate == name.as_ref())
+            .map(|(_, value)| value.as_bstr())
     }
 
     /// For variables where an empty value means the same as none.
@@ -63,12 +72,21 @@ impl Env {
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-        self.0.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)))
+        self.0
+            .iter()
+            .map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)))
     }
 
     /// `name` in each directory of a list such as `PATH`.
-    pub fn candidates<'a>(&'a self, list: &str, name: &'a [u8]) -> impl Iterator<Item = PathBuf> + use<'a> {
-        let directories = self.get(list).into_iter().flat_map(|list| list.split_str(":"));
+    pub fn candidates<'a>(
+        &'a self,
+        list: &str,
+        name: &'a [u8],
+    ) -> impl Iterator<Item = PathBuf> + use<'a> {
+        let directories = self
+            .get(list)
+            .into_iter()
+            .flat_map(|list| list.split_str(":"));
         directories.map(|directory| as_path(directory).join(as_path(name)))
     }
 
@@ -77,17 +95,32 @@ impl Env {
         if name.contains(&b'/') {
             return Some(cwd.join(as_path(name))).filter(|path| is_executable(path));
         }
-        self.candidates("PATH", name).map(|path| cwd.join(path)).find(|path| is_executable(path))
+        self.candidates("PATH", name)
+            .map(|path| cwd.join(path))
+            .find(|path| is_executable(path))
     }
 
     /// An XDG base directory; the specification has relative values ignored.
     pub fn xdg(&self, variable: &str, under_home: &str) -> Option<PathBuf> {
-        let named = self.get(variable).map(|path| as_path(path)).filter(|path| path.is_absolute());
-        named.map(Path::to_owned).or_else(|| Some(self.home()?.join(under_home)))
+        let named = self
+            .get(variable)
+            .map(|path| as_path(path))
+            .filter(|path| path.is_absolute());
+        named
+            .map(Path::to_owned)
+            .or_else(|| Some(self.home()?.join(under_home)))
     }
 
     pub fn home(&self) -> Option<PathBuf> {
-        let from_account = || Some(nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()??.dir);
-        self.non_empty("HOME").map(|home| as_path(home).to_owned()).or_else(from_account)
+        let from_account = || {
+            Some(
+                nix::unistd::User::from_uid(nix::unistd::geteuid())
+                    .ok()??
+                    .dir,
+            )
+        };
+        self.non_empty("HOME")
+            .map(|home| as_path(home).to_owned())
+            .or_else(from_account)
     }
 }

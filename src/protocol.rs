@@ -45,7 +45,11 @@ pub struct Status {
 
 pub fn frame(message: &impl Serialize) -> Vec<u8> {
     let body = codec::encode(message);
-    [&u32::try_from(body.len()).unwrap_or(u32::MAX).to_le_bytes()[..], &body].concat()
+    [
+        &u32::try_from(body.len()).unwrap_or(u32::MAX).to_le_bytes()[..],
+        &body,
+    ]
+    .concat()
 }
 
 /// The length that a message's first bytes announce, unless it is past `limit`.

@@ -38,7 +38,9 @@ Settings are NVCACHE_* variables, or keys in a file: see `nvcache config`.";
 /// A compiler cache for NVIDIA's nvcc
 #[derive(Parser)]
 #[command(name = "nvcache", version, after_help = EXAMPLES, arg_required_else_help = true, args_conflicts_with_subcommands = true)]
-#[command(override_usage = "nvcache <COMPILER> [ARGS]...\n       nvcache <COMMAND>\n       nvcache <OPTIONS>")]
+#[command(
+    override_usage = "nvcache <COMPILER> [ARGS]...\n       nvcache <COMMAND>\n       nvcache <OPTIONS>"
+)]
 pub struct Args {
     /// Show the statistics
     #[arg(short, long)]
@@ -157,6 +159,12 @@ mod tests {
     fn the_shim_knows_every_subcommand() {
         let mut command = Args::command();
         command.build();
-        assert_eq!(command.get_subcommands().map(clap::Command::get_name).collect::<Vec<_>>(), SUBCOMMANDS);
+        assert_eq!(
+            command
+                .get_subcommands()
+                .map(clap::Command::get_name)
+                .collect::<Vec<_>>(),
+            SUBCOMMANDS
+        );
     }
 }

@@ -18,15 +18,16 @@ use crate::shim::locate;
 use crate::store::Disk;
 use crate::{exec, protocol, store};
 
-const SOURCE: &str =
-    "__global__ void scale(float* x) { x[threadIdx.x] *= 2; }\nvoid launch(float* x) { scale<<<1, 32>>>(x); }\n";
+const SOURCE: &str = "__global__ void scale(float* x) { x[threadIdx.x] *= 2; }\nvoid launch(float* x) { scale<<<1, 32>>>(x); }\n";
 
 pub fn examine(config: &Config, env: &Env) -> ExitCode {
     let mut is_healthy = true;
     let mut report = |subject: &str, finding: Result<String>| {
         is_healthy &= finding.is_ok();
-        let (verdict, text) =
-            finding.map_or_else(|error| (paint(BAD, "FAIL"), format!("{error:#}")), |text| (paint(GOOD, "ok  "), text));
+        let (verdict, text) = finding.map_or_else(
+            |error| (paint(BAD, "FAIL"), format!("{error:#}")),
+            |text| (paint(GOOD, "ok  "), text),
+        );
         println!("{verdict}  {subject:<15}{}", paint(PLAIN, text));
     };
     report("configuration", configuration(config));
@@ -40,14 +41,21 @@ pub fn examine(config: &Config, env: &Env) -> ExitCode {
     let nvcc = nvcc.or_else(|| locate::real_compiler(b"nvcc", env, Path::new("/")));
     report(
         "toolkit",
-        nvcc.as_deref().context("nvcc is not on PATH, in CUDA_HOME or in /usr/local/cuda").and_then(toolkit),
+        nvcc.as_deref()
+            .context("nvcc is not on PATH, in CUDA_HOME or in /usr/local/cuda")
+            .and_then(toolkit),
     );
     if let Some(nvcc) = nvcc {
         report("compile", compile(config, &nvcc));
     }
     if let Some(service) = &config.remote {
         let checked = store::remote::check(service, env, config.remote_readonly || config.readonly);
-        report("remote cache", checked.map(|()| without_credentials(&service.url)).map_err(|failure| anyhow!(failure)));
+        report(
+            "remote cache",
+            checked
+                .map(|()| without_credentials(&service.url))
+                .map_err(|failure| anyhow!(failure)),
+        );
     }
     if let Some(service) = &config.executor {
         report(
@@ -59,14 +67,30 @@ pub fn examine(config: &Config, env: &Env) -> ExitCode {
     }
     // Someone editing one file looks the same, so this is no failure.
     for line in super::show_stats::describe_churn(&history::churning(&config.dir)) {
-        println!("{}  {:<15}{}", paint(NOTABLE, "warn"), "keeps missing", paint(PLAIN, line));
+        println!(
+            "{}  {:<15}{}",
+            paint(NOTABLE, "warn"),
+            "keeps missing",
+            paint(PLAIN, line)
+        );
     }
-    if is_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if is_healthy {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 fn configuration(config: &Config) -> Result<String> {
-    ensure!(config.sources.problems.is_empty(), "{}", config.sources.problems.join("; "));
-    ensure!(!config.disable, "NVCACHE_DISABLE is set, so nothing is cached");
+    ensure!(
+        config.sources.problems.is_empty(),
+        "{}",
+        config.sources.problems.join("; ")
+    );
+    ensure!(
+        !config.disable,
+        "NVCACHE_DISABLE is set, so nothing is cached"
+    );
     Ok(config
         .sources
         .file
@@ -79,8 +103,9 @@ fn cache(config: &Config) -> Result<String> {
     let place = config.dir.display();
     if !config.readonly {
         let write = || {
-            fs::create_dir_all(&config.dir)
-                .and_then(|()| std::io::Write::write_all(&mut tempfile::tempfile_in(&config.dir)?, &[0; 4096]))
+            fs::create_dir_all(&config.dir).and_then(|()| {
+                std::io::Write::write_all(&mut tempfile::tempfile_in(&config.dir)?, &[0; 4096])
+            })
         };
         write().with_context(|| format!("cannot write to {place}"))?;
     }
@@ -88,23 +113,42 @@ fn cache(config: &Config) -> Result<String> {
         Disk::new(&config.dir, config.max_size, true).size(),
         nix::sys::statvfs::statvfs(&config.dir).with_context(|| format!("cannot use {place}"))?,
     );
-    let [size, limit, free] =
-        [size, config.max_size, volume.blocks_available() * volume.fragment_size()].map(style::size);
-    Ok(format!("{place}: {size} of {limit}, with {free} free on the disk"))
+    let [size, limit, free] = [
+        size,
+        config.max_size,
+        volume.blocks_available() * volume.fragment_size(),
+    ]
+    .map(style::size);
+    Ok(format!(
+        "{place}: {size} of {limit}, with {free} free on the disk"
+    ))
 }
 
 fn server(config: &Config, env: &Env) -> Result<String> {
     if config.no_daemon {
         return Ok("not used: NVCACHE_NO_DAEMON is set".into());
     }
-    Ok(format!("process {}", super::status_of(Client::connect_or_start(config, env)?, &protocol::Command::Status)?.pid))
+    Ok(format!(
+        "process {}",
+        super::status_of(
+            Client::connect_or_start(config, env)?,
+            &protocol::Command::Status
+        )?
+        .pid
+    ))
 }
 
 fn toolkit(nvcc: &Path) -> Result<String> {
-    let version =
-        Command::new(nvcc).arg("--version").output().with_context(|| format!("cannot run {}", nvcc.display()))?.stdout;
-    let release =
-        version.lines().find_map(|line| line.split_once_str("release ")).context("nvcc does not give its version")?.1;
+    let version = Command::new(nvcc)
+        .arg("--version")
+        .output()
+        .with_context(|| format!("cannot run {}", nvcc.display()))?
+        .stdout;
+    let release = version
+        .lines()
+        .find_map(|line| line.split_once_str("release "))
+        .context("nvcc does not give its version")?
+        .1;
     Ok(format!("{}, release {}", nvcc.display(), release.as_bstr()))
 }
 
@@ -119,11 +163,23 @@ fn compile(config: &Config, nvcc: &Path) -> Result<String> {
     let run = format!("doctor-{}.", report::now());
     let attempt = |recache: &str| -> Result<Vec<u8>> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg(nvcc).args(["-c", "doctor.cu"]).current_dir(&directory).env("NVCACHE_DIR", &config.dir);
+        command
+            .arg(nvcc)
+            .args(["-c", "doctor.cu"])
+            .current_dir(&directory)
+            .env("NVCACHE_DIR", &config.dir);
         let output = command
-            .envs([(RUN_VARIABLE, run.as_str()), ("NVCACHE_RECACHE", recache), ("NVCACHE_REMOTE_READONLY", "1")])
+            .envs([
+                (RUN_VARIABLE, run.as_str()),
+                ("NVCACHE_RECACHE", recache),
+                ("NVCACHE_REMOTE_READONLY", "1"),
+            ])
             .output()?;
-        ensure!(output.status.success(), "nvcc fails: {}", output.stderr.trim_ascii().as_bstr());
+        ensure!(
+            output.status.success(),
+            "nvcc fails: {}",
+            output.stderr.trim_ascii().as_bstr()
+        );
         Ok(fs::read(directory.join("doctor.o"))?)
     };
     let objects = attempt("1").and_then(|first| Ok((first, attempt("0")?)));
@@ -136,8 +192,13 @@ fn compile(config: &Config, nvcc: &Path) -> Result<String> {
             style::duration(miss.micros / 1000),
             style::duration(hit.micros / 1000)
         )),
-        _ if config.readonly => Ok("it compiles; NVCACHE_READONLY is set, so nothing is stored".into()),
-        [_, second] => bail!("the second compile was no hit: {}", second.causes.join("; ")),
+        _ if config.readonly => {
+            Ok("it compiles; NVCACHE_READONLY is set, so nothing is stored".into())
+        }
+        [_, second] => bail!(
+            "the second compile was no hit: {}",
+            second.causes.join("; ")
+        ),
         _ => bail!("the compiles did not reach the cache"),
     }
 }

@@ -17,10 +17,14 @@ pub fn explain(config: &Config, output: Option<&Path>) -> Result<()> {
     let events = journal::read(&config.dir, "");
     let Some(wanted) = output else {
         let mut seen = HashSet::new();
-        let latest = events.iter().rev().filter(|event| seen.insert(&event.output));
+        let latest = events
+            .iter()
+            .rev()
+            .filter(|event| seen.insert(&event.output));
         let missed: Vec<_> = latest
             .filter(|event| {
-                event.outcome != Outcome::Hit && event.bypass_reason.as_deref() != Some(Reason::NotACompile.name())
+                event.outcome != Outcome::Hit
+                    && event.bypass_reason.as_deref() != Some(Reason::NotACompile.name())
             })
             .take(RECENT)
             .collect();
@@ -36,12 +40,22 @@ pub fn explain(config: &Config, output: Option<&Path>) -> Result<()> {
     };
     let absolute = lexical(&std::path::absolute(wanted)?);
     let find = |matches: &dyn Fn(&Path) -> bool| {
-        let by = |name: fn(&Event) -> &String| events.iter().rev().find(|event| matches(Path::new(name(event))));
+        let by = |name: fn(&Event) -> &String| {
+            events
+                .iter()
+                .rev()
+                .find(|event| matches(Path::new(name(event))))
+        };
         by(|event| &event.output).or_else(|| by(|event| &event.source))
     };
     // The journal is text, so a name that is not is compared as it was written there.
-    let (absolute, relative) = (PathBuf::from(&*absolute.to_string_lossy()), PathBuf::from(&*wanted.to_string_lossy()));
-    match find(&|path| lexical(path) == absolute).or_else(|| find(&|path| path.ends_with(&relative))) {
+    let (absolute, relative) = (
+        PathBuf::from(&*absolute.to_string_lossy()),
+        PathBuf::from(&*wanted.to_string_lossy()),
+    );
+    match find(&|path| lexical(path) == absolute)
+        .or_else(|| find(&|path| path.ends_with(&relative)))
+    {
         Some(event) => describe(event),
         None => bail!("no recent call wrote or compiled {}", wanted.display()),
     }
@@ -50,12 +64,13 @@ pub fn explain(config: &Config, output: Option<&Path>) -> Result<()> {
 
 /// Without `..`, though the file may be gone.
 pub fn lexical(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut plain, component| {
-        if component != std::path::Component::ParentDir || !plain.pop() {
-            plain.push(component);
-        }
-        plain
-    })
+    path.components()
+        .fold(PathBuf::new(), |mut plain, component| {
+            if component != std::path::Component::ParentDir || !plain.pop() {
+                plain.push(component);
+            }
+            plain
+        })
 }
 
 fn describe(event: &Event) {
@@ -71,9 +86,15 @@ fn describe(event: &Event) {
     println!(
         "{}: {outcome} {}",
         paint(BOLD, &event.output),
-        paint(DIM, format_args!("({age} ago, took {})", style::duration(event.micros / 1000)))
+        paint(
+            DIM,
+            format_args!("({age} ago, took {})", style::duration(event.micros / 1000))
+        )
     );
-    event.causes.iter().for_each(|cause| println!("  - {}", paint(PLAIN, cause)));
+    event
+        .causes
+        .iter()
+        .for_each(|cause| println!("  - {}", paint(PLAIN, cause)));
     for stage in &event.stages {
         let took = style::duration(stage.micros / 1000);
         let what = match stage.outcome {
@@ -82,7 +103,11 @@ fn describe(event: &Event) {
             StageOutcome::Remote => format!("ran remotely for {took}"),
             StageOutcome::Uncached => continue,
         };
-        let why = if stage.causes.is_empty() { String::new() } else { format!(": {}", stage.causes.join("; ")) };
+        let why = if stage.causes.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", stage.causes.join("; "))
+        };
         println!("    {:<20}{what}{}", stage.name(), paint(PLAIN, why));
     }
 }

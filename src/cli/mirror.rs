@@ -40,18 +40,25 @@ pub struct Mirrors {
 
 impl Mirrors {
     pub fn open(env: &Env) -> io::Result<Self> {
-        let data =
-            env.xdg("XDG_DATA_HOME", ".local/share").ok_or_else(|| io::Error::other("there is no home directory"))?;
-        let this =
-            Self { root: data.join(locate::MIRRORS.trim_matches('/')), launcher: data.join("nvcache/bin/nvcache") };
-        let (program, directory) = (File::open("/proc/self/exe")?, this.launcher.with_file_name(""));
+        let data = env
+            .xdg("XDG_DATA_HOME", ".local/share")
+            .ok_or_else(|| io::Error::other("there is no home directory"))?;
+        let this = Self {
+            root: data.join(locate::MIRRORS.trim_matches('/')),
+            launcher: data.join("nvcache/bin/nvcache"),
+        };
+        let (program, directory) = (
+            File::open("/proc/self/exe")?,
+            this.launcher.with_file_name(""),
+        );
         let version = |file: fs::Metadata| Ok::<_, io::Error>((file.len(), file.modified()?));
         let ours = version(program.metadata()?)?;
         if this.launcher.metadata().and_then(version).ok() != Some(ours) {
             fs::create_dir_all(&directory)?;
             let mut copy = tempfile::NamedTempFile::new_in(directory)?;
             io::copy(&mut &program, &mut copy)?;
-            copy.as_file().set_permissions(program.metadata()?.permissions())?;
+            copy.as_file()
+                .set_permissions(program.metadata()?.permissions())?;
             copy.as_file().set_modified(ours.1)?;
             // A file that is open for writing cannot be run.
             copy.into_temp_path().persist(&this.launcher)?;
@@ -61,17 +68,25 @@ impl Mirrors {
 
     /// The mirror of the toolkit that `nvcc` is in.
     pub fn of_toolkit(&self, nvcc: &Path) -> io::Result<PathBuf> {
-        let nvcc = if nvcc.with_file_name("nvcc.profile").exists() { nvcc.into() } else { nvcc.canonicalize()? };
+        let nvcc = if nvcc.with_file_name("nvcc.profile").exists() {
+            nvcc.into()
+        } else {
+            nvcc.canonicalize()?
+        };
         let (bin, mirror) = (nvcc.with_file_name(""), self.directory_for(&nvcc));
         self.link_compiler(&nvcc, &mirror.join("bin/nvcc"))?;
-        for child in files::children(bin.parent().unwrap_or(&bin)).filter(|child| child.file_name() != "bin") {
+        for child in
+            files::children(bin.parent().unwrap_or(&bin)).filter(|child| child.file_name() != "bin")
+        {
             link(&child.path(), &mirror.join(child.file_name()))?;
         }
         for child in files::children(&bin) {
             let name = child.file_name();
             if name != "nvcc"
                 && name != "nvcache"
-                && TOOLKIT_PROGRAMS.iter().any(|prefix| as_bytes(&name).starts_with_str(prefix))
+                && TOOLKIT_PROGRAMS
+                    .iter()
+                    .any(|prefix| as_bytes(&name).starts_with_str(prefix))
             {
                 link(&child.path(), &mirror.join("bin").join(name))?;
             }
@@ -101,5 +116,7 @@ fn link(target: &Path, path: &Path) -> io::Result<()> {
     }
     let directory = path.with_file_name("");
     fs::create_dir_all(&directory)?;
-    Ok(tempfile::Builder::new().make_in(directory, |staged| symlink(target, staged))?.persist(path)?)
+    Ok(tempfile::Builder::new()
+        .make_in(directory, |staged| symlink(target, staged))?
+        .persist(path)?)
 }

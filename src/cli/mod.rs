@@ -29,9 +29,13 @@ use args::{Args, Command, Format};
 
 /// Runs the `nvcache` program.
 pub fn main() -> ExitCode {
-    let mut words: Vec<BString> = std::env::args_os().map(|word| word.into_vec().into()).collect();
+    let mut words: Vec<BString> = std::env::args_os()
+        .map(|word| word.into_vec().into())
+        .collect();
     let is_ours = |word: &BString| {
-        word.starts_with(b"-") || args::SUBCOMMANDS.iter().any(|name| word == name) || is_mistyped(word)
+        word.starts_with(b"-")
+            || args::SUBCOMMANDS.iter().any(|name| word == name)
+            || is_mistyped(word)
     };
     let result = match &words[..] {
         [link, ..] if shim::compiler_named(link).is_some() => return shim::run(words),
@@ -44,7 +48,10 @@ pub fn main() -> ExitCode {
         _ => dispatch(Args::parse()),
     };
     result.unwrap_or_else(|error| {
-        if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+        {
             eprintln!("nvcache: {error:#}");
         }
         ExitCode::FAILURE
@@ -62,7 +69,11 @@ fn is_mistyped(word: &BString) -> bool {
 fn dispatch(args: Args) -> Result<ExitCode> {
     let (config, env) = (Config::of_this_process(), Env::of_this_process());
     if !matches!(args.command, Some(Command::Doctor)) {
-        config.sources.problems.iter().for_each(|problem| shim::warn(problem));
+        config
+            .sources
+            .problems
+            .iter()
+            .for_each(|problem| shim::warn(problem));
     }
     match args.command {
         None => options(&args, &config, &env)?,
@@ -73,7 +84,9 @@ fn dispatch(args: Args) -> Result<ExitCode> {
         Some(Command::Trace { file }) => timeline::trace(&config, &file)?,
         Some(Command::Top { once }) => timeline::top(&config, &env, once)?,
         Some(Command::Config) => manage::show_config(&config),
-        Some(Command::Clear { older_than, source }) => manage::clear(&config, older_than, source.as_deref())?,
+        Some(Command::Clear { older_than, source }) => {
+            manage::clear(&config, older_than, source.as_deref())?
+        }
         Some(Command::Verify) => return manage::verify(&config),
         Some(Command::Export { file, last_build }) => manage::export(&config, &file, last_build)?,
         Some(Command::Import { file }) => manage::import(&config, &file)?,
@@ -97,7 +110,14 @@ fn options(args: &Args, config: &Config, env: &Env) -> Result<()> {
     }
     if args.stop_server {
         let stopped = ask_server(config, env, &protocol::Command::Stop)?;
-        eprintln!("{}", if stopped.is_some() { "The server has stopped." } else { "No server is running." });
+        eprintln!(
+            "{}",
+            if stopped.is_some() {
+                "The server has stopped."
+            } else {
+                "No server is running."
+            }
+        );
     }
     if args.show_stats || args.stats_format.is_some() {
         show_stats::show(config, args.stats_format.unwrap_or(Format::Text));
@@ -107,7 +127,8 @@ fn options(args: &Args, config: &Config, env: &Env) -> Result<()> {
             *stats = stats::Stats::default();
             Ok(())
         };
-        stats::update(&config.dir, zero).with_context(|| format!("cannot write to {}", config.dir.display()))?;
+        stats::update(&config.dir, zero)
+            .with_context(|| format!("cannot write to {}", config.dir.display()))?;
         history::forget_churn(&config.dir);
         eprintln!("The statistics are zero.");
     }
@@ -116,7 +137,9 @@ fn options(args: &Args, config: &Config, env: &Env) -> Result<()> {
 
 /// `None` if no server is running.
 fn ask_server(config: &Config, env: &Env, command: &protocol::Command) -> Result<Option<Status>> {
-    Client::connect(config, env)?.map(|client| status_of(client, command)).transpose()
+    Client::connect(config, env)?
+        .map(|client| status_of(client, command))
+        .transpose()
 }
 
 fn status_of(client: Client, command: &protocol::Command) -> Result<Status> {
@@ -128,7 +151,10 @@ fn status_of(client: Client, command: &protocol::Command) -> Result<Status> {
 
 /// One page, with each subcommand's options after the general ones.
 fn print_manual() -> io::Result<()> {
-    let (mut command, out) = (Args::command().disable_help_subcommand(true), &mut io::stdout());
+    let (mut command, out) = (
+        Args::command().disable_help_subcommand(true),
+        &mut io::stdout(),
+    );
     command.build();
     let page = clap_mangen::Man::new(command.clone());
     page.render_title(out)?;
@@ -141,9 +167,16 @@ fn print_manual() -> io::Result<()> {
     for subcommand in command.get_subcommands() {
         let mut options = Vec::new();
         clap_mangen::Man::new(subcommand.clone()).render_options_section(&mut options)?;
-        let heading =
-            format!(".SH \"nvcache {}\"\n{}", subcommand.get_name(), subcommand.get_about().unwrap_or_default());
-        out.write_all(String::from_utf8_lossy(&options).replace(".SH OPTIONS", &heading).as_bytes())?;
+        let heading = format!(
+            ".SH \"nvcache {}\"\n{}",
+            subcommand.get_name(),
+            subcommand.get_about().unwrap_or_default()
+        );
+        out.write_all(
+            String::from_utf8_lossy(&options)
+                .replace(".SH OPTIONS", &heading)
+                .as_bytes(),
+        )?;
     }
     page.render_extra_section(out)
 }

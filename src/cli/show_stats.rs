@@ -14,8 +14,16 @@ use crate::report::history::{self, Churn};
 use crate::report::stats::Stats;
 use crate::store::Disk;
 
-const STAGE_ORDER: &[&str] =
-    &["preprocess", "cudafe++", "cicc", "ptxas", "tileiras", "fatbinary", "host compile", "assemble"];
+const STAGE_ORDER: &[&str] = &[
+    "preprocess",
+    "cudafe++",
+    "cicc",
+    "ptxas",
+    "tileiras",
+    "fatbinary",
+    "host compile",
+    "assemble",
+];
 
 pub fn show(config: &Config, format: Format) {
     let (stats, churning) = (Stats::read(&config.dir), history::churning(&config.dir));
@@ -60,7 +68,15 @@ fn to_json(config: &Config, stats: &Stats, churning: &[Churn], size: u64) -> ser
 
 fn row(style: Style, label: &str, value: impl ToString, note: &str) {
     let label = paint(style, format_args!("{label:<28}"));
-    println!("{}", format!("{label}{:>10}  {}", value.to_string(), note.replace(char::is_control, "?")).trim_end());
+    println!(
+        "{}",
+        format!(
+            "{label}{:>10}  {}",
+            value.to_string(),
+            note.replace(char::is_control, "?")
+        )
+        .trim_end()
+    );
 }
 
 fn table(config: &Config, stats: &Stats, churning: &[Churn], size: u64) {
@@ -69,15 +85,37 @@ fn table(config: &Config, stats: &Stats, churning: &[Churn], size: u64) {
     row(BOLD, "Calls", calls.total(), "");
     row(GOOD, "  hit", calls.hit, &share(calls.hit));
     if calls.hit > calls.direct {
-        row(PLAIN, "    after preprocessing", calls.hit - calls.direct, "");
+        row(
+            PLAIN,
+            "    after preprocessing",
+            calls.hit - calls.direct,
+            "",
+        );
     }
-    row(NOTABLE, "  partly reused", calls.partial, &share(calls.partial));
+    row(
+        NOTABLE,
+        "  partly reused",
+        calls.partial,
+        &share(calls.partial),
+    );
     row(BAD, "  miss", calls.miss, &share(calls.miss));
     row(PLAIN, "  compile error", calls.failed, "");
     row(PLAIN, "  bypassed", calls.bypassed, "");
-    stats.bypass_reasons.iter().for_each(|(reason, count)| row(PLAIN, &format!("    {reason}"), count, ""));
-    for (compiler, calls) in stats.calls_by_compiler.iter().filter(|(compiler, _)| *compiler != "nvcc") {
-        row(PLAIN, &format!("  of them {compiler} calls"), calls.total(), &format!("{} hit", calls.hit));
+    stats
+        .bypass_reasons
+        .iter()
+        .for_each(|(reason, count)| row(PLAIN, &format!("    {reason}"), count, ""));
+    for (compiler, calls) in stats
+        .calls_by_compiler
+        .iter()
+        .filter(|(compiler, _)| *compiler != "nvcc")
+    {
+        row(
+            PLAIN,
+            &format!("  of them {compiler} calls"),
+            calls.total(),
+            &format!("{} hit", calls.hit),
+        );
     }
 
     if !stats.stages.is_empty() {
@@ -85,30 +123,68 @@ fn table(config: &Config, stats: &Stats, churning: &[Churn], size: u64) {
             "\n{}",
             paint(
                 BOLD,
-                format_args!("{:<18}{:>10}{:>10}{:>14}{:>14}", "Stage", "reused", "run", "time spent", "time saved")
+                format_args!(
+                    "{:<18}{:>10}{:>10}{:>14}{:>14}",
+                    "Stage", "reused", "run", "time spent", "time saved"
+                )
             )
         );
     }
-    for (name, stage) in STAGE_ORDER.iter().filter_map(|name| Some((name, stats.stages.get(*name)?))) {
-        let (spent, saved) = (style::duration(stage.run_millis), style::duration(stage.saved_millis));
-        println!("  {name:<16}{:>10}{:>10}{spent:>14}{saved:>14}", stage.hits, stage.runs);
+    for (name, stage) in STAGE_ORDER
+        .iter()
+        .filter_map(|name| Some((name, stats.stages.get(*name)?)))
+    {
+        let (spent, saved) = (
+            style::duration(stage.run_millis),
+            style::duration(stage.saved_millis),
+        );
+        println!(
+            "  {name:<16}{:>10}{:>10}{spent:>14}{saved:>14}",
+            stage.hits, stage.runs
+        );
     }
 
     println!();
-    row(BOLD, "Time saved", style::duration(stats.time_saved_millis), "");
-    row(BOLD, "Size", style::size(size), &format!("of {} in {}", style::size(config.max_size), config.dir.display()));
-    for (label, count) in [("Cache faults", stats.cache_faults), ("Verify mismatches", stats.verify_mismatches)] {
+    row(
+        BOLD,
+        "Time saved",
+        style::duration(stats.time_saved_millis),
+        "",
+    );
+    row(
+        BOLD,
+        "Size",
+        style::size(size),
+        &format!(
+            "of {} in {}",
+            style::size(config.max_size),
+            config.dir.display()
+        ),
+    );
+    for (label, count) in [
+        ("Cache faults", stats.cache_faults),
+        ("Verify mismatches", stats.verify_mismatches),
+    ] {
         if count > 0 {
             row(BAD, label, count, "");
         }
     }
     let errors = |count: u64, last: &Option<String>| {
-        row(if count > 0 { BAD } else { PLAIN }, "  errors", count, last.as_deref().unwrap_or_default())
+        row(
+            if count > 0 { BAD } else { PLAIN },
+            "  errors",
+            count,
+            last.as_deref().unwrap_or_default(),
+        )
     };
     let url = |service: &Option<crate::config::Service>| {
-        service.as_ref().map(|service| without_credentials(&service.url)).unwrap_or_default()
+        service
+            .as_ref()
+            .map(|service| without_credentials(&service.url))
+            .unwrap_or_default()
     };
-    if config.remote.is_some() || stats.remote.hits + stats.remote.uploads + stats.remote.errors > 0 {
+    if config.remote.is_some() || stats.remote.hits + stats.remote.uploads + stats.remote.errors > 0
+    {
         row(BOLD, "Remote cache", "", &url(&config.remote));
         row(PLAIN, "  entries fetched", stats.remote.hits, "");
         row(PLAIN, "  entries uploaded", stats.remote.uploads, "");
@@ -121,15 +197,27 @@ fn table(config: &Config, stats: &Stats, churning: &[Churn], size: u64) {
     }
     if !churning.is_empty() {
         println!("\n{}", paint(NOTABLE, "Outputs that keep missing"));
-        describe_churn(churning).iter().for_each(|line| println!("  {}", paint(PLAIN, line)));
+        describe_churn(churning)
+            .iter()
+            .for_each(|line| println!("  {}", paint(PLAIN, line)));
     }
 }
 
 pub fn describe_churn(churning: &[Churn]) -> Vec<String> {
     const SHOWN: usize = 10;
     let describe = |churn: &Churn| {
-        format!("{}: {} misses in a row; what keeps changing: {}", churn.output, churn.misses, churn.inputs.join(", "))
+        format!(
+            "{}: {} misses in a row; what keeps changing: {}",
+            churn.output,
+            churn.misses,
+            churn.inputs.join(", ")
+        )
     };
     let more = (churning.len() > SHOWN).then(|| format!("and {} more", churning.len() - SHOWN));
-    churning.iter().take(SHOWN).map(describe).chain(more).collect()
+    churning
+        .iter()
+        .take(SHOWN)
+        .map(describe)
+        .chain(more)
+        .collect()
 }

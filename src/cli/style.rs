@@ -13,7 +13,10 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 
 /// Paths and flags come from anywhere, and must not steer the terminal.
 pub fn paint(style: Style, text: impl Display) -> String {
-    format!("{style}{}{style:#}", text.to_string().replace(char::is_control, "?"))
+    format!(
+        "{style}{}{style:#}",
+        text.to_string().replace(char::is_control, "?")
+    )
 }
 
 pub fn duration(millis: u64) -> String {
@@ -30,7 +33,9 @@ pub fn size(bytes: u64) -> String {
 }
 
 pub fn percent(part: u64, whole: u64) -> String {
-    (part * 100).checked_div(whole).map_or("-".into(), |share| format!("{share}%"))
+    (part * 100)
+        .checked_div(whole)
+        .map_or("-".into(), |share| format!("{share}%"))
 }
 
 pub fn count(number: u64, one: &str, many: &str) -> String {

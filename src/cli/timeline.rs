@@ -20,7 +20,11 @@ struct Tracks(Vec<u64>);
 
 impl Tracks {
     fn place(&mut self, start: u64, micros: u64) -> usize {
-        let track = self.0.iter().position(|&busy_until| busy_until <= start).unwrap_or(self.0.len());
+        let track = self
+            .0
+            .iter()
+            .position(|&busy_until| busy_until <= start)
+            .unwrap_or(self.0.len());
         self.0.resize(self.0.len().max(track + 1), 0);
         self.0[track] = start + micros;
         track + 1
@@ -30,7 +34,11 @@ impl Tracks {
 /// Writes the Trace Event format.
 pub fn trace(config: &Config, file: &Path) -> Result<()> {
     let calls = journal::last_build(&config.dir);
-    ensure!(!calls.is_empty(), "no call has reached the cache in {}", config.dir.display());
+    ensure!(
+        !calls.is_empty(),
+        "no call has reached the cache in {}",
+        config.dir.display()
+    );
     let mut slices = Vec::new();
     for call in &calls {
         let source = call.source.rsplit('/').next().unwrap_or_default();
@@ -58,7 +66,11 @@ pub fn trace(config: &Config, file: &Path) -> Result<()> {
         let track = tracks[group].place(start, micros) + group * 10_000;
         json!({ "ph": "X", "name": name, "ts": start - origin, "dur": micros, "pid": group + 1, "tid": track, "args": args })
     });
-    let events: Vec<_> = [(1, "calls"), (2, "stages")].into_iter().map(group).chain(slices).collect();
+    let events: Vec<_> = [(1, "calls"), (2, "stages")]
+        .into_iter()
+        .map(group)
+        .chain(slices)
+        .collect();
     std::fs::write(file, json!({ "traceEvents": events }).to_string())
         .with_context(|| format!("cannot write {}", file.display()))?;
     println!(
@@ -71,7 +83,8 @@ pub fn trace(config: &Config, file: &Path) -> Result<()> {
 
 pub fn top(config: &Config, env: &Env, once: bool) -> Result<()> {
     loop {
-        let screen = super::ask_server(config, env, &Command::Status)?.map_or("No server is running.\n".into(), render);
+        let screen = super::ask_server(config, env, &Command::Status)?
+            .map_or("No server is running.\n".into(), render);
         if once || !std::io::stdout().is_terminal() {
             print!("{screen}");
             return Ok(());
@@ -91,10 +104,18 @@ fn render(mut status: Status) -> String {
         status.running.len(),
         status.waiting_uploads
     );
-    screen += &(paint(BOLD, format_args!("{:>11}  {:<22}{:<8}SOURCE", "TIME", "STAGE", "SLOT")) + "\n");
+    screen += &(paint(
+        BOLD,
+        format_args!("{:>11}  {:<22}{:<8}SOURCE", "TIME", "STAGE", "SLOT"),
+    ) + "\n");
     for stage in status.running {
         let time = style::duration(report::now().saturating_sub(stage.start) / 1000);
-        screen += &format!("{time:>11}  {:<22}{:<8}{}\n", stage.stage, stage.place, paint(PLAIN, stage.source));
+        screen += &format!(
+            "{time:>11}  {:<22}{:<8}{}\n",
+            stage.stage,
+            stage.place,
+            paint(PLAIN, stage.source)
+        );
     }
     screen
 }

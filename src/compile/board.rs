@@ -19,11 +19,18 @@ pub struct Artifact {
 
 impl Artifact {
     pub fn new(bytes: Vec<u8>) -> Arc<Self> {
-        Arc::new(Self { digest: Digest::of(&bytes), bytes, is_displaced: false })
+        Arc::new(Self {
+            digest: Digest::of(&bytes),
+            bytes,
+            is_displaced: false,
+        })
     }
 
     pub fn blob(&self) -> Blob {
-        Blob { digest: self.digest, size: self.bytes.len() as u64 }
+        Blob {
+            digest: self.digest,
+            size: self.bytes.len() as u64,
+        }
     }
 }
 
@@ -52,7 +59,12 @@ impl Board {
     pub fn new(plan: &Plan, ranks: Vec<u64>) -> Self {
         Self {
             files: plan.files.iter().map(|_| OnceLock::new()).collect(),
-            states: Mutex::new(plan.stages.iter().map(|stage| State::Needs(stage.reads.clone())).collect()),
+            states: Mutex::new(
+                plan.stages
+                    .iter()
+                    .map(|stage| State::Needs(stage.reads.clone()))
+                    .collect(),
+            ),
             changed: Condvar::new(),
             ranks,
             cutoff: AtomicUsize::new(usize::MAX),
@@ -83,16 +95,22 @@ impl Board {
             if is_ready(&states) {
                 return true;
             }
-            states = self.changed.wait_timeout(states, POLL * 4).unwrap_or_else(|poisoned| poisoned.into_inner()).0;
+            states = self
+                .changed
+                .wait_timeout(states, POLL * 4)
+                .unwrap_or_else(|poisoned| poisoned.into_inner())
+                .0;
         }
         false
     }
 
     /// Whether a stage on a longer path is ready, even if its thread has not yet asked for a slot.
     pub fn is_outranked(&self, stage: usize) -> bool {
-        let is_ready =
-            |state: &State| matches!(state, State::Needs(files) if files.iter().all(|&file| self.file(file).is_some()));
-        lock(&self.states).iter().zip(&self.ranks).any(|(state, &rank)| rank > self.ranks[stage] && is_ready(state))
+        let is_ready = |state: &State| matches!(state, State::Needs(files) if files.iter().all(|&file| self.file(file).is_some()));
+        lock(&self.states)
+            .iter()
+            .zip(&self.ranks)
+            .any(|(state, &rank)| rank > self.ranks[stage] && is_ready(state))
     }
 
     pub fn is_running(&self, stage: usize) -> bool {

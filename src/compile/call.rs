@@ -104,7 +104,10 @@ impl Messages {
     pub fn new(stdout: &[u8], stderr: &[u8]) -> Self {
         let both = [(Stream::Stdout, stdout), (Stream::Stderr, stderr)];
         Self(
-            both.into_iter().filter(|(_, text)| !text.is_empty()).map(|(stream, text)| (stream, text.into())).collect(),
+            both.into_iter()
+                .filter(|(_, text)| !text.is_empty())
+                .map(|(stream, text)| (stream, text.into()))
+                .collect(),
         )
     }
 
@@ -117,7 +120,12 @@ impl Messages {
     }
 
     pub fn map(self, change: impl Fn(BString) -> BString) -> Self {
-        Self(self.0.into_iter().map(|(stream, text)| (stream, change(text))).collect())
+        Self(
+            self.0
+                .into_iter()
+                .map(|(stream, text)| (stream, change(text)))
+                .collect(),
+        )
     }
 }
 
@@ -179,9 +187,16 @@ impl<'a> Call<'a> {
         key::env::check(env)?;
         let (invocation, bases) = match request.compiler {
             Compiler::Nvcc => {
-                let invocation = Invocation::parse(&request.args, env, &|path| read_regular_file(cwd, path))?;
+                let invocation =
+                    Invocation::parse(&request.args, env, &|path| read_regular_file(cwd, path))?;
                 let source = invocation.source().map(|source| &source[..]);
-                let bases = Bases::new(&config.basedirs, cwd, as_path(&request.program), source, &invocation.words);
+                let bases = Bases::new(
+                    &config.basedirs,
+                    cwd,
+                    as_path(&request.program),
+                    source,
+                    &invocation.words,
+                );
                 (invocation, bases)
             }
             Compiler::Ptxas => (Invocation::default(), Bases::default()),
@@ -190,10 +205,18 @@ impl<'a> Call<'a> {
         if !bases.is_empty() {
             common.text(Label::Setting, "NVCACHE_BASEDIRS", "on");
         }
-        let logical = env.get("PWD").filter(|pwd| pwd.starts_with(b"/") && *pwd != request.cwd);
-        let logical =
-            logical.filter(|pwd| Stamp::of(as_path(pwd)).zip(Stamp::of(cwd)).is_some_and(|(a, b)| a.is_same_file(&b)));
-        let directories = [request.cwd.clone()].into_iter().chain(logical.map(ToOwned::to_owned)).collect();
+        let logical = env
+            .get("PWD")
+            .filter(|pwd| pwd.starts_with(b"/") && *pwd != request.cwd);
+        let logical = logical.filter(|pwd| {
+            Stamp::of(as_path(pwd))
+                .zip(Stamp::of(cwd))
+                .is_some_and(|(a, b)| a.is_same_file(&b))
+        });
+        let directories = [request.cwd.clone()]
+            .into_iter()
+            .chain(logical.map(ToOwned::to_owned))
+            .collect();
         let presentation = key::env::presentation(env, request.terminal);
         Ok(Self {
             engine,
@@ -215,7 +238,14 @@ impl<'a> Call<'a> {
     }
 
     pub fn absolute(&self, path: &[u8]) -> BString {
-        as_bytes(&self.cwd().join(as_path(path)).components().collect::<std::path::PathBuf>()).into()
+        as_bytes(
+            &self
+                .cwd()
+                .join(as_path(path))
+                .components()
+                .collect::<std::path::PathBuf>(),
+        )
+        .into()
     }
 
     pub fn view(&self) -> View<'_> {
@@ -233,7 +263,12 @@ impl<'a> Call<'a> {
         fields.text(
             Label::Path,
             "the working directory",
-            bstr::join(" = ", self.directories.iter().map(|path| self.bases.portable(path))),
+            bstr::join(
+                " = ",
+                self.directories
+                    .iter()
+                    .map(|path| self.bases.portable(path)),
+            ),
         );
     }
 
@@ -250,6 +285,14 @@ impl<'a> Call<'a> {
 /// Reading a pipe would take its content away from the real compiler.
 pub fn read_regular_file(cwd: &Path, path: &[u8]) -> Result<Vec<u8>, Bypass> {
     let resolved = cwd.join(as_path(path));
-    let content = resolved.is_file().then(|| std::fs::read(resolved).ok()).flatten();
-    content.ok_or_else(|| Reason::SpecialFile.because(format_args!("{} is no readable regular file", path.as_bstr())))
+    let content = resolved
+        .is_file()
+        .then(|| std::fs::read(resolved).ok())
+        .flatten();
+    content.ok_or_else(|| {
+        Reason::SpecialFile.because(format_args!(
+            "{} is no readable regular file",
+            path.as_bstr()
+        ))
+    })
 }

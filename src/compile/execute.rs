@@ -49,26 +49,49 @@ pub struct Running {
 
 impl Step<'_> {
     /// `early` gets the product while the slot is still held, so that the next stage on the longest path can take it.
-    pub fn execute(&self, job: &Job, outcome: StageOutcome, early: &dyn Fn(&Product)) -> Result<Ran, Stop> {
+    pub fn execute(
+        &self,
+        job: &Job,
+        outcome: StageOutcome,
+        early: &dyn Fn(&Product),
+    ) -> Result<Ran, Stop> {
         if let Some(ran) = self.execute_remotely(job) {
             early(&ran.product);
             return Ok(ran);
         }
-        let mut need = Need { memory: self.build.hints.cost(self.stage).memory, alone: false };
+        let mut need = Need {
+            memory: self.build.hints.cost(self.stage).memory,
+            alone: false,
+        };
         loop {
             self.set_state(State::Needs(Vec::new()));
             let slot = self
                 .build
                 .share
-                .acquire(need, || self.build.board.is_outranked(self.index), self.cancelled)
+                .acquire(
+                    need,
+                    || self.build.board.is_outranked(self.index),
+                    self.cancelled,
+                )
                 .ok_or(Stop::Cancelled)?;
             self.set_state(State::Running);
             let workspace = Workspace::new(self, job)?;
             let ((cwd, env), argv) = (workspace.place(self), workspace.layout.argv());
-            let process = Process { program: &self.program_of(job), argv: &argv, cwd: &cwd, env: &env };
+            let process = Process {
+                program: &self.program_of(job),
+                argv: &argv,
+                cwd: &cwd,
+                env: &env,
+            };
             tracing::debug!(?argv, extra = slot.is_extra, "running");
-            let run = || self.run_feeding(&process, job.awaited.map(|file| (file, workspace.layout.path(file))));
-            let (finished, event) = self.tracked(job, if slot.is_extra { "extra" } else { "local" }, run);
+            let run = || {
+                self.run_feeding(
+                    &process,
+                    job.awaited.map(|file| (file, workspace.layout.path(file))),
+                )
+            };
+            let (finished, event) =
+                self.tracked(job, if slot.is_extra { "extra" } else { "local" }, run);
             self.set_state(State::Needs(Vec::new()));
             let finished = finished?.ok_or(Stop::Cancelled)?;
             let messages = Messages::new(&finished.stdout, &finished.stderr);
@@ -82,18 +105,28 @@ impl Step<'_> {
                     self.build.board.note_rerun();
                 }
                 (Some(signal), _) => {
-                    return Err(Reason::Killed.because(format_args!("{} was killed by {signal}", job.name)).into());
+                    return Err(Reason::Killed
+                        .because(format_args!("{} was killed by {signal}", job.name))
+                        .into());
                 }
                 (None, 0) => {
                     let product = workspace.collect(messages)?;
                     early(&product);
-                    return Ok(self.note_run(job, product, StageEvent { outcome, ..event }, finished.peak_memory));
+                    return Ok(self.note_run(
+                        job,
+                        product,
+                        StageEvent { outcome, ..event },
+                        finished.peak_memory,
+                    ));
                 }
                 (None, status) => {
                     let unclear = || Reason::Rejected.because(format_args!("{} failed", job.name));
                     // nvcc, with fewer files in flight, may still have room.
                     let has_room = !messages.mention(b"No space left on device");
-                    let removes_outputs = workspace.removed_outputs().filter(|_| has_room).ok_or_else(unclear)?;
+                    let removes_outputs = workspace
+                        .removed_outputs()
+                        .filter(|_| has_room)
+                        .ok_or_else(unclear)?;
                     return Err(Stop::Failed {
                         status: status as u8,
                         messages: workspace.layout.portable_messages(messages),
@@ -105,9 +138,15 @@ impl Step<'_> {
     }
 
     /// `None` if the run was cancelled, or may not have got the awaited file whole.
-    fn run_feeding(&self, process: &Process, awaited: Option<(FileId, BString)>) -> io::Result<Option<Finished>> {
+    fn run_feeding(
+        &self,
+        process: &Process,
+        awaited: Option<(FileId, BString)>,
+    ) -> io::Result<Option<Finished>> {
         let (caller, board) = (&self.build.planned.caller, &self.build.board);
-        let Some((file, path)) = awaited else { return process.run(caller, self.cancelled) };
+        let Some((file, path)) = awaited else {
+            return process.run(caller, self.cancelled);
+        };
         let late = Mutex::new(LateFile::new(as_path(&path))?);
         // A stage that must run alone would wait for this one's slot, and this one for that stage.
         let feed = || {
@@ -120,7 +159,12 @@ impl Step<'_> {
 
     /// A job may borrow the program of another stage.
     fn program_of(&self, job: &Job) -> std::path::PathBuf {
-        let index = self.plan.stages.iter().position(|stage| stage.program == job.stage.program).unwrap_or(self.index);
+        let index = self
+            .plan
+            .stages
+            .iter()
+            .position(|stage| stage.program == job.stage.program)
+            .unwrap_or(self.index);
         self.build.planned.identities[index].program.clone()
     }
 
@@ -158,7 +202,11 @@ impl Step<'_> {
     /// `None` whenever the job should run here, which includes every failure over there.
     fn execute_remotely(&self, job: &Job) -> Option<Ran> {
         let (config, identity) = (self.call.config, &self.build.planned.identities[self.index]);
-        let is_short = self.build.hints.recorded(self.stage).is_some_and(|cost| cost.millis < SHORT_MILLIS);
+        let is_short = self
+            .build
+            .hints
+            .recorded(self.stage)
+            .is_some_and(|cost| cost.millis < SHORT_MILLIS);
         let env = &self.build.planned.env;
         if !job.can_run_remotely
             || identity.names_files
@@ -179,13 +227,20 @@ impl Step<'_> {
             data_files: &identity.data_files,
             args: layout.argv().split_off(1),
             local_env: env,
-            env: Env(names.filter_map(|name| Some((name.into(), env.get(name)?.into()))).collect()),
+            env: Env(names
+                .filter_map(|name| Some((name.into(), env.get(name)?.into())))
+                .collect()),
             inputs: layout.inputs().collect(),
-            outputs: job.kept(self.plan).into_iter().map(|file| layout.path(file)).collect(),
+            outputs: job
+                .kept(self.plan)
+                .into_iter()
+                .map(|file| layout.path(file))
+                .collect(),
             digest_of: &|path| self.call.engine.digests.of(path, Stamp::of(path)?),
         };
         self.set_state(State::Running);
-        let (result, event) = self.tracked(job, "remote", || executor.run(&remote_job, self.cancelled));
+        let (result, event) =
+            self.tracked(job, "remote", || executor.run(&remote_job, self.cancelled));
         self.set_state(State::Needs(Vec::new()));
         let mut finished = match result {
             Ok(finished) => finished?,
@@ -204,8 +259,18 @@ impl Step<'_> {
         {
             return None;
         }
-        let product = layout.collect(messages, |path| finished.outputs.remove(path)).ok()?;
-        Some(self.note_run(job, product, StageEvent { outcome: StageOutcome::Remote, ..event }, 0))
+        let product = layout
+            .collect(messages, |path| finished.outputs.remove(path))
+            .ok()?;
+        Some(self.note_run(
+            job,
+            product,
+            StageEvent {
+                outcome: StageOutcome::Remote,
+                ..event
+            },
+            0,
+        ))
     }
 }
 
@@ -219,8 +284,12 @@ fn killed_by(finished: &Finished) -> Option<&'static str> {
         .filter(|code| (129..160).contains(code))
         .map(|code| code - 128));
     match signal {
-        Some(number) => Some(nix::sys::signal::Signal::try_from(number).map_or("a signal", |signal| signal.as_str())),
-        None if reports("Killed signal terminated program") || reports("unable to execute command: Killed") => {
+        Some(number) => Some(
+            nix::sys::signal::Signal::try_from(number).map_or("a signal", |signal| signal.as_str()),
+        ),
+        None if reports("Killed signal terminated program")
+            || reports("unable to execute command: Killed") =>
+        {
             Some("SIGKILL")
         }
         None => reports("signal terminated program").then_some("a signal"),

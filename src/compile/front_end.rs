@@ -41,13 +41,23 @@ fn run_cached(step: Step, job: Job, early: &dyn Fn(&Product)) -> Result<Product,
 
 /// Decides how the tool sees paths, and whether its key can do without line numbers.
 fn prepare(step: Step<'_>, mut job: Job) -> (Job, Keyed<'_>) {
-    let (bases, source) = (&step.call.bases, job.input_of_kind(step.plan, Kind::Preprocessed).cloned());
+    let (bases, source) = (
+        &step.call.bases,
+        job.input_of_kind(step.plan, Kind::Preprocessed).cloned(),
+    );
     let uses_positions = positions::flags_use_positions(step.stage)
-        || source.as_ref().is_none_or(|source| positions::text_uses_positions(&source.bytes));
-    let copies_source = step.stage.texts().any(|flag| flag.starts_with(b"-") && flag.ends_with(b"-src"));
+        || source
+            .as_ref()
+            .is_none_or(|source| positions::text_uses_positions(&source.bytes));
+    let copies_source = step
+        .stage
+        .texts()
+        .any(|flag| flag.starts_with(b"-") && flag.ends_with(b"-src"));
     let writes_paths = uses_positions && step.stage.tool == Tool::Cicc;
-    job.is_anonymous =
-        writes_paths && !bases.is_empty() && !copies_source && !step.build.planned.identities[step.index].names_files;
+    job.is_anonymous = writes_paths
+        && !bases.is_empty()
+        && !copies_source
+        && !step.build.planned.identities[step.index].names_files;
     job.can_run_remotely = !writes_paths;
     for index in 1..job.stage.args.len() {
         match &mut job.stage.args[index - 1..=index] {
@@ -55,7 +65,9 @@ fn prepare(step: Step<'_>, mut job: Job) -> (Job, Keyed<'_>) {
             [Arg::Text(flag), Arg::Text(path)] if flag == "--orig_src_path_name" => {
                 *path = bases.distinct_relative(&bases.portable(path))
             }
-            [Arg::Text(flag), Arg::Text(path)] if flag == "--orig_src_file_name" && job.is_anonymous => {
+            [Arg::Text(flag), Arg::Text(path)]
+                if flag == "--orig_src_file_name" && job.is_anonymous =>
+            {
                 *path = bases.relative(&bases.portable(path))
             }
             _ => {}
@@ -69,14 +81,26 @@ fn prepare(step: Step<'_>, mut job: Job) -> (Job, Keyed<'_>) {
             keyed.fields.content(
                 Label::Input,
                 "the preprocessed source",
-                Digest::of(&positions::without_line_numbers(&source.bytes, positions::LineBreaks::Kept)),
+                Digest::of(&positions::without_line_numbers(
+                    &source.bytes,
+                    positions::LineBreaks::Kept,
+                )),
             );
             keyed.positions = Some(source.digest);
-            keyed.may_displace = step.build.mode.shortcuts && host::accepts_displaced(step, &source.bytes);
+            keyed.may_displace =
+                step.build.mode.shortcuts && host::accepts_displaced(step, &source.bytes);
         }
         None => {
             step.add_inputs(&job, &mut keyed.fields, None);
-            keyed.fields.text(Label::Setting, "line numbers", if job.is_anonymous { "relative" } else { "absolute" });
+            keyed.fields.text(
+                Label::Setting,
+                "line numbers",
+                if job.is_anonymous {
+                    "relative"
+                } else {
+                    "absolute"
+                },
+            );
         }
     }
     if writes_paths && !job.is_anonymous {
@@ -90,14 +114,18 @@ fn prepare(step: Step<'_>, mut job: Job) -> (Job, Keyed<'_>) {
 /// Runs the stage that makes the id. An id that ends in a process id is replaced by a repeatable one.
 fn generate(step: Step, id_file: FileId) -> Result<Product, Stop> {
     let id_of = |product: &Product| {
-        product.files.iter().find(|(file, _)| *file == id_file).map(|(_, id)| id.bytes.clone()).unwrap_or_default()
+        product
+            .files
+            .iter()
+            .find(|(file, _)| *file == id_file)
+            .map(|(_, id)| id.bytes.clone())
+            .unwrap_or_default()
     };
     let repeatable = Artifact::new(repeatable_id(step, step.index).into());
     let is_unstable = |product: &Product| match &id_of(product)[..] {
-        [] => product
-            .files
-            .iter()
-            .any(|(_, output)| module_id::is_unstable_in(&output.bytes, &source_path(step, step.index))),
+        [] => product.files.iter().any(|(_, output)| {
+            module_id::is_unstable_in(&output.bytes, &source_path(step, step.index))
+        }),
         id => module_id::ends_in_process_id(id),
     };
     let early = |product: &Product| match is_unstable(product) {
@@ -108,9 +136,14 @@ fn generate(step: Step, id_file: FileId) -> Result<Product, Stop> {
     let (first, mut keyed) = prepare(step, job.clone());
     // In IR an id cannot be seen, so each output keeps the one that it was first given.
     if !step.stage.has("--stub_file_name")
-        && step.stage.texts().any(|flag| flag.contains_str("-lto") || flag.contains_str("optix"))
+        && step
+            .stage
+            .texts()
+            .any(|flag| flag.contains_str("-lto") || flag.contains_str("optix"))
     {
-        keyed.fields.text(Label::Input, "the module id", &repeatable.bytes);
+        keyed
+            .fields
+            .text(Label::Input, "the module id", &repeatable.bytes);
     }
     let product = step.run_cached(&first, keyed, &early)?;
     let generated = id_of(&product);
@@ -125,7 +158,9 @@ fn generate(step: Step, id_file: FileId) -> Result<Product, Stop> {
     if let Some(swapped) = swap_id(step, product, &generated, &repeatable.bytes) {
         return Ok(swapped);
     }
-    job.stage.args.retain(|arg| *arg != Arg::Text(GENERATE_FLAG.into()));
+    job.stage
+        .args
+        .retain(|arg| *arg != Arg::Text(GENERATE_FLAG.into()));
     job.stage.writes.retain(|&file| file != id_file);
     job.stage.reads.push(id_file);
     job.inputs.push((id_file, repeatable));
@@ -147,25 +182,49 @@ fn swap_id(step: Step, product: Product, old: &[u8], new: &[u8]) -> Option<Produ
         let bytes = match (step.plan.files[file].kind, step.stage.tool) {
             (Kind::ModuleId, _) => new.to_vec(),
             _ if !artifact.bytes.contains_str(old) => return Some((file, artifact)),
-            (Kind::HostSource, Tool::Cudafe) => module_id::swap_in_host_source(&artifact.bytes, old, new)?,
+            (Kind::HostSource, Tool::Cudafe) => {
+                module_id::swap_in_host_source(&artifact.bytes, old, new)?
+            }
             _ => return None,
         };
-        Some((file, Arc::new(Artifact { digest: Digest::of(&bytes), bytes, is_displaced: artifact.is_displaced })))
+        Some((
+            file,
+            Arc::new(Artifact {
+                digest: Digest::of(&bytes),
+                bytes,
+                is_displaced: artifact.is_displaced,
+            }),
+        ))
     };
-    Some(Product { files: product.files.into_iter().map(swap).collect::<Option<_>>()?, messages: product.messages })
+    Some(Product {
+        files: product.files.into_iter().map(swap).collect::<Option<_>>()?,
+        messages: product.messages,
+    })
 }
 
 /// The id for the object that `generator` works towards.
 fn repeatable_id(step: Step, generator: usize) -> BString {
     let (call, plan) = (step.call, step.plan);
     let relative = |path: &[u8]| call.bases.distinct_relative(&call.bases.portable(path));
-    let written = plan.downstream(generator).into_iter().flat_map(|stage| &plan.stages[stage].writes);
-    let object = match written.map(|&file| &plan.files[file]).find(|file| file.is_output) {
+    let written = plan
+        .downstream(generator)
+        .into_iter()
+        .flat_map(|stage| &plan.stages[stage].writes);
+    let object = match written
+        .map(|&file| &plan.files[file])
+        .find(|file| file.is_output)
+    {
         Some(output) => relative(&call.absolute(&output.path)),
         // The object is a temporary one, in a call that links.
         None => {
-            let earlier = plan.stages[..generator].iter().filter(|stage| stage.has(GENERATE_FLAG)).count();
-            concat(&[&relative(&call.absolute(&call.invocation.likely_output())), format!("#{earlier}").as_bytes()])
+            let earlier = plan.stages[..generator]
+                .iter()
+                .filter(|stage| stage.has(GENERATE_FLAG))
+                .count();
+            concat(&[
+                &relative(&call.absolute(&call.invocation.likely_output())),
+                format!("#{earlier}").as_bytes(),
+            ])
         }
     };
     module_id::repeatable(&source_path(step, generator), &object)
@@ -173,19 +232,33 @@ fn repeatable_id(step: Step, generator: usize) -> BString {
 
 /// The path that the id is made from.
 fn source_path(step: Step, generator: usize) -> BString {
-    let (bases, path) = (&step.call.bases, step.plan.stages[generator].value_of("--orig_src_path_name"));
+    let (bases, path) = (
+        &step.call.bases,
+        step.plan.stages[generator].value_of("--orig_src_path_name"),
+    );
     bases.distinct_relative(&bases.portable(path.map_or(b"", |path| path)))
 }
 
 /// Starts cicc on a predicted id while the stage that makes the id still runs. `None` unless that confirms it.
 fn speculate(step: Step, id_file: FileId) -> Result<Option<Product>, Stop> {
-    let (board, Some(generator)) = (&step.build.board, step.plan.producer(id_file)) else { return Ok(None) };
-    let others: Vec<FileId> = step.stage.reads.iter().copied().filter(|&file| file != id_file).collect();
+    let (board, Some(generator)) = (&step.build.board, step.plan.producer(id_file)) else {
+        return Ok(None);
+    };
+    let others: Vec<FileId> = step
+        .stage
+        .reads
+        .iter()
+        .copied()
+        .filter(|&file| file != id_file)
+        .collect();
     let mut job = Job::new(step.stage, step.wait_for(&others)?);
     let confirmed = || board.file(id_file);
     // A stored id comes within moments; there is only something to gain while it is being made.
     step.set_state(State::Needs(step.stage.reads.clone()));
-    board.wait_until(|states| confirmed().is_some() || states[generator] == State::Running, step.cancelled);
+    board.wait_until(
+        |states| confirmed().is_some() || states[generator] == State::Running,
+        step.cancelled,
+    );
     if confirmed().is_some() {
         return Ok(None);
     }
@@ -196,20 +269,38 @@ fn speculate(step: Step, id_file: FileId) -> Result<Option<Product>, Stop> {
         None if can_start_without_id(step) => return start_without_id(step, job, id_file),
         _ => repeatable_id(step, generator),
     };
-    let is_refuted = || (step.cancelled)() || confirmed().is_some_and(|id| id.bytes != predicted[..]);
-    job.inputs.push((id_file, Artifact::new(predicted.to_vec())));
+    let is_refuted =
+        || (step.cancelled)() || confirmed().is_some_and(|id| id.bytes != predicted[..]);
+    job.inputs
+        .push((id_file, Artifact::new(predicted.to_vec())));
     let early = |product: &Product| {
         if confirmed().is_some_and(|id| id.bytes == predicted[..]) {
             step.publish(product);
         }
     };
-    let result = run_cached(Step { cancelled: &is_refuted, ..step }, job, &early);
+    let result = run_cached(
+        Step {
+            cancelled: &is_refuted,
+            ..step
+        },
+        job,
+        &early,
+    );
     step.wait_for(&[id_file])?;
-    if is_refuted() { Ok(None) } else { result.map(Some) }
+    if is_refuted() {
+        Ok(None)
+    } else {
+        result.map(Some)
+    }
 }
 
 fn can_start_without_id(step: Step) -> bool {
-    let trial = step.build.planned.scratch.path().join(format!("lease{}", step.index));
+    let trial = step
+        .build
+        .planned
+        .scratch
+        .path()
+        .join(format!("lease{}", step.index));
     step.call.config.executor.is_none() && LateFile::new(&trial).is_ok()
 }
 
@@ -217,10 +308,19 @@ fn can_start_without_id(step: Step) -> bool {
 fn start_without_id(step: Step, mut job: Job, id_file: FileId) -> Result<Option<Product>, Stop> {
     let (board, started) = (&step.build.board, SystemTime::now());
     // Once the id is known, a run that has not begun should look in the store instead.
-    let is_pointless = || (step.cancelled)() || (board.file(id_file).is_some() && !board.is_running(step.index));
-    let waiting = Job { awaited: Some(id_file), ..prepare(step, job.clone()).0 };
-    let result = Step { cancelled: &is_pointless, ..step }
-        .execute(&waiting, StageOutcome::Miss, &|product| step.publish(product));
+    let is_pointless =
+        || (step.cancelled)() || (board.file(id_file).is_some() && !board.is_running(step.index));
+    let waiting = Job {
+        awaited: Some(id_file),
+        ..prepare(step, job.clone()).0
+    };
+    let result = Step {
+        cancelled: &is_pointless,
+        ..step
+    }
+    .execute(&waiting, StageOutcome::Miss, &|product| {
+        step.publish(product)
+    });
     job.inputs.extend(step.wait_for(&[id_file])?);
     let Ok(ran) = result else { return Ok(None) };
     let (job, keyed) = prepare(step, job);

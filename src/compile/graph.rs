@@ -85,9 +85,13 @@ impl<'a> Build<'a> {
         let mut build = Self::new(planned, mode);
         let results: Vec<_> = std::thread::scope(|scope| {
             let build = &build;
-            let threads: Vec<_> =
-                (0..planned.plan.stages.len()).map(|index| scope.spawn(move || build.run_stage(index))).collect();
-            threads.into_iter().map(|thread| thread.join().unwrap_or(Err(Stop::Cancelled))).collect()
+            let threads: Vec<_> = (0..planned.plan.stages.len())
+                .map(|index| scope.spawn(move || build.run_stage(index)))
+                .collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or(Err(Stop::Cancelled)))
+                .collect()
         });
         if (planned.call.cancelled)() {
             return Err(Stop::Cancelled);
@@ -96,8 +100,20 @@ impl<'a> Build<'a> {
         for result in results {
             match result {
                 Ok(messages) => build.finished.push(messages),
-                Err(Stop::Inexact) if mode.shortcuts => return Self::run(planned, Mode { shortcuts: false, ..mode }),
-                Err(Stop::Failed { status, messages, removes_outputs }) => {
+                Err(Stop::Inexact) if mode.shortcuts => {
+                    return Self::run(
+                        planned,
+                        Mode {
+                            shortcuts: false,
+                            ..mode
+                        },
+                    );
+                }
+                Err(Stop::Failed {
+                    status,
+                    messages,
+                    removes_outputs,
+                }) => {
                     build.failure = Some((status, messages, removes_outputs));
                     break;
                 }
@@ -112,26 +128,59 @@ impl<'a> Build<'a> {
 
     fn new(planned: &'a Planned<'a>, mode: Mode) -> Self {
         let (call, plan) = (planned.call, &planned.plan);
-        let source = call.invocation.source().map(|source| call.absolute(source)).unwrap_or_default();
+        let source = call
+            .invocation
+            .source()
+            .map(|source| call.absolute(source))
+            .unwrap_or_default();
         let hints = Hints::load(call, &call.bases.portable(&source));
         let board = Board::new(plan, ranks(plan, &hints));
         if let Some(given) = &planned.given {
             board.publish(0, &Artifact::new(given.clone()));
         }
-        let hosts = planned.identities.iter().filter_map(|identity| identity.host.as_ref());
+        let hosts = planned
+            .identities
+            .iter()
+            .filter_map(|identity| identity.host.as_ref());
         let searched = hosts
             .flat_map(|host| host.search.quoted.iter().chain(&host.search.angled))
             .map(|path| call.cwd().join(as_path(path)));
-        let before = Before::take(searched.chain(as_path(&source).parent().map(Into::into)).chain([call.cwd().into()]));
+        let before = Before::take(
+            searched
+                .chain(as_path(&source).parent().map(Into::into))
+                .chain([call.cwd().into()]),
+        );
         let threads = call.invocation.threads.last().copied().unwrap_or(1);
-        let share = call.engine.slots.share(&planned.caller, &call.request.env, threads, call.config.jobs);
-        Self { planned, mode, board, share, hints, log: Mutex::default(), before, finished: Vec::new(), failure: None }
+        let share = call.engine.slots.share(
+            &planned.caller,
+            &call.request.env,
+            threads,
+            call.config.jobs,
+        );
+        Self {
+            planned,
+            mode,
+            board,
+            share,
+            hints,
+            log: Mutex::default(),
+            before,
+            finished: Vec::new(),
+            failure: None,
+        }
     }
 
     fn run_stage(&self, index: usize) -> Result<Messages, Stop> {
         let (call, plan) = (self.planned.call, &self.planned.plan);
         let cancelled = || (call.cancelled)() || self.board.is_cut_off(index);
-        let step = Step { build: self, call, plan, index, stage: &plan.stages[index], cancelled: &cancelled };
+        let step = Step {
+            build: self,
+            call,
+            plan,
+            index,
+            stage: &plan.stages[index],
+            cancelled: &cancelled,
+        };
         let run = || match step.stage.tool {
             Tool::Preprocess => step.preprocess(),
             Tool::Depfile => step.depfile(),
@@ -140,7 +189,8 @@ impl<'a> Build<'a> {
             Tool::Fatbinary => device::pack(step),
             Tool::Host => host::run(step),
         };
-        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_or(Err(Stop::Cancelled));
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run))
+            .unwrap_or(Err(Stop::Cancelled));
         match &result {
             Ok(product) => step.publish(product),
             Err(_) => self.board.cut_off_from(index),
@@ -149,15 +199,23 @@ impl<'a> Build<'a> {
         let shown = |messages| workspace::with_nvccs_names(messages, plan, step.stage);
         match result {
             Ok(product) => Ok(shown(product.messages)),
-            Err(Stop::Failed { status, messages, removes_outputs })
-                if call.bases.is_empty() && call.invocation.threads.iter().all(|&count| count == 1) =>
+            Err(Stop::Failed {
+                status,
+                messages,
+                removes_outputs,
+            }) if call.bases.is_empty()
+                && call.invocation.threads.iter().all(|&count| count == 1) =>
             {
-                Err(Stop::Failed { status, messages: shown(messages), removes_outputs })
+                Err(Stop::Failed {
+                    status,
+                    messages: shown(messages),
+                    removes_outputs,
+                })
             }
             // The error might come from the flags that make paths relative; and with threads, nvcc fails differently.
-            Err(Stop::Failed { .. }) => {
-                Err(Reason::Rejected.because(format_args!("{} failed", step.stage.tool.name())).into())
-            }
+            Err(Stop::Failed { .. }) => Err(Reason::Rejected
+                .because(format_args!("{} failed", step.stage.tool.name()))
+                .into()),
             Err(stop) => Err(stop),
         }
     }
@@ -167,7 +225,10 @@ impl<'a> Build<'a> {
     }
 
     pub fn reused_anything(&self) -> bool {
-        lock(&self.log).events.iter().any(|event| event.outcome == StageOutcome::Hit)
+        lock(&self.log)
+            .events
+            .iter()
+            .any(|event| event.outcome == StageOutcome::Hit)
     }
 
     pub fn take_log(&self) -> Log {
@@ -177,7 +238,9 @@ impl<'a> Build<'a> {
     /// For reports, and for `clear --source`.
     pub fn source(&self) -> BString {
         let call = self.planned.call;
-        call.invocation.source().map_or_else(|| self.kernel_name().into(), |source| call.absolute(source))
+        call.invocation
+            .source()
+            .map_or_else(|| self.kernel_name().into(), |source| call.absolute(source))
     }
 
     pub fn kernel_name(&self) -> String {
@@ -187,14 +250,31 @@ impl<'a> Build<'a> {
             .as_ref()
             .and_then(|ptx| ptx.split_once_str(".entry "))
             .map_or(&b"ptx"[..], |(_, rest)| rest);
-        after_entry[..after_entry.find_byteset("( \t\r\n").unwrap_or(after_entry.len())].to_str_lossy().into()
+        after_entry[..after_entry
+            .find_byteset("( \t\r\n")
+            .unwrap_or(after_entry.len())]
+            .to_str_lossy()
+            .into()
     }
 
     /// In their portable form.
     pub fn messages(&self) -> Messages {
-        let own = self.planned.warnings.clone().map(|text| self.planned.call.bases.portable(&text));
-        let of_stages = self.finished.iter().chain(self.failure.iter().map(|(_, messages, _)| messages));
-        Messages([&own].into_iter().chain(of_stages).flat_map(|messages| messages.0.clone()).collect())
+        let own = self
+            .planned
+            .warnings
+            .clone()
+            .map(|text| self.planned.call.bases.portable(&text));
+        let of_stages = self
+            .finished
+            .iter()
+            .chain(self.failure.iter().map(|(_, messages, _)| messages));
+        Messages(
+            [&own]
+                .into_iter()
+                .chain(of_stages)
+                .flat_map(|messages| messages.0.clone())
+                .collect(),
+        )
     }
 
     fn finished_files(&self) -> impl Iterator<Item = (&File, Tool, &Arc<Artifact>)> {
@@ -206,18 +286,24 @@ impl<'a> Build<'a> {
     }
 
     pub fn outputs(&self) -> Vec<(&File, Tool, &Arc<Artifact>)> {
-        self.finished_files().filter(|(file, ..)| file.is_output).collect()
+        self.finished_files()
+            .filter(|(file, ..)| file.is_output)
+            .collect()
     }
 
     pub fn delivery(&self) -> Result<Delivery, Stop> {
         let (call, plan) = (self.planned.call, &self.planned.plan);
         // The link's commands look for their inputs under nvcc's temporary names.
         let is_linked = |file: &File| !plan.link.is_empty() && file.kind == Kind::Other;
-        let wanted = self.finished_files().filter(|(file, ..)| file.is_output || is_linked(file));
-        let outputs = wanted
-            .map(|(file, tool, artifact)| record::to_output(call, file.path.clone(), tool, artifact.bytes.clone()));
-        let mut outputs: Vec<_> =
-            outputs.collect::<Option<_>>().ok_or_else(|| Reason::Fault.because("internal error in a depfile"))?;
+        let wanted = self
+            .finished_files()
+            .filter(|(file, ..)| file.is_output || is_linked(file));
+        let outputs = wanted.map(|(file, tool, artifact)| {
+            record::to_output(call, file.path.clone(), tool, artifact.bytes.clone())
+        });
+        let mut outputs: Vec<_> = outputs
+            .collect::<Option<_>>()
+            .ok_or_else(|| Reason::Fault.because("internal error in a depfile"))?;
         if let Some((_, _, true)) = self.failure {
             let removed = plan.stages[self.finished.len()]
                 .writes
@@ -231,7 +317,12 @@ impl<'a> Build<'a> {
             }));
         }
         let status = self.failure.as_ref().map_or(0, |&(status, ..)| status);
-        Ok(Delivery { messages: self.messages().map(|text| call.bases.local(&text)), outputs, status, link: None })
+        Ok(Delivery {
+            messages: self.messages().map(|text| call.bases.local(&text)),
+            outputs,
+            status,
+            link: None,
+        })
     }
 
     /// Everything that the result depends on, and whether that list can be trusted.
@@ -240,7 +331,9 @@ impl<'a> Build<'a> {
         let mut observer = Observer::new(planned.call.view());
         let mut passes: Vec<(&super::tools::Host, bool, BTreeSet<BString>)> = Vec::new();
         for (index, read) in &log.read {
-            let Some(host) = &planned.identities[*index].host else { continue };
+            let Some(host) = &planned.identities[*index].host else {
+                continue;
+            };
             let is_generated = planned.plan.stages[*index].source().is_none();
             match passes.iter_mut().find(|pass| {
                 (pass.0.signature, &pass.0.forced_includes, pass.1)
@@ -267,12 +360,19 @@ impl<'a> Build<'a> {
         }
         observer.require_settled_by(self.before.moment);
         observer.merge(&planned.observed);
-        planned.identities.iter().for_each(|identity| observer.merge(&identity.observed));
+        planned
+            .identities
+            .iter()
+            .for_each(|identity| observer.merge(&identity.observed));
         observer.timestamps.extend(log.timestamps.iter().cloned());
         let mut condition = observer.condition();
         condition.checkout = log.names_checkout.then(|| planned.call.bases.identity());
-        condition.presentation = (!self.messages().is_empty()).then_some(observer.view.presentation);
-        (condition, log.doubt.clone().map_or_else(|| observer.confirm(), Err))
+        condition.presentation =
+            (!self.messages().is_empty()).then_some(observer.view.presentation);
+        (
+            condition,
+            log.doubt.clone().map_or_else(|| observer.confirm(), Err),
+        )
     }
 }
 
@@ -282,9 +382,17 @@ fn ranks(plan: &Plan, hints: &Hints) -> Vec<u64> {
     for (index, stage) in plan.stages.iter().enumerate().rev() {
         // As a rule the host compile does not wait for the fatbin.
         let feeds = |later: &Stage| {
-            stage.writes.iter().any(|&file| later.reads.contains(&file) && plan.files[file].kind != Kind::FatbinSource)
+            stage.writes.iter().any(|&file| {
+                later.reads.contains(&file) && plan.files[file].kind != Kind::FatbinSource
+            })
         };
-        let after = plan.stages.iter().zip(&ranks).filter(|(later, _)| feeds(later)).map(|(_, &rank)| rank).max();
+        let after = plan
+            .stages
+            .iter()
+            .zip(&ranks)
+            .filter(|(later, _)| feeds(later))
+            .map(|(_, &rank)| rank)
+            .max();
         ranks[index] = hints.cost(stage).millis + after.unwrap_or(0);
     }
     ranks
@@ -299,8 +407,15 @@ impl Log {
     }
 
     pub fn describe(&self, event: &mut Event) {
-        let any = |outcomes: &[StageOutcome]| self.events.iter().any(|stage| outcomes.contains(&stage.outcome));
-        event.outcome = match (any(&[StageOutcome::Hit]), any(&[StageOutcome::Miss, StageOutcome::Remote])) {
+        let any = |outcomes: &[StageOutcome]| {
+            self.events
+                .iter()
+                .any(|stage| outcomes.contains(&stage.outcome))
+        };
+        event.outcome = match (
+            any(&[StageOutcome::Hit]),
+            any(&[StageOutcome::Miss, StageOutcome::Remote]),
+        ) {
             (true, false) => Outcome::Hit,
             (true, true) => Outcome::Partial,
             (false, _) => Outcome::Miss,
@@ -322,8 +437,15 @@ impl Step<'_> {
     pub fn wait_for(&self, files: &[FileId]) -> Result<Vec<(FileId, Arc<Artifact>)>, Stop> {
         let board = &self.build.board;
         self.set_state(State::Needs(files.to_vec()));
-        board.wait_until(|_| files.iter().all(|&file| board.file(file).is_some()), self.cancelled);
-        files.iter().map(|&file| Some((file, board.file(file)?.clone()))).collect::<Option<_>>().ok_or(Stop::Cancelled)
+        board.wait_until(
+            |_| files.iter().all(|&file| board.file(file).is_some()),
+            self.cancelled,
+        );
+        files
+            .iter()
+            .map(|&file| Some((file, board.file(file)?.clone())))
+            .collect::<Option<_>>()
+            .ok_or(Stop::Cancelled)
     }
 
     /// The stage as nvcc would run it, once its files are there.
@@ -333,30 +455,50 @@ impl Step<'_> {
 
     /// Hands the files on. The stage wants no slot after this.
     pub fn publish(&self, product: &Product) {
-        product.files.iter().for_each(|(file, artifact)| self.build.board.publish(*file, artifact));
+        product
+            .files
+            .iter()
+            .for_each(|(file, artifact)| self.build.board.publish(*file, artifact));
         self.set_state(State::Away);
     }
 
     fn preprocess(&self) -> Result<Product, Stop> {
         let mut job = self.job()?;
         job.leading_args = self.call.bases.prefix_maps("macro");
-        let product = self.execute(&job, StageOutcome::Uncached, &|product| self.publish(product))?.product;
+        let product = self
+            .execute(&job, StageOutcome::Uncached, &|product| {
+                self.publish(product)
+            })?
+            .product;
         self.note_preprocessed(&product.files[0].1.bytes);
         Ok(product)
     }
 
     /// Notes, for the call's record, what a run of the preprocessor read. Returns those files.
     pub fn note_preprocessed(&self, text: &[u8]) -> BTreeSet<BString> {
-        let (bases, started) =
-            (&self.call.bases, self.build.before.moment.duration_since(std::time::UNIX_EPOCH).unwrap_or_default());
-        let names: BTreeSet<&[u8]> =
-            markers::entered(text).map(|marker| marker.name).filter(|name| !workspace::is_intermediate(name)).collect();
-        let read: BTreeSet<BString> = names.iter().map(|name| markers::unescape(&bases.local(name))).collect();
-        let reads_clock =
-            text::has_clock_reading(text, started.as_secs().saturating_sub(1)..=report::now() / 1_000_000 + 1);
+        let (bases, started) = (
+            &self.call.bases,
+            self.build
+                .before
+                .moment
+                .duration_since(std::time::UNIX_EPOCH)
+                .unwrap_or_default(),
+        );
+        let names: BTreeSet<&[u8]> = markers::entered(text)
+            .map(|marker| marker.name)
+            .filter(|name| !workspace::is_intermediate(name))
+            .collect();
+        let read: BTreeSet<BString> = names
+            .iter()
+            .map(|name| markers::unescape(&bases.local(name)))
+            .collect();
+        let reads_clock = text::has_clock_reading(
+            text,
+            started.as_secs().saturating_sub(1)..=report::now() / 1_000_000 + 1,
+        );
         // An escaped name would not be recognised as under a base.
-        let names_checkout =
-            bases.is_named_in(text) || (!bases.is_empty() && names.iter().any(|name| name.contains(&b'\\')));
+        let names_checkout = bases.is_named_in(text)
+            || (!bases.is_empty() && names.iter().any(|name| name.contains(&b'\\')));
         let mut log = lock(&self.build.log);
         if reads_clock {
             log.doubt = Some("the source uses __DATE__, __TIME__ or __TIMESTAMP__".into());
@@ -369,11 +511,16 @@ impl Step<'_> {
     fn depfile(&self) -> Result<Product, Stop> {
         let (passes, bases) = (self.wait_for(&self.stage.reads)?, &self.call.bases);
         let texts: Vec<&[u8]> = passes.iter().map(|(_, pass)| &pass.bytes[..]).collect();
-        let mut depfile =
-            Depfile::new(&self.call.invocation, self.stage.texts().next().map_or(b"", |source| source), &texts)?;
+        let mut depfile = Depfile::new(
+            &self.call.invocation,
+            self.stage.texts().next().map_or(b"", |source| source),
+            &texts,
+        )?;
         // nvcc drops names from false markers, by a rule of its own.
-        if let Some(absent) =
-            depfile.files.iter().find(|file| !self.call.cwd().join(as_path(&bases.local(file))).exists())
+        if let Some(absent) = depfile
+            .files
+            .iter()
+            .find(|file| !self.call.cwd().join(as_path(&bases.local(file))).exists())
         {
             return Err(Reason::DepfileName.at(absent).into());
         }

@@ -35,8 +35,14 @@ impl Hints {
     pub fn load(call: &Call, portable_source: &[u8]) -> Self {
         let name = Digest::of(portable_source).short();
         let path = call.config.dir.join("v1/hints").join(&name[..2]).join(name);
-        let known = std::fs::read(&path).ok().and_then(|bytes| codec::decode(&bytes)).unwrap_or_default();
-        Self { path, known: Mutex::new(known) }
+        let known = std::fs::read(&path)
+            .ok()
+            .and_then(|bytes| codec::decode(&bytes))
+            .unwrap_or_default();
+        Self {
+            path,
+            known: Mutex::new(known),
+        }
     }
 
     pub fn save(&self, call: &Call) {
@@ -62,9 +68,17 @@ impl Hints {
             Tool::Cicc => (5000, 2048),
         };
         let recorded = self.recorded(stage).filter(|cost| cost.memory > 0);
-        let with_room =
-            |cost: Cost| Cost { millis: cost.millis.min(1 << 32), memory: cost.memory.min(1 << 48) / 4 * 5 };
-        recorded.map_or(Cost { millis, memory: megabytes << 20 }, with_room)
+        let with_room = |cost: Cost| Cost {
+            millis: cost.millis.min(1 << 32),
+            memory: cost.memory.min(1 << 48) / 4 * 5,
+        };
+        recorded.map_or(
+            Cost {
+                millis,
+                memory: megabytes << 20,
+            },
+            with_room,
+        )
     }
 
     pub fn record(&self, stage: &Stage, cost: Cost) {

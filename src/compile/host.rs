@@ -27,10 +27,18 @@ use crate::report::StageOutcome;
 
 pub fn run(step: Step) -> Result<Product, Stop> {
     let host = host_of(step, step.index).ok_or(Stop::Cancelled)?;
-    let fatbins: Vec<FileId> =
-        step.stage.reads.iter().copied().filter(|&file| step.plan.files[file].kind == Kind::FatbinSource).collect();
+    let fatbins: Vec<FileId> = step
+        .stage
+        .reads
+        .iter()
+        .copied()
+        .filter(|&file| step.plan.files[file].kind == Kind::FatbinSource)
+        .collect();
     // clang's assembly does not always assemble to the object that clang would have written.
-    let can_split = step.build.mode.shortcuts && !host.is_clang && !host.is_wrapped && !host.traits.looks_at_fatbin;
+    let can_split = step.build.mode.shortcuts
+        && !host.is_clang
+        && !host.is_wrapped
+        && !host.traits.looks_at_fatbin;
     if let ([fatbin], true) = (&fatbins[..], can_split) {
         match run_split(step, host, *fatbin) {
             Ok(Some(product)) => return Ok(product),
@@ -60,7 +68,11 @@ fn uses_positions(host: &Host, text: &[u8]) -> bool {
 pub fn accepts_displaced(step: Step, source: &[u8]) -> bool {
     let reads_ours = |index: &usize| {
         let stage = &step.plan.stages[*index];
-        stage.tool == Tool::Host && stage.reads.iter().any(|file| step.stage.writes.contains(file))
+        stage.tool == Tool::Host
+            && stage
+                .reads
+                .iter()
+                .any(|file| step.stage.writes.contains(file))
     };
     (0..step.plan.stages.len())
         .filter(reads_ours)
@@ -69,25 +81,43 @@ pub fn accepts_displaced(step: Step, source: &[u8]) -> bool {
 }
 
 fn run_split(step: Step, host: &Host, fatbin_file: FileId) -> Result<Option<Product>, Stop> {
-    let others: Vec<FileId> = step.stage.reads.iter().copied().filter(|&file| file != fatbin_file).collect();
+    let others: Vec<FileId> = step
+        .stage
+        .reads
+        .iter()
+        .copied()
+        .filter(|&file| file != fatbin_file)
+        .collect();
     let mut job = Job::new(step.stage, step.wait_for(&others)?);
-    let Some(expected) = fatbin::split(&empty_or_real_fatbin(step, fatbin_file)?.bytes) else { return Ok(None) };
-    job.inputs.push((fatbin_file, Artifact::new(expected.hollow.clone())));
+    let Some(expected) = fatbin::split(&empty_or_real_fatbin(step, fatbin_file)?.bytes) else {
+        return Ok(None);
+    };
+    job.inputs
+        .push((fatbin_file, Artifact::new(expected.hollow.clone())));
     job.replace_arg("-c", "-S");
     job.output_has_markers = true;
     let compiled = compile(step, host, job)?;
 
-    let real = fatbin::split(&step.wait_for(&[fatbin_file])?[0].1.bytes).filter(|real| real.hollow == expected.hollow);
+    let real = fatbin::split(&step.wait_for(&[fatbin_file])?[0].1.bytes)
+        .filter(|real| real.hollow == expected.hollow);
     // Lines in the fatbin's source have moved.
     let assembly = real
         .filter(|_| !compiled.messages.mention(b".fatbin.c"))
         .and_then(|real| fatbin::fill(&compiled.files[0].1.bytes, &real.data));
-    let Some(assembly) = assembly else { return Ok(None) };
-    let mut job = Job::new(step.stage, vec![(step.stage.reads[0], Artifact::new(assembly))]);
+    let Some(assembly) = assembly else {
+        return Ok(None);
+    };
+    let mut job = Job::new(
+        step.stage,
+        vec![(step.stage.reads[0], Artifact::new(assembly))],
+    );
     job.name = "assemble";
     job.replace_arg("c++", "assembler");
     let assembled = step.execute(&job, StageOutcome::Uncached, &|_| ())?.product;
-    Ok(assembled.messages.is_empty().then_some(Product { files: assembled.files, messages: compiled.messages }))
+    Ok(assembled.messages.is_empty().then_some(Product {
+        files: assembled.files,
+        messages: compiled.messages,
+    }))
 }
 
 /// Before the images exist, fatbinary run without them shows the C that it will put around them.
@@ -95,11 +125,21 @@ fn empty_or_real_fatbin(step: Step, file: FileId) -> Result<Arc<Artifact>, Stop>
     if let Some(real) = step.build.board.file(file) {
         return Ok(real.clone());
     }
-    let mut job = Job::new(&step.plan.stages[step.plan.producer(file).ok_or(Stop::Cancelled)?], Vec::new());
+    let mut job = Job::new(
+        &step.plan.stages[step.plan.producer(file).ok_or(Stop::Cancelled)?],
+        Vec::new(),
+    );
     let images = std::mem::take(&mut job.stage.reads);
-    job.stage.args.retain(|arg| !matches!(arg, Arg::Path(_, file) if images.contains(file)));
+    job.stage
+        .args
+        .retain(|arg| !matches!(arg, Arg::Path(_, file) if images.contains(file)));
     let product = step.execute(&job, StageOutcome::Uncached, &|_| ())?.product;
-    product.files.into_iter().find(|(written, _)| *written == file).map(|(_, artifact)| artifact).ok_or(Stop::Cancelled)
+    product
+        .files
+        .into_iter()
+        .find(|(written, _)| *written == file)
+        .map(|(_, artifact)| artifact)
+        .ok_or(Stop::Cancelled)
 }
 
 fn compile(step: Step, host: &Host, mut job: Job) -> Result<Product, Stop> {
@@ -116,12 +156,25 @@ fn compile(step: Step, host: &Host, mut job: Job) -> Result<Product, Stop> {
     }
 }
 
-fn compile_prepared(step: Step, host: &Host, job: &Job, is_displaced: bool) -> Result<Product, Stop> {
+fn compile_prepared(
+    step: Step,
+    host: &Host,
+    job: &Job,
+    is_displaced: bool,
+) -> Result<Product, Stop> {
     let uncached = |why: &str| {
         lock(&step.build.log).doubt = Some(why.into());
-        if is_displaced { Err(Stop::Inexact) } else { Ok(step.execute(job, StageOutcome::Miss, &|_| ())?.product) }
+        if is_displaced {
+            Err(Stop::Inexact)
+        } else {
+            Ok(step.execute(job, StageOutcome::Miss, &|_| ())?.product)
+        }
     };
-    let mut preprocess = Job { name: Tool::Preprocess.name(), output_has_markers: true, ..job.clone() };
+    let mut preprocess = Job {
+        name: Tool::Preprocess.name(),
+        output_has_markers: true,
+        ..job.clone()
+    };
     preprocess.replace_arg("-c", "-E");
     preprocess.replace_arg("-S", "-E");
     let preprocessed = match step.execute(&preprocess, StageOutcome::Uncached, &|_| ()) {
@@ -135,9 +188,17 @@ fn compile_prepared(step: Step, host: &Host, job: &Job, is_displaced: bool) -> R
     }
 
     // What these flags do shows in the preprocessed text.
-    let texts = job.stage.args.iter().map(|arg| if let Arg::Text(text) = arg { &text[..] } else { b"" });
+    let texts = job.stage.args.iter().map(|arg| {
+        if let Arg::Text(text) = arg {
+            &text[..]
+        } else {
+            b""
+        }
+    });
     let acts_on_text = host_flags::mask(texts, PREPROCESSOR_FLAGS);
-    let mut keyed = step.keyed(job, |index| host.traits.records_macros || !acts_on_text[index]);
+    let mut keyed = step.keyed(job, |index| {
+        host.traits.records_macros || !acts_on_text[index]
+    });
     for header in &headers {
         keyed.fields.content(
             Label::File,
@@ -147,9 +208,11 @@ fn compile_prepared(step: Step, host: &Host, job: &Job, is_displaced: bool) -> R
     }
     // A user's own source may begin with a header that is precompiled.
     if step.stage.source().is_some() {
-        let precompiled = includes::precompiled_header(&mut keyed.watched.clone(), &Default::default(), &headers);
-        precompiled
-            .map_or(Ok(()), |header| Err(Reason::UntrackedInput.at(&concat(&[b"the precompiled header ", &header]))))?;
+        let precompiled =
+            includes::precompiled_header(&mut keyed.watched.clone(), &Default::default(), &headers);
+        precompiled.map_or(Ok(()), |header| {
+            Err(Reason::UntrackedInput.at(&concat(&[b"the precompiled header ", &header])))
+        })?;
     }
     keyed.fields.content(
         Label::Input,
@@ -168,13 +231,18 @@ fn compile_prepared(step: Step, host: &Host, job: &Job, is_displaced: bool) -> R
         keyed.fields.0.extend(exact.0);
         step.call.add_directory(&mut keyed.fields);
     } else {
-        let breaks = if host.is_clang { LineBreaks::Kept } else { LineBreaks::Dropped };
+        let breaks = if host.is_clang {
+            LineBreaks::Kept
+        } else {
+            LineBreaks::Dropped
+        };
         keyed.fields.content(
             Label::Input,
             "the host source",
             Digest::of(&positions::without_line_numbers(&tokens.bytes, breaks)),
         );
-        (keyed.positions, keyed.may_displace) = (Some(exact.key("positions")), step.build.mode.shortcuts);
+        (keyed.positions, keyed.may_displace) =
+            (Some(exact.key("positions")), step.build.mode.shortcuts);
     }
     (keyed.quotable, keyed.is_pinned) = (Some(tokens.clone()), host.traits.hides_paths);
     step.run_cached(job, keyed, &|_| ())

@@ -64,22 +64,38 @@ impl Engine {
     }
 
     /// `caller` is the process that the stages take their limits from. `None` if the call was cancelled.
-    pub fn compile(&self, request: &Request, config: &Config, caller: Pid, cancelled: Cancelled) -> Option<Response> {
+    pub fn compile(
+        &self,
+        request: &Request,
+        config: &Config,
+        caller: Pid,
+        cancelled: Cancelled,
+    ) -> Option<Response> {
         if caller != Pid::this() && names_own_descriptors(request) {
-            return Some(Response { action: Action::RunInProcess, warning: None });
+            return Some(Response {
+                action: Action::RunInProcess,
+                warning: None,
+            });
         }
         let store = Store::new(config, self.remotes.get(config, &request.env));
         let mut event = Event::begin(request.compiler.name(), &request.env);
         let mut warning = None;
-        let result = Call::new(self, request, config, &store, cancelled).map_err(Stop::from).and_then(|call| {
-            let result = handle(&call, caller, &mut event);
-            warning = call.take_warning();
-            result
-        });
+        let result = Call::new(self, request, config, &store, cancelled)
+            .map_err(Stop::from)
+            .and_then(|call| {
+                let result = handle(&call, caller, &mut event);
+                warning = call.take_warning();
+                result
+            });
         let action = match result {
             Ok(delivery) => Action::Deliver(delivery),
             Err(Stop::Cancelled) => return None,
-            Err(Stop::InProcess) => return Some(Response { action: Action::RunInProcess, warning: None }),
+            Err(Stop::InProcess) => {
+                return Some(Response {
+                    action: Action::RunInProcess,
+                    warning: None,
+                });
+            }
             Err(stop) => {
                 let bypass = if let Stop::Bypass(bypass) = stop {
                     bypass
@@ -87,17 +103,25 @@ impl Engine {
                     Reason::Rejected.because("a helper run failed")
                 };
                 if bypass.is_fault() {
-                    warning = Some(format!("{}; running {} without the cache", bypass.detail, request.compiler.name()));
+                    warning = Some(format!(
+                        "{}; running {} without the cache",
+                        bypass.detail,
+                        request.compiler.name()
+                    ));
                 }
                 record::name_bypassed(request, &mut event);
-                (event.outcome, event.bypass_reason) = (Outcome::Bypassed, Some(bypass.reason.name().into()));
+                (event.outcome, event.bypass_reason) =
+                    (Outcome::Bypassed, Some(bypass.reason.name().into()));
                 event.causes = vec![format!("{}: {}", bypass.reason.name(), bypass.detail)];
                 Action::RunCompiler
             }
         };
         let usage = store.usage();
         event.publish(config, &usage);
-        Some(Response { action, warning: warning.or(usage.faults.into_iter().chain(usage.remote_faults).next()) })
+        Some(Response {
+            action,
+            warning: warning.or(usage.faults.into_iter().chain(usage.remote_faults).next()),
+        })
     }
 }
 
@@ -112,7 +136,8 @@ fn handle(call: &Call, caller: Pid, event: &mut Event) -> Result<Delivery, Stop>
         return Ok(delivery);
     }
 
-    let caller = Caller::of(caller, call.request.umask, call.request.terminal).ok_or(Stop::InProcess)?;
+    let caller =
+        Caller::of(caller, call.request.umask, call.request.terminal).ok_or(Stop::InProcess)?;
     let planned = Planned::new(call, caller)?;
     if let Some(signature) = planned.volatile_signature() {
         record.narrow(signature);
@@ -123,15 +148,32 @@ fn handle(call: &Call, caller: Pid, event: &mut Event) -> Result<Delivery, Stop>
     }
 
     let reuse = !call.config.recache && reused.is_none();
-    let mut build = Build::run(&planned, Mode { reuse, shortcuts: reused.is_none() })?;
+    let mut build = Build::run(
+        &planned,
+        Mode {
+            reuse,
+            shortcuts: reused.is_none(),
+        },
+    )?;
     if call.config.verify && build.reused_anything() {
         reused = Some(build.delivery()?);
-        build = Build::run(&planned, Mode { reuse: false, shortcuts: false })?;
+        build = Build::run(
+            &planned,
+            Mode {
+                reuse: false,
+                shortcuts: false,
+            },
+        )?;
     }
     let mut delivery = build.delivery()?;
-    if let Some(difference) = reused.as_ref().and_then(|reused| record::difference(reused, &delivery)) {
+    if let Some(difference) = reused
+        .as_ref()
+        .and_then(|reused| record::difference(reused, &delivery))
+    {
         event.verify_mismatch = true;
-        call.warn(format!("verify: {difference} from the cache differed from a fresh compile, which replaces it"));
+        call.warn(format!(
+            "verify: {difference} from the cache differed from a fresh compile, which replaces it"
+        ));
     }
     record.finish(&build, event, reused.is_some());
     drop(build);
@@ -141,7 +183,17 @@ fn handle(call: &Call, caller: Pid, event: &mut Event) -> Result<Delivery, Stop>
 
 /// Such paths mean something else in the server.
 fn names_own_descriptors(request: &Request) -> bool {
-    let paths = ["/dev/fd/", "/proc/self/", "/proc/thread-self/", "/dev/stdin"];
-    let is_own = |word: &bstr::BString| paths.iter().any(|path| bstr::ByteSlice::contains_str(&word[..], path));
-    request.args.iter().chain([&request.program]).any(is_own) || !as_path(&request.cwd).is_absolute()
+    let paths = [
+        "/dev/fd/",
+        "/proc/self/",
+        "/proc/thread-self/",
+        "/dev/stdin",
+    ];
+    let is_own = |word: &bstr::BString| {
+        paths
+            .iter()
+            .any(|path| bstr::ByteSlice::contains_str(&word[..], path))
+    };
+    request.args.iter().chain([&request.program]).any(is_own)
+        || !as_path(&request.cwd).is_absolute()
 }

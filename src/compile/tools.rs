@@ -22,12 +22,27 @@ use crate::nvcc::words;
 use crate::os::{as_bytes, as_path, concat, file_name, is_executable};
 
 /// The C runtime and the compressors do not shape a compiler's output, and differ between a team's machines.
-const RUNTIME_LIBRARIES: &[&str] =
-    &["libc.", "libm.", "libdl.", "librt.", "libpthread.", "libgcc_s.", "libstdc++.", "libz.", "libzstd.", "libtinfo."];
+const RUNTIME_LIBRARIES: &[&str] = &[
+    "libc.",
+    "libm.",
+    "libdl.",
+    "librt.",
+    "libpthread.",
+    "libgcc_s.",
+    "libstdc++.",
+    "libz.",
+    "libzstd.",
+    "libtinfo.",
+];
 
 /// Flags whose values look like files, but are not read.
-const NAMES_ONLY: &[&str] =
-    &["--orig_src_file_name", "--orig_src_path_name", "--ident=", "-frandom-seed", "--frandom-seed"];
+const NAMES_ONLY: &[&str] = &[
+    "--orig_src_file_name",
+    "--orig_src_path_name",
+    "--ident=",
+    "-frandom-seed",
+    "--frandom-seed",
+];
 
 #[derive(Clone)]
 pub struct Identity<'a> {
@@ -64,7 +79,10 @@ pub fn identify<'a>(planned: &Planned<'a>) -> Result<Vec<Identity<'a>>, Stop> {
         let flags = passed_flags(stage);
         if matches!(stage.tool, Tool::Preprocess | Tool::Host) {
             // The passes differ in their macros alone, so one probe serves them all.
-            let probe = (stage.program.clone(), host_flags::without(&flags, &["-D", "-U", "-include"]));
+            let probe = (
+                stage.program.clone(),
+                host_flags::without(&flags, &["-D", "-U", "-include"]),
+            );
             if !probed.contains_key(&probe) {
                 identity.add_host_compiler(planned, &probe.0, &probe.1)?;
                 probed.insert(probe.clone(), identity);
@@ -75,8 +93,13 @@ pub fn identify<'a>(planned: &Planned<'a>) -> Result<Vec<Identity<'a>>, Stop> {
             identity.add_toolkit_program(planned, stage)?;
             host_flags::check_toolkit(&identity.add_named_files(planned, &flags)?)?;
         }
-        if let Some(source) = stage.source().filter(|source| !identity.observed.resolve(source).is_file()) {
-            return Err(Reason::SpecialFile.because(format_args!("{source} is no regular file")).into());
+        if let Some(source) = stage
+            .source()
+            .filter(|source| !identity.observed.resolve(source).is_file())
+        {
+            return Err(Reason::SpecialFile
+                .because(format_args!("{source} is no regular file"))
+                .into());
         }
         Ok(identity)
     };
@@ -86,8 +109,9 @@ pub fn identify<'a>(planned: &Planned<'a>) -> Result<Vec<Identity<'a>>, Stop> {
 /// The stage's arguments without its mode, source and output.
 fn passed_flags(stage: &Stage) -> Vec<BString> {
     let source_at = stage.source().map(|_| stage.args.len() - 3);
-    let is_mode =
-        |text: &BString| matches!(stage.tool, Tool::Preprocess | Tool::Host) && (text == "-E" || text == "-c");
+    let is_mode = |text: &BString| {
+        matches!(stage.tool, Tool::Preprocess | Tool::Host) && (text == "-E" || text == "-c")
+    };
     let flag = |(index, arg): (usize, &Arg)| match (arg, stage.args.get(index + 1)) {
         (Arg::Text(text), Some(Arg::Path(..))) if text == "-o" => None,
         (Arg::Text(text), _) if Some(index) != source_at && !is_mode(text) => Some(text.clone()),
@@ -110,21 +134,25 @@ impl<'a> Identity<'a> {
     }
 
     fn add_tool(&mut self, label: &[u8], path: &[u8]) -> Result<(), Bypass> {
-        let digest = self
-            .observed
-            .tool(path)
-            .ok_or_else(|| Reason::UnknownCompiler.because(format_args!("cannot read {}", path.as_bstr())))?;
+        let digest = self.observed.tool(path).ok_or_else(|| {
+            Reason::UnknownCompiler.because(format_args!("cannot read {}", path.as_bstr()))
+        })?;
         self.fields.content(Label::Tool, label, digest);
         Ok(())
     }
 
     /// Finds a program as nvcc's shell would: in the toolkit's directories, then on the caller's `PATH`.
     fn add_program(&mut self, planned: &Planned, name: &[u8]) -> Result<PathBuf, Bypass> {
-        let (own, all) =
-            (planned.call.request.env.get("PATH").unwrap_or_default(), planned.env.get("PATH").unwrap_or_default());
+        let (own, all) = (
+            planned.call.request.env.get("PATH").unwrap_or_default(),
+            planned.env.get("PATH").unwrap_or_default(),
+        );
         let mut path = Some(BString::from(name)).filter(|name| name.contains(&b'/'));
-        for directory in
-            all.strip_suffix(own.as_bytes()).unwrap_or(all).split_str(":").filter(|directory| !directory.is_empty())
+        for directory in all
+            .strip_suffix(own.as_bytes())
+            .unwrap_or(all)
+            .split_str(":")
+            .filter(|directory| !directory.is_empty())
         {
             let candidate = concat(&[directory, b"/", name]);
             if path.is_none()
@@ -136,9 +164,16 @@ impl<'a> Identity<'a> {
         }
         let path = path.or_else(|| {
             self.observed.search("PATH", name);
-            planned.call.request.env.which(name, planned.call.cwd()).map(|path| as_bytes(&path).into())
+            planned
+                .call
+                .request
+                .env
+                .which(name, planned.call.cwd())
+                .map(|path| as_bytes(&path).into())
         });
-        let path = path.ok_or_else(|| Reason::Rejected.because(format_args!("{} is not found", name.as_bstr())))?;
+        let path = path.ok_or_else(|| {
+            Reason::Rejected.because(format_args!("{} is not found", name.as_bstr()))
+        })?;
         self.add_tool(file_name(name), &path)?;
         Ok(self.observed.resolve(&path))
     }
@@ -148,24 +183,35 @@ impl<'a> Identity<'a> {
         if matches!(stage.tool, Tool::Cicc | Tool::Tileiras) {
             // cicc reads the libdevice beside it, unless the variable names another.
             let beside = [
-                stage.program.rsplit_once_str("/").map(|(directory, _)| directory),
+                stage
+                    .program
+                    .rsplit_once_str("/")
+                    .map(|(directory, _)| directory),
                 planned.env.get("CICC_PATH").map(|path| path.as_bytes()),
             ];
-            let beside = beside.into_iter().flatten().next().map(|directory| concat(&[directory, b"/../libdevice"]));
-            let mut data: Vec<BString> =
-                beside.into_iter().chain(planned.env.get("NVVMIR_LIBRARY_DIR").map(Into::into)).collect();
+            let beside = beside
+                .into_iter()
+                .flatten()
+                .next()
+                .map(|directory| concat(&[directory, b"/../libdevice"]));
+            let mut data: Vec<BString> = beside
+                .into_iter()
+                .chain(planned.env.get("NVVMIR_LIBRARY_DIR").map(Into::into))
+                .collect();
             if stage.tool == Tool::Tileiras {
                 self.add_program(planned, b"ptxas")?;
-                data.extend(
-                    ["/nvvm/lib64", "/lib"]
-                        .map(|path| concat(&[planned.env.get("TOP").unwrap_or_default(), path.as_bytes()])),
-                );
+                data.extend(["/nvvm/lib64", "/lib"].map(|path| {
+                    concat(&[planned.env.get("TOP").unwrap_or_default(), path.as_bytes()])
+                }));
             }
             for directory in data {
-                let mut names: Vec<_> =
-                    crate::files::children(&self.observed.resolve(&directory)).map(|file| file.file_name()).collect();
+                let mut names: Vec<_> = crate::files::children(&self.observed.resolve(&directory))
+                    .map(|file| file.file_name())
+                    .collect();
                 names.retain(|name| {
-                    ["libdevice", "libnvvm.so"].iter().any(|prefix| as_bytes(name).starts_with_str(prefix))
+                    ["libdevice", "libnvvm.so"]
+                        .iter()
+                        .any(|prefix| as_bytes(name).starts_with_str(prefix))
                 });
                 names.sort();
                 for name in names {
@@ -179,15 +225,24 @@ impl<'a> Identity<'a> {
     }
 
     /// Hashes the files that flags name, and returns the flags with those of option files added.
-    fn add_named_files(&mut self, planned: &Planned, flags: &[BString]) -> Result<Vec<BString>, Bypass> {
-        let (mut all, mut next) =
-            (flags.to_vec(), host_flags::without(flags, &[NAMES_ONLY, PREPROCESSOR_FLAGS].concat()));
+    fn add_named_files(
+        &mut self,
+        planned: &Planned,
+        flags: &[BString],
+    ) -> Result<Vec<BString>, Bypass> {
+        let (mut all, mut next) = (
+            flags.to_vec(),
+            host_flags::without(flags, &[NAMES_ONLY, PREPROCESSOR_FLAGS].concat()),
+        );
         for _depth in 0..16 {
             let mut nested = Vec::new();
             for (index, flag) in next.iter().enumerate() {
-                let is_option = |flag: &BString| flag.starts_with(b"--options-file") || flag.starts_with(b"-optf");
-                let holds_options =
-                    flag.starts_with(b"@") || is_option(flag) || (index > 0 && is_option(&next[index - 1]));
+                let is_option = |flag: &BString| {
+                    flag.starts_with(b"--options-file") || flag.starts_with(b"-optf")
+                };
+                let holds_options = flag.starts_with(b"@")
+                    || is_option(flag)
+                    || (index > 0 && is_option(&next[index - 1]));
                 for name in host_flags::possible_file_names(flag)
                     .filter(|name| planned.call.cwd().join(as_path(name)).is_file())
                 {
@@ -198,7 +253,10 @@ impl<'a> Identity<'a> {
                         self.observed.file(name).unwrap_or_default(),
                     );
                     if holds_options {
-                        nested.extend(words::of_option_file(&read_regular_file(planned.call.cwd(), name)?, b"\"'"));
+                        nested.extend(words::of_option_file(
+                            &read_regular_file(planned.call.cwd(), name)?,
+                            b"\"'",
+                        ));
                     }
                 }
             }
@@ -211,7 +269,12 @@ impl<'a> Identity<'a> {
         Err(Reason::Rejected.because("option files that name each other"))
     }
 
-    fn add_host_compiler(&mut self, planned: &Planned, name: &BString, flags: &[BString]) -> Result<(), Stop> {
+    fn add_host_compiler(
+        &mut self,
+        planned: &Planned,
+        name: &BString,
+        flags: &[BString],
+    ) -> Result<(), Stop> {
         let (cwd, bases) = (planned.call.cwd(), &planned.call.bases);
         self.program = self.add_program(planned, name)?;
         let mut all_flags = self.add_named_files(planned, flags)?;
@@ -219,15 +282,22 @@ impl<'a> Identity<'a> {
         let probe = probe(planned, &self.program, name, flags)?;
 
         let driver = probe.driver.as_ref().unwrap_or(&probe.commands[0][0]);
-        let is_driver = |driver: PathBuf| driver.canonicalize().ok() == self.program.canonicalize().ok();
-        let is_wrapped = is_script(&self.program) || !planned.env.which(driver, cwd).is_some_and(is_driver);
-        let mut programs: Vec<&BString> =
-            [driver].into_iter().chain(probe.commands.iter().map(|command| &command[0])).collect();
+        let is_driver =
+            |driver: PathBuf| driver.canonicalize().ok() == self.program.canonicalize().ok();
+        let is_wrapped =
+            is_script(&self.program) || !planned.env.which(driver, cwd).is_some_and(is_driver);
+        let mut programs: Vec<&BString> = [driver]
+            .into_iter()
+            .chain(probe.commands.iter().map(|command| &command[0]))
+            .collect();
         programs.dedup();
         for program in programs {
             let path = self.add_program(planned, program)?;
             for (library, path) in libraries::of(&path, cwd, &planned.env)?.needed {
-                if !RUNTIME_LIBRARIES.iter().any(|runtime| library.starts_with_str(runtime)) {
+                if !RUNTIME_LIBRARIES
+                    .iter()
+                    .any(|runtime| library.starts_with_str(runtime))
+                {
                     self.observed.search("LD_LIBRARY_PATH", &library);
                     self.add_tool(&library, &path)?;
                 }
@@ -238,10 +308,14 @@ impl<'a> Identity<'a> {
         }
 
         // What the driver made of the flags: `-march=native` resolved, and a wrapper's additions.
-        let is_temporary =
-            |word: &BString| word.ends_with(b".s") || word.contains_str(as_bytes(planned.scratch.path()));
-        let passed_on =
-            probe.commands.iter().flat_map(|command| &command[1..]).filter(|word| !is_temporary(word) && *word != "-v");
+        let is_temporary = |word: &BString| {
+            word.ends_with(b".s") || word.contains_str(as_bytes(planned.scratch.path()))
+        };
+        let passed_on = probe
+            .commands
+            .iter()
+            .flat_map(|command| &command[1..])
+            .filter(|word| !is_temporary(word) && *word != "-v");
         let passed_on: Vec<BString> = passed_on.cloned().collect();
         if is_wrapped {
             host_flags::check_host(&passed_on)?;
@@ -249,11 +323,20 @@ impl<'a> Identity<'a> {
         // Paths that the driver adds by itself lead to headers, which keys hold by content.
         let mut shaping = host_flags::without(&passed_on, PREPROCESSOR_FLAGS);
         shaping.retain(|word| is_wrapped || !word.contains(&b'/'));
-        let digest = |words: &[BString]| Digest::of_parts(words.iter().map(|word| bases.portable(word)));
-        self.fields.content(Label::Input, "what the host compiler's driver passes on", digest(&shaping));
-        let signature = digest(&[&passed_on[..], &probe.search.quoted, &probe.search.angled].concat());
+        let digest =
+            |words: &[BString]| Digest::of_parts(words.iter().map(|word| bases.portable(word)));
+        self.fields.content(
+            Label::Input,
+            "what the host compiler's driver passes on",
+            digest(&shaping),
+        );
+        let signature =
+            digest(&[&passed_on[..], &probe.search.quoted, &probe.search.angled].concat());
         all_flags.extend(passed_on);
-        let (traits, forced_includes) = (Traits::of(&all_flags), host_flags::forced_includes(&all_flags));
+        let (traits, forced_includes) = (
+            Traits::of(&all_flags),
+            host_flags::forced_includes(&all_flags),
+        );
         self.host = Some(Host {
             is_clang: probe.is_clang,
             is_wrapped,
@@ -266,24 +349,43 @@ impl<'a> Identity<'a> {
     }
 
     fn add_forced_includes(&mut self, flags: &[BString]) -> Result<(), Bypass> {
-        let Some(host) = &mut self.host else { return Ok(()) };
-        host.forced_includes.extend(host_flags::forced_includes(flags));
+        let Some(host) = &mut self.host else {
+            return Ok(());
+        };
+        host.forced_includes
+            .extend(host_flags::forced_includes(flags));
         if let Some(flag) = flags.iter().find(|flag| flag.contains_str("__has_include")) {
-            self.observed.doubt(format!("a flag uses __has_include: {flag}"));
+            self.observed
+                .doubt(format!("a flag uses __has_include: {flag}"));
         }
-        match includes::precompiled_header(&mut self.observed, &host.search, &host.forced_includes) {
-            Some(header) => Err(Reason::UntrackedInput.because(format_args!("the precompiled header {header}"))),
+        match includes::precompiled_header(&mut self.observed, &host.search, &host.forced_includes)
+        {
+            Some(header) => {
+                Err(Reason::UntrackedInput.because(format_args!("the precompiled header {header}")))
+            }
             None => Ok(()),
         }
     }
 }
 
-fn probe(planned: &Planned, program: &Path, name: &BString, flags: &[BString]) -> Result<Probe, Stop> {
+fn probe(
+    planned: &Planned,
+    program: &Path,
+    name: &BString,
+    flags: &[BString],
+) -> Result<Probe, Stop> {
     let object = as_bytes(&planned.scratch.path().join("probe.o")).into();
     let argv = [
         std::slice::from_ref(name),
         flags,
-        &["-v".into(), "-w".into(), "-c".into(), "/dev/null".into(), "-o".into(), object],
+        &[
+            "-v".into(),
+            "-w".into(),
+            "-c".into(),
+            "/dev/null".into(),
+            "-o".into(),
+            object,
+        ],
     ]
     .concat();
     let (mut env, mut caller) = (planned.env.clone(), planned.caller);
@@ -292,14 +394,31 @@ fn probe(planned: &Planned, program: &Path, name: &BString, flags: &[BString]) -
     env.set("CCACHE_DISABLE", "1");
     env.set("SCCACHE_RECACHE", "1");
     caller.terminal = None;
-    let process = Process { program, argv: &argv, cwd: planned.call.cwd(), env: &env };
-    let finished = process.run(&caller, planned.call.cancelled)?.ok_or(Stop::Cancelled)?;
-    let unknown =
-        || Reason::UnknownCompiler.because(format_args!("{name} is not gcc or clang, or refuses its flags")).into();
-    Probe::parse(&finished.stderr).filter(|_| finished.status.success()).ok_or_else(unknown)
+    let process = Process {
+        program,
+        argv: &argv,
+        cwd: planned.call.cwd(),
+        env: &env,
+    };
+    let finished = process
+        .run(&caller, planned.call.cancelled)?
+        .ok_or(Stop::Cancelled)?;
+    let unknown = || {
+        Reason::UnknownCompiler
+            .because(format_args!(
+                "{name} is not gcc or clang, or refuses its flags"
+            ))
+            .into()
+    };
+    Probe::parse(&finished.stderr)
+        .filter(|_| finished.status.success())
+        .ok_or_else(unknown)
 }
 
 pub fn is_script(program: &Path) -> bool {
     let mut magic = [0; 4];
-    std::fs::File::open(program).and_then(|mut file| file.read_exact(&mut magic)).is_err() || magic != *b"\x7fELF"
+    std::fs::File::open(program)
+        .and_then(|mut file| file.read_exact(&mut magic))
+        .is_err()
+        || magic != *b"\x7fELF"
 }

@@ -50,13 +50,19 @@ impl Config {
         let switch = |key| settings::switch(&text(key)) == Some(true);
         let duration = |key| settings::duration(&text(key)).unwrap_or_default();
         let pairs = |key| -> Vec<(String, String)> {
-            let split =
-                |item: &str| item.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()));
+            let split = |item: &str| {
+                item.split_once('=')
+                    .map(|(name, value)| (name.trim().into(), value.trim().into()))
+            };
             text(key).split(',').filter_map(split).collect()
         };
         let resolve = |value: &[u8], origin: Origin| -> PathBuf {
             let path = as_path(value);
-            let anchor = sources.file.as_deref().and_then(Path::parent).filter(|_| origin == Origin::File);
+            let anchor = sources
+                .file
+                .as_deref()
+                .and_then(Path::parent)
+                .filter(|_| origin == Origin::File);
             match (path.strip_prefix("~"), env.home()) {
                 (Ok(rest), Some(home)) => home.join(rest).components().collect(),
                 _ => anchor.unwrap_or(cwd).join(path).components().collect(),
@@ -65,9 +71,18 @@ impl Config {
         let path = |key| bytes(key).map(|value| resolve(&value, sources.get(key).1));
         let service = |url, headers| {
             let timeout = duration("remote_timeout");
-            bytes(url).map(|_| Service { url: text(url), headers: pairs(headers), tls_ca: path("tls_ca"), timeout })
+            bytes(url).map(|_| Service {
+                url: text(url),
+                headers: pairs(headers),
+                tls_ca: path("tls_ca"),
+                timeout,
+            })
         };
-        let default_dir = || env.xdg("XDG_CACHE_HOME", ".cache").unwrap_or_else(|| "/var/cache".into()).join("nvcache");
+        let default_dir = || {
+            env.xdg("XDG_CACHE_HOME", ".cache")
+                .unwrap_or_else(|| "/var/cache".into())
+                .join("nvcache")
+        };
         let (basedirs, basedirs_origin) = sources.get("basedirs");
         let base = |item: &[u8]| match item {
             b"auto" => item.into(),
@@ -76,7 +91,11 @@ impl Config {
         Self {
             dir: path("dir").unwrap_or_else(default_dir),
             max_size: settings::size(&text("max_size")).unwrap_or(u64::MAX),
-            basedirs: basedirs.split_str(":").filter(|item| !item.is_empty()).map(base).collect(),
+            basedirs: basedirs
+                .split_str(":")
+                .filter(|item| !item.is_empty())
+                .map(base)
+                .collect(),
             extra_env: text("extra_env")
                 .split([',', ':', ' '])
                 .filter(|name| !name.is_empty())
@@ -90,7 +109,8 @@ impl Config {
             idle_timeout: duration("idle_timeout"),
             jobs: text("jobs").parse().ok(),
             delegate: bytes("delegate"),
-            log: bytes("log").filter(|value| settings::switch(&value.to_str_lossy()) != Some(false)),
+            log: bytes("log")
+                .filter(|value| settings::switch(&value.to_str_lossy()) != Some(false)),
             remote: service("remote", "remote_headers"),
             remote_readonly: switch("remote_readonly"),
             executor: service("executor", "executor_headers"),
@@ -101,6 +121,9 @@ impl Config {
     }
 
     pub fn of_this_process() -> Self {
-        Self::load(&Env::of_this_process(), &std::env::current_dir().unwrap_or_default())
+        Self::load(
+            &Env::of_this_process(),
+            &std::env::current_dir().unwrap_or_default(),
+        )
     }
 }

@@ -66,9 +66,18 @@ impl Kind {
     pub fn check(self, text: &str) -> Result<(), String> {
         let (valid, expected) = match self {
             Kind::Switch => (switch(text).is_some(), "1 or 0, true or false".into()),
-            Kind::Count => (text.trim().parse::<usize>().is_ok(), "a whole number".into()),
-            Kind::Size => (size(text).is_some(), "a size such as 10G, 10 GiB or 500mb".into()),
-            Kind::Duration => (duration(text).is_some(), "a duration such as 30s or 10m".into()),
+            Kind::Count => (
+                text.trim().parse::<usize>().is_ok(),
+                "a whole number".into(),
+            ),
+            Kind::Size => (
+                size(text).is_some(),
+                "a size such as 10G, 10 GiB or 500mb".into(),
+            ),
+            Kind::Duration => (
+                duration(text).is_some(),
+                "a duration such as 30s or 10m".into(),
+            ),
             Kind::Choice(choices) => (choices.contains(&text), choices.join(" or ")),
             Kind::Text | Kind::Path | Kind::List(_) | Kind::Url | Kind::Headers => return Ok(()),
         };
@@ -91,7 +100,9 @@ pub fn without_credentials(url: &str) -> String {
         Some(at) if at >= start => format!("{}***{}", &url[..start], &url[at..]),
         _ => url.into(),
     };
-    hidden.split_once('?').map_or(hidden.clone(), |(plain, _)| format!("{plain}?***"))
+    hidden
+        .split_once('?')
+        .map_or(hidden.clone(), |(plain, _)| format!("{plain}?***"))
 }
 
 pub fn switch(text: &str) -> Option<bool> {
@@ -103,12 +114,20 @@ pub fn switch(text: &str) -> Option<bool> {
 }
 
 pub fn size(text: &str) -> Option<u64> {
-    text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|&size| size > 0)
+    text.trim()
+        .parse::<bytesize::ByteSize>()
+        .ok()
+        .map(|size| size.0)
+        .filter(|&size| size > 0)
 }
 
 /// A bare number counts seconds.
 pub fn duration(text: &str) -> Option<Duration> {
-    text.trim().parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text.trim())).ok()
+    text.trim()
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text.trim()))
+        .ok()
 }
 
 #[cfg(test)]
@@ -128,8 +147,17 @@ mod tests {
 
     #[test]
     fn credentials_are_hidden() {
-        assert_eq!(without_credentials("redis://:p@ss@host:1/0"), "redis://***@host:1/0");
-        assert_eq!(without_credentials("https://host/path?token=x"), "https://host/path?***");
-        assert_eq!(without_credentials("s3://bucket/prefix"), "s3://bucket/prefix");
+        assert_eq!(
+            without_credentials("redis://:p@ss@host:1/0"),
+            "redis://***@host:1/0"
+        );
+        assert_eq!(
+            without_credentials("https://host/path?token=x"),
+            "https://host/path?***"
+        );
+        assert_eq!(
+            without_credentials("s3://bucket/prefix"),
+            "s3://bucket/prefix"
+        );
     }
 }

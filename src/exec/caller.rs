@@ -20,7 +20,14 @@ const LIMITS: [Resource; 9] = [
 ];
 
 /// What cannot be handed to a child, and so must be the same for the server.
-const CREDENTIALS: [&str; 6] = ["Uid:", "Gid:", "Groups:", "CapEff:", "NoNewPrivs:", "Seccomp:"];
+const CREDENTIALS: [&str; 6] = [
+    "Uid:",
+    "Gid:",
+    "Groups:",
+    "CapEff:",
+    "NoNewPrivs:",
+    "Seccomp:",
+];
 
 #[derive(Clone, Copy)]
 pub struct Caller {
@@ -38,12 +45,13 @@ impl Caller {
     pub fn of(pid: Pid, umask: u32, terminal: Option<u16>) -> Option<Self> {
         let mut limits = [(0, 0); LIMITS.len()];
         for (resource, limit) in LIMITS.into_iter().zip(&mut limits) {
-            *limit = limit_of(pid, resource)
-                .filter(|&(_, hard)| resource::getrlimit(resource).is_ok_and(|ours| hard <= ours.1))?;
+            *limit = limit_of(pid, resource).filter(|&(_, hard)| {
+                resource::getrlimit(resource).is_ok_and(|ours| hard <= ours.1)
+            })?;
         }
         let (niceness, this) = (niceness_of(pid), Pid::this());
-        let can_stand_in =
-            pid == this || (niceness >= niceness_of(this) && confinement_of(pid)? == confinement_of(this)?);
+        let can_stand_in = pid == this
+            || (niceness >= niceness_of(this) && confinement_of(pid)? == confinement_of(this)?);
         can_stand_in.then_some(Self {
             pid,
             limits,
@@ -55,9 +63,13 @@ impl Caller {
     }
 
     pub fn cpus(&self) -> usize {
-        let allowed = (0..CpuSet::count()).filter(|&cpu| self.affinity.is_set(cpu) == Ok(true)).count();
+        let allowed = (0..CpuSet::count())
+            .filter(|&cpu| self.affinity.is_set(cpu) == Ok(true))
+            .count();
         // This also counts the cgroup's quota, which the server shares with the caller.
-        std::thread::available_parallelism().map_or(1, usize::from).min(allowed)
+        std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(allowed)
     }
 
     /// Runs between fork and exec, so it only makes system calls.
@@ -74,7 +86,10 @@ impl Caller {
 }
 
 fn limit_of(pid: Pid, resource: Resource) -> Option<(u64, u64)> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
     // SAFETY: nothing is set, and `limit` outlives the call that fills it.
     let status = unsafe { libc::prlimit(pid.as_raw(), resource as _, ptr::null(), &mut limit) };
     (status == 0).then_some((limit.rlim_cur, limit.rlim_max))
@@ -88,7 +103,13 @@ fn niceness_of(pid: Pid) -> i32 {
 fn confinement_of(pid: Pid) -> Option<Vec<String>> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
-    let credentials =
-        status.lines().filter(|line| CREDENTIALS.iter().any(|name| line.starts_with(name))).map(String::from);
-    Some(credentials.chain(fs::read_to_string(format!("/proc/{pid}/cgroup"))).collect())
+    let credentials = status
+        .lines()
+        .filter(|line| CREDENTIALS.iter().any(|name| line.starts_with(name)))
+        .map(String::from);
+    Some(
+        credentials
+            .chain(fs::read_to_string(format!("/proc/{pid}/cgroup")))
+            .collect(),
+    )
 }

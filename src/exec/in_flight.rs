@@ -26,7 +26,11 @@ impl InFlight {
             if keys.insert(key) {
                 return Some(Turn(self, key));
             }
-            keys = self.landed.wait_timeout(keys, POLL).unwrap_or_else(|poisoned| poisoned.into_inner()).0;
+            keys = self
+                .landed
+                .wait_timeout(keys, POLL)
+                .unwrap_or_else(|poisoned| poisoned.into_inner())
+                .0;
         }
         None
     }

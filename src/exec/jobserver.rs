@@ -17,23 +17,44 @@ pub struct Token<'a>(&'a File, u8);
 impl Jobserver {
     /// `None` also where make names a jobserver but closed it for this recipe.
     pub fn of(caller: Pid, env: &Env) -> Option<Self> {
-        let flags = env.non_empty("MAKEFLAGS").or(env.non_empty("CARGO_MAKEFLAGS"))?;
-        let auth = flags
-            .rsplit_str(" ")
-            .find_map(|flag| flag.strip_prefix(b"--jobserver-auth=").or(flag.strip_prefix(b"--jobserver-fds=")))?;
+        let flags = env
+            .non_empty("MAKEFLAGS")
+            .or(env.non_empty("CARGO_MAKEFLAGS"))?;
+        let auth = flags.rsplit_str(" ").find_map(|flag| {
+            flag.strip_prefix(b"--jobserver-auth=")
+                .or(flag.strip_prefix(b"--jobserver-fds="))
+        })?;
         let ends: Vec<PathBuf> = match auth.strip_prefix(b"fifo:") {
             Some(path) => vec![as_path(path).into()],
             None => auth
                 .split_str(",")
-                .map(|fd| Some(format!("/proc/{caller}/fd/{}", fd.to_str().ok()?.parse::<u32>().ok()?).into()))
+                .map(|fd| {
+                    Some(
+                        format!(
+                            "/proc/{caller}/fd/{}",
+                            fd.to_str().ok()?.parse::<u32>().ok()?
+                        )
+                        .into(),
+                    )
+                })
                 .collect::<Option<_>>()?,
         };
-        let inode =
-            |end: &PathBuf| end.metadata().ok().filter(|found| found.file_type().is_fifo()).map(|found| found.ino());
+        let inode = |end: &PathBuf| {
+            end.metadata()
+                .ok()
+                .filter(|found| found.file_type().is_fifo())
+                .map(|found| found.ino())
+        };
         if inode(ends.first()?)? != inode(ends.last()?)? {
             return None;
         }
-        OpenOptions::new().read(true).write(true).custom_flags(nix::libc::O_NONBLOCK).open(&ends[0]).ok().map(Self)
+        OpenOptions::new()
+            .read(true)
+            .write(true)
+            .custom_flags(nix::libc::O_NONBLOCK)
+            .open(&ends[0])
+            .ok()
+            .map(Self)
     }
 
     pub fn try_take(&self) -> Option<Token<'_>> {
@@ -57,10 +78,19 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let (path, mut env) = (directory.path().join("tokens"), Env::default());
         nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
-        env.set("MAKEFLAGS", format!("-j2 --jobserver-auth=fifo:{}", path.display()));
+        env.set(
+            "MAKEFLAGS",
+            format!("-j2 --jobserver-auth=fifo:{}", path.display()),
+        );
         let jobserver = Jobserver::of(Pid::this(), &env).unwrap();
-        let take_all =
-            || [(); 3].map(|()| jobserver.try_take()).iter().flatten().map(|token| token.1).collect::<Vec<_>>();
+        let take_all = || {
+            [(); 3]
+                .map(|()| jobserver.try_take())
+                .iter()
+                .flatten()
+                .map(|token| token.1)
+                .collect::<Vec<_>>()
+        };
         assert_eq!(take_all(), b"");
         (&jobserver.0).write_all(b"+").unwrap();
         assert_eq!([take_all(), take_all()], [b"+", b"+"]);

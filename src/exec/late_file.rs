@@ -23,17 +23,28 @@ pub struct LateFile {
 impl LateFile {
     /// Fails where there are no leases, as in some sandboxes.
     pub fn new(path: &Path) -> io::Result<Self> {
-        let seconds = fs::read_to_string("/proc/sys/fs/lease-break-time")?.trim().parse().map_err(io::Error::other)?;
-        let (deadline, file) = (Instant::now() + Duration::from_secs(seconds) / 2, File::create_new(path)?);
+        let seconds = fs::read_to_string("/proc/sys/fs/lease-break-time")?
+            .trim()
+            .parse()
+            .map_err(io::Error::other)?;
+        let (deadline, file) = (
+            Instant::now() + Duration::from_secs(seconds) / 2,
+            File::create_new(path)?,
+        );
         // The usual notice of a waiting reader would end this process. This one is ignored.
         control(&file, F_SETSIG, libc::SIGURG)?;
         control(&file, libc::F_SETLEASE, libc::F_WRLCK)?;
-        Ok(Self { leased: Some(file), deadline })
+        Ok(Self {
+            leased: Some(file),
+            deadline,
+        })
     }
 
     /// Fills the file, if the content has come. After an error the program must be ended, and not believed.
     pub fn offer(&mut self, content: Option<&[u8]>) -> io::Result<()> {
-        let Some(file) = &mut self.leased else { return Ok(()) };
+        let Some(file) = &mut self.leased else {
+            return Ok(());
+        };
         content.map_or(Ok(()), |content| file.write_all(content))?;
         if Instant::now() >= self.deadline {
             return Err(io::ErrorKind::TimedOut.into());
@@ -66,7 +77,10 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let [prompt, tardy] = ["prompt", "tardy"].map(|name| directory.path().join(name));
         let would_wait = |path| {
-            let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+            let opened = File::options()
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(path);
             opened.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
         };
         let mut late = LateFile::new(&prompt).unwrap();
@@ -75,7 +89,10 @@ mod tests {
         (0..2).for_each(|_| late.offer(Some(b"abc")).unwrap());
         assert_eq!(fs::read(&prompt).unwrap(), b"abc");
 
-        let mut late = LateFile { deadline: Instant::now(), ..LateFile::new(&tardy).unwrap() };
+        let mut late = LateFile {
+            deadline: Instant::now(),
+            ..LateFile::new(&tardy).unwrap()
+        };
         assert!(late.offer(Some(b"abc")).is_err() && !late.is_filled() && would_wait(&tardy));
     }
 }

@@ -20,15 +20,32 @@ pub struct Libraries {
 }
 
 pub fn of(program: &Path, cwd: &Path, env: &Env) -> std::io::Result<Libraries> {
-    let Some(loader) = loader_of(program) else { return Ok(Libraries::default()) };
+    let Some(loader) = loader_of(program) else {
+        return Ok(Libraries::default());
+    };
     // The loader resolves `$ORIGIN` from the path that it is given.
-    let argv = [as_bytes(&loader).into(), "--list".into(), as_bytes(&program.canonicalize()?).into()];
-    let listing = Process { program: &loader, argv: &argv, cwd, env }.command().output()?.stdout;
+    let argv = [
+        as_bytes(&loader).into(),
+        "--list".into(),
+        as_bytes(&program.canonicalize()?).into(),
+    ];
+    let listing = Process {
+        program: &loader,
+        argv: &argv,
+        cwd,
+        env,
+    }
+    .command()
+    .output()?
+    .stdout;
     let parse = |line: &[u8]| {
         let (name, rest) = line.trim_ascii().split_once_str(" => ")?;
         Some((name.into(), rest.rsplit_once_str(" (0x")?.0.into()))
     };
-    Ok(Libraries { loader: Some(loader), needed: listing.lines().filter_map(parse).collect() })
+    Ok(Libraries {
+        loader: Some(loader),
+        needed: listing.lines().filter_map(parse).collect(),
+    })
 }
 
 fn loader_of(program: &Path) -> Option<PathBuf> {
@@ -36,5 +53,8 @@ fn loader_of(program: &Path) -> Option<PathBuf> {
     let header = elf::FileHeader64::<Endianness>::parse(data).ok()?;
     let endian = header.endian().ok()?;
     let segments = header.program_headers(endian, data).ok()?;
-    segments.iter().find_map(|segment| segment.interpreter(endian, data).ok()?).map(|path| as_path(path).into())
+    segments
+        .iter()
+        .find_map(|segment| segment.interpreter(endian, data).ok()?)
+        .map(|path| as_path(path).into())
 }

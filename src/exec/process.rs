@@ -47,7 +47,10 @@ impl Process<'_> {
         let mut command = Command::new(self.program);
         let mut argv = self.argv.iter().map(|arg| OsStr::from_bytes(arg));
         command.arg0(argv.next().unwrap_or_default()).args(argv);
-        command.current_dir(self.cwd).env_clear().envs(self.env.pairs());
+        command
+            .current_dir(self.cwd)
+            .env_clear()
+            .envs(self.env.pairs());
         command
     }
 
@@ -55,7 +58,11 @@ impl Process<'_> {
     pub fn run(&self, caller: &Caller, cancelled: Cancelled) -> io::Result<Option<Finished>> {
         let (stdout, stderr) = (pipe()?, caller.terminal.map_or_else(pipe, terminal)?);
         let mut command = self.command();
-        command.stdin(Stdio::null()).stdout(stdout.1).stderr(stderr.1).process_group(0);
+        command
+            .stdin(Stdio::null())
+            .stdout(stdout.1)
+            .stderr(stderr.1)
+            .process_group(0);
         let caller = *caller;
         let prepare = move || {
             nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
@@ -65,7 +72,9 @@ impl Process<'_> {
         unsafe { command.pre_exec(prepare) };
         let spawned = {
             let _turn = lock(&FORKING);
-            command.spawn().map_err(|error| io::Error::other(format!("cannot run {}: {error}", self.program.display())))
+            command.spawn().map_err(|error| {
+                io::Error::other(format!("cannot run {}: {error}", self.program.display()))
+            })
         };
         // Closes our ends for writing.
         drop(command);
@@ -88,7 +97,12 @@ impl Process<'_> {
             if let Some((status, peak_memory)) = reap(pid, libc::WNOHANG)? {
                 while read_some(&mut streams, Duration::ZERO) {}
                 let [(_, stdout), (_, stderr)] = streams;
-                return Ok(Some(Finished { status, stdout, stderr, peak_memory }));
+                return Ok(Some(Finished {
+                    status,
+                    stdout,
+                    stderr,
+                    peak_memory,
+                }));
             }
         }
     }
@@ -101,11 +115,20 @@ fn read_some(streams: &mut [(Option<File>, Vec<u8>); 2], patience: Duration) -> 
         .flat_map(|(source, _)| source)
         .map(|source| PollFd::new(source.as_fd(), PollFlags::POLLIN))
         .collect();
-    let happened =
-        poll(&mut open, PollTimeout::try_from(patience).unwrap_or(PollTimeout::ZERO)).is_ok_and(|count| count > 0);
-    let ready: Vec<bool> = open.iter().map(|source| source.any() == Some(true)).collect();
-    for ((source, bytes), _) in
-        streams.iter_mut().filter(|(source, _)| source.is_some()).zip(ready).filter(|&(_, ready)| ready)
+    let happened = poll(
+        &mut open,
+        PollTimeout::try_from(patience).unwrap_or(PollTimeout::ZERO),
+    )
+    .is_ok_and(|count| count > 0);
+    let ready: Vec<bool> = open
+        .iter()
+        .map(|source| source.any() == Some(true))
+        .collect();
+    for ((source, bytes), _) in streams
+        .iter_mut()
+        .filter(|(source, _)| source.is_some())
+        .zip(ready)
+        .filter(|&(_, ready)| ready)
     {
         let mut buffer = [0; 16 << 10];
         match source.as_mut().map(|source| source.read(&mut buffer)) {
@@ -124,12 +147,18 @@ fn reap(pid: Pid, flags: i32) -> io::Result<Option<(ExitStatus, u64)>> {
     // SAFETY: all zeros is a valid `rusage`, and both pointers outlive the call.
     let (reaped, usage) = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
-        (libc::wait4(pid.as_raw(), &mut status, flags, &mut usage), usage)
+        (
+            libc::wait4(pid.as_raw(), &mut status, flags, &mut usage),
+            usage,
+        )
     };
     match reaped {
         -1 => Err(io::Error::last_os_error()),
         0 => Ok(None),
-        _ => Ok(Some((ExitStatus::from_raw(status), usage.ru_maxrss as u64 * 1024))),
+        _ => Ok(Some((
+            ExitStatus::from_raw(status),
+            usage.ru_maxrss as u64 * 1024,
+        ))),
     }
 }
 
@@ -142,19 +171,40 @@ fn terminal(columns: u16) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
     let master = pty::posix_openpt(flags)?;
     pty::unlockpt(&master)?;
-    let slave = nix::fcntl::open(pty::ptsname_r(&master)?.as_str(), flags, nix::sys::stat::Mode::empty())?;
+    let slave = nix::fcntl::open(
+        pty::ptsname_r(&master)?.as_str(),
+        flags,
+        nix::sys::stat::Mode::empty(),
+    )?;
     let mut settings = termios::tcgetattr(&slave)?;
     termios::cfmakeraw(&mut settings);
     termios::tcsetattr(&slave, termios::SetArg::TCSANOW, &settings)?;
-    let size = pty::Winsize { ws_row: 24, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    let size = pty::Winsize {
+        ws_row: 24,
+        ws_col: columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
     // SAFETY: the request reads a `winsize`, and `size` is one.
-    unsafe { libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&slave), libc::TIOCSWINSZ, &size) };
+    unsafe {
+        libc::ioctl(
+            std::os::fd::AsRawFd::as_raw_fd(&slave),
+            libc::TIOCSWINSZ,
+            &size,
+        )
+    };
     Ok((master.into(), slave))
 }
 
 /// The width of the terminal on this process's standard error, if it is one.
 pub fn terminal_width() -> Option<u16> {
-    let mut size = pty::Winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    let mut size = pty::Winsize {
+        ws_row: 0,
+        ws_col: 0,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
     // SAFETY: the request writes a `winsize`, and `size` is one.
-    (unsafe { libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) } == 0).then_some(size.ws_col)
+    (unsafe { libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) } == 0)
+        .then_some(size.ws_col)
 }

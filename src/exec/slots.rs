@@ -54,7 +54,13 @@ pub struct Slot<'a> {
 
 impl Slots {
     /// `threads` of 0 means one per CPU, as for nvcc.
-    pub fn share(&self, caller: &Caller, env: &Env, threads: usize, max_extras: Option<usize>) -> Share<'_> {
+    pub fn share(
+        &self,
+        caller: &Caller,
+        env: &Env,
+        threads: usize,
+        max_extras: Option<usize>,
+    ) -> Share<'_> {
         Share {
             slots: self,
             owned: if threads == 0 { caller.cpus() } else { threads },
@@ -69,10 +75,18 @@ impl Slots {
 
 impl Share<'_> {
     /// Waits for a slot, and for as long as the stage is `outranked` by another of its call.
-    pub fn acquire(&self, need: Need, outranked: impl Fn() -> bool, cancelled: Cancelled) -> Option<Slot<'_>> {
+    pub fn acquire(
+        &self,
+        need: Need,
+        outranked: impl Fn() -> bool,
+        cancelled: Cancelled,
+    ) -> Option<Slot<'_>> {
         let mut load = lock(&self.slots.load);
         while !cancelled() {
-            if let Some(slot) = (!outranked()).then(|| self.try_acquire(&load, need)).flatten() {
+            if let Some(slot) = (!outranked())
+                .then(|| self.try_acquire(&load, need))
+                .flatten()
+            {
                 self.counter(slot.is_extra).fetch_add(1, Relaxed);
                 load.running += 1;
                 load.extras += usize::from(slot.is_extra);
@@ -80,16 +94,35 @@ impl Share<'_> {
                 load.promised_memory += need.memory;
                 return Some(slot);
             }
-            load = self.slots.changed.wait_timeout(load, POLL).unwrap_or_else(|poisoned| poisoned.into_inner()).0;
+            load = self
+                .slots
+                .changed
+                .wait_timeout(load, POLL)
+                .unwrap_or_else(|poisoned| poisoned.into_inner())
+                .0;
         }
         None
     }
 
     fn try_acquire(&self, load: &Load, need: Need) -> Option<Slot<'_>> {
-        let (owned_in_use, extras_in_use) = (self.owned_in_use.load(Relaxed), self.extras_in_use.load(Relaxed));
-        let slot = |is_extra, token| Some(Slot { share: self, need, is_extra, _token: token });
+        let (owned_in_use, extras_in_use) = (
+            self.owned_in_use.load(Relaxed),
+            self.extras_in_use.load(Relaxed),
+        );
+        let slot = |is_extra, token| {
+            Some(Slot {
+                share: self,
+                need,
+                is_extra,
+                _token: token,
+            })
+        };
         if need.alone {
-            return if owned_in_use + extras_in_use == 0 { slot(false, None) } else { None };
+            return if owned_in_use + extras_in_use == 0 {
+                slot(false, None)
+            } else {
+                None
+            };
         }
         if owned_in_use < self.owned {
             return slot(false, None);
@@ -107,7 +140,11 @@ impl Share<'_> {
     }
 
     fn counter(&self, is_extra: bool) -> &AtomicUsize {
-        if is_extra { &self.extras_in_use } else { &self.owned_in_use }
+        if is_extra {
+            &self.extras_in_use
+        } else {
+            &self.owned_in_use
+        }
     }
 
     /// Has the waiting stages look again, after a change in who outranks whom.
@@ -135,12 +172,28 @@ mod tests {
 
     #[test]
     fn owned_slots_ignore_memory_and_extras_do_not() {
-        let (slots, caller) = (Slots::default(), Caller::of(nix::unistd::Pid::this(), 0, None).unwrap());
+        let (slots, caller) = (
+            Slots::default(),
+            Caller::of(nix::unistd::Pid::this(), 0, None).unwrap(),
+        );
         let share = slots.share(&caller, &Env::default(), 2, None);
-        let need = Need { memory: 1 << 60, alone: false };
+        let need = Need {
+            memory: 1 << 60,
+            alone: false,
+        };
         let owned = [(); 2].map(|()| share.acquire(need, || false, &|| false).unwrap());
         assert!(owned.iter().all(|slot| !slot.is_extra));
         assert!(share.try_acquire(&Load::default(), need).is_none());
-        assert!(share.try_acquire(&Load::default(), Need { memory: 0, alone: true }).is_none());
+        assert!(
+            share
+                .try_acquire(
+                    &Load::default(),
+                    Need {
+                        memory: 0,
+                        alone: true
+                    }
+                )
+                .is_none()
+        );
     }
 }

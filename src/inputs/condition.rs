@@ -42,18 +42,28 @@ pub struct Directory {
 
 impl Directory {
     pub fn new(path: BString) -> Self {
-        Self { path, ..Self::default() }
+        Self {
+            path,
+            ..Self::default()
+        }
     }
 
     /// `None` for a name that is absent.
     pub fn add(&mut self, name: &[u8], digest: Option<Digest>) {
-        let list = if digest.is_some() { &mut self.names } else { &mut self.absent };
+        let list = if digest.is_some() {
+            &mut self.names
+        } else {
+            &mut self.absent
+        };
         list.extend(name.iter().chain(b"\0"));
-        self.digests.extend(digest.iter().flat_map(|digest| digest.0));
+        self.digests
+            .extend(digest.iter().flat_map(|digest| digest.0));
     }
 
     pub fn files(&self) -> impl Iterator<Item = (&[u8], Digest)> {
-        self.names.split(|&byte| byte == 0).zip(self.digests.as_chunks().0.iter().copied().map(Digest))
+        self.names
+            .split(|&byte| byte == 0)
+            .zip(self.digests.as_chunks().0.iter().copied().map(Digest))
     }
 }
 
@@ -85,7 +95,12 @@ impl Twins {
     pub fn likeness(stamps: &[Stamp]) -> Vec<[Option<usize>; 2]> {
         let firsts = |stamp: &Stamp| {
             let same_file = stamps.iter().position(|other| other.is_same_file(stamp));
-            [same_file, stamps.iter().position(|other| other.mtime.0 == stamp.mtime.0)]
+            [
+                same_file,
+                stamps
+                    .iter()
+                    .position(|other| other.mtime.0 == stamp.mtime.0),
+            ]
         };
         stamps.iter().map(firsts).collect()
     }
@@ -103,15 +118,32 @@ pub struct View<'a> {
 
 impl View<'_> {
     pub fn search(&self, variable: &str, name: &[u8]) -> Search {
-        let mut candidates = self.env.candidates(variable, name).map(|path| self.cwd.join(path));
-        let path =
-            candidates.find(|path| if variable == "PATH" { crate::os::is_executable(path) } else { path.is_file() });
+        let mut candidates = self
+            .env
+            .candidates(variable, name)
+            .map(|path| self.cwd.join(path));
+        let path = candidates.find(|path| {
+            if variable == "PATH" {
+                crate::os::is_executable(path)
+            } else {
+                path.is_file()
+            }
+        });
         let found = path.map(|path| self.bases.portable(crate::os::as_bytes(&path)));
-        Search { variable: variable.into(), name: name.into(), found }
+        Search {
+            variable: variable.into(),
+            name: name.into(),
+            found,
+        }
     }
 
     pub fn timestamp(&self, portable: &[u8]) -> Timestamp {
-        Timestamp { path: portable.into(), found: self.stamp(portable).map(|stamp| (stamp.mtime.0 as u64, stamp.size)) }
+        Timestamp {
+            path: portable.into(),
+            found: self
+                .stamp(portable)
+                .map(|stamp| (stamp.mtime.0 as u64, stamp.size)),
+        }
     }
 
     fn stamp(&self, portable: &[u8]) -> Option<Stamp> {
@@ -119,7 +151,11 @@ impl View<'_> {
     }
 
     fn are_as_alike(&self, twins: &Twins) -> bool {
-        let stamps: Vec<Stamp> = twins.paths.iter().filter_map(|path| self.stamp(path)).collect();
+        let stamps: Vec<Stamp> = twins
+            .paths
+            .iter()
+            .filter_map(|path| self.stamp(path))
+            .collect();
         Twins::likeness(&stamps) == twins.likeness
     }
 
@@ -127,28 +163,57 @@ impl View<'_> {
     pub fn satisfies(&self, condition: &Condition) -> bool {
         // Compilers not seen before take longest, and are hashed side by side once all else holds.
         let mut large = Vec::new();
-        condition.presentation.is_none_or(|presentation| presentation == self.presentation)
-            && condition.checkout.is_none_or(|checkout| checkout == self.bases.identity())
-            && condition.timestamps.iter().all(|timestamp| *timestamp == self.timestamp(&timestamp.path))
-            && condition.directories.iter().all(|directory| self.is_unchanged(directory, &mut large))
+        condition
+            .presentation
+            .is_none_or(|presentation| presentation == self.presentation)
+            && condition
+                .checkout
+                .is_none_or(|checkout| checkout == self.bases.identity())
+            && condition
+                .timestamps
+                .iter()
+                .all(|timestamp| *timestamp == self.timestamp(&timestamp.path))
+            && condition
+                .directories
+                .iter()
+                .all(|directory| self.is_unchanged(directory, &mut large))
             && condition.twins.iter().all(|twins| self.are_as_alike(twins))
             && std::thread::scope(|scope| {
-                let checks = large
-                    .iter()
-                    .map(|(path, stamp, digest)| scope.spawn(|| self.digests.of(path, *stamp) == Some(*digest)));
-                checks.collect::<Vec<_>>().into_iter().all(|check| check.join().unwrap_or(false))
+                let checks = large.iter().map(|(path, stamp, digest)| {
+                    scope.spawn(|| self.digests.of(path, *stamp) == Some(*digest))
+                });
+                checks
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .all(|check| check.join().unwrap_or(false))
             })
-            && condition.searches.iter().all(|search| *search == self.search(&search.variable, &search.name))
+            && condition
+                .searches
+                .iter()
+                .all(|search| *search == self.search(&search.variable, &search.name))
     }
 
-    fn is_unchanged(&self, directory: &Directory, large: &mut Vec<(std::path::PathBuf, Stamp, Digest)>) -> bool {
+    fn is_unchanged(
+        &self,
+        directory: &Directory,
+        large: &mut Vec<(std::path::PathBuf, Stamp, Digest)>,
+    ) -> bool {
         let path = self.cwd.join(as_path(&self.bases.local(&directory.path)));
-        let opened = match fcntl::open(&path, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty()) {
+        let opened = match fcntl::open(
+            &path,
+            OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        ) {
             Ok(opened) => opened,
-            Err(error) => return directory.names.is_empty() && matches!(error, Errno::ENOENT | Errno::ENOTDIR),
+            Err(error) => {
+                return directory.names.is_empty()
+                    && matches!(error, Errno::ENOENT | Errno::ENOTDIR);
+            }
         };
         let is_same = |(name, digest): (&[u8], Digest)| {
-            let Ok(stamp) = stat::fstatat(&opened, as_path(name), AtFlags::empty()).map(Stamp::from) else {
+            let Ok(stamp) =
+                stat::fstatat(&opened, as_path(name), AtFlags::empty()).map(Stamp::from)
+            else {
                 return false;
             };
             match self.digests.remembered(stamp) {
@@ -176,7 +241,9 @@ impl Condition {
     /// Each regular file's portable path and digest.
     pub fn files(&self) -> impl Iterator<Item = (BString, Digest)> + '_ {
         self.directories.iter().flat_map(|directory| {
-            let files = directory.files().filter(|(_, digest)| *digest != Digest::default());
+            let files = directory
+                .files()
+                .filter(|(_, digest)| *digest != Digest::default());
             files.map(|(name, digest)| (crate::os::concat(&[&directory.path, name]), digest))
         })
     }

@@ -68,7 +68,10 @@ impl Stamp {
     pub fn settled_by(&self, moment: SystemTime) -> bool {
         let has_whole_seconds_only = self.ctime.1 == 0;
         let tick = Duration::from_millis(if has_whole_seconds_only { 2000 } else { 20 });
-        SystemTime::UNIX_EPOCH + Duration::new(self.ctime.0.max(0) as u64, self.ctime.1 as u32) + tick < moment
+        SystemTime::UNIX_EPOCH
+            + Duration::new(self.ctime.0.max(0) as u64, self.ctime.1 as u32)
+            + tick
+            < moment
     }
 }
 
@@ -127,12 +130,15 @@ impl Digests {
         let name = Digest::of(&codec::encode(&(host, path.as_os_str(), stamp)));
         let note = self.persisted.join(name.to_string());
         let checked = |digest: Digest| (digest, Digest::of_parts([name, digest]));
-        let noted = fs::read(&note).ok().and_then(|bytes| codec::decode::<(Digest, Digest)>(&bytes));
+        let noted = fs::read(&note)
+            .ok()
+            .and_then(|bytes| codec::decode::<(Digest, Digest)>(&bytes));
         if let Some((digest, _)) = noted.filter(|noted| *noted == checked(noted.0)) {
             return Some(digest);
         }
         let digest = read(path, stamp)?;
-        if files::write_atomically(&note, &self.persisted, &codec::encode(&checked(digest))).is_ok() {
+        if files::write_atomically(&note, &self.persisted, &codec::encode(&checked(digest))).is_ok()
+        {
             files::keep_newest(&self.persisted, 512);
         }
         Some(digest)
@@ -140,11 +146,17 @@ impl Digests {
 
     /// Whether none of `names`, each ended by a NUL, is in the directory. While the directory's own stamp stays, that costs one `fstat`.
     pub fn all_absent(&self, directory: impl AsFd, names: &BString) -> bool {
-        let (now, Ok(stamp)) = (SystemTime::now(), stat::fstat(&directory).map(Stamp::from)) else { return false };
-        if lock(&self.absent).get(&stamp).is_some_and(|known| known.contains(names)) {
+        let (now, Ok(stamp)) = (SystemTime::now(), stat::fstat(&directory).map(Stamp::from)) else {
+            return false;
+        };
+        if lock(&self.absent)
+            .get(&stamp)
+            .is_some_and(|known| known.contains(names))
+        {
             return true;
         }
-        let look = |name: &[u8], flags| stat::fstatat(&directory, crate::os::as_path(name), flags).is_ok();
+        let look =
+            |name: &[u8], flags| stat::fstatat(&directory, crate::os::as_path(name), flags).is_ok();
         // A dangling link is absent, but can come alive with no change to this directory.
         let links: Vec<_> = names
             .split(|&byte| byte == 0)
@@ -158,7 +170,9 @@ impl Digests {
             }
             known.insert(names.clone());
         }
-        !links.iter().any(|name| look(name, nix::fcntl::AtFlags::empty()))
+        !links
+            .iter()
+            .any(|name| look(name, nix::fcntl::AtFlags::empty()))
     }
 
     /// The directives of the file at `path`, whose content must have this digest.
@@ -166,7 +180,9 @@ impl Digests {
         if let Some(known) = lock(&self.directives).get(&digest) {
             return Some(known.clone());
         }
-        let text = fs::read(path).ok().filter(|text| Digest::of(text) == digest)?;
+        let text = fs::read(path)
+            .ok()
+            .filter(|text| Digest::of(text) == digest)?;
         let directives = Arc::new(Directives::scan(&text));
         bounded(&mut lock(&self.directives), MAX_REMEMBERED / 5).insert(digest, directives.clone());
         Some(directives)
@@ -185,15 +201,25 @@ fn read(path: &Path, stamp: Stamp) -> Option<Digest> {
         let file = File::open(path)?;
         Ok((Digest::of_reader(&file)?, Stamp::from(stat::fstat(&file)?)))
     };
-    hash().ok().filter(|&(_, after)| after == stamp).map(|(digest, _)| digest)
+    hash()
+        .ok()
+        .filter(|&(_, after)| after == stamp)
+        .map(|(digest, _)| digest)
 }
 
 /// Network and FUSE file systems may not touch a directory when a file appears in it.
 fn has_reliable_directory_times(directory: impl AsFd) -> bool {
     use statfs::{
-        BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC,
+        BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, TMPFS_MAGIC,
+        XFS_SUPER_MAGIC,
     };
-    let local =
-        [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC, TMPFS_MAGIC, OVERLAYFS_SUPER_MAGIC];
+    let local = [
+        EXT4_SUPER_MAGIC,
+        XFS_SUPER_MAGIC,
+        BTRFS_SUPER_MAGIC,
+        F2FS_SUPER_MAGIC,
+        TMPFS_MAGIC,
+        OVERLAYFS_SUPER_MAGIC,
+    ];
     statfs::fstatfs(directory).is_ok_and(|found| local.contains(&found.filesystem_type()))
 }

@@ -39,7 +39,10 @@ impl Directives {
             let comment_ends = line.find_iter("*/").map(|at| at + 2);
             for offset in [0].into_iter().chain(comment_ends) {
                 let opening = line[offset..].trim_ascii_start();
-                if let Some(rest) = opening.strip_prefix(b"#").or_else(|| opening.strip_prefix(b"%:")) {
+                if let Some(rest) = opening
+                    .strip_prefix(b"#")
+                    .or_else(|| opening.strip_prefix(b"%:"))
+                {
                     found.take_directive(logical_line(&text[start + line.len() - rest.len()..]));
                 }
             }
@@ -53,7 +56,10 @@ impl Directives {
         let rest = skip_space(rest);
         match directive {
             b"include" | b"include_next" | b"import" => match header_name(rest) {
-                Some(lookup) => self.lookups.push(Lookup { is_next: directive == b"include_next", ..lookup }),
+                Some(lookup) => self.lookups.push(Lookup {
+                    is_next: directive == b"include_next",
+                    ..lookup
+                }),
                 None => self.has_computed_include = true,
             },
             b"embed" => self.untraceable = Some("#embed"),
@@ -64,8 +70,10 @@ impl Directives {
             b"if" | b"elif" => self.take_tests(rest, None),
             b"define" => {
                 let (name, after) = identifier(rest);
-                let (parameters, body) =
-                    after.strip_prefix(b"(").and_then(|list| list.split_once_str(")")).unwrap_or((b"", after));
+                let (parameters, body) = after
+                    .strip_prefix(b"(")
+                    .and_then(|list| list.split_once_str(")"))
+                    .unwrap_or((b"", after));
                 self.take_tests(body, Some((name, parameters)));
             }
             _ => {}
@@ -75,14 +83,17 @@ impl Directives {
     /// Projects wrap `__has_include` in macros with names like it. Those count as the real thing; any other
     /// indirection is untraceable.
     fn take_tests(&mut self, mut rest: &[u8], defining: Option<(&[u8], &[u8])>) {
-        let is_test = |name: &[u8]| name.contains_str("has_include") || name.contains_str("HAS_INCLUDE");
+        let is_test =
+            |name: &[u8]| name.contains_str("has_include") || name.contains_str("HAS_INCLUDE");
         if !is_test(rest) && !rest.contains_str("__has_embed") {
             return;
         }
         let defines_test = defining.is_some_and(|(name, _)| is_test(name));
         let is_parameter = |word: &[u8]| {
             word == b"__VA_ARGS__"
-                || defining.is_some_and(|(_, list)| list.split_str(",").any(|name| name.trim_ascii() == word))
+                || defining.is_some_and(|(_, list)| {
+                    list.split_str(",").any(|name| name.trim_ascii() == word)
+                })
         };
         let mut previous: &[u8] = b"";
         while let Some(start) = rest.iter().position(is_identifier_byte) {
@@ -91,7 +102,9 @@ impl Directives {
             if name == b"__has_embed" && operand.is_some() {
                 self.untraceable = Some("__has_embed");
             } else if is_test(name) {
-                let is_traceable = match operand.map(|operand| (header_name(operand), identifier(operand))) {
+                let is_traceable = match operand
+                    .map(|operand| (header_name(operand), identifier(operand)))
+                {
                     Some((Some(lookup), _)) => {
                         let is_literal = lookup.is_quoted
                             || !lookup
@@ -126,7 +139,10 @@ fn splice_lines(text: &[u8]) -> Vec<u8> {
     let mut spliced = pieces.next().unwrap_or_default().to_vec();
     for piece in pieces {
         let after_blanks = piece.trim_start_with(|c| c == ' ' || c == '\t');
-        match [&b"\r\n"[..], b"\n", b"\r"].into_iter().find_map(|end| after_blanks.strip_prefix(end)) {
+        match [&b"\r\n"[..], b"\n", b"\r"]
+            .into_iter()
+            .find_map(|end| after_blanks.strip_prefix(end))
+        {
             Some(next_line) => spliced.extend_from_slice(next_line),
             None => spliced.extend([b"\\", piece].concat()),
         }
@@ -138,9 +154,12 @@ fn splice_lines(text: &[u8]) -> Vec<u8> {
 fn logical_line(text: &[u8]) -> &[u8] {
     let mut from = 0;
     loop {
-        let end = text[from..].find_byteset("\r\n").map_or(text.len(), |at| from + at);
-        let comment_end =
-            text[from..end].find("/*").and_then(|open| Some(from + open + 4 + text[from + open + 2..].find("*/")?));
+        let end = text[from..]
+            .find_byteset("\r\n")
+            .map_or(text.len(), |at| from + at);
+        let comment_end = text[from..end]
+            .find("/*")
+            .and_then(|open| Some(from + open + 4 + text[from + open + 2..].find("*/")?));
         match comment_end {
             Some(after) => from = after,
             None => return &text[..end],
@@ -149,8 +168,10 @@ fn logical_line(text: &[u8]) -> &[u8] {
 }
 
 fn skip_space(mut text: &[u8]) -> &[u8] {
-    while let Some((_, after)) =
-        text.trim_ascii_start().strip_prefix(b"/*").and_then(|comment| comment.split_once_str("*/"))
+    while let Some((_, after)) = text
+        .trim_ascii_start()
+        .strip_prefix(b"/*")
+        .and_then(|comment| comment.split_once_str("*/"))
     {
         text = after;
     }
@@ -162,7 +183,11 @@ fn is_identifier_byte(byte: &u8) -> bool {
 }
 
 fn identifier(text: &[u8]) -> (&[u8], &[u8]) {
-    text.split_at(text.iter().take_while(|byte| is_identifier_byte(byte)).count())
+    text.split_at(
+        text.iter()
+            .take_while(|byte| is_identifier_byte(byte))
+            .count(),
+    )
 }
 
 fn header_name(text: &[u8]) -> Option<Lookup> {
@@ -172,7 +197,13 @@ fn header_name(text: &[u8]) -> Option<Lookup> {
         _ => return None,
     };
     let name = text[1..].split_once_str(close)?.0.into();
-    Some(Lookup { name, is_quoted, is_next: false, is_test: false, is_in_macro: false })
+    Some(Lookup {
+        name,
+        is_quoted,
+        is_next: false,
+        is_test: false,
+        is_in_macro: false,
+    })
 }
 
 #[cfg(test)]
@@ -182,7 +213,11 @@ mod tests {
     use super::*;
 
     fn names(text: &str) -> Vec<BString> {
-        Directives::scan(text.as_bytes()).lookups.into_iter().map(|lookup| lookup.name).collect()
+        Directives::scan(text.as_bytes())
+            .lookups
+            .into_iter()
+            .map(|lookup| lookup.name)
+            .collect()
     }
 
     #[test]
@@ -193,8 +228,7 @@ mod tests {
 
     #[test]
     fn wrappers_are_followed_and_other_indirection_is_not() {
-        let wrapped =
-            "#if defined(__has_include)\n#define MY_HAS_INCLUDE(x) __has_include(x)\n#if MY_HAS_INCLUDE(<a>)\n";
+        let wrapped = "#if defined(__has_include)\n#define MY_HAS_INCLUDE(x) __has_include(x)\n#if MY_HAS_INCLUDE(<a>)\n";
         assert_eq!(Directives::scan(wrapped.as_bytes()).untraceable, None);
         assert_eq!(names(wrapped), ["a"]);
         for text in [
@@ -204,7 +238,10 @@ mod tests {
             "#define A_HAS_INCLUDE(x) __has_include(<sys/x>)",
             "#embed \"x\"",
         ] {
-            assert!(Directives::scan(text.as_bytes()).untraceable.is_some(), "{text}");
+            assert!(
+                Directives::scan(text.as_bytes()).untraceable.is_some(),
+                "{text}"
+            );
         }
     }
 

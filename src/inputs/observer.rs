@@ -42,7 +42,10 @@ impl<'a> Observer<'a> {
 
     /// A copy that only watches the files for changes.
     pub fn only_files(&self) -> Self {
-        Self { seen: self.seen.clone(), ..Self::new(self.view) }
+        Self {
+            seen: self.seen.clone(),
+            ..Self::new(self.view)
+        }
     }
 
     pub fn resolve(&self, path: &[u8]) -> PathBuf {
@@ -63,11 +66,17 @@ impl<'a> Observer<'a> {
             };
             let digest = self.view.digests.of(&resolved, stamp);
             if digest.is_none() || !(stamp.is_file() || stamp.is_directory()) {
-                self.doubt(format!("{} is changing, unreadable or no regular file", path.as_bstr()));
+                self.doubt(format!(
+                    "{} is changing, unreadable or no regular file",
+                    path.as_bstr()
+                ));
             }
-            self.seen.insert(path.into(), Some((stamp, digest.unwrap_or_default())));
+            self.seen
+                .insert(path.into(), Some((stamp, digest.unwrap_or_default())));
         }
-        self.seen[path.as_bstr()].map(|(_, digest)| digest).filter(|digest| *digest != Digest::default())
+        self.seen[path.as_bstr()]
+            .map(|(_, digest)| digest)
+            .filter(|digest| *digest != Digest::default())
     }
 
     pub fn tool(&mut self, path: &[u8]) -> Option<Digest> {
@@ -77,7 +86,10 @@ impl<'a> Observer<'a> {
 
     /// Notes the first missing component, which stands for everything below it.
     fn absent(&mut self, mut path: &[u8]) {
-        while let Some((parent, _)) = path.rsplit_once_str("/").filter(|(parent, _)| !parent.is_empty()) {
+        while let Some((parent, _)) = path
+            .rsplit_once_str("/")
+            .filter(|(parent, _)| !parent.is_empty())
+        {
             if self.seen.get(parent.as_bstr()) == Some(&None) {
                 return;
             }
@@ -111,17 +123,26 @@ impl<'a> Observer<'a> {
     /// For files that were observed only after a tool read them: doubts any that may have changed since `moment`,
     /// or that the path may not have led to then.
     pub fn require_settled_by(&mut self, moment: SystemTime) {
-        let files =
-            self.seen.iter().filter_map(|(path, state)| Some((path, state.filter(|(stamp, _)| stamp.is_file())?.0)));
+        let files = self.seen.iter().filter_map(|(path, state)| {
+            Some((path, state.filter(|(stamp, _)| stamp.is_file())?.0))
+        });
         let mut checked = HashSet::new();
         let mut was_redirected = |path: &BString| {
-            as_path(path).ancestors().take_while(|step| checked.insert(step.to_path_buf())).any(|step| {
-                let Ok(stamp) = stat::lstat(&self.view.cwd.join(step)).map(Stamp::from) else { return true };
-                // A new entry sets both of a directory's times; renaming the directory sets only this one.
-                !stamp.settled_by(moment) && (!stamp.is_directory() || stamp.ctime != stamp.mtime)
-            })
+            as_path(path)
+                .ancestors()
+                .take_while(|step| checked.insert(step.to_path_buf()))
+                .any(|step| {
+                    let Ok(stamp) = stat::lstat(&self.view.cwd.join(step)).map(Stamp::from) else {
+                        return true;
+                    };
+                    // A new entry sets both of a directory's times; renaming the directory sets only this one.
+                    !stamp.settled_by(moment)
+                        && (!stamp.is_directory() || stamp.ctime != stamp.mtime)
+                })
         };
-        let unsettled = files.into_iter().find(|(path, stamp)| !stamp.settled_by(moment) || was_redirected(path));
+        let unsettled = files
+            .into_iter()
+            .find(|(path, stamp)| !stamp.settled_by(moment) || was_redirected(path));
         if let Some(why) = unsettled.map(|(path, _)| changed(path)) {
             self.doubt(why);
         }
@@ -133,10 +154,16 @@ impl<'a> Observer<'a> {
             let resolved = self.resolve(path);
             state.is_some_and(|(stamp, digest)| {
                 stamp.is_file()
-                    && (Stamp::of(&resolved) != Some(stamp) || self.view.digests.of(&resolved, stamp) != Some(digest))
+                    && (Stamp::of(&resolved) != Some(stamp)
+                        || self.view.digests.of(&resolved, stamp) != Some(digest))
             })
         };
-        let why = self.doubt.clone().or_else(|| self.seen.iter().find(has_changed).map(|(path, _)| changed(path)));
+        let why = self.doubt.clone().or_else(|| {
+            self.seen
+                .iter()
+                .find(has_changed)
+                .map(|(path, _)| changed(path))
+        });
         why.map_or(Ok(()), Err)
     }
 
@@ -146,19 +173,26 @@ impl<'a> Observer<'a> {
             let name = file_name(path);
             let parent = &path[..path.len() - name.len()];
             let new = || Directory::new(self.view.bases.portable(parent));
-            directories.entry(parent).or_insert_with(new).add(name, state.map(|(_, digest)| digest));
+            directories
+                .entry(parent)
+                .or_insert_with(new)
+                .add(name, state.map(|(_, digest)| digest));
         }
         // What people edit is checked first, so that a stale entry is given up soon.
         let newest = |parent: &[u8], directory: &Directory| {
             let ctime = |(name, _): (&[u8], Digest)| {
-                self.seen[crate::os::concat(&[parent, name]).as_bstr()].map(|(stamp, _)| stamp.ctime)
+                self.seen[crate::os::concat(&[parent, name]).as_bstr()]
+                    .map(|(stamp, _)| stamp.ctime)
             };
             std::cmp::Reverse(directory.files().filter_map(ctime).max())
         };
         let mut directories: Vec<_> = directories.into_iter().collect();
         directories.sort_by_cached_key(|(parent, directory)| newest(parent, directory));
         Condition {
-            directories: directories.into_iter().map(|(_, directory)| directory).collect(),
+            directories: directories
+                .into_iter()
+                .map(|(_, directory)| directory)
+                .collect(),
             searches: self.searches.iter().cloned().collect(),
             tools: self.tools.iter().cloned().collect(),
             timestamps: self.timestamps.iter().cloned().collect(),
@@ -170,15 +204,28 @@ impl<'a> Observer<'a> {
     fn twins(&self) -> Vec<Twins> {
         let mut groups: BTreeMap<[u8; 32], (Vec<BString>, Vec<Stamp>)> = BTreeMap::new();
         for (path, state) in &self.seen {
-            if let Some((stamp, digest)) = state.filter(|(_, digest)| self.read_once.contains(digest)) {
-                groups.entry(digest.0).or_default().extend([(self.view.bases.portable(path), stamp)]);
+            if let Some((stamp, digest)) =
+                state.filter(|(_, digest)| self.read_once.contains(digest))
+            {
+                groups
+                    .entry(digest.0)
+                    .or_default()
+                    .extend([(self.view.bases.portable(path), stamp)]);
             }
         }
         let groups = groups.into_values().filter(|(paths, _)| paths.len() > 1);
-        groups.map(|(paths, stamps)| Twins { paths, likeness: Twins::likeness(&stamps) }).collect()
+        groups
+            .map(|(paths, stamps)| Twins {
+                paths,
+                likeness: Twins::likeness(&stamps),
+            })
+            .collect()
     }
 }
 
 fn changed(path: &[u8]) -> String {
-    format!("{} changed during the compile, or just before it", path.as_bstr())
+    format!(
+        "{} changed during the compile, or just before it",
+        path.as_bstr()
+    )
 }

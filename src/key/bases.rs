@@ -21,15 +21,29 @@ pub struct Bases {
 
 impl Bases {
     /// `words` are searched for temporary build directories, and `source` for its repository.
-    pub fn new(configured: &[BString], cwd: &Path, program: &Path, source: Option<&[u8]>, words: &[BString]) -> Self {
+    pub fn new(
+        configured: &[BString],
+        cwd: &Path,
+        program: &Path,
+        source: Option<&[u8]>,
+        words: &[BString],
+    ) -> Self {
         let mut roots: Vec<BString> = Vec::new();
         for base in configured {
             if base != "auto" {
                 roots.push(base.clone());
                 continue;
             }
-            let source = source.map(as_path).filter(|source| source.is_absolute()).and_then(Path::parent);
-            roots.extend(source.into_iter().chain([cwd]).filter_map(outermost_repository));
+            let source = source
+                .map(as_path)
+                .filter(|source| source.is_absolute())
+                .and_then(Path::parent);
+            roots.extend(
+                source
+                    .into_iter()
+                    .chain([cwd])
+                    .filter_map(outermost_repository),
+            );
             roots.extend(
                 [as_bytes(cwd).as_bytes()]
                     .into_iter()
@@ -50,8 +64,13 @@ impl Bases {
         for root in roots {
             if spellings.iter().all(|(known, _)| *known != root) {
                 let index = spellings.len() / 2;
-                let physical = as_path(&root).canonicalize().map_or(root.clone(), |path| as_bytes(&path).into());
-                spellings.extend([(root, format!("{TOKEN}{index}>")), (physical, format!("{TOKEN}{index}p>"))]);
+                let physical = as_path(&root)
+                    .canonicalize()
+                    .map_or(root.clone(), |path| as_bytes(&path).into());
+                spellings.extend([
+                    (root, format!("{TOKEN}{index}>")),
+                    (physical, format!("{TOKEN}{index}p>")),
+                ]);
             }
         }
         spellings.sort_by_key(|(spelling, _)| std::cmp::Reverse(spelling.len()));
@@ -68,13 +87,17 @@ impl Bases {
     }
 
     pub fn is_named_in(&self, text: &[u8]) -> bool {
-        self.spellings.iter().any(|(spelling, _)| memmem::find(text, spelling).is_some())
+        self.spellings
+            .iter()
+            .any(|(spelling, _)| memmem::find(text, spelling).is_some())
     }
 
     pub fn portable(&self, text: &[u8]) -> BString {
         self.spellings
             .iter()
-            .fold(text.into(), |text, (spelling, token)| replace_path(text, spelling, token.as_bytes()))
+            .fold(text.into(), |text, (spelling, token)| {
+                replace_path(text, spelling, token.as_bytes())
+            })
     }
 
     pub fn local(&self, portable: &[u8]) -> BString {
@@ -87,16 +110,25 @@ impl Bases {
 
     /// Relative, but different for each base.
     pub fn distinct_relative(&self, portable: &[u8]) -> BString {
-        self.replace_tokens(portable, |_, token| match token[TOKEN.len()..].trim_end_matches(['p', '>']) {
-            "0" => ".".into(),
-            index => format!("./.base{index}").into(),
+        self.replace_tokens(portable, |_, token| {
+            match token[TOKEN.len()..].trim_end_matches(['p', '>']) {
+                "0" => ".".into(),
+                index => format!("./.base{index}").into(),
+            }
         })
     }
 
-    fn replace_tokens(&self, text: &[u8], replacement: impl Fn(&BString, &str) -> BString) -> BString {
+    fn replace_tokens(
+        &self,
+        text: &[u8],
+        replacement: impl Fn(&BString, &str) -> BString,
+    ) -> BString {
         let (mut replaced, mut copied) = (BString::from(Vec::with_capacity(text.len())), 0);
         for at in memchr::memchr_iter(b'<', text) {
-            if let Some((spelling, token)) = self.spellings.iter().find(|(_, token)| text[at..].starts_with_str(token))
+            if let Some((spelling, token)) = self
+                .spellings
+                .iter()
+                .find(|(_, token)| text[at..].starts_with_str(token))
             {
                 replaced.push_str(&text[copied..at]);
                 replaced.push_str(replacement(spelling, token));
@@ -113,14 +145,18 @@ impl Bases {
             .spellings
             .iter()
             .rev()
-            .map(|(spelling, _)| concat(&[b"-f", kind.as_bytes(), b"-prefix-map=", spelling, b"/=./"]))
+            .map(|(spelling, _)| {
+                concat(&[b"-f", kind.as_bytes(), b"-prefix-map=", spelling, b"/=./"])
+            })
             .collect();
         maps.dedup();
         maps
     }
 
     pub fn is_base(&self, directory: &[u8]) -> bool {
-        self.spellings.iter().any(|(spelling, _)| spelling == directory)
+        self.spellings
+            .iter()
+            .any(|(spelling, _)| spelling == directory)
     }
 }
 
@@ -146,16 +182,25 @@ fn is_name_byte(byte: &u8) -> bool {
 
 /// Whether a path can begin after this text: not in the middle of another, but after `-I` or a colour.
 fn starts_path(before: &[u8]) -> bool {
-    let run = before.iter().rev().take_while(|byte| is_name_byte(byte) || b"/>".contains(byte)).count();
+    let run = before
+        .iter()
+        .rev()
+        .take_while(|byte| is_name_byte(byte) || b"/>".contains(byte))
+        .count();
     let (earlier, run) = before.split_at(before.len() - run);
     run.is_empty()
         || (!run.contains(&b'/')
             && (run.starts_with(b"-")
-                || earlier.last().is_some_and(|byte| b"[;".contains(byte)) && earlier.contains(&0x1b)))
+                || earlier.last().is_some_and(|byte| b"[;".contains(byte))
+                    && earlier.contains(&0x1b)))
 }
 
 fn outermost_repository(directory: &Path) -> Option<BString> {
-    let is_root = |candidate: &&Path| [".git", ".hg", ".jj"].iter().any(|marker| candidate.join(marker).exists());
+    let is_root = |candidate: &&Path| {
+        [".git", ".hg", ".jj"]
+            .iter()
+            .any(|marker| candidate.join(marker).exists())
+    };
     directory
         .ancestors()
         .filter(|candidate| candidate.parent().is_some())
@@ -166,9 +211,15 @@ fn outermost_repository(directory: &Path) -> Option<BString> {
 
 /// The path in `word`, up to the last directory that pip, uv, build or setuptools names at random.
 fn temporary_build_directory(word: &[u8]) -> Option<BString> {
-    let path = &word[word.find_byte(b'/').filter(|&slash| starts_path(&word[..slash]))?..];
+    let path = &word[word
+        .find_byte(b'/')
+        .filter(|&slash| starts_path(&word[..slash]))?..];
     let parts: Vec<&[u8]> = path.split_str("/").collect();
-    let begins = |index: usize, prefixes: &[&str]| prefixes.iter().any(|prefix| parts[index].starts_with_str(prefix));
+    let begins = |index: usize, prefixes: &[&str]| {
+        prefixes
+            .iter()
+            .any(|prefix| parts[index].starts_with_str(prefix))
+    };
     let end = (1..parts.len()).find_map(|index| {
         if begins(index, &["pip-install-", "pip-wheel-"]) && index + 1 < parts.len() {
             // The package's directory inside has a random ending too.
@@ -176,11 +227,19 @@ fn temporary_build_directory(word: &[u8]) -> Option<BString> {
         } else if begins(index, &["sdists-v"]) {
             (index..parts.len()).find(|&inner| parts[inner] == b"src")
         } else {
-            let is_random = begins(index, &["pip-req-build-", "pip-build-env-", "build-env-", "build-via-sdist-"])
-                || (begins(index, &[".tmp"]) && begins(index - 1, &["builds-v"]))
+            let is_random = begins(
+                index,
+                &[
+                    "pip-req-build-",
+                    "pip-build-env-",
+                    "build-env-",
+                    "build-via-sdist-",
+                ],
+            ) || (begins(index, &[".tmp"]) && begins(index - 1, &["builds-v"]))
                 || (begins(index, &["tmp"])
                     && (parts[index].ends_with(b".build-temp")
-                        || (parts[index].len() == 11 && parts.get(index + 1) == Some(&&b"build"[..]))));
+                        || (parts[index].len() == 11
+                            && parts.get(index + 1) == Some(&&b"build"[..]))));
             is_random.then_some(index)
         }
     })?;
@@ -193,25 +252,52 @@ mod tests {
 
     #[test]
     fn only_whole_paths_are_replaced() {
-        let bases =
-            Bases::new(&["/no/src".into(), "/no/src/inner".into()], Path::new("/"), Path::new("nvcc"), None, &[]);
+        let bases = Bases::new(
+            &["/no/src".into(), "/no/src/inner".into()],
+            Path::new("/"),
+            Path::new("nvcc"),
+            None,
+            &[],
+        );
         let text = b"-I/no/src/a \x1b[01m/no/src/inner/b /usr/no/src/c /no/src2/d x=/no/src";
         let portable = bases.portable(text);
-        assert_eq!(bases.relative(&portable), "-I./a \x1b[01m./b /usr/no/src/c /no/src2/d x=.");
+        assert_eq!(
+            bases.relative(&portable),
+            "-I./a \x1b[01m./b /usr/no/src/c /no/src2/d x=."
+        );
         assert_eq!(bases.local(&portable), text.as_bstr());
     }
 
     #[test]
     fn temporary_build_directories_are_recognised() {
         for (word, base) in [
-            ("-I/tmp/pip-req-build-x1/csrc", Some("/tmp/pip-req-build-x1")),
-            ("/tmp/pip-install-ab/pkg_0f3/a.cu", Some("/tmp/pip-install-ab/pkg_0f3")),
-            ("-I/h/.cache/uv/builds-v0/.tmpAb/lib/torch", Some("/h/.cache/uv/builds-v0/.tmpAb")),
-            ("/h/uv/sdists-v9/pypi/p/1.0/Xy/src/a.cu", Some("/h/uv/sdists-v9/pypi/p/1.0/Xy/src")),
-            ("/tmp/tmpab12cd34.build-temp/a.o", Some("/tmp/tmpab12cd34.build-temp")),
+            (
+                "-I/tmp/pip-req-build-x1/csrc",
+                Some("/tmp/pip-req-build-x1"),
+            ),
+            (
+                "/tmp/pip-install-ab/pkg_0f3/a.cu",
+                Some("/tmp/pip-install-ab/pkg_0f3"),
+            ),
+            (
+                "-I/h/.cache/uv/builds-v0/.tmpAb/lib/torch",
+                Some("/h/.cache/uv/builds-v0/.tmpAb"),
+            ),
+            (
+                "/h/uv/sdists-v9/pypi/p/1.0/Xy/src/a.cu",
+                Some("/h/uv/sdists-v9/pypi/p/1.0/Xy/src"),
+            ),
+            (
+                "/tmp/tmpab12cd34.build-temp/a.o",
+                Some("/tmp/tmpab12cd34.build-temp"),
+            ),
             ("/tmp/project/a.cu", None),
         ] {
-            assert_eq!(temporary_build_directory(word.as_bytes()), base.map(Into::into), "{word}");
+            assert_eq!(
+                temporary_build_directory(word.as_bytes()),
+                base.map(Into::into),
+                "{word}"
+            );
         }
     }
 }

@@ -89,7 +89,10 @@ pub fn check(env: &Env) -> Result<(), Bypass> {
 /// What every key of a call starts with.
 pub fn of_tools(env: &Env, extra: &[String]) -> Fields {
     let mut fields = Fields::default();
-    for (name, value) in OF_TOOLS.iter().filter_map(|name| Some((name, env.get(name)?))) {
+    for (name, value) in OF_TOOLS
+        .iter()
+        .filter_map(|name| Some((name, env.get(name)?)))
+    {
         fields.text(Label::Variable, name, value);
     }
     // Users may list secrets, and fields are shown by `explain`.
@@ -101,8 +104,13 @@ pub fn of_tools(env: &Env, extra: &[String]) -> Fields {
 
 /// How messages would look to this caller. `terminal` is the width of its terminal, if it has one.
 pub fn presentation(env: &Env, terminal: Option<u16>) -> Digest {
-    let names = OF_MESSAGES.iter().chain(OF_TERMINALS.iter().filter(|_| terminal.is_some()));
-    Digest::of(&crate::codec::encode(&(terminal, names.map(|name| env.get(name)).collect::<Vec<_>>())))
+    let names = OF_MESSAGES
+        .iter()
+        .chain(OF_TERMINALS.iter().filter(|_| terminal.is_some()));
+    Digest::of(&crate::codec::encode(&(
+        terminal,
+        names.map(|name| env.get(name)).collect::<Vec<_>>(),
+    )))
 }
 
 #[cfg(test)]
@@ -112,7 +120,15 @@ mod tests {
     #[test]
     fn the_manual_lists_every_variable() {
         let manual = include_str!("../../docs/keys.md");
-        for name in [OF_TOOLS, OF_THE_PLAN, OF_MESSAGES, OF_TERMINALS, SIDE_OUTPUTS].concat() {
+        for name in [
+            OF_TOOLS,
+            OF_THE_PLAN,
+            OF_MESSAGES,
+            OF_TERMINALS,
+            SIDE_OUTPUTS,
+        ]
+        .concat()
+        {
             assert!(manual.contains(&format!("`{name}`")), "{name}");
         }
     }

@@ -20,17 +20,29 @@ pub struct Breaker {
 impl Breaker {
     /// Other `credentials` get another chance. One byte of their digest is enough for that, and gives none away.
     pub fn new(cache_dir: &Path, role: &str, service: &Service, credentials: &[&[u8]]) -> Self {
-        let secrets =
-            [service.url.as_bytes()].into_iter().chain(service.headers.iter().map(|(_, value)| value.as_bytes()));
+        let secrets = [service.url.as_bytes()]
+            .into_iter()
+            .chain(service.headers.iter().map(|(_, value)| value.as_bytes()));
         let [attempt, ..] = Digest::of_parts(secrets.chain(credentials.iter().copied())).0;
-        let name =
-            Digest::of_parts([role.as_bytes(), without_credentials(&service.url).as_bytes(), &[attempt]]).short();
-        Self { file: cache_dir.join("v1/resting").join(name), tripped: Mutex::default() }
+        let name = Digest::of_parts([
+            role.as_bytes(),
+            without_credentials(&service.url).as_bytes(),
+            &[attempt],
+        ])
+        .short();
+        Self {
+            file: cache_dir.join("v1/resting").join(name),
+            tripped: Mutex::default(),
+        }
     }
 
     pub fn is_resting(&self) -> bool {
         let noted = || self.file.metadata().ok()?.modified().ok()?.elapsed().ok();
-        lock(&self.tripped).map(|at| at.elapsed()).into_iter().chain(noted()).any(|age| age < REST)
+        lock(&self.tripped)
+            .map(|at| at.elapsed())
+            .into_iter()
+            .chain(noted())
+            .any(|age| age < REST)
     }
 
     /// Returns whether this is news.

@@ -14,7 +14,10 @@ use crate::config::settings::without_credentials;
 
 /// The engine blocks, so network work has a runtime of its own, made on first use.
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    #[allow(deprecated, reason = "the other provider needs CMake, which `cargo install` must not")]
+    #[allow(
+        deprecated,
+        reason = "the other provider needs CMake, which `cargo install` must not"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     Builder::new_multi_thread()
         .worker_threads(2)
@@ -35,10 +38,17 @@ pub async fn within<T>(
     bytes: u64,
     request: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
-    let limit = timeout.saturating_add(Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND).min(600)));
+    let limit = timeout.saturating_add(Duration::from_secs(
+        (bytes / SLOWEST_BYTES_PER_SECOND).min(600),
+    ));
     tokio::time::timeout(limit, request)
         .await
-        .unwrap_or_else(|_| Err(format!("no answer in {}", humantime::format_duration(limit))))
+        .unwrap_or_else(|_| {
+            Err(format!(
+                "no answer in {}",
+                humantime::format_duration(limit)
+            ))
+        })
 }
 
 /// Libraries quote URLs, headers and responses in their errors. What the operating system says is safe.
@@ -69,5 +79,10 @@ pub fn headers(service: &Service) -> Result<reqwest::header::HeaderMap, Failure>
         value.set_sensitive(true);
         Some((name.parse().ok()?, value))
     };
-    service.headers.iter().map(header).collect::<Option<_>>().ok_or_else(|| "a header is not valid".into())
+    service
+        .headers
+        .iter()
+        .map(header)
+        .collect::<Option<_>>()
+        .ok_or_else(|| "a header is not valid".into())
 }

@@ -32,11 +32,17 @@ pub struct Connection {
 }
 
 pub fn to_api(blob: Blob) -> api::Digest {
-    api::Digest { hash: blob.digest.to_string(), size_bytes: blob.size as i64 }
+    api::Digest {
+        hash: blob.digest.to_string(),
+        size_bytes: blob.size as i64,
+    }
 }
 
 pub fn from_api(digest: &api::Digest) -> Option<Blob> {
-    Some(Blob { digest: Digest::from_hex(&digest.hash)?, size: digest.size_bytes.try_into().ok()? })
+    Some(Blob {
+        digest: Digest::from_hex(&digest.hash)?,
+        size: digest.size_bytes.try_into().ok()?,
+    })
 }
 
 /// A server's own message could repeat a credential, so only the code is kept.
@@ -57,16 +63,25 @@ impl Connection {
             "grpcs" => ("https", 443),
             other => return Err(format!("the scheme is {other}, not grpc or grpcs")),
         };
-        let address = format!("{scheme}://{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(port));
-        let mut endpoint =
-            Channel::from_shared(address).map_err(|_| "the address is not valid")?.connect_timeout(service.timeout);
-        endpoint = endpoint.initial_stream_window_size(8 << 20).initial_connection_window_size(32 << 20);
+        let address = format!(
+            "{scheme}://{}:{}",
+            url.host_str().unwrap_or_default(),
+            url.port().unwrap_or(port)
+        );
+        let mut endpoint = Channel::from_shared(address)
+            .map_err(|_| "the address is not valid")?
+            .connect_timeout(service.timeout);
+        endpoint = endpoint
+            .initial_stream_window_size(8 << 20)
+            .initial_connection_window_size(32 << 20);
         if scheme == "https" {
             let tls = match super::read_ca(service)? {
                 Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
                 None => ClientTlsConfig::new().with_native_roots(),
             };
-            endpoint = endpoint.tls_config(tls).map_err(|error| format!("cannot set up TLS: {error}"))?;
+            endpoint = endpoint
+                .tls_config(tls)
+                .map_err(|error| format!("cannot set up TLS: {error}"))?;
         }
         let _runtime = super::RUNTIME.enter();
         Ok(Self {
@@ -84,18 +99,31 @@ impl Connection {
 
     pub async fn capabilities(&self) -> Result<api::ServerCapabilities, Failure> {
         let mut client = api::capabilities_client::CapabilitiesClient::new(self.channel.clone());
-        let request = self.request(api::GetCapabilitiesRequest { instance_name: self.instance.clone() });
+        let request = self.request(api::GetCapabilitiesRequest {
+            instance_name: self.instance.clone(),
+        });
         within(self.timeout, 0, async {
-            client.get_capabilities(request).await.map(tonic::Response::into_inner).map_err(failure)
+            client
+                .get_capabilities(request)
+                .await
+                .map(tonic::Response::into_inner)
+                .map_err(failure)
         })
         .await
     }
 
     pub async fn batch_limit(&self) -> Result<u64, Failure> {
         let ask = || async {
-            let stated =
-                self.capabilities().await?.cache_capabilities.map_or(0, |cache| cache.max_batch_total_size_bytes);
-            Ok(if stated > 0 { MAX_BATCH_BYTES.min(stated as u64) } else { MAX_BATCH_BYTES })
+            let stated = self
+                .capabilities()
+                .await?
+                .cache_capabilities
+                .map_or(0, |cache| cache.max_batch_total_size_bytes);
+            Ok(if stated > 0 {
+                MAX_BATCH_BYTES.min(stated as u64)
+            } else {
+                MAX_BATCH_BYTES
+            })
         };
         self.batch_limit.get_or_try_init(ask).await.copied()
     }
@@ -105,28 +133,49 @@ impl Connection {
     }
 
     fn resource(&self, infix: &str, blob: Blob) -> String {
-        format!("{}/{infix}blobs/{}/{}", self.instance, blob.digest, blob.size).trim_start_matches('/').into()
+        format!(
+            "{}/{infix}blobs/{}/{}",
+            self.instance, blob.digest, blob.size
+        )
+        .trim_start_matches('/')
+        .into()
     }
 
-    pub async fn missing(&self, blobs: impl IntoIterator<Item = Blob>) -> Result<Vec<Blob>, Failure> {
+    pub async fn missing(
+        &self,
+        blobs: impl IntoIterator<Item = Blob>,
+    ) -> Result<Vec<Blob>, Failure> {
         let blob_digests = blobs.into_iter().map(to_api).collect();
         let request = self.request(api::FindMissingBlobsRequest {
             instance_name: self.instance.clone(),
             blob_digests,
             ..Default::default()
         });
-        let response =
-            within(self.timeout, 0, async { self.storage().find_missing_blobs(request).await.map_err(failure) })
-                .await?;
-        Ok(response.into_inner().missing_blob_digests.iter().filter_map(from_api).collect())
+        let response = within(self.timeout, 0, async {
+            self.storage()
+                .find_missing_blobs(request)
+                .await
+                .map_err(failure)
+        })
+        .await?;
+        Ok(response
+            .into_inner()
+            .missing_blob_digests
+            .iter()
+            .filter_map(from_api)
+            .collect())
     }
 
     /// Uploads those of the blobs that the server lacks.
     pub async fn upload(&self, blobs: &HashMap<Blob, &[u8]>) -> Result<(), Failure> {
         let missing = self.missing(blobs.keys().copied()).await?;
-        try_join_all(missing.into_iter().filter_map(|blob| Some(self.write(blob, blobs.get(&blob)?.to_vec()))))
-            .await
-            .map(drop)
+        try_join_all(
+            missing
+                .into_iter()
+                .filter_map(|blob| Some(self.write(blob, blobs.get(&blob)?.to_vec()))),
+        )
+        .await
+        .map(drop)
     }
 
     pub async fn write(&self, blob: Blob, content: Vec<u8>) -> Result<(), Failure> {
@@ -143,7 +192,10 @@ impl Connection {
                 ..Default::default()
             });
             let response = within(self.timeout, blob.size, async {
-                self.storage().batch_update_blobs(request).await.map_err(failure)
+                self.storage()
+                    .batch_update_blobs(request)
+                    .await
+                    .map_err(failure)
             })
             .await?;
             let refusal = response
@@ -155,11 +207,28 @@ impl Connection {
             return refusal.map_or(Ok(()), |status| Err(describe_code(status.code)));
         }
         let unique = hex::encode(
-            &Digest::of(format!("{:?} {} {blob:?}", std::time::SystemTime::now(), std::process::id()).as_bytes()).0
-                [..16],
+            &Digest::of(
+                format!(
+                    "{:?} {} {blob:?}",
+                    std::time::SystemTime::now(),
+                    std::process::id()
+                )
+                .as_bytes(),
+            )
+            .0[..16],
         );
-        let uuid = [&unique[..8], &unique[8..12], &unique[12..16], &unique[16..20], &unique[20..]].join("-");
-        let (resource_name, chunk) = (self.resource(&format!("uploads/{uuid}/"), blob), (limit as usize / 2).max(1024));
+        let uuid = [
+            &unique[..8],
+            &unique[8..12],
+            &unique[12..16],
+            &unique[16..20],
+            &unique[20..],
+        ]
+        .join("-");
+        let (resource_name, chunk) = (
+            self.resource(&format!("uploads/{uuid}/"), blob),
+            (limit as usize / 2).max(1024),
+        );
         let chunks = (0..content.len()).step_by(chunk).map(move |start| {
             let end = content.len().min(start + chunk);
             WriteRequest {
@@ -169,9 +238,14 @@ impl Connection {
                 data: content[start..end].to_vec(),
             }
         });
-        let (mut client, request) =
-            (ByteStreamClient::new(self.channel.clone()), self.request(futures::stream::iter(chunks)));
-        within(self.timeout, blob.size, async { client.write(request).await.map(drop).map_err(failure) }).await
+        let (mut client, request) = (
+            ByteStreamClient::new(self.channel.clone()),
+            self.request(futures::stream::iter(chunks)),
+        );
+        within(self.timeout, blob.size, async {
+            client.write(request).await.map(drop).map_err(failure)
+        })
+        .await
     }
 
     /// The bytes that the server gives for a blob, unchecked but for their length. `None` if it has none.
@@ -180,7 +254,10 @@ impl Connection {
             return Ok(Some(Vec::new()));
         }
         // A stream serves every size, and needs no question about limits first.
-        let request = self.request(ReadRequest { resource_name: self.resource("", blob), ..Default::default() });
+        let request = self.request(ReadRequest {
+            resource_name: self.resource("", blob),
+            ..Default::default()
+        });
         let receive = async {
             let (mut stream, mut content) = (
                 ByteStreamClient::new(self.channel.clone())

@@ -46,7 +46,10 @@ impl Reason {
     }
 
     pub fn because(self, detail: impl Display) -> Bypass {
-        Bypass { reason: self, detail: detail.to_string().chars().take(300).collect() }
+        Bypass {
+            reason: self,
+            detail: detail.to_string().chars().take(300).collect(),
+        }
     }
 
     pub fn at(self, bytes: &[u8]) -> Bypass {

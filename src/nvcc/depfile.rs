@@ -22,18 +22,23 @@ pub struct Depfile {
 impl Depfile {
     pub fn new(invocation: &Invocation, source: &[u8], passes: &[&[u8]]) -> Result<Self, Bypass> {
         let object = concat(&[without_extension(file_name(source)), b".o"]);
-        let target = invocation.depfile_target.as_ref().or(invocation.output.as_ref()).unwrap_or(&object);
+        let target = invocation
+            .depfile_target
+            .as_ref()
+            .or(invocation.output.as_ref())
+            .unwrap_or(&object);
         let mut seen = HashSet::new();
         let files: Vec<BString> = (passes.iter().flat_map(|pass| markers::entered(pass)))
-            .filter(|marker| !(marker.is_system && invocation.depfile_skips_system) && seen.insert(marker.name))
+            .filter(|marker| {
+                !(marker.is_system && invocation.depfile_skips_system) && seen.insert(marker.name)
+            })
             .map(|marker| marker.name.into())
             .collect();
         // nvcc garbles escaped names in ways of its own.
-        if let Some(odd) = files
-            .iter()
-            .chain([target])
-            .find(|name| name.iter().any(|&byte| b"\\\"".contains(&byte) || byte.is_ascii_control()))
-        {
+        if let Some(odd) = files.iter().chain([target]).find(|name| {
+            name.iter()
+                .any(|&byte| b"\\\"".contains(&byte) || byte.is_ascii_control())
+        }) {
             return Err(Reason::DepfileName.at(odd));
         }
         Ok(Self {
@@ -45,9 +50,21 @@ impl Depfile {
 
     /// `locate` gives each path as the caller knows it.
     pub fn render(&self, locate: impl Fn(&[u8]) -> BString) -> Vec<u8> {
-        let escape = |path: BString| if path.contains(&b' ') { path.replace(" ", "\\ ") } else { path.into() };
+        let escape = |path: BString| {
+            if path.contains(&b' ') {
+                path.replace(" ", "\\ ")
+            } else {
+                path.into()
+            }
+        };
         let files: Vec<_> = self.files.iter().map(|file| escape(locate(file))).collect();
-        let mut text = [&locate(&self.target)[..], b" : ", &bstr::join(" \\\n    ", &files), b"\n"].concat();
+        let mut text = [
+            &locate(&self.target)[..],
+            b" : ",
+            &bstr::join(" \\\n    ", &files),
+            b"\n",
+        ]
+        .concat();
         for file in files.iter().skip(1).filter(|_| self.phony_targets) {
             text.push_str([b"\n", &file[..], b":\n"].concat());
         }

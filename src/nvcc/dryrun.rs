@@ -35,7 +35,10 @@ impl DryRun {
                 continue;
             };
             let line = line.strip_suffix(b"\n").unwrap_or(line);
-            match line.split_once_str("=").filter(|(name, _)| is_variable_name(name)) {
+            match line
+                .split_once_str("=")
+                .filter(|(name, _)| is_variable_name(name))
+            {
                 Some((name, value)) if this.lines.is_empty() => this.variables.set(name, value),
                 Some(_) => return Err(Reason::UnknownStage.at(line)),
                 // nvcc tidying its temporary files.
@@ -47,17 +50,26 @@ impl DryRun {
     }
 
     fn parse_line(&self, line: &[u8]) -> Result<Line, Bypass> {
-        let split = |text: &[u8]| words::of_shell_line(text).ok_or_else(|| Reason::ShellSyntax.at(culprit(text)));
+        let split = |text: &[u8]| {
+            words::of_shell_line(text).ok_or_else(|| Reason::ShellSyntax.at(culprit(text)))
+        };
         if let Some(path) = line.strip_prefix(b"-- Filter Dependencies -- > ") {
             return Ok(Line::Depfile(path.into()));
         }
-        if let Some((compiler, args)) =
-            line.strip_prefix(b"\"`").and_then(|rest| rest.split_once_str(" -print-prog-name=ar`\""))
+        if let Some((compiler, args)) = line
+            .strip_prefix(b"\"`")
+            .and_then(|rest| rest.split_once_str(" -print-prog-name=ar`\""))
             && let [compiler] = &split(compiler)?[..]
         {
-            return Ok(Line::Archive { compiler: compiler.clone(), args: split(args)? });
+            return Ok(Line::Archive {
+                compiler: compiler.clone(),
+                args: split(args)?,
+            });
         }
-        let words = match (line.strip_prefix(b"\"$CICC_PATH/"), self.variables.get("CICC_PATH")) {
+        let words = match (
+            line.strip_prefix(b"\"$CICC_PATH/"),
+            self.variables.get("CICC_PATH"),
+        ) {
             (Some(rest), Some(directory)) => {
                 let mut words = split(&[b"\"/", rest].concat())?;
                 words[0].splice(0..0, directory.bytes());
@@ -65,7 +77,10 @@ impl DryRun {
             }
             _ => split(line)?,
         };
-        if words.first().is_none_or(|program| program.starts_with(b"-")) {
+        if words
+            .first()
+            .is_none_or(|program| program.starts_with(b"-"))
+        {
             return Err(Reason::UnknownStage.at(line));
         }
         Ok(Line::Command(words))
@@ -73,10 +88,15 @@ impl DryRun {
 }
 
 fn is_variable_name(name: &[u8]) -> bool {
-    !name.is_empty() && name.iter().all(|&byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    !name.is_empty()
+        && name
+            .iter()
+            .all(|&byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 /// The part of a long line that a user should look at.
 fn culprit(line: &[u8]) -> &[u8] {
-    line.split_str(" ").find(|part| part.find_byteset("$`;&|<>()*?[{").is_some()).unwrap_or(line)
+    line.split_str(" ")
+        .find(|part| part.find_byteset("$`;&|<>()*?[{").is_some())
+        .unwrap_or(line)
 }

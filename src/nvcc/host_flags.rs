@@ -126,32 +126,64 @@ const TOOLKIT_SIDE_OUTPUTS: &[&str] = &[
 ];
 
 fn matches(flag: &[u8], patterns: &[&str]) -> bool {
-    patterns.iter().any(|pattern| match pattern.strip_suffix('*') {
-        Some(prefix) => flag.starts_with_str(prefix),
-        None => flag == pattern.as_bytes(),
-    })
+    patterns
+        .iter()
+        .any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => flag.starts_with_str(prefix),
+            None => flag == pattern.as_bytes(),
+        })
 }
 
-fn refuse<'a>(mut flags: impl Iterator<Item = &'a [u8]>, patterns: &[&str], reason: Reason) -> Result<(), Bypass> {
-    flags.find(|flag| matches(flag, patterns)).map_or(Ok(()), |flag| Err(reason.at(flag)))
+fn refuse<'a>(
+    mut flags: impl Iterator<Item = &'a [u8]>,
+    patterns: &[&str],
+    reason: Reason,
+) -> Result<(), Bypass> {
+    flags
+        .find(|flag| matches(flag, patterns))
+        .map_or(Ok(()), |flag| Err(reason.at(flag)))
 }
 
 /// What follows `-Wa,` or `-Wp,`, or the flag that means the same.
-fn passed_on<'a>(flags: &'a [BString], joined: &'static str, separate: &'static str) -> impl Iterator<Item = &'a [u8]> {
-    let lists =
-        flags.iter().filter_map(move |flag| flag.strip_prefix(joined.as_bytes())).flat_map(|list| list.split_str(","));
-    lists.chain(flags.windows(2).filter(move |pair| pair[0] == separate).map(|pair| &pair[1][..]))
+fn passed_on<'a>(
+    flags: &'a [BString],
+    joined: &'static str,
+    separate: &'static str,
+) -> impl Iterator<Item = &'a [u8]> {
+    let lists = flags
+        .iter()
+        .filter_map(move |flag| flag.strip_prefix(joined.as_bytes()))
+        .flat_map(|list| list.split_str(","));
+    lists.chain(
+        flags
+            .windows(2)
+            .filter(move |pair| pair[0] == separate)
+            .map(|pair| &pair[1][..]),
+    )
 }
 
 pub fn check_host(flags: &[BString]) -> Result<(), Bypass> {
-    let all = || flags.iter().map(|flag| &flag[..]).chain(passed_on(flags, "-Wp,", "-Xpreprocessor"));
+    let all = || {
+        flags
+            .iter()
+            .map(|flag| &flag[..])
+            .chain(passed_on(flags, "-Wp,", "-Xpreprocessor"))
+    };
     refuse(all(), HOST_SIDE_OUTPUTS, Reason::SideOutput)?;
     refuse(all(), HOST_UNTRACKED, Reason::UntrackedInput)?;
-    refuse(passed_on(flags, "-Wa,", "-Xassembler"), &["-a*", "--MD*", "--statistics", "-v", "@*"], Reason::SideOutput)
+    refuse(
+        passed_on(flags, "-Wa,", "-Xassembler"),
+        &["-a*", "--MD*", "--statistics", "-v", "@*"],
+        Reason::SideOutput,
+    )
 }
 
 pub fn check_toolkit(flags: &[BString]) -> Result<(), Bypass> {
-    refuse(flags.iter().map(|flag| &flag[..]), TOOLKIT_SIDE_OUTPUTS, Reason::SideOutput)
+    refuse(
+        flags.iter().map(|flag| &flag[..]),
+        TOOLKIT_SIDE_OUTPUTS,
+        Reason::SideOutput,
+    )
 }
 
 /// What the host compiler's flags allow.
@@ -173,8 +205,9 @@ pub struct Traits {
 impl Traits {
     pub fn of(flags: &[BString]) -> Self {
         let any = |patterns: &[&str]| flags.iter().any(|flag| matches(flag, patterns));
-        let is_debug_flag =
-            |flag: &BString| matches(flag, &["-g*", "-debug-info-kind*"]) && !matches(flag, &["-g0", "-gno-*"]);
+        let is_debug_flag = |flag: &BString| {
+            matches(flag, &["-g*", "-debug-info-kind*"]) && !matches(flag, &["-g0", "-gno-*"])
+        };
         let has_debug_info = flags.iter().any(is_debug_flag)
             || passed_on(flags, "-Wa,", "-Xassembler").any(|flag| matches(flag, &["-g*", "--g*"]));
         let uses_positions = has_debug_info
@@ -213,7 +246,9 @@ impl Traits {
                 ]),
             hides_paths: any(&["-flto*", "-gz*", "-fembed-bitcode*"]),
             is_volatile: any(&["-B*", "--prefix*", "--gcc-*", "-specs*", "--specs*"])
-                || flags.iter().any(|flag| flag.starts_with(b"-m") && flag.contains_str("=native")),
+                || flags
+                    .iter()
+                    .any(|flag| flag.starts_with(b"-m") && flag.contains_str("=native")),
         }
     }
 }
@@ -222,9 +257,11 @@ impl Traits {
 pub fn mask<'a>(flags: impl IntoIterator<Item = &'a [u8]>, names: &[&str]) -> Vec<bool> {
     let (mut mask, mut previous): (Vec<bool>, &[u8]) = (Vec::new(), b"");
     for flag in flags {
-        let is_value = mask.last() == Some(&true) && names.iter().any(|name| previous == name.as_bytes());
+        let is_value =
+            mask.last() == Some(&true) && names.iter().any(|name| previous == name.as_bytes());
         // What follows `-Xassembler` and its like is meant for another program.
-        let is_named = !previous.starts_with(b"-X") && names.iter().any(|name| flag.starts_with_str(name));
+        let is_named =
+            !previous.starts_with(b"-X") && names.iter().any(|name| flag.starts_with_str(name));
         mask.push(is_value || is_named);
         previous = if is_value { b"" } else { flag };
     }
@@ -233,7 +270,12 @@ pub fn mask<'a>(flags: impl IntoIterator<Item = &'a [u8]>, names: &[&str]) -> Ve
 
 pub fn without(flags: &[BString], names: &[&str]) -> Vec<BString> {
     let mask = mask(flags.iter().map(|flag| &flag[..]), names);
-    flags.iter().zip(mask).filter(|(_, masked)| !masked).map(|(flag, _)| flag.clone()).collect()
+    flags
+        .iter()
+        .zip(mask)
+        .filter(|(_, masked)| !masked)
+        .map(|(flag, _)| flag.clone())
+        .collect()
 }
 
 /// Flags that act only through the preprocessed text.
@@ -241,13 +283,20 @@ pub const PREPROCESSOR_FLAGS: &[&str] = &["-D", "-U", "-I", "-isystem", "-iquote
 
 /// The names given to `-include` and `-imacros`.
 pub fn forced_includes(flags: &[BString]) -> Vec<BString> {
-    let all: Vec<&[u8]> =
-        flags.iter().map(|flag| &flag[..]).chain(passed_on(flags, "-Wp,", "-Xpreprocessor")).collect();
+    let all: Vec<&[u8]> = flags
+        .iter()
+        .map(|flag| &flag[..])
+        .chain(passed_on(flags, "-Wp,", "-Xpreprocessor"))
+        .collect();
     let name = |(index, flag): (usize, &&[u8])| {
         let joined = ["-include", "--include=", "--include", "-imacros"]
             .iter()
             .find_map(|name| flag.strip_prefix(name.as_bytes()))?;
-        if joined.is_empty() { all.get(index + 1).map(|&next| next.into()) } else { Some(joined.into()) }
+        if joined.is_empty() {
+            all.get(index + 1).map(|&next| next.into())
+        } else {
+            Some(joined.into())
+        }
     };
     all.iter().enumerate().filter_map(name).collect()
 }
@@ -255,8 +304,13 @@ pub fn forced_includes(flags: &[BString]) -> Vec<BString> {
 /// Every part of a flag that could be the name of a file that the tool reads.
 pub fn possible_file_names(flag: &[u8]) -> impl Iterator<Item = &[u8]> {
     let value = flag.split_once_str("=").map(|(_, value)| value);
-    let parts = [flag].into_iter().chain(value).flat_map(|text| [text].into_iter().chain(text.split_str(",")));
-    parts.map(|part| part.strip_prefix(b"@").unwrap_or(part)).filter(|part| !part.is_empty() && !part.starts_with(b"-"))
+    let parts = [flag]
+        .into_iter()
+        .chain(value)
+        .flat_map(|text| [text].into_iter().chain(text.split_str(",")));
+    parts
+        .map(|part| part.strip_prefix(b"@").unwrap_or(part))
+        .filter(|part| !part.is_empty() && !part.starts_with(b"-"))
 }
 
 #[cfg(test)]
@@ -269,16 +323,34 @@ mod tests {
 
     #[test]
     fn side_outputs_are_found_behind_other_flags() {
-        for line in ["-O2 --coverage", "-Wp,-MD,x.d", "-Wa,-adhln=x.lst", "-Xassembler -a", "-fdump-tree-all"] {
-            assert_eq!(check_host(&flags(line)).unwrap_err().reason, Reason::SideOutput, "{line}");
+        for line in [
+            "-O2 --coverage",
+            "-Wp,-MD,x.d",
+            "-Wa,-adhln=x.lst",
+            "-Xassembler -a",
+            "-fdump-tree-all",
+        ] {
+            assert_eq!(
+                check_host(&flags(line)).unwrap_err().reason,
+                Reason::SideOutput,
+                "{line}"
+            );
         }
-        assert_eq!(check_host(&flags("-O2 -fPIC -Wall -Wa,--noexecstack -fprofile-update=atomic")), Ok(()));
+        assert_eq!(
+            check_host(&flags(
+                "-O2 -fPIC -Wall -Wa,--noexecstack -fprofile-update=atomic"
+            )),
+            Ok(())
+        );
     }
 
     #[test]
     fn preprocessor_flags_go_with_their_values() {
         assert_eq!(
-            without(&flags("-D A -DB -I -D -O2 -Xassembler -Ix"), PREPROCESSOR_FLAGS),
+            without(
+                &flags("-D A -DB -I -D -O2 -Xassembler -Ix"),
+                PREPROCESSOR_FLAGS
+            ),
             flags("-O2 -Xassembler -Ix")
         );
     }

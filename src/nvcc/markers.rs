@@ -20,9 +20,16 @@ pub struct Marker<'a> {
 pub fn at(text: &[u8], start: usize) -> Option<Marker<'_>> {
     let rest = text.get(start..)?;
     let line = &rest[..rest.find_byte(b'\n').unwrap_or(rest.len())];
-    let numbered = line.strip_prefix(b"# ").or_else(|| line.strip_prefix(b"#line "))?;
-    let digits = numbered.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    let quoted = numbered[digits..].strip_prefix(b" \"").filter(|_| digits > 0)?;
+    let numbered = line
+        .strip_prefix(b"# ")
+        .or_else(|| line.strip_prefix(b"#line "))?;
+    let digits = numbered
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count();
+    let quoted = numbered[digits..]
+        .strip_prefix(b" \"")
+        .filter(|_| digits > 0)?;
     let (name, flags) = quoted.rsplit_once_str("\"")?;
     let name_start = start + line.len() - quoted.len();
     let is_flags = flags.iter().all(|byte| b" 1234".contains(byte));
@@ -35,19 +42,27 @@ pub fn at(text: &[u8], start: usize) -> Option<Marker<'_>> {
 }
 
 pub fn all(text: &[u8]) -> impl Iterator<Item = Marker<'_>> {
-    [0].into_iter().chain(memmem::find_iter(text, "\n#").map(|newline| newline + 1)).filter_map(|start| at(text, start))
+    [0].into_iter()
+        .chain(memmem::find_iter(text, "\n#").map(|newline| newline + 1))
+        .filter_map(|start| at(text, start))
 }
 
 /// The source, then each file as it was entered, with repeats.
 pub fn entered(text: &[u8]) -> impl Iterator<Item = Marker<'_>> {
-    let real = |(index, marker): &(usize, Marker)| (*index == 0 || marker.enters) && !is_built_in(marker.name);
+    let real = |(index, marker): &(usize, Marker)| {
+        (*index == 0 || marker.enters) && !is_built_in(marker.name)
+    };
     all(text).enumerate().filter(real).map(|(_, marker)| marker)
 }
 
 /// Every file that a position in the text can name, unescaped.
 pub fn named_files(text: &[u8]) -> HashSet<BString> {
     let names: HashSet<&[u8]> = all(text).map(|marker| marker.name).collect();
-    names.into_iter().filter(|name| !is_built_in(name) && !name.ends_with(b"//")).map(unescape).collect()
+    names
+        .into_iter()
+        .filter(|name| !is_built_in(name) && !name.ends_with(b"//"))
+        .map(unescape)
+        .collect()
 }
 
 /// `<built-in>` and `<command-line>`, in any language.
@@ -60,9 +75,13 @@ pub fn unescape(name: &[u8]) -> BString {
     loop {
         let (byte, length) = match rest {
             [] => return plain,
-            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', ..] => {
-                ((high & 7) << 6 | (middle & 7) << 3 | low & 7, 4)
-            }
+            [
+                b'\\',
+                high @ b'0'..=b'3',
+                middle @ b'0'..=b'7',
+                low @ b'0'..=b'7',
+                ..,
+            ] => ((high & 7) << 6 | (middle & 7) << 3 | low & 7, 4),
             [b'\\', b'n', ..] => (b'\n', 2),
             [b'\\', b't', ..] => (b'\t', 2),
             [b'\\', escaped, ..] => (*escaped, 2),
@@ -79,7 +98,11 @@ pub fn rename(text: &[u8], mut rename: impl FnMut(&[u8]) -> BString) -> Vec<u8> 
     let mut known = std::collections::HashMap::new();
     for marker in all(text) {
         renamed.push_str(&text[copied..marker.name_at.start]);
-        renamed.push_str(known.entry(marker.name).or_insert_with(|| rename(marker.name)));
+        renamed.push_str(
+            known
+                .entry(marker.name)
+                .or_insert_with(|| rename(marker.name)),
+        );
         copied = marker.name_at.end;
     }
     renamed.push_str(&text[copied..]);
@@ -96,7 +119,9 @@ mod tests {
     fn only_entered_files_are_listed() {
         let text =
             b"# 0 \"a.cu\"\n# 1 \"<built-in>\" 1\n# 1 \"s.h\" 1 3 4\n# 5 \"fake.y\"\n#pragma x\n# 2 \"a.cu\" 2\n";
-        let files: Vec<_> = entered(text).map(|marker| (marker.name.to_str().unwrap(), marker.is_system)).collect();
+        let files: Vec<_> = entered(text)
+            .map(|marker| (marker.name.to_str().unwrap(), marker.is_system))
+            .collect();
         assert_eq!(files, [("a.cu", false), ("s.h", true)]);
     }
 

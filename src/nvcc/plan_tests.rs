@@ -8,9 +8,15 @@ use crate::nvcc::dryrun::DryRun;
 /// For each toolkit, its dry runs in the order of `SHAPES`.
 fn recordings() -> Vec<Vec<String>> {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/dryruns")).unwrap();
-    let split =
-        |text: String| text.split("== ").skip(1).map(|run| run.split_once('\n').unwrap().1.to_owned()).collect();
-    files.map(|file| split(std::fs::read_to_string(file.unwrap().path()).unwrap())).collect()
+    let split = |text: String| {
+        text.split("== ")
+            .skip(1)
+            .map(|run| run.split_once('\n').unwrap().1.to_owned())
+            .collect()
+    };
+    files
+        .map(|file| split(std::fs::read_to_string(file.unwrap().path()).unwrap()))
+        .collect()
 }
 
 fn plan(dry_run: &[u8]) -> Result<Plan, Bypass> {
@@ -29,14 +35,38 @@ const SHAPES: [([usize; 7], &[&str], bool); 6] = [
 
 #[test]
 fn every_toolkit_gives_the_same_shapes() {
-    let tools = [Tool::Preprocess, Tool::Depfile, Tool::Cudafe, Tool::Cicc, Tool::Ptxas, Tool::Fatbinary, Tool::Host];
+    let tools = [
+        Tool::Preprocess,
+        Tool::Depfile,
+        Tool::Cudafe,
+        Tool::Cicc,
+        Tool::Ptxas,
+        Tool::Fatbinary,
+        Tool::Host,
+    ];
     assert_eq!(recordings().len(), 8);
-    for (dry_run, shape) in recordings().iter().flat_map(|toolkit| toolkit.iter().zip(SHAPES)) {
+    for (dry_run, shape) in recordings()
+        .iter()
+        .flat_map(|toolkit| toolkit.iter().zip(SHAPES))
+    {
         let plan = plan(dry_run.as_bytes()).unwrap();
-        let counts = tools.map(|tool| plan.stages.iter().filter(|stage| stage.tool == tool).count());
-        let outputs: Vec<_> =
-            plan.files.iter().filter(|file| file.is_output).map(|file| file.path.to_str().unwrap()).collect();
-        assert_eq!((counts, &outputs[..], !plan.link.is_empty()), shape, "{dry_run}");
+        let counts = tools.map(|tool| {
+            plan.stages
+                .iter()
+                .filter(|stage| stage.tool == tool)
+                .count()
+        });
+        let outputs: Vec<_> = plan
+            .files
+            .iter()
+            .filter(|file| file.is_output)
+            .map(|file| file.path.to_str().unwrap())
+            .collect();
+        assert_eq!(
+            (counts, &outputs[..], !plan.link.is_empty()),
+            shape,
+            "{dry_run}"
+        );
     }
 }
 
@@ -47,10 +77,19 @@ fn the_host_compile_reads_what_no_argument_names() {
         let reads = &plan.stages.last().unwrap().reads;
         let names: Vec<_> = reads
             .iter()
-            .map(|&file| plan.files[file].name.strip_prefix(CANONICAL_PREFIX.as_bytes()).unwrap().as_bstr())
+            .map(|&file| {
+                plan.files[file]
+                    .name
+                    .strip_prefix(CANONICAL_PREFIX.as_bytes())
+                    .unwrap()
+                    .as_bstr()
+            })
             .collect();
         assert_eq!(names, ["a.cudafe1.cpp", "a.cudafe1.stub.c", "a.fatbin.c"]);
-        assert_eq!(plan.stages[plan.producer(reads[1]).unwrap()].target(), "compute_90");
+        assert_eq!(
+            plan.stages[plan.producer(reads[1]).unwrap()].target(),
+            "compute_90"
+        );
     }
 }
 
@@ -62,7 +101,13 @@ fn an_unknown_line_is_never_skipped() {
         ("#$ ptxas `x`", Reason::ShellSyntax),
     ] {
         let lines = DryRun::parse(format!("{}{line}\n", recordings()[0][0]).as_bytes());
-        assert_eq!(lines.and_then(|dry_run| Plan::new(dry_run.lines, b"/tmp", false)).unwrap_err().reason, reason);
+        assert_eq!(
+            lines
+                .and_then(|dry_run| Plan::new(dry_run.lines, b"/tmp", false))
+                .unwrap_err()
+                .reason,
+            reason
+        );
     }
 }
 

@@ -28,15 +28,19 @@ pub struct Probe {
 impl Probe {
     /// `None` unless the compiler is gcc or clang.
     pub fn parse(stderr: &[u8]) -> Option<Self> {
-        let (mut probe, mut list, mut is_known, mut has_search_list) = (Self::default(), None, false, false);
+        let (mut probe, mut list, mut is_known, mut has_search_list) =
+            (Self::default(), None, false, false);
         for line in stderr.lines() {
             let after = |prefix: &str| line.strip_prefix(prefix.as_bytes()).map(BString::from);
-            let directory =
-                |prefix| after(prefix).map(|quoted| BString::from(&quoted[..quoted.len().saturating_sub(1)]));
+            let directory = |prefix| {
+                after(prefix).map(|quoted| BString::from(&quoted[..quoted.len().saturating_sub(1)]))
+            };
             match (list, after(" ")) {
                 (Some(b'"'), Some(directory)) => probe.search.quoted.push(directory),
                 (Some(_), Some(directory)) => probe.search.angled.push(directory),
-                (None, Some(command)) if !command.starts_with(b"(") && !command.starts_with(b" ") => {
+                (None, Some(command))
+                    if !command.starts_with(b"(") && !command.starts_with(b" ") =>
+                {
                     let words = words::of_option_file(&command, b"\"");
                     // Warnings are indented too.
                     if words.iter().any(|word| word == "-o") {
@@ -50,9 +54,17 @@ impl Probe {
             probe.is_clang |= line.starts_with(b"clang -cc1 version");
             is_known |= probe.is_clang || line.starts_with(b"gcc version ");
             probe.driver = probe.driver.or(after("COLLECT_GCC="));
-            probe.configuration_files.extend(after("Reading specs from ").or(after("Configuration file: ")));
-            probe.search.missing.extend(directory("ignoring nonexistent directory \""));
-            probe.search.repeated.extend(directory("ignoring duplicate directory \""));
+            probe
+                .configuration_files
+                .extend(after("Reading specs from ").or(after("Configuration file: ")));
+            probe
+                .search
+                .missing
+                .extend(directory("ignoring nonexistent directory \""));
+            probe
+                .search
+                .repeated
+                .extend(directory("ignoring duplicate directory \""));
         }
         (is_known && has_search_list && !probe.commands.is_empty()).then_some(probe)
     }

@@ -13,7 +13,8 @@ const QUARTER_HOUR: u64 = 900;
 pub fn has_clock_reading(text: &[u8], seconds: RangeInclusive<u64>) -> bool {
     memchr_iter(b'"', text).any(|quote| {
         let literal = &text[quote + 1..];
-        let number = |at: usize| u64::from(literal[at] - b'0') * 10 + u64::from(literal[at + 1] - b'0');
+        let number =
+            |at: usize| u64::from(literal[at] - b'0') * 10 + u64::from(literal[at + 1] - b'0');
         let is_now = || {
             let read = (number(3) * 60 + number(6)) % QUARTER_HOUR;
             (read + QUARTER_HOUR - seconds.start() % QUARTER_HOUR) % QUARTER_HOUR
@@ -40,7 +41,10 @@ fn has_shape(literal: &[u8], shape: &[u8]) -> bool {
 pub fn has_assembler_input(text: &[u8]) -> bool {
     // Macros build these directives from adjacent literals, so all literals are searched as one.
     let mut literals = Vec::new();
-    for line in text.lines().filter(|line| !line.starts_with(b"# ") && line.contains(&b'"')) {
+    for line in text
+        .lines()
+        .filter(|line| !line.starts_with(b"# ") && line.contains(&b'"'))
+    {
         let (mut inside, mut bytes) = (false, line.iter());
         while let Some(&byte) = bytes.next() {
             match byte {
@@ -51,9 +55,16 @@ pub fn has_assembler_input(text: &[u8]) -> bool {
             }
         }
     }
-    let found = |text: &[u8], directives: &[&str]| directives.iter().any(|directive| text.contains_str(directive));
+    let found = |text: &[u8], directives: &[&str]| {
+        directives
+            .iter()
+            .any(|directive| text.contains_str(directive))
+    };
     found(&literals, &[".incbin", ".include ", ".include\t"])
-        || found(text, &[".incbin", ".INCBIN", ".include \"", ".include \\\""])
+        || found(
+            text,
+            &[".incbin", ".INCBIN", ".include \"", ".include \\\""],
+        )
 }
 
 #[cfg(test)]
@@ -64,9 +75,13 @@ mod tests {
     fn clock_readings_are_told_from_other_times() {
         let at_12_34_56 = 12 * 3600 + 34 * 60 + 56;
         let now = || at_12_34_56 - 1..=at_12_34_56 + 1;
-        for reading in
-            ["\"12:34:56\"", "\"18:04:56\"", "\"Jan  5 2027\"", "\"Sun Sep 16 01:03:52 1973\"", "\"\\\"12:34:56\\\"\""]
-        {
+        for reading in [
+            "\"12:34:56\"",
+            "\"18:04:56\"",
+            "\"Jan  5 2027\"",
+            "\"Sun Sep 16 01:03:52 1973\"",
+            "\"\\\"12:34:56\\\"\"",
+        ] {
             assert!(has_clock_reading(reading.as_bytes(), now()), "{reading}");
         }
         assert!(!has_clock_reading(b"\"00:00:00\" \"12:34\" \"", now()));
@@ -76,6 +91,8 @@ mod tests {
     fn assembler_inputs_are_found_across_literals() {
         assert!(has_assembler_input(br#"asm(".inc" "BIN \"x\"");"#));
         assert!(has_assembler_input(b"asm(R\"(\n.include \"x.s\"\n)\");"));
-        assert!(!has_assembler_input(b"set.include(x); puts(\"a.includes\");"));
+        assert!(!has_assembler_input(
+            b"set.include(x); puts(\"a.includes\");"
+        ));
     }
 }

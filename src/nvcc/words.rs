@@ -66,7 +66,10 @@ mod tests {
 
     #[test]
     fn expansions_are_refused() {
-        for line in ["a $b", "a \"$b\"", "a `b`", "a; b", "a > b", "a *.c", "a ~", "a #b", "a \"b", "a {b,c}"] {
+        for line in [
+            "a $b", "a \"$b\"", "a `b`", "a; b", "a > b", "a *.c", "a ~", "a #b", "a \"b",
+            "a {b,c}",
+        ] {
             assert_eq!(of_shell_line(line.as_bytes()), None, "{line}");
         }
     }

@@ -16,7 +16,10 @@ const BUILD_GAP_MICROS: u64 = 300_000_000;
 
 /// The caller holds the lock of the statistics.
 pub(super) fn append(dir: &Path, event: &Event) -> io::Result<()> {
-    let mut file = OpenOptions::new().append(true).create(true).open(dir.join(CURRENT))?;
+    let mut file = OpenOptions::new()
+        .append(true)
+        .create(true)
+        .open(dir.join(CURRENT))?;
     // The newline comes first, so a line cut short by a full disk spoils no other.
     let mut line = vec![b'\n'];
     serde_json::to_writer(&mut line, event)?;
@@ -30,7 +33,10 @@ pub(super) fn append(dir: &Path, event: &Event) -> io::Result<()> {
 /// The events whose line holds `needle`, oldest first.
 pub fn read(dir: &Path, needle: &str) -> Vec<Event> {
     let mut events = Vec::new();
-    for text in [PREVIOUS, CURRENT].into_iter().filter_map(|name| fs::read(dir.join(name)).ok()) {
+    for text in [PREVIOUS, CURRENT]
+        .into_iter()
+        .filter_map(|name| fs::read(dir.join(name)).ok())
+    {
         let lines = text.lines().filter(|line| line.contains_str(needle));
         events.extend(lines.filter_map(|line| serde_json::from_slice::<Event>(line).ok()));
     }
@@ -50,6 +56,11 @@ pub fn last_build(dir: &Path) -> Vec<Event> {
         build_start = build_start.min(event.start);
         is_near && event.run.is_none()
     };
-    let count = events.iter().rev().map(belongs).take_while(|&belongs| belongs).count();
+    let count = events
+        .iter()
+        .rev()
+        .map(belongs)
+        .take_while(|&belongs| belongs)
+        .count();
     events.split_off(events.len() - count)
 }

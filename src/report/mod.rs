@@ -81,13 +81,21 @@ pub struct StageEvent {
 pub const RUN_VARIABLE: &str = "NVCACHE_RUN_ID";
 
 pub fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO).as_micros() as u64
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or(Duration::ZERO)
+        .as_micros() as u64
 }
 
 impl Event {
     pub fn begin(compiler: &str, env: &Env) -> Self {
         let run = env.non_empty(RUN_VARIABLE).map(ToString::to_string);
-        Self { start: now(), compiler: compiler.into(), run, ..Self::default() }
+        Self {
+            start: now(),
+            compiler: compiler.into(),
+            run,
+            ..Self::default()
+        }
     }
 
     /// Ends the call: counts it and adds it to the journal. A cache that cannot take this has said so already.

@@ -94,16 +94,29 @@ impl Calls {
 impl Stats {
     pub fn read(dir: &Path) -> Self {
         // Under the lock if the cache can be written; one that cannot is not changing.
-        let _lock = dir.join(FILE).exists().then(|| files::open_locked(&dir.join(FILE)));
-        std::fs::read(dir.join(FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+        let _lock = dir
+            .join(FILE)
+            .exists()
+            .then(|| files::open_locked(&dir.join(FILE)));
+        std::fs::read(dir.join(FILE))
+            .ok()
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .unwrap_or_default()
     }
 
     pub fn count(&mut self, event: &Event) {
         self.calls.count(event);
-        self.calls_by_compiler.entry(event.compiler.clone()).or_default().count(event);
+        self.calls_by_compiler
+            .entry(event.compiler.clone())
+            .or_default()
+            .count(event);
         self.time_saved_millis += event.saved_millis;
         self.verify_mismatches += u64::from(event.verify_mismatch);
-        *(if event.outcome == Outcome::Hit { &mut self.hit_micros } else { &mut self.compile_micros }) += event.micros;
+        *(if event.outcome == Outcome::Hit {
+            &mut self.hit_micros
+        } else {
+            &mut self.compile_micros
+        }) += event.micros;
         if let Some(reason) = &event.bypass_reason {
             *self.bypass_reasons.entry(reason.clone()).or_default() += 1;
         }
@@ -130,7 +143,10 @@ impl Stats {
         self.write_micros += usage.write_time.as_micros() as u64;
         self.cache_faults += u64::from(!usage.faults.is_empty());
         self.remote.hits += usage.remote_hits;
-        usage.remote_faults.iter().for_each(|fault| self.remote.count_error(fault));
+        usage
+            .remote_faults
+            .iter()
+            .for_each(|fault| self.remote.count_error(fault));
     }
 }
 

@@ -26,8 +26,14 @@ impl Address {
         // The server must see the files that the caller sees.
         let root = fs::metadata("/").map(|root| (root.dev(), root.ino()))?;
         let mounts = fs::read_link("/proc/self/ns/mnt").unwrap_or_default();
-        let identity =
-            (user, nix::unistd::gethostname()?, as_bytes(cache_dir), protocol::BUILD, as_bytes(&mounts), root);
+        let identity = (
+            user,
+            nix::unistd::gethostname()?,
+            as_bytes(cache_dir),
+            protocol::BUILD,
+            as_bytes(&mounts),
+            root,
+        );
         let name = Digest::of(&codec::encode(&identity)).short();
         let runtime = env
             .get("XDG_RUNTIME_DIR")
@@ -37,9 +43,19 @@ impl Address {
         let is_usable = |directory: &PathBuf| {
             directory.as_os_str().len() + 1 + name.len() <= MAX_PATH_BYTES && is_private(directory)
         };
-        let directory = runtime.into_iter().chain([fallback.clone()]).find(is_usable);
-        let unusable = || io::Error::other(format!("{} is not a private directory of this user", fallback.display()));
-        directory.map(|directory| Self(directory.join(&name))).ok_or_else(unusable)
+        let directory = runtime
+            .into_iter()
+            .chain([fallback.clone()])
+            .find(is_usable);
+        let unusable = || {
+            io::Error::other(format!(
+                "{} is not a private directory of this user",
+                fallback.display()
+            ))
+        };
+        directory
+            .map(|directory| Self(directory.join(&name)))
+            .ok_or_else(unusable)
     }
 
     /// Held while a socket is made or removed.
@@ -49,7 +65,10 @@ impl Address {
 
     /// Tells one server's socket from its successor's.
     pub fn inode(&self) -> Option<(u64, i64, i64)> {
-        self.0.symlink_metadata().ok().map(|socket| (socket.ino(), socket.mtime(), socket.mtime_nsec()))
+        self.0
+            .symlink_metadata()
+            .ok()
+            .map(|socket| (socket.ino(), socket.mtime(), socket.mtime_nsec()))
     }
 
     /// Removes the socket, unless another server's has taken its place.
@@ -66,7 +85,9 @@ fn is_private(directory: &Path) -> bool {
         let _ = DirBuilder::new().mode(0o700).create(directory);
         directory.symlink_metadata()
     });
-    found.is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0)
+    found.is_ok_and(|found| {
+        found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0
+    })
 }
 
 /// The process at the other end, if it is this user's.
@@ -74,8 +95,9 @@ pub fn trusted_peer(socket: &impl AsFd) -> io::Result<Pid> {
     let peer = getsockopt(socket, PeerCredentials)?;
     match peer.uid() == geteuid().as_raw() {
         true => Ok(Pid::from_raw(peer.pid())),
-        false => {
-            Err(io::Error::new(io::ErrorKind::PermissionDenied, "the other end of the socket belongs to another user"))
-        }
+        false => Err(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            "the other end of the socket belongs to another user",
+        )),
     }
 }

@@ -49,10 +49,25 @@ pub fn connect_or_start(address: &Address, cache_dir: &Path, env: &Env) -> io::R
     let _ = fs::remove_file(&address.0);
     let listener = UnixListener::bind(&address.0)?;
     let stream = UnixStream::connect(&address.0)?;
-    let mut command = Command::new(std::env::current_exe()?.canonicalize().unwrap_or("/proc/self/exe".into()));
-    command.arg0("nvcache").arg(FLAG).arg(cache_dir).arg(&address.0).current_dir("/");
-    command.env_clear().envs(env.pairs().filter(|(name, _)| INHERITED.iter().any(|inherited| name == inherited)));
-    command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut command = Command::new(
+        std::env::current_exe()?
+            .canonicalize()
+            .unwrap_or("/proc/self/exe".into()),
+    );
+    command
+        .arg0("nvcache")
+        .arg(FLAG)
+        .arg(cache_dir)
+        .arg(&address.0)
+        .current_dir("/");
+    command.env_clear().envs(
+        env.pairs()
+            .filter(|(name, _)| INHERITED.iter().any(|inherited| name == inherited)),
+    );
+    command
+        .stdin(OwnedFd::from(listener))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     // SAFETY: `setsid` is a plain system call.
     unsafe { command.pre_exec(|| Ok(unistd::setsid().map(drop)?)) };
     command.spawn().map(|_| stream)
@@ -68,7 +83,13 @@ pub fn detach() {
         // SAFETY: nothing in this process owns a descriptor yet.
         unsafe { nix::libc::close(descriptor) };
     }
-    for signal in [Signal::SIGCHLD, Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGHUP] {
+    for signal in [
+        Signal::SIGCHLD,
+        Signal::SIGINT,
+        Signal::SIGTERM,
+        Signal::SIGQUIT,
+        Signal::SIGHUP,
+    ] {
         // SAFETY: no handler is installed, only the default restored.
         let _ = unsafe { signal::signal(signal, SigHandler::SigDfl) };
     }

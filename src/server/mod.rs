@@ -41,7 +41,8 @@ struct Server {
 pub fn serve(cache_dir: &Path, address: &Address) -> io::Result<()> {
     launch::detach();
     keep_freed_memory();
-    let listener = std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let listener =
+        std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     listener.set_nonblocking(true)?;
     let server = Arc::new(Server {
@@ -51,14 +52,25 @@ pub fn serve(cache_dir: &Path, address: &Address) -> io::Result<()> {
         stop: Notify::new(),
     });
     // Each call blocks a thread for as long as it compiles.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8192).build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(8192)
+        .build()?;
     runtime.block_on(accept(&server, listener, address))?;
     server.engine.remotes.drain();
     Ok(())
 }
 
-async fn accept(server: &Arc<Server>, listener: std::os::unix::net::UnixListener, address: &Address) -> io::Result<()> {
-    let (inode, listener, mut connections) = (address.inode(), UnixListener::from_std(listener)?, JoinSet::new());
+async fn accept(
+    server: &Arc<Server>,
+    listener: std::os::unix::net::UnixListener,
+    address: &Address,
+) -> io::Result<()> {
+    let (inode, listener, mut connections) = (
+        address.inode(),
+        UnixListener::from_std(listener)?,
+        JoinSet::new(),
+    );
     let (mut last_busy, mut is_trimmed) = (Instant::now(), true);
     loop {
         tokio::select! {
@@ -97,9 +109,11 @@ async fn accept(server: &Arc<Server>, listener: std::os::unix::net::UnixListener
 /// thread's arena, so an idle server keeps up to the trim threshold for each.
 fn keep_freed_memory() {
     #[cfg(target_env = "gnu")]
-    for (parameter, value) in
-        [(nix::libc::M_MMAP_THRESHOLD, 1 << 20), (nix::libc::M_TRIM_THRESHOLD, 2 << 20), (nix::libc::M_ARENA_MAX, 8)]
-    {
+    for (parameter, value) in [
+        (nix::libc::M_MMAP_THRESHOLD, 1 << 20),
+        (nix::libc::M_TRIM_THRESHOLD, 2 << 20),
+        (nix::libc::M_ARENA_MAX, 8),
+    ] {
         // SAFETY: only sets a number, before there are other threads.
         unsafe { nix::libc::mallopt(parameter, value) };
     }
@@ -136,11 +150,18 @@ async fn converse(server: Arc<Server>, mut stream: UnixStream) -> io::Result<()>
 }
 
 async fn read_command(stream: &mut UnixStream) -> io::Result<Command> {
-    let length = protocol::length(stream.read_u32_le().await?.to_le_bytes(), protocol::MAX_REQUEST_BYTES)?;
+    let length = protocol::length(
+        stream.read_u32_le().await?.to_le_bytes(),
+        protocol::MAX_REQUEST_BYTES,
+    )?;
     let mut body = vec![0; length];
     stream.read_exact(&mut body).await?;
     let (build, command): (String, Command) = protocol::parse(&body)?;
-    if build == protocol::BUILD { Ok(command) } else { Err(io::Error::other("the client is of another version")) }
+    if build == protocol::BUILD {
+        Ok(command)
+    } else {
+        Err(io::Error::other("the client is of another version"))
+    }
 }
 
 struct Counted<'a>(&'a AtomicUsize);
@@ -152,7 +173,12 @@ impl Drop for Counted<'_> {
 }
 
 impl Server {
-    fn obey(&self, command: Command, peer: nix::unistd::Pid, cancelled: &AtomicBool) -> Option<(Reply, Vec<Vec<u8>>)> {
+    fn obey(
+        &self,
+        command: Command,
+        peer: nix::unistd::Pid,
+        cancelled: &AtomicBool,
+    ) -> Option<(Reply, Vec<Vec<u8>>)> {
         match command {
             Command::Compile(request) => return self.compile(&request, peer, cancelled),
             Command::Status => {}
@@ -165,9 +191,17 @@ impl Server {
                 self.engine.remotes.drain();
             }
         }
-        let (calls, waiting_uploads) = (self.calls.load(Relaxed), self.engine.remotes.waiting_uploads());
+        let (calls, waiting_uploads) = (
+            self.calls.load(Relaxed),
+            self.engine.remotes.waiting_uploads(),
+        );
         Some((
-            Reply::Status(Status { pid: std::process::id(), calls, waiting_uploads, running: self.engine.running() }),
+            Reply::Status(Status {
+                pid: std::process::id(),
+                calls,
+                waiting_uploads,
+                running: self.engine.running(),
+            }),
             Vec::new(),
         ))
     }
@@ -182,18 +216,38 @@ impl Server {
         let _counted = Counted(&self.calls);
         let config = Config::load(&request.env, as_path(&request.cwd));
         logging::configure(&config, true);
-        self.idle_millis.store(config.idle_timeout.as_millis().try_into().unwrap_or(u64::MAX), Relaxed);
+        self.idle_millis.store(
+            config
+                .idle_timeout
+                .as_millis()
+                .try_into()
+                .unwrap_or(u64::MAX),
+            Relaxed,
+        );
         let mut response = match peer.as_raw() {
             // A caller in another PID namespace has no number here.
-            0 => Response { action: Action::RunInProcess, warning: None },
-            _ => self.engine.compile(request, &config, peer, &|| cancelled.load(Relaxed))?,
+            0 => Response {
+                action: Action::RunInProcess,
+                warning: None,
+            },
+            _ => self
+                .engine
+                .compile(request, &config, peer, &|| cancelled.load(Relaxed))?,
         };
         let outputs: Vec<Vec<u8>> = match &mut response.action {
-            Action::Deliver(delivery) => {
-                delivery.outputs.iter_mut().map(|output| std::mem::take(&mut output.bytes)).collect()
-            }
+            Action::Deliver(delivery) => delivery
+                .outputs
+                .iter_mut()
+                .map(|output| std::mem::take(&mut output.bytes))
+                .collect(),
             _ => Vec::new(),
         };
-        Some((Reply::Compiled(response, outputs.iter().map(|bytes| bytes.len() as u64).collect()), outputs))
+        Some((
+            Reply::Compiled(
+                response,
+                outputs.iter().map(|bytes| bytes.len() as u64).collect(),
+            ),
+            outputs,
+        ))
     }
 }

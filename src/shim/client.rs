@@ -28,13 +28,16 @@ impl Client {
     /// `None` if no server is running.
     pub fn connect(config: &Config, env: &Env) -> io::Result<Option<Self>> {
         let address = Address::of(&config.dir, env)?;
-        UnixStream::connect(&address.0).ok().map(|stream| Self::new(stream, address)).transpose()
+        UnixStream::connect(&address.0)
+            .ok()
+            .map(|stream| Self::new(stream, address))
+            .transpose()
     }
 
     pub fn connect_or_start(config: &Config, env: &Env) -> io::Result<Self> {
         let address = Address::of(&config.dir, env)?;
-        let stream =
-            UnixStream::connect(&address.0).or_else(|_| launch::connect_or_start(&address, &config.dir, env))?;
+        let stream = UnixStream::connect(&address.0)
+            .or_else(|_| launch::connect_or_start(&address, &config.dir, env))?;
         Self::new(stream, address)
     }
 
@@ -42,7 +45,11 @@ impl Client {
         let server = address::trusted_peer(&stream)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self { stream, address, server })
+        Ok(Self {
+            stream,
+            address,
+            server,
+        })
     }
 
     pub fn ask(mut self, command: &Command) -> io::Result<Reply> {
@@ -51,20 +58,26 @@ impl Client {
             io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
                 // The next call starts a new server instead of waiting for this one too.
                 self.address.remove(inode);
-                io::Error::other(format!("the server was silent for {} s", PATIENCE.as_secs()))
+                io::Error::other(format!(
+                    "the server was silent for {} s",
+                    PATIENCE.as_secs()
+                ))
             }
-            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => {
-                io::Error::other("the server went away")
-            }
+            io::ErrorKind::UnexpectedEof
+            | io::ErrorKind::ConnectionReset
+            | io::ErrorKind::BrokenPipe => io::Error::other("the server went away"),
             _ => error,
         })
     }
 
     fn exchange(&mut self, command: &Command) -> io::Result<Reply> {
-        self.stream.write_all(&protocol::frame(&(protocol::BUILD, command)))?;
+        self.stream
+            .write_all(&protocol::frame(&(protocol::BUILD, command)))?;
         loop {
             let header = self.read_header()?;
-            let mut reply = protocol::parse(&self.read(protocol::length(header, protocol::MAX_REPLY_BYTES)? as u64)?)?;
+            let mut reply = protocol::parse(
+                &self.read(protocol::length(header, protocol::MAX_REPLY_BYTES)? as u64)?,
+            )?;
             if let Reply::Compiled(response, lengths) = &mut reply
                 && let Action::Deliver(delivery) = &mut response.action
             {
@@ -83,7 +96,12 @@ impl Client {
         let (mut header, mut excuses) = ([0; 4], 0..MAX_EXCUSES);
         loop {
             match self.stream.read(&mut header) {
-                Ok(count) => return self.stream.read_exact(&mut header[count..]).map(|()| header),
+                Ok(count) => {
+                    return self
+                        .stream
+                        .read_exact(&mut header[count..])
+                        .map(|()| header);
+                }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error)
                     if error.kind() == io::ErrorKind::WouldBlock
@@ -99,8 +117,14 @@ impl Client {
         let mut bytes = vec![0; length.min(16 << 20) as usize];
         fault_in(&mut bytes);
         self.stream.read_exact(&mut bytes)?;
-        (&self.stream).take(length - bytes.len() as u64).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+        (&self.stream)
+            .take(length - bytes.len() as u64)
+            .read_to_end(&mut bytes)?;
+        if bytes.len() as u64 == length {
+            Ok(bytes)
+        } else {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        }
     }
 }
 
@@ -113,8 +137,17 @@ fn is_runnable(process: Pid) -> bool {
 /// One call for all of a buffer's pages is several times cheaper than a fault for each.
 fn fault_in(buffer: &mut [u8]) {
     let skipped = buffer.as_ptr().align_offset(4096);
-    if let Some(pages) = buffer.get_mut(skipped..).filter(|pages| pages.len() > 32 << 10) {
+    if let Some(pages) = buffer
+        .get_mut(skipped..)
+        .filter(|pages| pages.len() > 32 << 10)
+    {
         // SAFETY: the range is ours, and the advice changes no content. Older kernels refuse it, harmlessly.
-        unsafe { nix::libc::madvise(pages.as_mut_ptr().cast(), pages.len(), nix::libc::MADV_POPULATE_WRITE) };
+        unsafe {
+            nix::libc::madvise(
+                pages.as_mut_ptr().cast(),
+                pages.len(),
+                nix::libc::MADV_POPULATE_WRITE,
+            )
+        };
     }
 }

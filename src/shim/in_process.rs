@@ -23,16 +23,29 @@ pub fn compile(request: &Request, config: &Config) -> Response {
         // SAFETY: the only handler given stores to an atomic.
         unsafe { signal::signal(signal, handler) }.unwrap_or(SigHandler::SigDfl)
     };
-    let signals = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
-    let caught = signals.map(|signal| matches!(set(signal, SigHandler::SigIgn), SigHandler::SigDfl).then_some(signal));
-    caught.iter().flatten().for_each(|&signal| _ = set(signal, SigHandler::Handler(note_signal)));
+    let signals = [
+        Signal::SIGINT,
+        Signal::SIGTERM,
+        Signal::SIGHUP,
+        Signal::SIGQUIT,
+    ];
+    let caught = signals.map(|signal| {
+        matches!(set(signal, SigHandler::SigIgn), SigHandler::SigDfl).then_some(signal)
+    });
+    caught
+        .iter()
+        .flatten()
+        .for_each(|&signal| _ = set(signal, SigHandler::Handler(note_signal)));
     set(Signal::SIGCHLD, SigHandler::SigDfl);
 
     let engine = Engine::new(&config.dir);
     let compile = || engine.compile(request, config, Pid::this(), &|| CAUGHT.load(Relaxed) != 0);
     let response = std::panic::catch_unwind(std::panic::AssertUnwindSafe(compile));
 
-    caught.iter().flatten().for_each(|&signal| _ = set(signal, SigHandler::SigDfl));
+    caught
+        .iter()
+        .flatten()
+        .for_each(|&signal| _ = set(signal, SigHandler::SigDfl));
     if let Ok(signal) = Signal::try_from(CAUGHT.load(Relaxed)) {
         drop(response);
         let _ = signal::raise(signal);

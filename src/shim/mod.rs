@@ -25,7 +25,9 @@ use client::Client;
 const NOT_FOUND: u8 = 127;
 
 pub fn compiler_named(word: &[u8]) -> Option<Compiler> {
-    [Compiler::Nvcc, Compiler::Ptxas].into_iter().find(|compiler| file_name(word) == compiler.name())
+    [Compiler::Nvcc, Compiler::Ptxas]
+        .into_iter()
+        .find(|compiler| file_name(word) == compiler.name())
 }
 
 /// `words` are a compiler and its arguments.
@@ -37,39 +39,74 @@ pub fn run(mut words: Vec<BString>) -> ExitCode {
     {
         words.remove(0);
     }
-    let (named, args): (_, Vec<_>) = (words.remove(0), words.into_iter().map(locate::without_mirrors).collect());
-    let (env, cwd) = (Env::of_this_process(), std::env::current_dir().unwrap_or_default());
+    let (named, args): (_, Vec<_>) = (
+        words.remove(0),
+        words.into_iter().map(locate::without_mirrors).collect(),
+    );
+    let (env, cwd) = (
+        Env::of_this_process(),
+        std::env::current_dir().unwrap_or_default(),
+    );
     let config = Config::load(&env, &cwd);
     let Some(compiler) = compiler_named(&named) else {
-        if let Some(delegate) = config
-            .delegate
-            .filter(|delegate| !config.disable && !locate::is_launcher(&named) && file_name(delegate) != "nvcache")
-        {
-            let error = execute(&delegate, &[std::slice::from_ref(&named), &args].concat(), None);
+        if let Some(delegate) = config.delegate.filter(|delegate| {
+            !config.disable && !locate::is_launcher(&named) && file_name(delegate) != "nvcache"
+        }) {
+            let error = execute(
+                &delegate,
+                &[std::slice::from_ref(&named), &args].concat(),
+                None,
+            );
             warn(&format!("cannot run the delegate {delegate}: {error}"));
         }
         return fail(&named, &execute(&named, &args, None));
     };
     let Some(program) = locate::real_compiler(&named, &env, &cwd) else {
-        return fail(&named, &io::Error::other("there is no such compiler, other than nvcache itself"));
+        return fail(
+            &named,
+            &io::Error::other("there is no such compiler, other than nvcache itself"),
+        );
     };
     let mask = umask(Mode::empty());
     umask(mask);
     let (program, terminal) = (as_bytes(&program).to_owned(), terminal_width());
-    let request = Request { compiler, program, args, cwd: as_bytes(&cwd).into(), env, umask: mask.bits(), terminal };
+    let request = Request {
+        compiler,
+        program,
+        args,
+        cwd: as_bytes(&cwd).into(),
+        env,
+        umask: mask.bits(),
+        terminal,
+    };
     let command = Command::Compile(request);
-    let Command::Compile(request) = &command else { unreachable!() };
+    let Command::Compile(request) = &command else {
+        unreachable!()
+    };
     if !config.disable
         && cwd.is_absolute()
         && let Some(status) = compile(&command, request, &config)
     {
         return status.into();
     }
-    let tried = concat(&[request.env.get(locate::TRIED_VARIABLE).unwrap_or_default(), b"\n", &request.program]);
+    let tried = concat(&[
+        request.env.get(locate::TRIED_VARIABLE).unwrap_or_default(),
+        b"\n",
+        &request.program,
+    ]);
     // The real nvcc never calls back, and must not hand the variable to a build that `--run` starts.
-    let is_real = as_path(&request.program).with_file_name("nvcc.profile").exists()
+    let is_real = as_path(&request.program)
+        .with_file_name("nvcc.profile")
+        .exists()
         && !crate::compile::is_script(as_path(&request.program));
-    fail(&request.program, &execute(&request.program, &request.args, (!is_real).then_some(&tried)))
+    fail(
+        &request.program,
+        &execute(
+            &request.program,
+            &request.args,
+            (!is_real).then_some(&tried),
+        ),
+    )
 }
 
 /// The exit status, or `None` if the real compiler has to run.
@@ -79,15 +116,22 @@ fn compile(command: &Command, request: &Request, config: &Config) -> Option<u8> 
     if !config.no_daemon {
         match Client::connect_or_start(config, &request.env).map(|client| client.ask(command)) {
             Ok(Ok(Reply::Compiled(answer, _))) => {
-                response = Some(answer).filter(|answer| !matches!(answer.action, Action::RunInProcess))
+                response =
+                    Some(answer).filter(|answer| !matches!(answer.action, Action::RunInProcess))
             }
             Err(error) => warning = Some(format!("no server: {error}; compiling in this process")),
             Ok(failed) => {
-                let cause =
-                    failed.err().map_or("the server's answer is not understood".into(), |error| error.to_string());
+                let cause = failed
+                    .err()
+                    .map_or("the server's answer is not understood".into(), |error| {
+                        error.to_string()
+                    });
                 response = Some(Response {
                     action: Action::RunCompiler,
-                    warning: Some(format!("{cause}; running {} without the cache", request.compiler.name())),
+                    warning: Some(format!(
+                        "{cause}; running {} without the cache",
+                        request.compiler.name()
+                    )),
                 });
             }
         }
@@ -96,18 +140,24 @@ fn compile(command: &Command, request: &Request, config: &Config) -> Option<u8> 
     if let Some(warning) = response.warning.or(warning) {
         warn(&warning);
     }
-    let Action::Deliver(delivery) = response.action else { return None };
+    let Action::Deliver(delivery) = response.action else {
+        return None;
+    };
     // Where an output cannot be written, the compiler has its own words and status for that.
     deliver::outputs(&delivery.outputs).ok()?;
     deliver::messages(&delivery.messages);
-    delivery.link.map_or(Some(delivery.status), |link| deliver::link(&link, Path::new(as_path(&request.cwd))).ok())
+    delivery.link.map_or(Some(delivery.status), |link| {
+        deliver::link(&link, Path::new(as_path(&request.cwd))).ok()
+    })
 }
 
 /// Returns only if the program cannot be run.
 fn execute(program: &[u8], args: &[BString], tried: Option<&BString>) -> io::Error {
     let mut command = std::process::Command::new(OsStr::from_bytes(program));
     command.args(args.iter().map(|arg| OsStr::from_bytes(arg)));
-    command.envs(tried.map(|tried| (locate::TRIED_VARIABLE, OsStr::from_bytes(tried)))).exec()
+    command
+        .envs(tried.map(|tried| (locate::TRIED_VARIABLE, OsStr::from_bytes(tried))))
+        .exec()
 }
 
 pub fn warn(warning: &str) {

@@ -15,7 +15,8 @@ use super::record::{Blob, EntryId, MAX_RECORD_BYTES, Record};
 use crate::digest::Digest;
 use crate::files::{self, Locked};
 
-const TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n# This is nvcache's cache directory.\n";
+const TAG: &str =
+    "Signature: 8a477f597d28d172789f06886806bc55\n# This is nvcache's cache directory.\n";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Class {
@@ -39,11 +40,19 @@ pub struct StoredFile {
 
 impl Disk {
     pub fn new(dir: &Path, max_size: u64, readonly: bool) -> Self {
-        Self { root: dir.join("v1"), max_size, readonly }
+        Self {
+            root: dir.join("v1"),
+            max_size,
+            readonly,
+        }
     }
 
     fn directory(&self, class: Class) -> PathBuf {
-        self.root.join(if class == Class::Record { "records" } else { "blobs" })
+        self.root.join(if class == Class::Record {
+            "records"
+        } else {
+            "blobs"
+        })
     }
 
     pub(super) fn path(&self, class: Class, name: Digest) -> PathBuf {
@@ -56,32 +65,53 @@ impl Disk {
     }
 
     pub fn record(&self, key: Digest) -> io::Result<Option<Record>> {
-        self.read(Class::Record, key, MAX_RECORD_BYTES, true, |packed| frame::unpack_record(key, &packed))
+        self.read(Class::Record, key, MAX_RECORD_BYTES, true, |packed| {
+            frame::unpack_record(key, &packed)
+        })
     }
 
     pub fn blob(&self, blob: Blob) -> io::Result<Option<Vec<u8>>> {
-        self.read(Class::Blob, blob.digest, blob.size, true, |packed| frame::unpack(blob, &packed))
+        self.read(Class::Blob, blob.digest, blob.size, true, |packed| {
+            frame::unpack(blob, &packed)
+        })
     }
 
     /// Reads a blob that may turn out to be of no use.
     pub fn peek_blob(&self, blob: Blob) -> io::Result<Option<Vec<u8>>> {
-        self.read(Class::Blob, blob.digest, blob.size, false, |packed| frame::unpack(blob, &packed))
+        self.read(Class::Blob, blob.digest, blob.size, false, |packed| {
+            frame::unpack(blob, &packed)
+        })
     }
 
     pub fn mark_used(&self, blob: Blob) {
         let (path, now) = (self.path(Class::Blob, blob.digest), TimeSpec::UTIME_NOW);
-        let _ = stat::utimensat(AT_FDCWD, &path, &now, &now, stat::UtimensatFlags::FollowSymlink);
+        let _ = stat::utimensat(
+            AT_FDCWD,
+            &path,
+            &now,
+            &now,
+            stat::UtimensatFlags::FollowSymlink,
+        );
     }
 
     /// Reads a record without counting that as a use.
     pub fn peek_record(&self, key: Digest) -> io::Result<Option<Record>> {
-        self.read(Class::Record, key, MAX_RECORD_BYTES, false, |packed| frame::unpack_record(key, &packed))
+        self.read(Class::Record, key, MAX_RECORD_BYTES, false, |packed| {
+            frame::unpack_record(key, &packed)
+        })
     }
 
     /// The blob as stored, checked against its digest. This is not a use either.
     pub fn packed_blob(&self, digest: Digest) -> io::Result<Option<Vec<u8>>> {
         self.read(Class::Blob, digest, u64::MAX, false, |packed| {
-            frame::unpack_checked(Blob { digest, size: frame::header(&packed)?.size }, &packed).map(|_| packed)
+            frame::unpack_checked(
+                Blob {
+                    digest,
+                    size: frame::header(&packed)?.size,
+                },
+                &packed,
+            )
+            .map(|_| packed)
         })
     }
 
@@ -102,8 +132,15 @@ impl Disk {
         let metadata = file.metadata()?;
         if metadata.len() <= frame::packed_limit(limit) {
             let mut packed = vec![0; metadata.len() as usize];
-            if let Some(value) = file.read_exact(&mut packed).ok().and_then(|()| unpack(packed)) {
-                let is_fresh = metadata.modified()?.elapsed().is_ok_and(|age| age < Duration::from_secs(1));
+            if let Some(value) = file
+                .read_exact(&mut packed)
+                .ok()
+                .and_then(|()| unpack(packed))
+            {
+                let is_fresh = metadata
+                    .modified()?
+                    .elapsed()
+                    .is_ok_and(|age| age < Duration::from_secs(1));
                 if is_use && !is_fresh && !self.readonly {
                     let _ = file.set_modified(SystemTime::now());
                 }
@@ -113,7 +150,10 @@ impl Disk {
         if !self.readonly {
             self.remove(class, name);
         }
-        Err(io::Error::new(io::ErrorKind::InvalidData, format!("discarded the damaged file {}", path.display())))
+        Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            format!("discarded the damaged file {}", path.display()),
+        ))
     }
 
     pub fn has_blob(&self, digest: Digest) -> bool {
@@ -142,8 +182,12 @@ impl Disk {
         let ledger = self.ledger()?;
         let path = self.path(Class::Record, key);
         let before = size_of_file(&path);
-        let stored = (before as u64 <= frame::packed_limit(MAX_RECORD_BYTES)).then(|| fs::read(&path).ok()).flatten();
-        let mut record = stored.and_then(|packed| frame::unpack_record(key, &packed)).unwrap_or_default();
+        let stored = (before as u64 <= frame::packed_limit(MAX_RECORD_BYTES))
+            .then(|| fs::read(&path).ok())
+            .flatten();
+        let mut record = stored
+            .and_then(|packed| frame::unpack_record(key, &packed))
+            .unwrap_or_default();
         change(&mut record);
         if record.0.is_empty() {
             let _ = fs::remove_file(&path);
@@ -163,29 +207,54 @@ impl Disk {
 
     /// Makes an entry, and those it was made from, the first to be evicted. A later hit undoes that.
     pub fn demote(&self, id: EntryId) {
-        let entries = self.peek_record(id.key).ok().flatten().unwrap_or_default().0;
-        let Some(entry) = entries.iter().find(|entry| entry.variant == id.variant) else { return };
+        let entries = self
+            .peek_record(id.key)
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+            .0;
+        let Some(entry) = entries.iter().find(|entry| entry.variant == id.variant) else {
+            return;
+        };
         let record = (entries.len() == 1).then(|| self.path(Class::Record, id.key));
-        for path in entry.blobs().map(|blob| self.path(Class::Blob, blob.digest)).chain(record) {
+        for path in entry
+            .blobs()
+            .map(|blob| self.path(Class::Blob, blob.digest))
+            .chain(record)
+        {
             let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH));
         }
     }
 
     pub fn files(&self, class: Class) -> impl Iterator<Item = StoredFile> + use<> {
-        files::children(&self.directory(class)).flat_map(|shard| files::children(&shard.path())).filter_map(
-            move |file| {
-                let (name, metadata) = (Digest::from_hex(file.file_name().to_str()?)?, file.metadata().ok()?);
-                Some(StoredFile { class, name, size: metadata.len(), used: metadata.modified().ok()? })
-            },
-        )
+        files::children(&self.directory(class))
+            .flat_map(|shard| files::children(&shard.path()))
+            .filter_map(move |file| {
+                let (name, metadata) = (
+                    Digest::from_hex(file.file_name().to_str()?)?,
+                    file.metadata().ok()?,
+                );
+                Some(StoredFile {
+                    class,
+                    name,
+                    size: metadata.len(),
+                    used: metadata.modified().ok()?,
+                })
+            })
     }
 
     pub fn size(&self) -> u64 {
-        File::open(self.root.join("size")).ok().and_then(|file| read_size(&file)).unwrap_or_else(|| self.count_size())
+        File::open(self.root.join("size"))
+            .ok()
+            .and_then(|file| read_size(&file))
+            .unwrap_or_else(|| self.count_size())
     }
 
     fn count_size(&self) -> u64 {
-        self.files(Class::Record).chain(self.files(Class::Blob)).map(|file| file.size).sum()
+        self.files(Class::Record)
+            .chain(self.files(Class::Blob))
+            .map(|file| file.size)
+            .sum()
     }
 
     pub(super) fn ledger(&self) -> io::Result<Ledger> {
@@ -209,7 +278,9 @@ impl Ledger {
 
     /// The complement beside the number shows damage.
     pub fn set(&self, size: u64) -> io::Result<()> {
-        self.0.0.write_all_at(&[size.to_le_bytes(), (!size).to_le_bytes()].concat(), 0)
+        self.0
+            .0
+            .write_all_at(&[size.to_le_bytes(), (!size).to_le_bytes()].concat(), 0)
     }
 
     fn add(&self, change: i64) -> io::Result<()> {

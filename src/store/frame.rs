@@ -22,7 +22,13 @@ thread_local! {
 pub fn pack(name: Digest, content: &[u8]) -> io::Result<Vec<u8>> {
     let mut compressor = zstd::bulk::Compressor::new(1)?;
     compressor.include_checksum(true)?;
-    Ok([&MAGIC[..], &name.0[..], &(content.len() as u64).to_le_bytes(), &compressor.compress(content)?].concat())
+    Ok([
+        &MAGIC[..],
+        &name.0[..],
+        &(content.len() as u64).to_le_bytes(),
+        &compressor.compress(content)?,
+    ]
+    .concat())
 }
 
 /// The most that a packed file of this much content can take.
@@ -32,8 +38,14 @@ pub fn packed_limit(content_bytes: u64) -> u64 {
 
 /// The blob that a packed file claims to be.
 pub fn header(packed: &[u8]) -> Option<Blob> {
-    let (name, size) = packed.get(..HEADER_BYTES)?.strip_prefix(MAGIC)?.split_first_chunk()?;
-    Some(Blob { digest: Digest(*name), size: u64::from_le_bytes(size.try_into().ok()?) })
+    let (name, size) = packed
+        .get(..HEADER_BYTES)?
+        .strip_prefix(MAGIC)?
+        .split_first_chunk()?;
+    Some(Blob {
+        digest: Digest(*name),
+        size: u64::from_le_bytes(size.try_into().ok()?),
+    })
 }
 
 /// Relies on the checksum, which finds damage but not forgery.
@@ -43,7 +55,9 @@ pub fn unpack(blob: Blob, packed: &[u8]) -> Option<Vec<u8>> {
     }
     let mut content = Vec::new();
     content.try_reserve_exact(blob.size as usize).ok()?;
-    DECOMPRESSOR.with_borrow_mut(|context| context.decompress(&mut content, &packed[HEADER_BYTES..])).ok()?;
+    DECOMPRESSOR
+        .with_borrow_mut(|context| context.decompress(&mut content, &packed[HEADER_BYTES..]))
+        .ok()?;
     (content.len() as u64 == blob.size).then_some(content)
 }
 
@@ -65,7 +79,8 @@ pub fn unpack_record(key: Digest, packed: &[u8]) -> Option<Record> {
     if size > MAX_RECORD_BYTES {
         return None;
     }
-    codec::decode(&unpack(Blob { digest: key, size }, packed)?).filter(|record: &Record| record.0.len() <= MAX_ENTRIES)
+    codec::decode(&unpack(Blob { digest: key, size }, packed)?)
+        .filter(|record: &Record| record.0.len() <= MAX_ENTRIES)
 }
 
 #[cfg(test)]
@@ -76,7 +91,11 @@ mod tests {
     use crate::store::Entry;
 
     fn record() -> Record {
-        Record(vec![Entry { kind: "cicc".into(), parts: vec![("ptx".into(), Blob::of(b"x"))], ..Entry::default() }])
+        Record(vec![Entry {
+            kind: "cicc".into(),
+            parts: vec![("ptx".into(), Blob::of(b"x"))],
+            ..Entry::default()
+        }])
     }
 
     proptest! {
@@ -110,7 +129,13 @@ mod tests {
         let packed = pack_record(key, &record()).unwrap();
         assert_eq!(unpack_record(key, &packed), Some(record()));
         assert_eq!(unpack_record(Digest::of(b"other"), &packed), None);
-        let huge = Record(vec![Entry { source: vec![0; MAX_RECORD_BYTES as usize].into(), ..Entry::default() }]);
-        assert_eq!(unpack_record(key, &pack(key, &codec::encode(&huge)).unwrap()), None);
+        let huge = Record(vec![Entry {
+            source: vec![0; MAX_RECORD_BYTES as usize].into(),
+            ..Entry::default()
+        }]);
+        assert_eq!(
+            unpack_record(key, &pack(key, &codec::encode(&huge)).unwrap()),
+            None
+        );
     }
 }

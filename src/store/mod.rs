@@ -67,7 +67,13 @@ pub struct Found<T> {
 impl Store {
     pub fn new(config: &Config, remote: Option<Arc<dyn RemoteTier>>) -> Self {
         let disk = Disk::new(&config.dir, config.max_size, config.readonly);
-        Self { disk, remote, readonly: config.readonly, uploads: !config.remote_readonly, usage: Mutex::default() }
+        Self {
+            disk,
+            remote,
+            readonly: config.readonly,
+            uploads: !config.remote_readonly,
+            usage: Mutex::default(),
+        }
     }
 
     pub fn usage(&self) -> Usage {
@@ -75,53 +81,115 @@ impl Store {
     }
 
     /// The first whole entry under `key` whose condition `applies`. An entry without one is offered no bytes.
-    pub fn find<T>(&self, key: Digest, mut applies: impl FnMut(&Entry, &[u8]) -> Option<T>) -> Option<Found<T>> {
-        self.find_local(key, &mut applies).or_else(|| self.find_remote(key, &mut applies))
+    pub fn find<T>(
+        &self,
+        key: Digest,
+        mut applies: impl FnMut(&Entry, &[u8]) -> Option<T>,
+    ) -> Option<Found<T>> {
+        self.find_local(key, &mut applies)
+            .or_else(|| self.find_remote(key, &mut applies))
     }
 
-    pub fn find_local<T>(&self, key: Digest, applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>) -> Option<Found<T>> {
+    pub fn find_local<T>(
+        &self,
+        key: Digest,
+        applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
+    ) -> Option<Found<T>> {
         let record = self.noting(self.disk.record(key))??;
         record.0.into_iter().enumerate().find_map(|(rank, entry)| {
-            let condition =
-                entry.condition.map_or(Some(Vec::new()), |blob| self.noting(self.disk.peek_blob(blob))?)?;
+            let condition = entry.condition.map_or(Some(Vec::new()), |blob| {
+                self.noting(self.disk.peek_blob(blob))?
+            })?;
             let verdict = applies(&entry, &condition)?;
-            entry.condition.filter(|_| !self.readonly).into_iter().for_each(|blob| self.disk.mark_used(blob));
-            let parts = entry.parts.iter().map(|&(_, blob)| self.local_blob(blob)).collect::<Option<_>>()?;
+            entry
+                .condition
+                .filter(|_| !self.readonly)
+                .into_iter()
+                .for_each(|blob| self.disk.mark_used(blob));
+            let parts = entry
+                .parts
+                .iter()
+                .map(|&(_, blob)| self.local_blob(blob))
+                .collect::<Option<_>>()?;
             if rank > 0 && !self.readonly {
-                let _ = self.disk.update(key, |record| record.put_first(entry.clone()));
+                let _ = self
+                    .disk
+                    .update(key, |record| record.put_first(entry.clone()));
             }
-            Some(Found { entry, verdict, parts })
+            Some(Found {
+                entry,
+                verdict,
+                parts,
+            })
         })
     }
 
     /// Three round trips: the record, its entries' conditions, and the parts of the one that applies.
-    fn find_remote<T>(&self, key: Digest, applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>) -> Option<Found<T>> {
+    fn find_remote<T>(
+        &self,
+        key: Digest,
+        applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
+    ) -> Option<Found<T>> {
         let remote = self.remote.as_deref()?;
         let record = self.noting_remote(remote.record(key))??;
-        let conditions: Vec<Blob> = record.0.iter().filter_map(|entry| entry.condition).collect();
+        let conditions: Vec<Blob> = record
+            .0
+            .iter()
+            .filter_map(|entry| entry.condition)
+            .collect();
         let mut conditions = self.fetch(remote, &conditions)?.into_iter();
         let (entry, condition, verdict) = record.0.into_iter().find_map(|entry| {
-            let condition = if entry.condition.is_some() { conditions.next()?? } else { Vec::new() };
+            let condition = if entry.condition.is_some() {
+                conditions.next()??
+            } else {
+                Vec::new()
+            };
             applies(&entry, &condition).map(|verdict| (entry, condition, verdict))
         })?;
         let wanted: Vec<Blob> = entry.parts.iter().map(|&(_, blob)| blob).collect();
-        let parts: Vec<_> = self.fetch(remote, &wanted)?.into_iter().collect::<Option<_>>()?;
+        let parts: Vec<_> = self
+            .fetch(remote, &wanted)?
+            .into_iter()
+            .collect::<Option<_>>()?;
         lock(&self.usage).remote_hits += 1;
         self.put_local(key, &entry, &condition, &parts);
-        Some(Found { entry, verdict, parts })
+        Some(Found {
+            entry,
+            verdict,
+            parts,
+        })
     }
 
     fn fetch(&self, remote: &dyn RemoteTier, blobs: &[Blob]) -> Option<Vec<Option<Vec<u8>>>> {
         let local: Vec<_> = blobs.iter().map(|&blob| self.local_blob(blob)).collect();
-        let missing: Vec<_> =
-            blobs.iter().zip(&local).filter(|(_, have)| have.is_none()).map(|(&blob, _)| blob).collect();
-        let fetched = if missing.is_empty() { Vec::new() } else { self.noting_remote(remote.blobs(&missing))? };
+        let missing: Vec<_> = blobs
+            .iter()
+            .zip(&local)
+            .filter(|(_, have)| have.is_none())
+            .map(|(&blob, _)| blob)
+            .collect();
+        let fetched = if missing.is_empty() {
+            Vec::new()
+        } else {
+            self.noting_remote(remote.blobs(&missing))?
+        };
         let mut fetched = fetched.into_iter();
-        Some(local.into_iter().map(|have| have.or_else(|| fetched.next()?)).collect())
+        Some(
+            local
+                .into_iter()
+                .map(|have| have.or_else(|| fetched.next()?))
+                .collect(),
+        )
     }
 
     /// `parts` holds the contents of `entry.parts`.
-    pub fn put(&self, key: Digest, entry: &Entry, condition: &[u8], parts: &[impl AsRef<[u8]>]) -> Option<EntryId> {
+    pub fn put(
+        &self,
+        key: Digest,
+        entry: &Entry,
+        condition: &[u8],
+        parts: &[impl AsRef<[u8]>],
+    ) -> Option<EntryId> {
         let id = self.put_local(key, entry, condition, parts)?;
         if let Some(remote) = self.remote.clone().filter(|_| self.uploads) {
             remote.upload(self.disk.clone(), id);
@@ -129,22 +197,42 @@ impl Store {
         Some(id)
     }
 
-    fn put_local(&self, key: Digest, entry: &Entry, condition: &[u8], parts: &[impl AsRef<[u8]>]) -> Option<EntryId> {
+    fn put_local(
+        &self,
+        key: Digest,
+        entry: &Entry,
+        condition: &[u8],
+        parts: &[impl AsRef<[u8]>],
+    ) -> Option<EntryId> {
         if self.readonly {
             return None;
         }
         let started = Instant::now();
-        let contents = entry.condition.map(|_| condition).into_iter().chain(parts.iter().map(AsRef::as_ref));
+        let contents = entry
+            .condition
+            .map(|_| condition)
+            .into_iter()
+            .chain(parts.iter().map(AsRef::as_ref));
         // Blobs first: a record never names what has not been written.
         let written = (entry.blobs().zip(contents))
             .try_for_each(|(blob, content)| self.disk.put_blob(blob, content))
-            .and_then(|()| self.disk.update(key, |record| record.put_first(entry.clone())))
+            .and_then(|()| {
+                self.disk
+                    .update(key, |record| record.put_first(entry.clone()))
+            })
             .and_then(|()| self.disk.keep_within_limit());
         let written = self.noting(written);
         let mut usage = lock(&self.usage);
         usage.write_time += started.elapsed();
-        *(if written.is_some() { &mut usage.writes } else { &mut usage.write_errors }) += 1;
-        written.map(|()| EntryId { key, variant: entry.variant })
+        *(if written.is_some() {
+            &mut usage.writes
+        } else {
+            &mut usage.write_errors
+        }) += 1;
+        written.map(|()| EntryId {
+            key,
+            variant: entry.variant,
+        })
     }
 
     fn local_blob(&self, blob: Blob) -> Option<Vec<u8>> {
@@ -155,7 +243,10 @@ impl Store {
         let note = |error: io::Error| {
             let fault = match error.kind() {
                 io::ErrorKind::InvalidData => error.to_string(),
-                _ => format!("cannot use the cache in {}: {error}", self.disk.root.display()),
+                _ => format!(
+                    "cannot use the cache in {}: {error}",
+                    self.disk.root.display()
+                ),
             };
             tracing::warn!("{fault}");
             lock(&self.usage).faults.push(fault);

@@ -44,13 +44,18 @@ pub struct EntryId {
 
 impl Blob {
     pub fn of(bytes: &[u8]) -> Self {
-        Self { digest: Digest::of(bytes), size: bytes.len() as u64 }
+        Self {
+            digest: Digest::of(bytes),
+            size: bytes.len() as u64,
+        }
     }
 }
 
 impl Entry {
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
-        self.condition.into_iter().chain(self.parts.iter().map(|&(_, blob)| blob))
+        self.condition
+            .into_iter()
+            .chain(self.parts.iter().map(|&(_, blob)| blob))
     }
 }
 
@@ -69,6 +74,9 @@ impl EntryId {
 
     pub fn from_text(text: &str) -> Option<Self> {
         let (key, variant) = text.split_once('/')?;
-        Some(Self { key: Digest::from_hex(key)?, variant: Digest::from_hex(variant)? })
+        Some(Self {
+            key: Digest::from_hex(key)?,
+            variant: Digest::from_hex(variant)?,
+        })
     }
 }

@@ -46,8 +46,11 @@ impl Disk {
             }
         }
         let is_abandoned = |file: &fs::DirEntry| {
-            let age =
-                file.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
+            let age = file
+                .metadata()
+                .and_then(|metadata| metadata.modified())
+                .ok()
+                .and_then(|time| time.elapsed().ok());
             age > Some(Duration::from_secs(3600))
         };
         for file in files::children(&self.staging()).filter(is_abandoned) {
@@ -59,12 +62,18 @@ impl Disk {
     }
 
     fn all_files(&self) -> Vec<StoredFile> {
-        self.files(Class::Record).chain(self.files(Class::Blob)).collect()
+        self.files(Class::Record)
+            .chain(self.files(Class::Blob))
+            .collect()
     }
 
     /// Removes the entries that `doomed` picks, given their record's last use, and the blobs that only they named.
     /// `progress` hears how many files of how many are done.
-    pub fn clear(&self, doomed: impl Fn(&Entry, SystemTime) -> bool, progress: impl Fn(u64, u64)) -> io::Result<u64> {
+    pub fn clear(
+        &self,
+        doomed: impl Fn(&Entry, SystemTime) -> bool,
+        progress: impl Fn(u64, u64),
+    ) -> io::Result<u64> {
         let files = self.all_files();
         let (mut removed, mut kept_blobs) = (0, HashSet::new());
         for (done, file) in files.iter().enumerate() {
@@ -75,11 +84,20 @@ impl Disk {
                 }
                 continue;
             }
-            let entries = self.peek_record(file.name).ok().flatten().unwrap_or_default().0;
-            let (gone, kept): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| doomed(entry, file.used));
+            let entries = self
+                .peek_record(file.name)
+                .ok()
+                .flatten()
+                .unwrap_or_default()
+                .0;
+            let (gone, kept): (Vec<_>, Vec<_>) = entries
+                .into_iter()
+                .partition(|entry| doomed(entry, file.used));
             kept_blobs.extend(kept.iter().flat_map(Entry::blobs).map(|blob| blob.digest));
             if !gone.is_empty() {
-                self.update(file.name, |record| record.0.retain(|entry| !gone.contains(entry)))?;
+                self.update(file.name, |record| {
+                    record.0.retain(|entry| !gone.contains(entry))
+                })?;
                 removed += gone.len() as u64;
             }
         }
@@ -90,17 +108,23 @@ impl Disk {
     /// Checks every file against its checksum and digest, and removes the damaged ones.
     pub fn verify(&self, progress: impl Fn(u64, u64)) -> io::Result<Verified> {
         let files = self.all_files();
-        let mut verified = Verified { files: files.len() as u64, ..Verified::default() };
+        let mut verified = Verified {
+            files: files.len() as u64,
+            ..Verified::default()
+        };
         // Blobs first, so that the records are judged by what is left.
         for (done, file) in files.iter().rev().enumerate() {
             progress(done as u64, verified.files);
             let entries = match file.class {
                 Class::Blob => self.packed_blob(file.name).map(|_| Vec::new()),
-                Class::Record => self.peek_record(file.name).map(|record| record.unwrap_or_default().0),
+                Class::Record => self
+                    .peek_record(file.name)
+                    .map(|record| record.unwrap_or_default().0),
             };
             match entries {
                 Ok(entries) => {
-                    let is_incomplete = |entry: &&Entry| entry.blobs().any(|blob| !self.has_blob(blob.digest));
+                    let is_incomplete =
+                        |entry: &&Entry| entry.blobs().any(|blob| !self.has_blob(blob.digest));
                     verified.incomplete += entries.iter().filter(is_incomplete).count() as u64;
                 }
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => verified.damaged += 1,

@@ -9,12 +9,22 @@ use crate::support::*;
 /// Inside a copy of one of the projects, with the toolkit on `PATH`.
 fn project(name: &str) -> Project {
     let mut project = Project::new("");
-    succeed(project.command("cp", "-r").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/integration/projects/.")).arg("."));
+    succeed(
+        project
+            .command("cp", "-r")
+            .arg(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/integration/projects/."
+            ))
+            .arg("."),
+    );
     project.dir.push(name);
     let toolkit = nvcc().parent().unwrap().parent().unwrap().to_owned();
     project.put_first_on_path(&toolkit.join("bin"));
     // conda's toolkits keep their libraries where older CMake does not look.
-    project.set("CUDAToolkit_ROOT", toolkit.join("targets/x86_64-linux")).set("LIBRARY_PATH", toolkit.join("lib"));
+    project
+        .set("CUDAToolkit_ROOT", toolkit.join("targets/x86_64-linux"))
+        .set("LIBRARY_PATH", toolkit.join("lib"));
     project
 }
 
@@ -29,12 +39,22 @@ fn assert_rebuilds_from_the_cache(project: &Project, script: &str, program: &str
     project.cli("-z");
     let summary = run(project, script);
     assert!(
-        summary.contains("hit rate 100%") && project.stats()["stages"]["cicc"]["runs"].as_u64().unwrap_or(0) == 0,
+        summary.contains("hit rate 100%")
+            && project.stats()["stages"]["cicc"]["runs"]
+                .as_u64()
+                .unwrap_or(0)
+                == 0,
         "{summary}\n{}",
         project.cli("explain")
     );
-    assert_eq!(text(&succeed(&mut project.command(project.path(program), "")).stdout), "gain 3\n");
-    assert!(!project.read(program).contains_str("nvcache/toolkits"), "the program names the mirror");
+    assert_eq!(
+        text(&succeed(&mut project.command(project.path(program), "")).stdout),
+        "gain 3\n"
+    );
+    assert!(
+        !project.read(program).contains_str("nvcache/toolkits"),
+        "the program names the mirror"
+    );
 }
 
 #[test]
@@ -48,12 +68,21 @@ fn cmake_with_only_the_launcher_variable() {
         project.cli("-z");
         cmake("--build build --clean-first");
         assert_eq!(
-            (&project.stats()["calls"]["direct"], &project.stats()["stages"]),
+            (
+                &project.stats()["calls"]["direct"],
+                &project.stats()["stages"]
+            ),
             (&2.into(), &serde_json::json!({}))
         );
-        project.write("../common/gain.h", text(&project.read("../common/gain.h")).replace("GAIN 3", "GAIN 4"));
+        project.write(
+            "../common/gain.h",
+            text(&project.read("../common/gain.h")).replace("GAIN 3", "GAIN 4"),
+        );
         cmake("--build build -j2");
-        assert_eq!(text(&succeed(&mut project.command(project.path("build/app"), "")).stdout), "gain 4\n");
+        assert_eq!(
+            text(&succeed(&mut project.command(project.path("build/app"), "")).stdout),
+            "gain 4\n"
+        );
     }
 }
 
@@ -75,22 +104,42 @@ fn meson() {
     let programs = project.home.path().join("programs");
     fs::create_dir(&programs).unwrap();
     let path = std::env::var_os("PATH").unwrap();
-    for program in std::env::split_paths(&path).flat_map(fs::read_dir).flatten().flatten() {
-        if !["sccache", "ccache", "kache", "buildcache"].iter().any(|other| program.file_name() == *other) {
+    for program in std::env::split_paths(&path)
+        .flat_map(fs::read_dir)
+        .flatten()
+        .flatten()
+    {
+        if !["sccache", "ccache", "kache", "buildcache"]
+            .iter()
+            .any(|other| program.file_name() == *other)
+        {
             let _ = std::os::unix::fs::symlink(program.path(), programs.join(program.file_name()));
         }
     }
-    project.set("PATH", programs).put_first_on_path(nvcc().parent().unwrap());
+    project
+        .set("PATH", programs)
+        .put_first_on_path(nvcc().parent().unwrap());
     run(&project, "meson setup build");
-    assert_rebuilds_from_the_cache(&project, "ninja -C build clean; ninja -C build", "build/app");
+    assert_rebuilds_from_the_cache(
+        &project,
+        "ninja -C build clean; ninja -C build",
+        "build/app",
+    );
 }
 
 #[test]
 fn meson_with_a_machine_file() {
     let project = project("meson");
-    project.write("cuda.ini", format!("[binaries]\ncuda = ['{}', 'nvcc']\n", nvcache().display()));
+    project.write(
+        "cuda.ini",
+        format!("[binaries]\ncuda = ['{}', 'nvcc']\n", nvcache().display()),
+    );
     run(&project, "meson setup --native-file cuda.ini build");
-    assert_rebuilds_from_the_cache(&project, "ninja -C build clean; ninja -C build", "build/app");
+    assert_rebuilds_from_the_cache(
+        &project,
+        "ninja -C build clean; ninja -C build",
+        "build/app",
+    );
 }
 
 #[test]
@@ -102,31 +151,67 @@ fn make() {
 fn cargo_with_cc_under_rustc_wrapper() {
     let mut project = project("cargo-cc");
     project.set("RUSTC_WRAPPER", nvcache());
-    assert_rebuilds_from_the_cache(&project, "cargo clean -p app; cargo build", "target/debug/app");
+    assert_rebuilds_from_the_cache(
+        &project,
+        "cargo clean -p app; cargo build",
+        "target/debug/app",
+    );
 }
 
 #[test]
 fn a_build_script_that_calls_nvcc() {
     let project = project("cargo-ptx");
-    let build = || (run(&project, "cargo clean; cargo run >../ptx"), text(&project.read("../ptx")));
+    let build = || {
+        (
+            run(&project, "cargo clean; cargo run >../ptx"),
+            text(&project.read("../ptx")),
+        )
+    };
     let (_, fast) = build();
     let (summary, again) = build();
-    assert!(summary.contains(" 1 hit") && again == fast && fast.contains(".ftz"), "{summary}");
-    project.write("build.rs", text(&project.read("build.rs")).replace("\"--use_fast_math\", ", ""));
+    assert!(
+        summary.contains(" 1 hit") && again == fast && fast.contains(".ftz"),
+        "{summary}"
+    );
+    project.write(
+        "build.rs",
+        text(&project.read("build.rs")).replace("\"--use_fast_math\", ", ""),
+    );
     let (summary, exact) = build();
-    assert!(summary.contains(" 1 missed") && !exact.contains(".ftz"), "{summary}");
+    assert!(
+        summary.contains(" 1 missed") && !exact.contains(".ftz"),
+        "{summary}"
+    );
 }
 
 #[test]
 fn run_keeps_the_status_and_env_is_stable() {
     let mut project = project("make");
-    assert_eq!(project.command(nvcache(), "run -- sh -c 'exit 9'").output().unwrap().status.code(), Some(9));
+    assert_eq!(
+        project
+            .command(nvcache(), "run -- sh -c 'exit 9'")
+            .output()
+            .unwrap()
+            .status
+            .code(),
+        Some(9)
+    );
     let data = project.path("../../it's data");
     let settings = project.set("XDG_DATA_HOME", data).cli("env --github");
-    let inside = succeed(project.command("sh", "-ec").arg(r#"eval "$("$0" env)"; "$0" env --github"#).arg(nvcache()));
+    let inside = succeed(
+        project
+            .command("sh", "-ec")
+            .arg(r#"eval "$("$0" env)"; "$0" env --github"#)
+            .arg(nvcache()),
+    );
     assert_eq!(
-        text(&inside.stdout).lines().collect::<std::collections::BTreeSet<_>>(),
-        settings.lines().filter(|line| !line.starts_with("PYTORCH")).collect()
+        text(&inside.stdout)
+            .lines()
+            .collect::<std::collections::BTreeSet<_>>(),
+        settings
+            .lines()
+            .filter(|line| !line.starts_with("PYTORCH"))
+            .collect()
     );
 
     // The mirror outlives the program that made it.
@@ -134,7 +219,10 @@ fn run_keeps_the_status_and_env_is_stable() {
     succeed(project.command("install", "-D").arg(nvcache()).arg(&copy));
     succeed(&mut project.command(&copy, "env"));
     fs::remove_file(copy).unwrap();
-    let mirrored = settings.lines().find_map(|line| line.strip_prefix("NVCC=")).unwrap();
+    let mirrored = settings
+        .lines()
+        .find_map(|line| line.strip_prefix("NVCC="))
+        .unwrap();
     succeed(&mut project.command(mirrored, "--version"));
     project.assert_bypassed("not a compile");
 }

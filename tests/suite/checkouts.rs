@@ -27,28 +27,60 @@ fn checkouts(code: &str) -> Project {
 /// Returns what was observed, and the raw bytes of the output.
 fn build(project: &Project, root: &str, flags: &str, is_cached: bool) -> (Observation, Vec<u8>) {
     let base = project.path(root).display().to_string();
-    let args =
-        format!("-arch=sm_80 '-I{base}/inc' -MD -MF out.d {} '{base}/src/a.cu' -o out", flags.replace("BASE", &base));
-    let mut command = if is_cached { project.launcher(args) } else { project.command(nvcc(), args) };
+    let args = format!(
+        "-arch=sm_80 '-I{base}/inc' -MD -MF out.d {} '{base}/src/a.cu' -o out",
+        flags.replace("BASE", &base)
+    );
+    let mut command = if is_cached {
+        project.launcher(args)
+    } else {
+        project.command(nvcc(), args)
+    };
     let mut facts = oracle::observe_output(&succeed(
-        command.current_dir(project.path(root).join("build")).env("NVCACHE_BASEDIRS", "auto"),
+        command
+            .current_dir(project.path(root).join("build"))
+            .env("NVCACHE_BASEDIRS", "auto"),
     ));
-    facts.insert("depfile".into(), project.read(&format!("{root}/build/out.d")).into());
+    facts.insert(
+        "depfile".into(),
+        project.read(&format!("{root}/build/out.d")).into(),
+    );
     (facts, project.read(&format!("{root}/build/out")))
 }
 
 #[test]
 fn outputs_are_relative_and_messages_and_depfiles_are_the_callers() {
-    let project = checkouts(&format!("#warning early\n{WARNING}int late(int parameter) {{ return 0; }}\n"));
+    let project = checkouts(&format!(
+        "#warning early\n{WARNING}int late(int parameter) {{ return 0; }}\n"
+    ));
     let uncompressed = "-Xfatbin=-compress=false -Xcompiler -Wunused-parameter";
-    for flags in ["-c", "-g -G -c", "-lineinfo -ccbin clang++ -g -c", "-dlto -dc"] {
+    for flags in [
+        "-c",
+        "-g -G -c",
+        "-lineinfo -ccbin clang++ -g -c",
+        "-dlto -dc",
+    ] {
         let flags = format!("{uncompressed} {flags}");
         let [first, second] = CHECKOUTS.map(|root| build(&project, root, &flags, true));
         project.assert_direct_hit();
-        assert!(first.1 == second.1 && first.1.contains_str("src/a.cu"), "{flags}");
-        assert!(!first.1.contains_str(project.dir.to_str().unwrap()), "{flags}");
-        oracle::assert_same(&build(&project, CHECKOUTS[0], &flags, false).0, &first.0, &flags);
-        oracle::assert_same(&build(&project, CHECKOUTS[1], &flags, false).0, &second.0, &flags);
+        assert!(
+            first.1 == second.1 && first.1.contains_str("src/a.cu"),
+            "{flags}"
+        );
+        assert!(
+            !first.1.contains_str(project.dir.to_str().unwrap()),
+            "{flags}"
+        );
+        oracle::assert_same(
+            &build(&project, CHECKOUTS[0], &flags, false).0,
+            &first.0,
+            &flags,
+        );
+        oracle::assert_same(
+            &build(&project, CHECKOUTS[1], &flags, false).0,
+            &second.0,
+            &flags,
+        );
     }
 }
 
@@ -61,7 +93,10 @@ fn stages_are_shared_and_each_checkouts_own_headers_count() {
         "// Only a comment.\n#define GAIN twice(2)\n__device__ inline int twice(int x) { return 2 * x; }\n",
     );
     assert!(build(&project, CHECKOUTS[1], "-c", true).1 == first);
-    assert_eq!((&project.last_call()["direct"], project.ran().len()), (&false.into(), 0));
+    assert_eq!(
+        (&project.last_call()["direct"], project.ran().len()),
+        (&false.into(), 0)
+    );
     project.write("second one/inc/gain.h", "#define GAIN 9\n");
     assert!(build(&project, CHECKOUTS[1], "-c", true).1 != first);
 }
@@ -71,7 +106,8 @@ fn a_path_that_the_code_itself_holds_is_never_shared() {
     let project = checkouts(
         "__device__ const char* root() { return ROOT; }\n__global__ void k(const char** p) { *p = root(); }\n",
     );
-    let [first, second] = CHECKOUTS.map(|root| build(&project, root, "'-DROOT=\"BASE\"' -cubin", true).1);
+    let [first, second] =
+        CHECKOUTS.map(|root| build(&project, root, "'-DROOT=\"BASE\"' -cubin", true).1);
     assert!(
         first.contains_str("work/first")
             && second.contains_str("work/second one")

@@ -19,7 +19,9 @@ fn depfiles_of_every_form() {
         "-MD -MF deps -MT 'the target' -odir out",
         "--generate-dependencies-with-compile --dependency-output=d -g",
     ] {
-        project.caches(format!("{SM80} {SM90} '-Iinc dir' -isystem sys {flags} -c a.cu"));
+        project.caches(format!(
+            "{SM80} {SM90} '-Iinc dir' -isystem sys {flags} -c a.cu"
+        ));
     }
     project.same("-arch=sm_80 '-Iinc dir' -isystem sys -M a.cu");
     project.write("a.cu", "#include <back\\slash.h>\n__global__ void k() {}\n");
@@ -35,15 +37,22 @@ fn threads_wherever_they_stand() {
     for flags in ["-t2", "-t 2 -t 3", "--options-file outer.rsp"] {
         project.caches(format!("{SM80} {SM90} {flags} -c a.cu"));
     }
-    project.set("NVCC_PREPEND_FLAGS", "--threads 0 -DGAIN=5").set("NVCC_APPEND_FLAGS", "-MD");
+    project
+        .set("NVCC_PREPEND_FLAGS", "--threads 0 -DGAIN=5")
+        .set("NVCC_APPEND_FLAGS", "-MD");
     project.caches(OBJECT);
 }
 
 #[test]
 fn odd_bytes_in_paths_and_defines() {
     let project = Project::new("");
-    project.write(b"it's \xff/a b.cu", format!("{KERNEL}const char* name = NAME;\n"));
-    project.caches(b"-arch=sm_80 '-DNAME=\"x; y\\, z\"' -DUNUSED=\xfe -MD -c \"it's \xff/a b.cu\" -o '\xfd.o'");
+    project.write(
+        b"it's \xff/a b.cu",
+        format!("{KERNEL}const char* name = NAME;\n"),
+    );
+    project.caches(
+        b"-arch=sm_80 '-DNAME=\"x; y\\, z\"' -DUNUSED=\xfe -MD -c \"it's \xff/a b.cu\" -o '\xfd.o'",
+    );
     symlink(project.path(b"it's \xff/a b.cu"), project.path("link.cu")).unwrap();
     project.caches("-arch=sm_80 -DNAME=0 -c link.cu");
 }
@@ -61,13 +70,24 @@ fn side_outputs_are_all_delivered() {
     let mut project = Project::new(KERNEL);
     project.prime(OBJECT);
     project.write("host.rsp", "-fstack-usage");
-    for flags in
-        ["--keep", "-Xcompiler --coverage", "-g -Xcompiler -gsplit-dwarf", "-Xcompiler @host.rsp", "--time t.csv"]
-    {
-        let names =
-            |facts: oracle::Observation| facts.into_keys().filter(|name| !name.contains(' ')).collect::<Vec<_>>();
+    for flags in [
+        "--keep",
+        "-Xcompiler --coverage",
+        "-g -Xcompiler -gsplit-dwarf",
+        "-Xcompiler @host.rsp",
+        "--time t.csv",
+    ] {
+        let names = |facts: oracle::Observation| {
+            facts
+                .into_keys()
+                .filter(|name| !name.contains(' '))
+                .collect::<Vec<_>>()
+        };
         let args = format!("{flags} {OBJECT}");
-        assert_eq!(names(project.observe(&mut project.launcher(&args))), names(project.plain(&args)));
+        assert_eq!(
+            names(project.observe(&mut project.launcher(&args))),
+            names(project.plain(&args))
+        );
         project.assert_bypassed("side output");
     }
     project.set("DEPENDENCIES_OUTPUT", "gcc.d");
@@ -80,18 +100,27 @@ fn outputs_that_are_no_plain_new_files() {
     let project = Project::new(KERNEL);
     for _ in 0..2 {
         project.build("-arch=sm_80 -c a.cu -o /dev/null");
-        assert!(fs::metadata("/dev/null").unwrap().file_type().is_char_device());
+        assert!(
+            fs::metadata("/dev/null")
+                .unwrap()
+                .file_type()
+                .is_char_device()
+        );
     }
     project.caches("-arch=sm_80 -ptx a.cu -o /dev/stdout");
     for (mode, old) in [("-c", "old"), ("-c", ""), ("-ptx", "old")] {
         let args = format!("-arch=sm_80 {mode} a.cu -o link");
-        let [plain, cached] = [project.command(nvcc(), &args), project.launcher(&args)].map(|mut command| {
-            project.write("target", old);
-            let _ = fs::remove_file(project.path("link"));
-            symlink("target", project.path("link")).unwrap();
-            succeed(&mut command);
-            (project.path("link").is_symlink(), project.read("target") == old.as_bytes())
-        });
+        let [plain, cached] =
+            [project.command(nvcc(), &args), project.launcher(&args)].map(|mut command| {
+                project.write("target", old);
+                let _ = fs::remove_file(project.path("link"));
+                symlink("target", project.path("link")).unwrap();
+                succeed(&mut command);
+                (
+                    project.path("link").is_symlink(),
+                    project.read("target") == old.as_bytes(),
+                )
+            });
         assert_eq!(plain, cached, "{mode} over {old:?}");
     }
 }
@@ -101,9 +130,15 @@ fn outputs_get_the_callers_umask() {
     let project = Project::new(KERNEL);
     for (umask, mode) in [("077", 0o600), ("002", 0o664)] {
         succeed(
-            project.command("sh", format!("-c 'umask {umask}; exec \"$@\" {OBJECT}' sh")).arg(nvcache()).arg(nvcc()),
+            project
+                .command("sh", format!("-c 'umask {umask}; exec \"$@\" {OBJECT}' sh"))
+                .arg(nvcache())
+                .arg(nvcc()),
         );
-        assert_eq!(project.path("a.o").metadata().unwrap().permissions().mode() & 0o777, mode);
+        assert_eq!(
+            project.path("a.o").metadata().unwrap().permissions().mode() & 0o777,
+            mode
+        );
     }
     project.assert_direct_hit();
 }
@@ -116,7 +151,10 @@ fn descriptor_paths_are_the_callers() {
         let through = |launcher: &std::path::Path| {
             project.observe(
                 project
-                    .command("sh", format!("-c '\"$@\" -include /dev/fd/7 {OBJECT} 7<gain.h' sh"))
+                    .command(
+                        "sh",
+                        format!("-c '\"$@\" -include /dev/fd/7 {OBJECT} 7<gain.h' sh"),
+                    )
                     .arg(launcher)
                     .arg(nvcc()),
             )
@@ -131,45 +169,88 @@ fn links_find_the_real_nvcc_and_double_wrapping_counts_once() {
     let (linked, copied) = (project.path("../linked"), project.path("../copied"));
     fs::create_dir(&linked).unwrap();
     symlink(nvcache(), linked.join("nvcc")).unwrap();
-    succeed(project.command("install", "-D").arg(nvcache()).arg(copied.join("nvcc")));
-    assert_ne!(copied.join("nvcc").metadata().unwrap().ino(), nvcache().metadata().unwrap().ino());
+    succeed(
+        project
+            .command("install", "-D")
+            .arg(nvcache())
+            .arg(copied.join("nvcc")),
+    );
+    assert_ne!(
+        copied.join("nvcc").metadata().unwrap().ino(),
+        nvcache().metadata().unwrap().ino()
+    );
     project.put_first_on_path(nvcc().parent().unwrap());
     project.put_first_on_path(&linked);
     succeed(&mut project.command(linked.join("nvcc"), OBJECT));
     project.cli(&format!("nvcc {OBJECT}"));
-    project.cli(&format!("{} {}/nvcc {OBJECT}", nvcache().display(), linked.display()));
+    project.cli(&format!(
+        "{} {}/nvcc {OBJECT}",
+        nvcache().display(),
+        linked.display()
+    ));
     assert_eq!(
-        (&project.stats()["stats"]["compile_requests"], &project.stats()["calls"]["direct"]),
+        (
+            &project.stats()["stats"]["compile_requests"],
+            &project.stats()["calls"]["direct"]
+        ),
         (&3.into(), &2.into())
     );
     project.put_first_on_path(&copied);
-    assert!(project.cli("nvcc --version").contains("Cuda compilation tools"));
+    assert!(
+        project
+            .cli("nvcc --version")
+            .contains("Cuda compilation tools")
+    );
 }
 
 #[test]
 fn other_compilers_are_executed_or_delegated() {
     let mut project = Project::new("");
     assert_eq!(project.cli("echo one"), "one\n");
-    assert_eq!(project.command(nvcache(), "sh -c 'exit 7'").status().unwrap().code(), Some(7));
-    assert_eq!(project.command(nvcache(), "no-such-compiler").output().unwrap().status.code(), Some(127));
+    assert_eq!(
+        project
+            .command(nvcache(), "sh -c 'exit 7'")
+            .status()
+            .unwrap()
+            .code(),
+        Some(7)
+    );
+    assert_eq!(
+        project
+            .command(nvcache(), "no-such-compiler")
+            .output()
+            .unwrap()
+            .status
+            .code(),
+        Some(127)
+    );
     project.set("NVCACHE_DELEGATE", "echo");
     assert_eq!(project.cli("gcc -c x.c"), "gcc -c x.c\n");
 }
 
 #[test]
 fn a_terminal_gets_coloured_messages_and_a_pipe_does_not() {
-    let mut project = Project::new(&format!("{KERNEL}{WARNING}int late(int parameter) {{ return 0; }}\n"));
+    let mut project = Project::new(&format!(
+        "{KERNEL}{WARNING}int late(int parameter) {{ return 0; }}\n"
+    ));
     project.set("TERM", "xterm");
     let args = format!("-Xcompiler -Wunused-parameter {OBJECT}");
     let on_terminal = |launcher: &str| {
         project.observe(
-            project.command("script", "-qec").arg(format!("{launcher} {} {args}", nvcc().display())).arg("/dev/null"),
+            project
+                .command("script", "-qec")
+                .arg(format!("{launcher} {} {args}", nvcc().display()))
+                .arg("/dev/null"),
         )
     };
     let expected = on_terminal("");
     assert!(expected["stdout"].contains(&0x1b));
     for _ in 0..2 {
-        oracle::assert_same(&expected, &on_terminal(nvcache().to_str().unwrap()), "on a terminal");
+        oracle::assert_same(
+            &expected,
+            &on_terminal(nvcache().to_str().unwrap()),
+            "on a terminal",
+        );
     }
     project.assert_direct_hit();
     project.same(&args);

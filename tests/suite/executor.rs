@@ -10,24 +10,30 @@ use crate::support::*;
 const SLOW: &str = "__global__ void k(double* x) {\n#pragma unroll\nfor (int i = 0; i < 150; ++i) x[i] = pow(sin(x[i]), x[i + 1]); }\n";
 
 fn runs_cicc(service: &Service) -> bool {
-    files_under(&service.data()).iter().any(|file| file.to_string_lossy().ends_with("lgenfe.bc"))
+    files_under(&service.data())
+        .iter()
+        .any(|file| file.to_string_lossy().ends_with("lgenfe.bc"))
 }
 
 fn client(service: &Service, port: u16, secret: &str, source: &str) -> Project {
     let mut project = Project::new(source);
     service.configure(&mut project, "EXECUTOR", port, secret);
-    project.set("NVCACHE_EXECUTOR_POLICY", "always").set("NVCACHE_REMOTE_TIMEOUT", "30s");
+    project
+        .set("NVCACHE_EXECUTOR_POLICY", "always")
+        .set("NVCACHE_REMOTE_TIMEOUT", "30s");
     project
 }
 
 fn places(project: &Project) -> Vec<String> {
     let call = project.last_call();
-    let stages = call["stages"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|stage| ["cudafe++", "cicc", "ptxas"].iter().any(|tool| stage["tool"] == *tool));
-    let mut places: Vec<String> = stages.map(|stage| stage["outcome"].as_str().unwrap().into()).collect();
+    let stages = call["stages"].as_array().unwrap().iter().filter(|stage| {
+        ["cudafe++", "cicc", "ptxas"]
+            .iter()
+            .any(|tool| stage["tool"] == *tool)
+    });
+    let mut places: Vec<String> = stages
+        .map(|stage| stage["outcome"].as_str().unwrap().into())
+        .collect();
     places.sort();
     places.dedup();
     places
@@ -52,8 +58,20 @@ fn over_tls_with_a_header() {
     project.fails_the_same(&args);
     let refused = client(&service, service.port, "wrong", KERNEL);
     assert!(build(&refused, OBJECT).1.contains("executor"));
-    assert_eq!((places(&refused), &refused.stats()["executor"]["errors"]), (vec!["miss".into()], &1.into()));
-    assert!(text(&refused.command(nvcache(), "doctor").output().unwrap().stdout).contains("FAIL  executor"));
+    assert_eq!(
+        (places(&refused), &refused.stats()["executor"]["errors"]),
+        (vec!["miss".into()], &1.into())
+    );
+    assert!(
+        text(
+            &refused
+                .command(nvcache(), "doctor")
+                .output()
+                .unwrap()
+                .stdout
+        )
+        .contains("FAIL  executor")
+    );
 }
 
 #[test]
@@ -62,11 +80,23 @@ fn short_stages_stay_here_under_auto() {
     let mut project = client(&service, service.port, SECRET, KERNEL);
     succeed(project.launcher(OBJECT).env_remove("NVCACHE_EXECUTOR"));
     let ptxas = |project: &Project| {
-        project.last_call()["stages"].as_array().unwrap().iter().find(|stage| stage["tool"] == "ptxas").unwrap().clone()
+        project.last_call()["stages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|stage| stage["tool"] == "ptxas")
+            .unwrap()
+            .clone()
     };
     let was_short = ptxas(&project)["micros"].as_u64() < Some(1_000_000);
-    project.set("NVCACHE_EXECUTOR_POLICY", "auto").set("NVCACHE_RECACHE", "1").build(OBJECT);
-    assert_eq!(ptxas(&project)["outcome"], if was_short { "miss" } else { "remote" });
+    project
+        .set("NVCACHE_EXECUTOR_POLICY", "auto")
+        .set("NVCACHE_RECACHE", "1")
+        .build(OBJECT);
+    assert_eq!(
+        ptxas(&project)["outcome"],
+        if was_short { "miss" } else { "remote" }
+    );
 }
 
 #[test]
@@ -83,14 +113,28 @@ fn dropped_corrupt_stalled_and_killed() {
         assert!(output.status.success() && project.read("a.ptx") == expected["a.ptx"]);
         (places(&project), text(&output.stderr))
     };
-    assert_eq!(during_cicc("30s", &|| relay.drop_connections()), (vec!["remote".into()], String::new()));
-    let corrupt = |on| relay.corrupts.store(on, std::sync::atomic::Ordering::Relaxed);
+    assert_eq!(
+        during_cicc("30s", &|| relay.drop_connections()),
+        (vec!["remote".into()], String::new())
+    );
+    let corrupt = |on| {
+        relay
+            .corrupts
+            .store(on, std::sync::atomic::Ordering::Relaxed)
+    };
     assert!(during_cicc("30s", &|| corrupt(true)).1.contains("executor"));
     corrupt(false);
-    assert!(during_cicc("2s", &|| service.signal(Signal::SIGSTOP)).1.contains("no answer"));
+    assert!(
+        during_cicc("2s", &|| service.signal(Signal::SIGSTOP))
+            .1
+            .contains("no answer")
+    );
     service.signal(Signal::SIGCONT);
     wait_until("the worker is free", || !runs_cicc(&service));
-    assert_eq!(during_cicc("30s", &|| service.signal(Signal::SIGKILL)).0, ["miss"]);
+    assert_eq!(
+        during_cicc("30s", &|| service.signal(Signal::SIGKILL)).0,
+        ["miss"]
+    );
 }
 
 #[test]

@@ -26,15 +26,23 @@ fn objects_equal_nvccs() {
         let flags = "-O3 -DNDEBUG -std=c++17 -use_fast_math -extended-lambda -Xcompiler=-fPIC,-Wall,-Wextra";
         let (project, args) = (
             Project::new(""),
-            format!("{SM80} {SM90} {flags} -I{ggml}/src -I{ggml}/include -c {ggml}/src/ggml-cuda/{file}.cu -o out.o"),
+            format!(
+                "{SM80} {SM90} {flags} -I{ggml}/src -I{ggml}/include -c {ggml}/src/ggml-cuda/{file}.cu -o out.o"
+            ),
         );
         let (expected, cold) = replay_with_the_same_id(&project, &args);
         assert_eq!(expected["status"], "Some(0)", "{}", expected["stderr"]);
         oracle::assert_same(&expected, &cold, file);
-        oracle::assert_same(&expected, &project.observe(&mut project.launcher(&args)), file);
+        oracle::assert_same(
+            &expected,
+            &project.observe(&mut project.launcher(&args)),
+            file,
+        );
         project.assert_direct_hit();
     };
     std::thread::scope(|scope| {
-        [&FILES[..3], &FILES[3..]].into_iter().for_each(|half| _ = scope.spawn(|| half.iter().for_each(check)))
+        [&FILES[..3], &FILES[3..]]
+            .into_iter()
+            .for_each(|half| _ = scope.spawn(|| half.iter().for_each(check)))
     });
 }

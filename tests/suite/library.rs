@@ -15,7 +15,9 @@ fn example(name: &str) -> PathBuf {
 
 fn nvrtc(project: &Project, libraries: &Path, args: &str) -> std::process::Command {
     let mut command = project.command(example("nvrtc"), args);
-    command.env("LD_LIBRARY_PATH", libraries).stdout(std::process::Stdio::piped());
+    command
+        .env("LD_LIBRARY_PATH", libraries)
+        .stdout(std::process::Stdio::piped());
     command
 }
 
@@ -26,18 +28,28 @@ fn toolkit_libraries() -> PathBuf {
 #[test]
 fn nvrtc_restores_the_lowered_name_and_notices_every_change() {
     let project = Project::new("");
-    let run = |libraries: &Path, args: &str| text(&succeed(&mut nvrtc(&project, libraries, args)).stdout);
+    let run =
+        |libraries: &Path, args: &str| text(&succeed(&mut nvrtc(&project, libraries, args)).stdout);
     let (ours, args) = (toolkit_libraries(), "'#define GAIN 3' -arch=sm_80");
     let first = run(&ours, args);
     assert!(first.starts_with("compiled _Z7amplifyIfEvPT_, "), "{first}");
     assert_eq!(run(&ours, args), first.replace("compiled", "cached"));
 
-    let other =
-        PathBuf::from(std::env::var_os("TEST_OTHER_NVRTC").expect("the lib directory of another CUDA 12 toolkit"));
+    let other = PathBuf::from(
+        std::env::var_os("TEST_OTHER_NVRTC").expect("the lib directory of another CUDA 12 toolkit"),
+    );
     for (libraries, args, cause) in [
         (&other, args, "tool nvrtc changed from"),
-        (&other, "'#define GAIN 4' -arch=sm_80", "file gain.h changed"),
-        (&other, "'#define GAIN 4' -arch=sm_80 --use_fast_math", "flag --use_fast_math was added"),
+        (
+            &other,
+            "'#define GAIN 4' -arch=sm_80",
+            "file gain.h changed",
+        ),
+        (
+            &other,
+            "'#define GAIN 4' -arch=sm_80 --use_fast_math",
+            "flag --use_fast_math was added",
+        ),
     ] {
         assert!(run(libraries, args).starts_with("compiled"));
         assert!(project.cli("explain amplify").contains(cause), "{cause}");
@@ -45,7 +57,10 @@ fn nvrtc_restores_the_lowered_name_and_notices_every_change() {
     (5..9).for_each(|gain| drop(run(&ours, &format!("'#define GAIN {gain}' -arch=sm_80"))));
     let stats = project.stats();
     assert_eq!(
-        (&stats["calls_by_compiler"]["library"]["hit"], &stats["keeps_missing"][0]["inputs"][0]),
+        (
+            &stats["calls_by_compiler"]["library"]["hit"],
+            &stats["keeps_missing"][0]["inputs"][0]
+        ),
         (&1.into(), &"file gain.h".into())
     );
 }
@@ -53,9 +68,20 @@ fn nvrtc_restores_the_lowered_name_and_notices_every_change() {
 #[test]
 fn processes_compile_once_and_the_off_switch_holds() {
     let (project, args) = (Project::new(""), "'#define GAIN 3' -arch=sm_80");
-    let children: Vec<_> = (0..6).map(|_| nvrtc(&project, &toolkit_libraries(), args).spawn().unwrap()).collect();
-    let printed: String = children.into_iter().map(|child| text(&child.wait_with_output().unwrap().stdout)).collect();
-    assert_eq!((printed.matches("compiled").count(), printed.matches("cached").count()), (1, 5));
+    let children: Vec<_> = (0..6)
+        .map(|_| nvrtc(&project, &toolkit_libraries(), args).spawn().unwrap())
+        .collect();
+    let printed: String = children
+        .into_iter()
+        .map(|child| text(&child.wait_with_output().unwrap().stdout))
+        .collect();
+    assert_eq!(
+        (
+            printed.matches("compiled").count(),
+            printed.matches("cached").count()
+        ),
+        (1, 5)
+    );
     assert!(
         succeed(nvrtc(&project, &toolkit_libraries(), args).env("NVCACHE_DISABLE", "1"))
             .stdout
@@ -66,11 +92,23 @@ fn processes_compile_once_and_the_off_switch_holds() {
 #[test]
 fn an_opencl_binary_is_reloaded_and_run() {
     let project = Project::new("");
-    let run =
-        |options| text(&succeed(project.command(example("opencl"), options).env("POCL_KERNEL_CACHE", "0")).stdout);
+    let run = |options| {
+        text(
+            &succeed(
+                project
+                    .command(example("opencl"), options)
+                    .env("POCL_KERNEL_CACHE", "0"),
+            )
+            .stdout,
+        )
+    };
     assert_eq!(
         ["-DGAIN=3", "-DGAIN=3", "-DGAIN=5"].map(run),
-        ["compiled [0, 3, 6]\n", "cached [0, 3, 6]\n", "compiled [0, 5, 10]\n"]
+        [
+            "compiled [0, 3, 6]\n",
+            "cached [0, 3, 6]\n",
+            "compiled [0, 5, 10]\n"
+        ]
     );
 }
 
@@ -88,24 +126,36 @@ fn compiles(cache: &Cache, compilation: &Compilation, bytes: &[u8]) -> bool {
 #[test]
 fn faults_are_misses() {
     let project = Project::new("");
-    let (cache, compilation) = (Cache::open_in(&project.cache), Compilation::new("k", "compiler", "1"));
+    let (cache, compilation) = (
+        Cache::open_in(&project.cache),
+        Compilation::new("k", "compiler", "1"),
+    );
     assert!(
         compiles(&cache, &compilation, b"") && compiles(&cache, &compilation, b""),
         "an empty result is not stored"
     );
     assert_eq!(cache.get_or_compile(&compilation, || Err("no")), Err("no"));
     assert!(compiles(&cache, &compilation, b"code") && !compiles(&cache, &compilation, b"code"));
-    project.stored_files().iter().for_each(|file| fs::write(file, "").unwrap());
+    project
+        .stored_files()
+        .iter()
+        .for_each(|file| fs::write(file, "").unwrap());
     assert!(compiles(&cache, &compilation, b"code") && !compiles(&cache, &compilation, b"code"));
     cache.discard(&compilation);
     assert!(compiles(&cache, &compilation, b"code"));
-    assert!(compiles(&Cache::open_in("/dev/null/cache"), &compilation, b"code"));
+    assert!(compiles(
+        &Cache::open_in("/dev/null/cache"),
+        &compilation,
+        b"code"
+    ));
 }
 
 #[test]
 fn parts_do_not_run_together() {
     let project = Project::new("");
-    let (cache, new) = (Cache::open_in(&project.cache), || Compilation::new("k", "compiler", "1"));
+    let (cache, new) = (Cache::open_in(&project.cache), || {
+        Compilation::new("k", "compiler", "1")
+    });
     for distinct in [
         new().options(["a", "b"]),
         new().options(["ab"]),
@@ -129,7 +179,10 @@ fn threads_compile_once() {
         Ok::<_, Infallible>(Artifacts::new().with("cubin", "code"))
     };
     std::thread::scope(|scope| {
-        (0..8).for_each(|_| _ = scope.spawn(|| cache.get_or_compile(&Compilation::new("k", "compiler", "1"), compile)))
+        (0..8).for_each(|_| {
+            _ = scope
+                .spawn(|| cache.get_or_compile(&Compilation::new("k", "compiler", "1"), compile))
+        })
     });
     assert_eq!(runs.into_inner(), 1);
 }

@@ -28,17 +28,32 @@ fn statistics_count_calls_and_survive_the_server() {
     );
     let stats = &all["stats"];
     assert_eq!(
-        [&stats["compile_requests"], &stats["requests_executed"], &stats["cache_writes"], &stats["cache_write_errors"]],
+        [
+            &stats["compile_requests"],
+            &stats["requests_executed"],
+            &stats["cache_writes"],
+            &stats["cache_write_errors"]
+        ],
         [4, 3, 2, 0]
     );
     assert_eq!(
-        ["hits", "misses", "errors"].map(|kind| stats[format!("cache_{kind}")]["counts"]["CUDA"].clone()),
+        ["hits", "misses", "errors"]
+            .map(|kind| stats[format!("cache_{kind}")]["counts"]["CUDA"].clone()),
         [1, 2, 0]
     );
-    assert!(stats["compiler_write_duration"]["nanos"].is_u64() && all["max_cache_size"] == 20_000_000_000_u64);
+    assert!(
+        stats["compiler_write_duration"]["nanos"].is_u64()
+            && all["max_cache_size"] == 20_000_000_000_u64
+    );
     let table = project.cli("-s");
-    assert!(table.contains("not a compile") && table.contains("cicc") && !table.contains('\x1b'), "{table}");
-    assert!(text(&succeed(project.command(nvcache(), "-s").env("CLICOLOR_FORCE", "1")).stdout).contains('\x1b'));
+    assert!(
+        table.contains("not a compile") && table.contains("cicc") && !table.contains('\x1b'),
+        "{table}"
+    );
+    assert!(
+        text(&succeed(project.command(nvcache(), "-s").env("CLICOLOR_FORCE", "1")).stdout)
+            .contains('\x1b')
+    );
 
     project.cli("trace trace.json");
     let trace: Value = serde_json::from_slice(&project.read("trace.json")).unwrap();
@@ -56,29 +71,49 @@ fn statistics_count_calls_and_survive_the_server() {
 #[test]
 fn the_file_and_the_variables() {
     let mut project = Project::new(KERNEL);
-    let configure = |project: &Project, text: &str| project.write("../config/nvcache/config.toml", text);
+    let configure =
+        |project: &Project, text: &str| project.write("../config/nvcache/config.toml", text);
     configure(
         &project,
         "\u{feff}max_size = \"10 GiB\"\r\nbasedirs = [\"auto\", \"/x\"]\r\njobs = 3\r\nremote_headers = \"a=hidden\"\r\n",
     );
     let shown = project.set("NVCACHE_JOBS", "5").cli("config");
     let row = |key: &str| {
-        shown.lines().find(|line| line.starts_with(key)).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+        shown
+            .lines()
+            .find(|line| line.starts_with(key))
+            .unwrap()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     assert_eq!(
         ["max_size", "basedirs", "jobs", "verify"].map(row),
-        ["max_size 10 GiB file", "basedirs auto:/x file", "jobs 5 NVCACHE_JOBS", "verify false default"]
+        [
+            "max_size 10 GiB file",
+            "basedirs auto:/x file",
+            "jobs 5 NVCACHE_JOBS",
+            "verify false default"
+        ]
     );
     assert!(!shown.contains("hidden"));
-    for (content, message) in
-        [("max_sise = 1", "did you mean `max_size`"), ("max_size = \"lots\"", "not a size"), ("a = 1\n[", "line 2")]
-    {
+    for (content, message) in [
+        ("max_sise = 1", "did you mean `max_size`"),
+        ("max_size = \"lots\"", "not a size"),
+        ("a = 1\n[", "line 2"),
+    ] {
         configure(&project, content);
         assert!(the_warning(&project.build(PTX)).contains(message));
     }
     configure(&project, "recache = true");
-    assert!(the_warning(&project.set("NVCACHE_BASEDIR", "/x").build(PTX)).contains("NVCACHE_BASEDIRS"));
-    assert_eq!(project.ran(), ["cicc"], "the running server follows the file");
+    assert!(
+        the_warning(&project.set("NVCACHE_BASEDIR", "/x").build(PTX)).contains("NVCACHE_BASEDIRS")
+    );
+    assert_eq!(
+        project.ran(),
+        ["cicc"],
+        "the running server follows the file"
+    );
 }
 
 #[test]
@@ -104,7 +139,14 @@ fn verify_mode_finds_what_no_key_can_hold() {
     let secretly = r#"case "$*" in *" -c "*cudafe1.cpp*) set -- "$@" $SECRET; esac; exec g++ "$@""#;
     let args = format!("-ccbin {} {OBJECT}", project.script("g++", secretly));
     project.build(&args);
-    let verify = |flag: &str| succeed(project.launcher(&args).env("NVCACHE_VERIFY", "1").env("SECRET", flag));
+    let verify = |flag: &str| {
+        succeed(
+            project
+                .launcher(&args)
+                .env("NVCACHE_VERIFY", "1")
+                .env("SECRET", flag),
+        )
+    };
     assert_eq!(text(&verify("").stderr), "");
     let before = project.read("a.o");
     assert!(the_warning(&verify("-O2")).contains("a.o"));
@@ -118,13 +160,20 @@ fn clear_by_source_by_age_and_all() {
         project.build(&format!("-arch=sm_80 -c {name}/{name}.c"));
         project.last_call()["outcome"] == "hit"
     };
-    ["a", "b"].iter().for_each(|name| project.write(format!("{name}/{name}.c"), format!("int {name};\n")));
+    ["a", "b"]
+        .iter()
+        .for_each(|name| project.write(format!("{name}/{name}.c"), format!("int {name};\n")));
     project.write("../cache/not-ours", "");
     assert!(!hits("a") && !hits("b"));
     project.cli("clear --source a");
     assert!(!hits("a") && hits("b"));
     let last_week = std::time::SystemTime::now() - std::time::Duration::from_secs(7 * 86_400);
-    project.stored_files().iter().for_each(|file| fs::File::open(file).unwrap().set_modified(last_week).unwrap());
+    project.stored_files().iter().for_each(|file| {
+        fs::File::open(file)
+            .unwrap()
+            .set_modified(last_week)
+            .unwrap()
+    });
     assert!(hits("a"));
     project.cli("clear --older-than 3d");
     assert!(hits("a") && !hits("b"));
@@ -146,7 +195,13 @@ fn bundles() {
     let mut project = Project::new(KERNEL);
     project.prime(OBJECT);
     project.prime(PTX);
-    succeed(project.command(nvcache(), "run --").arg(nvcache()).arg(nvcc()).args(OBJECT.split(' ')));
+    succeed(
+        project
+            .command(nvcache(), "run --")
+            .arg(nvcache())
+            .arg(nvcc())
+            .args(OBJECT.split(' ')),
+    );
     project.cli("export ../all");
     project.cli("export --last-build ../last");
     project.cli("--stop-server");
@@ -157,9 +212,11 @@ fn bundles() {
     let whole = project.read("../all");
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 1;
-    for (damaged, message) in
-        [(&flipped[..], "damaged"), (&whole[..whole.len() - 1], "cut short"), (b"text", "not an nvcache bundle")]
-    {
+    for (damaged, message) in [
+        (&flipped[..], "damaged"),
+        (&whole[..whole.len() - 1], "cut short"),
+        (b"text", "not an nvcache bundle"),
+    ] {
         project.write("../damaged", damaged);
         assert!(failure(&project, "import ../damaged").contains(message));
         assert!(project.stored_files().is_empty());
@@ -182,8 +239,15 @@ fn doctor_help_completions_and_the_manual() {
     let mut project = Project::new("");
     project.put_first_on_path(nvcc().parent().unwrap());
     assert!(project.cli("doctor").contains("a miss took"));
-    let sick = project.command(nvcache(), "doctor").env("NVCACHE_MAX_SIZE", "x").output().unwrap();
+    let sick = project
+        .command(nvcache(), "doctor")
+        .env("NVCACHE_MAX_SIZE", "x")
+        .output()
+        .unwrap();
     assert!(!sick.status.success() && text(&sick.stdout).contains("FAIL  configuration"));
     assert!(failure(&project, "explian").contains("explain"));
-    assert!(project.cli("completions bash").contains("--older-than") && project.cli("man").contains("older\\-than"));
+    assert!(
+        project.cli("completions bash").contains("--older-than")
+            && project.cli("man").contains("older\\-than")
+    );
 }

@@ -9,7 +9,8 @@ fn objects() {
     let project = Project::new(KERNEL);
     for flags in [
         format!("{SM80} {SM90} -O3 -c"),
-        "-gencode arch=compute_80,code=[sm_80,sm_86] -gencode arch=compute_90,code=compute_90 -dw".into(),
+        "-gencode arch=compute_80,code=[sm_80,sm_86] -gencode arch=compute_90,code=compute_90 -dw"
+            .into(),
         "-arch=sm_80 -dc".into(),
         "-gencode arch=compute_80,code=[sm_80,lto_80] -dc".into(),
         "-arch=sm_80 -g -lineinfo -c".into(),
@@ -27,8 +28,22 @@ fn every_major_architecture() {
 #[test]
 fn device_code() {
     let project = Project::new(KERNEL);
-    for mode in ["-ptx", "-cubin", "-optix-ir", "-ptx -G", "-ptx -lineinfo -src-in-ptx", "-fatbin -code=sm_80,sm_86"] {
-        project.caches(format!("-arch={}_80 {mode} a.cu", if mode.contains("-code") { "compute" } else { "sm" }));
+    for mode in [
+        "-ptx",
+        "-cubin",
+        "-optix-ir",
+        "-ptx -G",
+        "-ptx -lineinfo -src-in-ptx",
+        "-fatbin -code=sm_80,sm_86",
+    ] {
+        project.caches(format!(
+            "-arch={}_80 {mode} a.cu",
+            if mode.contains("-code") {
+                "compute"
+            } else {
+                "sm"
+            }
+        ));
     }
     if nvcc_has("--ltoir") {
         project.caches("-arch=sm_80 -dlto -ltoir a.cu");
@@ -39,16 +54,22 @@ fn device_code() {
 fn device_debug_objects_repeat() {
     // Newer toolkits put temporary names into these, compressed, so there is no comparing them with nvcc's.
     let project = Project::new(KERNEL);
-    let [first, second] = [(); 2].map(|()| project.observe(&mut project.launcher(format!("-G {OBJECT}"))));
+    let [first, second] =
+        [(); 2].map(|()| project.observe(&mut project.launcher(format!("-G {OBJECT}"))));
     project.assert_direct_hit();
     assert_eq!(first, second);
-    assert_eq!(first["a.o symbols"].len(), project.plain(format!("-G {OBJECT}"))["a.o symbols"].len());
+    assert_eq!(
+        first["a.o symbols"].len(),
+        project.plain(format!("-G {OBJECT}"))["a.o symbols"].len()
+    );
 }
 
 #[test]
 fn tile_code() {
     if nvcc_has("--enable-tile") && nvcc().with_file_name("tileiras").exists() {
-        let project = Project::new(&format!("{KERNEL}__tile_global__ void tiled(float* v) {{ *v = 1; }}\n"));
+        let project = Project::new(&format!(
+            "{KERNEL}__tile_global__ void tiled(float* v) {{ *v = 1; }}\n"
+        ));
         project.caches("-std=c++20 -arch=sm_80 --enable-tile -c a.cu");
     }
 }
@@ -65,24 +86,46 @@ fn several_sources_and_languages() {
 
 #[test]
 fn clang_and_wrapped_compilers() {
-    let project = Project::new(&format!("{KERNEL}int unused(int parameter) {{ return 0; }}\n"));
+    let project = Project::new(&format!(
+        "{KERNEL}int unused(int parameter) {{ return 0; }}\n"
+    ));
     let wrapper = project.script("wrapper", "exec clang++ -fno-rtti \"$@\"");
     for compiler in ["clang++", "clang++ -g", &wrapper] {
-        project.caches(format!("-ccbin {compiler} -Xcompiler -Wunused-parameter -MD {OBJECT}"));
+        project.caches(format!(
+            "-ccbin {compiler} -Xcompiler -Wunused-parameter -MD {OBJECT}"
+        ));
     }
 }
 
 #[test]
 fn links_run_each_time_on_cached_compiles() {
-    let project = Project::new(&format!("{KERNEL}int answer();\nint main() {{ return answer(); }}\n"));
-    let libraries = format!("-L{}", nvcc().parent().unwrap().with_file_name("lib").display());
+    let project = Project::new(&format!(
+        "{KERNEL}int answer();\nint main() {{ return answer(); }}\n"
+    ));
+    let libraries = format!(
+        "-L{}",
+        nvcc().parent().unwrap().with_file_name("lib").display()
+    );
     for answer in [41, 42] {
         project.write("b.cpp", format!("int answer() {{ return {answer}; }}\n"));
-        project.build(&format!("-arch=sm_80 -rdc=true a.cu b.cpp {libraries} -o app"));
-        assert_eq!(project.command(project.path("app"), "").status().unwrap().code(), Some(answer));
+        project.build(&format!(
+            "-arch=sm_80 -rdc=true a.cu b.cpp {libraries} -o app"
+        ));
+        assert_eq!(
+            project
+                .command(project.path("app"), "")
+                .status()
+                .unwrap()
+                .code(),
+            Some(answer)
+        );
     }
     assert_eq!(project.ran(), ["host compile"]);
-    let members = || text(&succeed(&mut project.command("ar", "t lib.a")).stdout).lines().count();
+    let members = || {
+        text(&succeed(&mut project.command("ar", "t lib.a")).stdout)
+            .lines()
+            .count()
+    };
     for mut command in [project.command(nvcc(), ""), project.launcher("")] {
         succeed(command.args(["-arch=sm_80", "--lib", "a.cu", "-o", "lib.a"]));
         succeed(&mut command);
@@ -91,15 +134,26 @@ fn links_run_each_time_on_cached_compiles() {
     assert!(project.ran().is_empty());
     project.write("b.cpp", "");
     let status = |mut command: std::process::Command| {
-        command.args(["-arch=sm_80", "a.cu", "b.cpp", &libraries]).output().unwrap().status
+        command
+            .args(["-arch=sm_80", "a.cu", "b.cpp", &libraries])
+            .output()
+            .unwrap()
+            .status
     };
-    assert_eq!(status(project.launcher("")), status(project.command(nvcc(), "")));
+    assert_eq!(
+        status(project.launcher("")),
+        status(project.command(nvcc(), ""))
+    );
 }
 
 #[test]
 fn messages_of_every_stage_come_in_nvccs_order() {
-    let project = Project::new(&format!("#warning early\n{KERNEL}{WARNING}int late(int parameter) {{ return 0; }}\n"));
-    project.caches(format!("-arch=sm_90 {SM80} -arch=sm_86 -Xptxas -v -Xcompiler -Wunused-parameter -c a.cu"));
+    let project = Project::new(&format!(
+        "#warning early\n{KERNEL}{WARNING}int late(int parameter) {{ return 0; }}\n"
+    ));
+    project.caches(format!(
+        "-arch=sm_90 {SM80} -arch=sm_86 -Xptxas -v -Xcompiler -Wunused-parameter -c a.cu"
+    ));
 }
 
 #[test]
@@ -114,7 +168,9 @@ fn errors_of_every_stage_are_nvccs() {
         "void f() { asm(\"nonsense\"); }",
     ] {
         project.write("a.cu", format!("{KERNEL}{WARNING}{broken}\n"));
-        project.fails_the_same(&format!("{SM80} {SM90} -MD -Xcompiler -Werror=unused-parameter -c a.cu"));
+        project.fails_the_same(&format!(
+            "{SM80} {SM90} -MD -Xcompiler -Werror=unused-parameter -c a.cu"
+        ));
     }
     project.fails_the_same(&format!("-t 2 {OBJECT}"));
     project.write("a.cu", KERNEL);
@@ -127,11 +183,12 @@ fn an_old_output_fares_as_under_nvcc_when_the_compile_fails() {
     let project = Project::new("void f() { asm(\"nonsense\"); }\n");
     for compiler in ["g++", "clang++"] {
         let args = format!("-ccbin {compiler} {OBJECT}");
-        let [plain, cached] = [project.command(nvcc(), &args), project.launcher(&args)].map(|mut command| {
-            project.write("a.o", "old");
-            assert!(!command.output().unwrap().status.success());
-            fs::read(project.path("a.o")).ok()
-        });
+        let [plain, cached] =
+            [project.command(nvcc(), &args), project.launcher(&args)].map(|mut command| {
+                project.write("a.o", "old");
+                assert!(!command.output().unwrap().status.success());
+                fs::read(project.path("a.o")).ok()
+            });
         assert_eq!(plain, cached, "{compiler}");
     }
 }
@@ -140,9 +197,21 @@ fn an_old_output_fares_as_under_nvcc_when_the_compile_fails() {
 fn a_hit_starts_no_process_even_in_a_new_engine() {
     let mut project = Project::new(KERNEL);
     project.prime(&format!("-MD {OBJECT}"));
-    project.set("NVCACHE_NO_DAEMON", "1").set("MAKEFLAGS", "-j7").set("GITHUB_RUN_ID", "12");
+    project
+        .set("NVCACHE_NO_DAEMON", "1")
+        .set("MAKEFLAGS", "-j7")
+        .set("GITHUB_RUN_ID", "12");
     let mut traced = project.command(which("strace"), "-f -e trace=execve -o ../trace");
-    succeed(traced.arg(nvcache()).arg(nvcc()).arg("-MD").args(OBJECT.split(' ')));
-    assert_eq!(text(&project.read("../trace")).matches("execve(").count(), 1);
+    succeed(
+        traced
+            .arg(nvcache())
+            .arg(nvcc())
+            .arg("-MD")
+            .args(OBJECT.split(' ')),
+    );
+    assert_eq!(
+        text(&project.read("../trace")).matches("execve(").count(),
+        1
+    );
     project.assert_direct_hit();
 }

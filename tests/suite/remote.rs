@@ -15,7 +15,9 @@ const ARGS: &str = "-arch=sm_80 -MD -c a.cu";
 fn machine(configure: impl FnOnce(&mut Project)) -> Project {
     let mut project = Project::new(KERNEL);
     let base = project.dir.clone();
-    project.set("NVCACHE_BASEDIRS", base).set("NVCACHE_LOG", "trace");
+    project
+        .set("NVCACHE_BASEDIRS", base)
+        .set("NVCACHE_LOG", "trace");
     configure(&mut project);
     project
 }
@@ -23,56 +25,94 @@ fn machine(configure: impl FnOnce(&mut Project)) -> Project {
 /// The result without nvcache's warning, and that warning.
 pub fn build(project: &Project, args: &str) -> (Observation, String) {
     let mut facts = project.observe(&mut project.launcher(args));
-    let warning = facts.insert("stderr".into(), "".into()).unwrap().to_string();
-    assert!(facts["status"] == "Some(0)" && warning.lines().count() <= 1, "{warning}");
+    let warning = facts
+        .insert("stderr".into(), "".into())
+        .unwrap()
+        .to_string();
+    assert!(
+        facts["status"] == "Some(0)" && warning.lines().count() <= 1,
+        "{warning}"
+    );
     (facts, warning)
 }
 
 pub fn assert_no_secret(project: &Project, secret: &str) {
-    let shown = ["-s", "-s --stats-format=json", "config", "explain"].map(|args| project.cli(args)).concat();
+    let shown = ["-s", "-s --stats-format=json", "config", "explain"]
+        .map(|args| project.cli(args))
+        .concat();
     assert!(!shown.contains(secret), "{shown}");
-    files_under(&project.cache)
-        .iter()
-        .for_each(|file| assert!(!fs::read(file).unwrap().contains_str(secret), "{}", file.display()));
+    files_under(&project.cache).iter().for_each(|file| {
+        assert!(
+            !fs::read(file).unwrap().contains_str(secret),
+            "{}",
+            file.display()
+        )
+    });
 }
 
 fn shares(connect: impl Fn(&mut Project)) -> Observation {
     let first = machine(&connect);
     let (expected, warning) = build(&first, ARGS);
     first.cli("--stop-server");
-    assert_eq!((warning.as_str(), &first.stats()["remote"]["errors"]), ("", &0.into()), "{}", first.cli("-s"));
+    assert_eq!(
+        (warning.as_str(), &first.stats()["remote"]["errors"]),
+        ("", &0.into()),
+        "{}",
+        first.cli("-s")
+    );
     let second = machine(&connect);
     assert!(build(&second, ARGS) == (expected.clone(), String::new()));
     second.assert_direct_hit();
     assert!(build(&second, &format!("-DUNUSED {ARGS}")).0 == expected && second.ran().is_empty());
-    [first, second].iter().for_each(|project| assert_no_secret(project, SECRET));
+    [first, second]
+        .iter()
+        .for_each(|project| assert_no_secret(project, SECRET));
     expected
 }
 
 fn shares_and_survives(kind: Kind) {
     let service = Service::start(kind);
-    let through = |port, secret: &str| machine(|project| service.configure(project, "REMOTE", port, secret));
+    let through =
+        |port, secret: &str| machine(|project| service.configure(project, "REMOTE", port, secret));
     let expected = shares(|project| service.configure(project, "REMOTE", service.port, SECRET));
     let survives = |project: &Project, cause: &str| {
         let (got, warning) = build(project, ARGS);
-        assert!(got == expected && warning.contains("remote cache") && warning.contains(cause), "{warning}");
+        assert!(
+            got == expected && warning.contains("remote cache") && warning.contains(cause),
+            "{warning}"
+        );
         assert!(project.stats()["remote"]["errors"].as_u64() > Some(0));
     };
     if kind != Kind::Grpc {
         let refused = through(service.port, "a-wr0ng-secret");
         survives(&refused, "");
-        assert!(text(&refused.command(nvcache(), "doctor").output().unwrap().stdout).contains("FAIL  remote cache"));
+        assert!(
+            text(
+                &refused
+                    .command(nvcache(), "doctor")
+                    .output()
+                    .unwrap()
+                    .stdout
+            )
+            .contains("FAIL  remote cache")
+        );
         assert_no_secret(&refused, "a-wr0ng-secret");
     }
 
     let relay = Relay::to(service.port);
-    relay.corrupts.store(true, std::sync::atomic::Ordering::Relaxed);
+    relay
+        .corrupts
+        .store(true, std::sync::atomic::Ordering::Relaxed);
     survives(&through(relay.port, SECRET), "");
 
     service.signal(Signal::SIGSTOP);
     let mut stalled = through(service.port, SECRET);
     survives(stalled.set("NVCACHE_REMOTE_TIMEOUT", "1s"), "");
-    assert_eq!(build(&stalled, &format!("-DUNUSED {ARGS}")).1, "", "it is left alone");
+    assert_eq!(
+        build(&stalled, &format!("-DUNUSED {ARGS}")).1,
+        "",
+        "it is left alone"
+    );
     assert_eq!(stalled.stats()["remote"]["errors"], 1);
     service.signal(Signal::SIGCONT);
 
@@ -83,9 +123,17 @@ fn shares_and_survives(kind: Kind) {
     service.signal(Signal::SIGKILL);
     orphan.open_gate();
     assert!(call.wait_with_output().unwrap().status.success());
-    let object =
-        |facts: Observation| facts.into_iter().filter(|(name, _)| name.starts_with("a.o")).collect::<Observation>();
-    oracle::assert_same(&object(expected), &oracle::observe_file(&orphan.path("a.o"), "a.o"), "killed");
+    let object = |facts: Observation| {
+        facts
+            .into_iter()
+            .filter(|(name, _)| name.starts_with("a.o"))
+            .collect::<Observation>()
+    };
+    oracle::assert_same(
+        &object(expected),
+        &oracle::observe_file(&orphan.path("a.o"), "a.o"),
+        "killed",
+    );
 }
 
 #[test]
@@ -125,8 +173,12 @@ fn another_server() {
 #[test]
 fn a_shared_directory_is_repaired_and_read_only_machines_leave_it_alone() {
     let shared = tempfile::tempdir().unwrap();
-    let connect =
-        |project: &mut Project| _ = project.set("NVCACHE_REMOTE", format!("file://{}", shared.path().display()));
+    let connect = |project: &mut Project| {
+        _ = project.set(
+            "NVCACHE_REMOTE",
+            format!("file://{}", shared.path().display()),
+        )
+    };
     let mut reader = machine(connect);
     let expected = build(reader.set("NVCACHE_REMOTE_READONLY", "1"), ARGS).0;
     reader.cli("--stop-server");
@@ -136,7 +188,9 @@ fn a_shared_directory_is_repaired_and_read_only_machines_leave_it_alone() {
     // Each blob gets another's content, under a header and a checksum that are in order.
     let blobs = files_under(&shared.path().join("v1/blobs"));
     let body = fs::read(&blobs[0]).unwrap().split_off(44);
-    blobs[1..].iter().for_each(|blob| fs::write(blob, [&fs::read(blob).unwrap()[..44], &body].concat()).unwrap());
+    blobs[1..].iter().for_each(|blob| {
+        fs::write(blob, [&fs::read(blob).unwrap()[..44], &body].concat()).unwrap()
+    });
     let repairer = machine(connect);
     let (got, warning) = build(&repairer, ARGS);
     assert!(got == expected && warning.contains("damaged"), "{warning}");
@@ -149,9 +203,16 @@ fn a_shared_directory_is_repaired_and_read_only_machines_leave_it_alone() {
 #[test]
 fn a_fresh_machine_needs_three_round_trips_and_run_drains_the_uploads() {
     let service = Service::start(Kind::Http);
-    let connect = |project: &mut Project| service.configure(project, "REMOTE", service.port, SECRET);
+    let connect =
+        |project: &mut Project| service.configure(project, "REMOTE", service.port, SECRET);
     let first = machine(connect);
-    succeed(first.command(nvcache(), "run --").arg(nvcache()).arg(nvcc()).args(ARGS.split(' ')));
+    succeed(
+        first
+            .command(nvcache(), "run --")
+            .arg(nvcache())
+            .arg(nvcc())
+            .args(ARGS.split(' ')),
+    );
     let log = || fs::read_to_string(service.directory.path().join("access.log")).unwrap();
     let before = log().len();
     let second = machine(connect);
@@ -159,5 +220,9 @@ fn a_fresh_machine_needs_three_round_trips_and_run_drains_the_uploads() {
     second.assert_direct_hit();
     // The record; its condition; and, side by side, the layout, the depfile and the object.
     let requests = &log()[before..];
-    assert_eq!((requests.matches("\"GET ").count(), requests.lines().count()), (5, 5), "{requests}");
+    assert_eq!(
+        (requests.matches("\"GET ").count(), requests.lines().count()),
+        (5, 5),
+        "{requests}"
+    );
 }

@@ -21,17 +21,22 @@ fn ptxas_is_reused_where_the_architecture_list_is_expanded() {
     let project = Project::new(&format!("{KERNEL}int list[] = {{__CUDA_ARCH_LIST__}};\n"));
     project.prime(&format!("{SM80} -c a.cu"));
     project.same(format!("{SM80} {SM90} -c a.cu"));
-    assert_eq!(project.ran().iter().filter(|tool| *tool == "ptxas").count(), 1);
+    assert_eq!(
+        project.ran().iter().filter(|tool| *tool == "ptxas").count(),
+        1
+    );
 }
 
 #[test]
 fn a_host_edit_runs_no_ptxas_even_for_template_instances() {
-    let instance =
-        "template <int N> __global__ void fill(int* p) { *p = N; }\ntemplate __global__ void fill<1>(int*);\n";
+    let instance = "template <int N> __global__ void fill(int* p) { *p = N; }\ntemplate __global__ void fill<1>(int*);\n";
     for source in [KERNEL, instance] {
         let project = Project::new(source);
         project.prime(OBJECT);
-        project.write("a.cu", format!("{source}inline int helper() {{ return 1; }}\n"));
+        project.write(
+            "a.cu",
+            format!("{source}inline int helper() {{ return 1; }}\n"),
+        );
         project.same(OBJECT);
         assert!(!project.ran().contains(&"ptxas".into()));
     }
@@ -41,20 +46,31 @@ fn a_host_edit_runs_no_ptxas_even_for_template_instances() {
 fn comments_and_unused_defines_run_no_compiler() {
     let project = Project::new(KERNEL);
     project.prime(&format!("-DBUILD=1 {OBJECT}"));
-    project
-        .write("a.cu", format!("// A comment.\n{}{}", "\n".repeat(12), KERNEL.replace("\nvoid", " // More.\n\nvoid")));
+    project.write(
+        "a.cu",
+        format!(
+            "// A comment.\n{}{}",
+            "\n".repeat(12),
+            KERNEL.replace("\nvoid", " // More.\n\nvoid")
+        ),
+    );
     project.same(format!("-DBUILD=2 -Iunused {OBJECT}"));
     assert_eq!(project.ran(), NOTHING);
 }
 
 #[test]
 fn warnings_about_another_file_do_not_stand_in_the_way() {
-    let (project, args) =
-        (Project::new(&format!("#include \"noisy.h\"\n{KERNEL}")), format!("-Xcompiler -Wunused-parameter {OBJECT}"));
+    let (project, args) = (
+        Project::new(&format!("#include \"noisy.h\"\n{KERNEL}")),
+        format!("-Xcompiler -Wunused-parameter {OBJECT}"),
+    );
     let noisy = format!("{WARNING}int unused(int parameter) {{ return 0; }}\n");
     project.write("noisy.h", &noisy);
     project.prime(&args);
-    project.write("a.cu", format!("// A comment.\n#include \"noisy.h\"\n{KERNEL}"));
+    project.write(
+        "a.cu",
+        format!("// A comment.\n#include \"noisy.h\"\n{KERNEL}"),
+    );
     project.same(&args);
     assert_eq!(project.ran(), NOTHING);
     project.write("noisy.h", format!("// A comment.\n{noisy}"));
@@ -63,23 +79,46 @@ fn warnings_about_another_file_do_not_stand_in_the_way() {
 
 #[test]
 fn a_kernel_edit_reuses_the_host_compile_or_falls_back() {
-    for (flags, is_reused) in [("-O2 -c", true), ("-dc", true), ("-g -c", false), ("-ccbin clang++ -c", false)] {
+    for (flags, is_reused) in [
+        ("-O2 -c", true),
+        ("-dc", true),
+        ("-g -c", false),
+        ("-ccbin clang++ -c", false),
+    ] {
         let (project, args) = (Project::new(KERNEL), format!("-arch=sm_80 {flags} a.cu"));
         project.prime(&args);
-        project.write("a.cu", KERNEL.replace("/ 7.f;", "/ 7.f;\n    v[1] = sinf(v[2]);\n"));
+        project.write(
+            "a.cu",
+            KERNEL.replace("/ 7.f;", "/ 7.f;\n    v[1] = sinf(v[2]);\n"),
+        );
         project.same(&args);
-        assert_eq!(!project.ran().contains(&"host compile".into()), is_reused, "{flags}");
+        assert_eq!(
+            !project.ran().contains(&"host compile".into()),
+            is_reused,
+            "{flags}"
+        );
     }
 }
 
 #[test]
 fn host_lto_gets_the_real_fatbin() {
-    let (project, args) = (Project::new(KERNEL), format!("-Xcompiler -flto,-ffat-lto-objects {OBJECT}"));
+    let (project, args) = (
+        Project::new(KERNEL),
+        format!("-Xcompiler -flto,-ffat-lto-objects {OBJECT}"),
+    );
     project.prime(&args);
     project.write("a.cu", KERNEL.replace("7.f", "9.f"));
-    let fatbin =
-        |facts: oracle::Observation| facts.into_iter().find(|(name, _)| name.ends_with(" .nv_fatbin")).unwrap().1;
-    assert_eq!(fatbin(project.observe(&mut project.launcher(&args))), fatbin(project.plain(&args)));
+    let fatbin = |facts: oracle::Observation| {
+        facts
+            .into_iter()
+            .find(|(name, _)| name.ends_with(" .nv_fatbin"))
+            .unwrap()
+            .1
+    };
+    assert_eq!(
+        fatbin(project.observe(&mut project.launcher(&args))),
+        fatbin(project.plain(&args))
+    );
     assert!(project.ran().contains(&"host compile".into()));
 }
 
@@ -91,7 +130,10 @@ fn a_wrong_prediction_of_the_module_id_is_not_used() {
         )
     };
     // The host and the device see different first definitions, so cicc alone would make another id.
-    let project = Project::new(&format!("#ifdef __CUDA_ARCH__\nvoid device_first() {{}}\n#endif\n{}", source("one")));
+    let project = Project::new(&format!(
+        "#ifdef __CUDA_ARCH__\nvoid device_first() {{}}\n#endif\n{}",
+        source("one")
+    ));
     let args = format!("-t 4 {OBJECT}");
     project.same(&args);
     project.write("a.cu", source("two"));
@@ -102,17 +144,28 @@ fn a_wrong_prediction_of_the_module_id_is_not_used() {
 fn the_front_ends_overlap_on_a_new_source_and_agree() {
     // Whichever makes the id in this toolkit is slowed down, so that the other has to wait for it.
     for slowed in ["ifndef", "ifdef"] {
-        let kernel = "namespace { __global__ void hidden() {} }\nvoid go() { hidden<<<1, 1>>>(); }\n";
-        let project = Project::new(&format!("#{slowed} __CUDA_ARCH__\n#include <regex>\n#endif\n{kernel}"));
+        let kernel =
+            "namespace { __global__ void hidden() {} }\nvoid go() { hidden<<<1, 1>>>(); }\n";
+        let project = Project::new(&format!(
+            "#{slowed} __CUDA_ARCH__\n#include <regex>\n#endif\n{kernel}"
+        ));
         project.same("-t 4 -arch=sm_80 -dc a.cu");
         let call = project.last_call();
         let [host, device] = ["cudafe++", "cicc"].map(|tool| {
-            let runs: Vec<_> = call["stages"].as_array().unwrap().iter().filter(|run| run["tool"] == tool).collect();
+            let runs: Vec<_> = call["stages"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|run| run["tool"] == tool)
+                .collect();
             assert_eq!(runs.len(), 1, "{tool}");
             let [start, micros] = ["start", "micros"].map(|field| runs[0][field].as_u64().unwrap());
             start..start + micros
         });
         let is_slowed_first = (slowed == "ifndef") == (host.start < device.start);
-        assert!(!is_slowed_first || (host.start < device.end && device.start < host.end), "{call}");
+        assert!(
+            !is_slowed_first || (host.start < device.end && device.start < host.end),
+            "{call}"
+        );
     }
 }

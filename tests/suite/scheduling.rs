@@ -10,28 +10,52 @@ use crate::support::*;
 fn in_passes(project: &Project, body: &str) -> String {
     format!(
         "-ccbin {}",
-        project.script("g++", &format!("case \"$*\" in *\" -E \"*\" a.cu \"*) {body};; esac\nexec g++ \"$@\""))
+        project.script(
+            "g++",
+            &format!("case \"$*\" in *\" -E \"*\" a.cu \"*) {body};; esac\nexec g++ \"$@\"")
+        )
     )
 }
 
 /// Whether any two of the last call's stages ran at the same time.
 fn overlapped(project: &Project) -> bool {
     let call = project.last_call();
-    let run = call["stages"].as_array().unwrap().iter().filter(|stage| stage["outcome"] != "hit");
-    let spans: Vec<_> =
-        run.map(|stage| (stage["start"].as_u64().unwrap(), stage["micros"].as_u64().unwrap())).collect();
-    spans.windows(2).any(|pair| pair[0].0 + pair[0].1 > pair[1].0)
+    let run = call["stages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|stage| stage["outcome"] != "hit");
+    let spans: Vec<_> = run
+        .map(|stage| {
+            (
+                stage["start"].as_u64().unwrap(),
+                stage["micros"].as_u64().unwrap(),
+            )
+        })
+        .collect();
+    spans
+        .windows(2)
+        .any(|pair| pair[0].0 + pair[0].1 > pair[1].0)
 }
 
 #[test]
 fn threads_are_owned_whatever_the_cap_on_extras() {
     let mut project = Project::new(KERNEL);
-    project.set("NVCACHE_JOBS", "0").set("NVCACHE_RECACHE", "1").build(OBJECT);
+    project
+        .set("NVCACHE_JOBS", "0")
+        .set("NVCACHE_RECACHE", "1")
+        .build(OBJECT);
     assert!(!overlapped(&project));
-    let meet =
-        in_passes(&project, r#"echo >>"$here/met"; until [ "$(wc -l <"$here/met")" -ge 2 ]; do sleep 0.05; done"#);
+    let meet = in_passes(
+        &project,
+        r#"echo >>"$here/met"; until [ "$(wc -l <"$here/met")" -ge 2 ]; do sleep 0.05; done"#,
+    );
     succeed(
-        project.command("timeout", "100").arg(nvcache()).arg(nvcc()).args(format!("-t2 {meet} {OBJECT}").split(' ')),
+        project
+            .command("timeout", "100")
+            .arg(nvcache())
+            .arg(nvcc())
+            .args(format!("-t2 {meet} {OBJECT}").split(' ')),
     );
     assert!(overlapped(&project));
 }
@@ -41,9 +65,17 @@ fn extras_need_a_token_and_give_it_back() {
     let mut project = Project::new(KERNEL);
     let path = project.path("../jobserver");
     nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
-    let mut tokens = OpenOptions::new().read(true).write(true).custom_flags(nix::libc::O_NONBLOCK).open(&path).unwrap();
+    let mut tokens = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .custom_flags(nix::libc::O_NONBLOCK)
+        .open(&path)
+        .unwrap();
     project
-        .set("MAKEFLAGS", format!("-j2 --jobserver-auth=fifo:{}", path.display()))
+        .set(
+            "MAKEFLAGS",
+            format!("-j2 --jobserver-auth=fifo:{}", path.display()),
+        )
         .set("NVCACHE_RECACHE", "1")
         .build(OBJECT);
     assert!(!overlapped(&project));
@@ -68,22 +100,42 @@ fn a_killed_extra_is_rerun_alone() {
 #[test]
 fn stages_get_the_callers_limits_niceness_and_affinity() {
     let project = Project::new(KERNEL);
-    let report = in_passes(&project, r#"echo $(ulimit -n) $(nice) $(nproc) $ONLY_IN_SERVER $$ >"$here/seen""#);
-    succeed(project.command(nvcache(), "--start-server").env("ONLY_IN_SERVER", "leaked"));
-    let restricted =
-        format!("-c 'ulimit -Sn 123; exec nice -n 19 taskset -c 0 \"$@\" {report} -arch=sm_80 -ptx a.cu' sh");
+    let report = in_passes(
+        &project,
+        r#"echo $(ulimit -n) $(nice) $(nproc) $ONLY_IN_SERVER $$ >"$here/seen""#,
+    );
+    succeed(
+        project
+            .command(nvcache(), "--start-server")
+            .env("ONLY_IN_SERVER", "leaked"),
+    );
+    let restricted = format!(
+        "-c 'ulimit -Sn 123; exec nice -n 19 taskset -c 0 \"$@\" {report} -arch=sm_80 -ptx a.cu' sh"
+    );
     succeed(project.command("sh", restricted).arg(nvcache()).arg(nvcc()));
     let seen = fs::read_to_string(project.path("../bin/seen")).unwrap();
-    assert!(seen.starts_with("123 19 1 ") && !seen.contains("leaked"), "{seen}");
+    assert!(
+        seen.starts_with("123 19 1 ") && !seen.contains("leaked"),
+        "{seen}"
+    );
 }
 
 #[test]
 fn a_caller_that_the_server_cannot_stand_in_for_compiles_in_process() {
     let project = Project::new(KERNEL);
-    succeed(project.command("nice", "-n 19").arg(nvcache()).arg("--start-server"));
+    succeed(
+        project
+            .command("nice", "-n 19")
+            .arg(nvcache())
+            .arg("--start-server"),
+    );
     let call = project.spawn(&format!("{} {OBJECT}", project.gated_compiler()));
-    let status = fs::read_to_string(format!("/proc/{}/status", project.wait_at_gate(1)[0])).unwrap();
+    let status =
+        fs::read_to_string(format!("/proc/{}/status", project.wait_at_gate(1)[0])).unwrap();
     project.open_gate();
-    assert!(status.contains(&format!("PPid:\t{}\n", call.id())), "{status}");
+    assert!(
+        status.contains(&format!("PPid:\t{}\n", call.id())),
+        "{status}"
+    );
     assert!(call.wait_with_output().unwrap().status.success());
 }

@@ -14,20 +14,34 @@ use crate::support::*;
 const NOBODY: u32 = 65534;
 
 fn socket(project: &Project) -> PathBuf {
-    files_under(&project.path("../run/nvcache")).into_iter().find(|file| !file.ends_with("lock")).unwrap()
+    files_under(&project.path("../run/nvcache"))
+        .into_iter()
+        .find(|file| !file.ends_with("lock"))
+        .unwrap()
 }
 
 #[test]
 fn clients_that_race_to_start_it_share_one_server_and_one_compile() {
     let project = Project::new(KERNEL);
-    let calls: Vec<_> =
-        (0..64).map(|number| project.spawn(&format!("-arch=sm_80 -ptx a.cu -odir {number}/.. -o a.ptx"))).collect();
+    let calls: Vec<_> = (0..64)
+        .map(|number| project.spawn(&format!("-arch=sm_80 -ptx a.cu -odir {number}/.. -o a.ptx")))
+        .collect();
     for call in calls {
         let output = call.wait_with_output().unwrap();
-        assert!(output.status.success() && output.stderr.is_empty(), "{}", text(&output.stderr));
+        assert!(
+            output.status.success() && output.stderr.is_empty(),
+            "{}",
+            text(&output.stderr)
+        );
     }
     let stats = project.stats();
-    assert_eq!((&stats["stats"]["compile_requests"], &stats["stages"]["cicc"]["runs"]), (&64.into(), &1.into()));
+    assert_eq!(
+        (
+            &stats["stats"]["compile_requests"],
+            &stats["stages"]["cicc"]["runs"]
+        ),
+        (&64.into(), &1.into())
+    );
 }
 
 #[test]
@@ -35,9 +49,16 @@ fn many_clients_at_once() {
     let project = Project::new("");
     project.write("a.c", "int number = NUMBER;\n");
     let calls: Vec<_> = (0..256)
-        .map(|number| project.spawn(&format!("-arch=sm_80 -DNUMBER={} -c a.c -o {number}.o", number % 8)))
+        .map(|number| {
+            project.spawn(&format!(
+                "-arch=sm_80 -DNUMBER={} -c a.c -o {number}.o",
+                number % 8
+            ))
+        })
         .collect();
-    calls.into_iter().for_each(|call| assert_eq!(text(&call.wait_with_output().unwrap().stderr), ""));
+    calls
+        .into_iter()
+        .for_each(|call| assert_eq!(text(&call.wait_with_output().unwrap().stderr), ""));
     for number in 0..256 {
         assert!(project.read(&format!("{number}.o")) == project.read(&format!("{}.o", number % 8)));
     }
@@ -46,9 +67,15 @@ fn many_clients_at_once() {
 
 #[test]
 fn killed_or_hung_mid_compile() {
-    for (fault, cause) in [(Signal::SIGKILL, "went away"), (Signal::SIGSTOP, "silent for 10 s")] {
+    for (fault, cause) in [
+        (Signal::SIGKILL, "went away"),
+        (Signal::SIGSTOP, "silent for 10 s"),
+    ] {
         let project = Project::new(KERNEL);
-        let (args, server) = (format!("{} {OBJECT}", project.gated_compiler()), project.server());
+        let (args, server) = (
+            format!("{} {OBJECT}", project.gated_compiler()),
+            project.server(),
+        );
         let call = project.spawn(&args);
         project.wait_at_gate(1);
         signal(server, fault);
@@ -66,7 +93,10 @@ fn killed_or_hung_mid_compile() {
 fn a_long_compile_is_neither_silence_nor_idleness() {
     let mut project = Project::new(KERNEL);
     project.set("NVCACHE_IDLE_TIMEOUT", "1");
-    let (server, call) = (project.server(), project.spawn(&format!("{} {OBJECT}", project.gated_compiler())));
+    let (server, call) = (
+        project.server(),
+        project.spawn(&format!("{} {OBJECT}", project.gated_compiler())),
+    );
     project.wait_at_gate(1);
     assert!(project.cli("top").contains("host compile"));
     std::thread::sleep(std::time::Duration::from_secs(11));
@@ -84,7 +114,10 @@ fn something_else_on_the_socket() {
     project.cli("--stop-server");
     wait_until("the socket goes", || !path.exists());
     let impostor = UnixListener::bind(&path).unwrap();
-    for (answer, cause) in [(&b"\x03\0\0\0\xff\xff\xff"[..], "not understood"), (b"\xff\xff\xff\xff", "too long")] {
+    for (answer, cause) in [
+        (&b"\x03\0\0\0\xff\xff\xff"[..], "not understood"),
+        (b"\xff\xff\xff\xff", "too long"),
+    ] {
         let call = project.spawn("-arch=sm_80 -ptx a.cu");
         let mut connection = impostor.accept().unwrap().0;
         connection.write_all(answer).unwrap();
@@ -106,19 +139,40 @@ fn oversized_and_foreign_requests_are_refused() {
 
 #[test]
 fn another_user_can_neither_talk_to_it_nor_plant_its_socket() {
-    assert!(nix::unistd::geteuid().is_root() || std::env::var_os("CI").is_none(), "this test needs root");
+    assert!(
+        nix::unistd::geteuid().is_root() || std::env::var_os("CI").is_none(),
+        "this test needs root"
+    );
     if !nix::unistd::geteuid().is_root() {
         return;
     }
     let project = Project::new(KERNEL);
     project.server();
     let path = socket(&project);
-    assert_eq!(path.parent().unwrap().metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    assert_eq!(
+        path.parent()
+            .unwrap()
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o700
+    );
     // With every door opened, the check of the peer is what is left.
-    let doors = || path.ancestors().take_while(|door| door.starts_with(project.home.path()));
+    let doors = || {
+        path.ancestors()
+            .take_while(|door| door.starts_with(project.home.path()))
+    };
     doors().for_each(|door| fs::set_permissions(door, fs::Permissions::from_mode(0o777)).unwrap());
     let talk = "use IO::Socket::UNIX; $s = IO::Socket::UNIX->new($ARGV[0]) or die; alarm 5; exit sysread($s, $_, 1)";
-    succeed(project.command("perl", "-e").arg(talk).arg(&path).uid(NOBODY));
+    succeed(
+        project
+            .command("perl", "-e")
+            .arg(talk)
+            .arg(&path)
+            .uid(NOBODY),
+    );
     fs::set_permissions(path.parent().unwrap(), fs::Permissions::from_mode(0o700)).unwrap();
     project.cli("--stop-server");
     wait_until("the socket goes", || !path.exists());
@@ -133,13 +187,24 @@ fn another_user_can_neither_talk_to_it_nor_plant_its_socket() {
 #[test]
 fn dead_and_very_long_directories() {
     let mut project = Project::new(KERNEL);
-    let (long, dead) = (project.path(format!("../{}", "x y".repeat(60))), project.path("../dead"));
-    [&long, &dead].into_iter().for_each(|directory| fs::create_dir(directory).unwrap());
-    project.set("XDG_RUNTIME_DIR", &long).set("TMPDIR", &dead).server();
+    let (long, dead) = (
+        project.path(format!("../{}", "x y".repeat(60))),
+        project.path("../dead"),
+    );
+    [&long, &dead]
+        .into_iter()
+        .for_each(|directory| fs::create_dir(directory).unwrap());
+    project
+        .set("XDG_RUNTIME_DIR", &long)
+        .set("TMPDIR", &dead)
+        .server();
     fs::remove_dir(&dead).unwrap();
     project.set("TMPDIR", &long).caches(OBJECT);
     let status = project.set("TMPDIR", &dead).plain(OBJECT)["status"].clone();
-    assert_eq!(project.observe(&mut project.launcher(OBJECT))["status"], status);
+    assert_eq!(
+        project.observe(&mut project.launcher(OBJECT))["status"],
+        status
+    );
 }
 
 #[test]
@@ -150,16 +215,26 @@ fn ctrl_c_ends_the_compilers_and_spares_another_caller() {
         let compiler = project.gated_compiler();
         // Tests that run in the background inherit an ignored SIGINT.
         let mut interrupted = project.command("env", "--default-signal=INT");
-        let interrupted =
-            interrupted.arg(nvcache()).arg(nvcc()).args(format!("{compiler} {OBJECT}").split(' ')).spawn().unwrap();
+        let interrupted = interrupted
+            .arg(nvcache())
+            .arg(nvcc())
+            .args(format!("{compiler} {OBJECT}").split(' '))
+            .spawn()
+            .unwrap();
         let stage = project.wait_at_gate(1)[0];
         let other = project.spawn(&format!("{compiler} -arch=sm_80 -c a.cu -o b.o"));
         signal(interrupted.id(), Signal::SIGINT);
-        assert_eq!(interrupted.wait_with_output().unwrap().status.signal(), Some(Signal::SIGINT as i32));
+        assert_eq!(
+            interrupted.wait_with_output().unwrap().status.signal(),
+            Some(Signal::SIGINT as i32)
+        );
         wait_until("the stage ends", || !is_running(stage));
         project.open_gate();
         assert!(other.wait_with_output().unwrap().status.success());
-        assert_eq!(files_under(&project.dir), [project.path("a.cu"), project.path("b.o")]);
+        assert_eq!(
+            files_under(&project.dir),
+            [project.path("a.cu"), project.path("b.o")]
+        );
         assert_eq!(files_under(&project.path("../tmp")), [] as [PathBuf; 0]);
     }
 }
@@ -167,8 +242,19 @@ fn ctrl_c_ends_the_compilers_and_spares_another_caller() {
 #[test]
 fn make_into_a_pipe_ends() {
     let project = Project::new(KERNEL);
-    project.write("Makefile", format!("a.o:\n\t+{} {} {OBJECT}\n", nvcache().display(), nvcc().display()));
+    project.write(
+        "Makefile",
+        format!(
+            "a.o:\n\t+{} {} {OBJECT}\n",
+            nvcache().display(),
+            nvcc().display()
+        ),
+    );
     // The pipe is also on a descriptor that no one closes by habit.
-    let output = succeed(&mut project.command("timeout", "100 sh -c 'make -s -j2 9>&1 2>&1 | tee ../log'"));
-    assert_eq!((text(&output.stdout).as_str(), project.path("a.o").exists()), ("", true));
+    let output =
+        succeed(&mut project.command("timeout", "100 sh -c 'make -s -j2 9>&1 2>&1 | tee ../log'"));
+    assert_eq!(
+        (text(&output.stdout).as_str(), project.path("a.o").exists()),
+        ("", true)
+    );
 }

@@ -13,19 +13,33 @@ fn notices(project: &mut Project, args: &str, change: impl FnOnce(&mut Project))
     let expected = project.plain(args);
     assert_eq!(expected["status"], "Some(0)", "{}", expected["stderr"]);
     assert!(before != expected, "the change has no effect on {args}");
-    oracle::assert_same(&expected, &project.observe(&mut project.launcher(args)), args);
+    oracle::assert_same(
+        &expected,
+        &project.observe(&mut project.launcher(args)),
+        args,
+    );
 }
 
 #[test]
 fn a_header_with_the_same_size_and_mtime() {
-    let mut project = Project::new(&format!("#if __CUDA_ARCH__ == 900\n#include \"gain.h\"\n#endif\n{KERNEL}"));
+    let mut project = Project::new(&format!(
+        "#if __CUDA_ARCH__ == 900\n#include \"gain.h\"\n#endif\n{KERNEL}"
+    ));
     let args = format!("{SM80} {SM90} -c a.cu");
     project.write("gain.h", "#define GAIN 4\n");
     project.prime(&args);
     notices(&mut project, &args, |project| {
-        let mtime = project.path("gain.h").metadata().unwrap().modified().unwrap();
+        let mtime = project
+            .path("gain.h")
+            .metadata()
+            .unwrap()
+            .modified()
+            .unwrap();
         project.write("gain.h", "#define GAIN 5\n");
-        File::open(project.path("gain.h")).unwrap().set_modified(mtime).unwrap();
+        File::open(project.path("gain.h"))
+            .unwrap()
+            .set_modified(mtime)
+            .unwrap();
     });
     project.write("gain.h", "#define GAIN 4\n");
     project.prime(&args);
@@ -37,10 +51,16 @@ fn a_header_that_shadows_another() {
     for (include, shadow) in [
         ("#include <sub/gain.h>", "absent/sub/gain.h"),
         ("#include \"sub/gain.h\"", "sub/gain.h"),
-        ("#define NAME <sub/gain.h>\n#include NAME", "first/sub/gain.h"),
+        (
+            "#define NAME <sub/gain.h>\n#include NAME",
+            "first/sub/gain.h",
+        ),
         ("#include <next.h>", "first/sub/gain.h"),
         // The guard keeps the second include out of the line markers.
-        ("#include <sub/gain.h>\n#include \"sub/gain.h\"", "sub/gain.h"),
+        (
+            "#include <sub/gain.h>\n#include \"sub/gain.h\"",
+            "sub/gain.h",
+        ),
     ] {
         let mut project = Project::new(&format!("{include}\n{KERNEL}"));
         project.write("first/sub/other.h", "");
@@ -57,16 +77,28 @@ fn a_header_that_shadows_another() {
 
 #[test]
 fn only_the_branches_that_are_taken() {
-    for flags in ["-include", "-Xcompiler -imacros -Xcompiler", "-ccbin clang++ -Xcompiler -imacros -Xcompiler"] {
-        let (mut project, args) = (Project::new(KERNEL), format!("-Iinc {flags} choice.h -arch=sm_80 -ptx a.cu"));
-        project.write("choice.h", "#if 1\n#include \"taken.h\"\n#else\n#include \"skipped.h\"\n#endif\n");
+    for flags in [
+        "-include",
+        "-Xcompiler -imacros -Xcompiler",
+        "-ccbin clang++ -Xcompiler -imacros -Xcompiler",
+    ] {
+        let (mut project, args) = (
+            Project::new(KERNEL),
+            format!("-Iinc {flags} choice.h -arch=sm_80 -ptx a.cu"),
+        );
+        project.write(
+            "choice.h",
+            "#if 1\n#include \"taken.h\"\n#else\n#include \"skipped.h\"\n#endif\n",
+        );
         project.write("inc/taken.h", "#define GAIN 4\n");
         project.write("skipped.h", "");
         project.prime(&args);
         project.write("skipped.h", "#define GAIN 6\n");
         project.same(&args);
         project.assert_direct_hit();
-        notices(&mut project, &args, |project| project.write("taken.h", "#define GAIN 5\n"));
+        notices(&mut project, &args, |project| {
+            project.write("taken.h", "#define GAIN 5\n")
+        });
     }
 }
 
@@ -75,14 +107,18 @@ fn a_shadow_of_a_header_that_only_the_host_compile_reads() {
     let mut project = Project::new(KERNEL);
     project.write("inc/other.h", "");
     notices(&mut project, &format!("-Iinc {OBJECT}"), |project| {
-        project.write("inc/fatbinary_section.h", "int extra = 1;\n#include_next <fatbinary_section.h>\n")
+        project.write(
+            "inc/fatbinary_section.h",
+            "int extra = 1;\n#include_next <fatbinary_section.h>\n",
+        )
     });
 }
 
 #[test]
 fn copies_of_a_header_that_pragma_once_no_longer_joins() {
     for compiler in ["g++", "clang++"] {
-        let mut project = Project::new(&format!("#include \"one.h\"\n#include \"two.h\"\n{KERNEL}"));
+        let mut project =
+            Project::new(&format!("#include \"one.h\"\n#include \"two.h\"\n{KERNEL}"));
         let header = "#pragma once\n#ifdef SEEN\n#define GAIN 5\n#endif\n#define SEEN\n";
         project.write("one.h", header);
         symlink("one.h", project.path("two.h")).unwrap();
@@ -92,7 +128,10 @@ fn copies_of_a_header_that_pragma_once_no_longer_joins() {
             project.assert_direct_hit();
             fs::remove_file(project.path("two.h")).unwrap();
             project.write("two.h", header);
-            File::open(project.path("two.h")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+            File::open(project.path("two.h"))
+                .unwrap()
+                .set_modified(std::time::UNIX_EPOCH)
+                .unwrap();
         });
     }
 }
@@ -107,7 +146,9 @@ fn has_include_in_any_form() {
         let mut project = Project::new(&format!("{test}\n#define GAIN 5\n#endif\n{KERNEL}"));
         project.write("inc/other.h", "");
         symlink("../elsewhere/maybe.h", project.path("inc/maybe.h")).unwrap();
-        notices(&mut project, "-Iinc -arch=sm_80 -ptx a.cu", |project| project.write("elsewhere/maybe.h", ""));
+        notices(&mut project, "-Iinc -arch=sm_80 -ptx a.cu", |project| {
+            project.write("elsewhere/maybe.h", "")
+        });
     }
 }
 
@@ -121,24 +162,31 @@ fn files_that_flags_name() {
     ] {
         let mut project = Project::new(KERNEL);
         project.write("named", before);
-        notices(&mut project, &format!("{flags} {OBJECT}"), |project| project.write("named", after));
+        notices(&mut project, &format!("{flags} {OBJECT}"), |project| {
+            project.write("named", after)
+        });
     }
 }
 
 #[test]
 fn a_file_that_the_assembler_reads() {
-    let mut project =
-        Project::new(&format!("{KERNEL}asm(\".section .rodata\\n.inc\" \"bin \\\"data\\\"\\n.text\");\n"));
+    let mut project = Project::new(&format!(
+        "{KERNEL}asm(\".section .rodata\\n.inc\" \"bin \\\"data\\\"\\n.text\");\n"
+    ));
     project.write("data", "one");
     notices(&mut project, OBJECT, |project| project.write("data", "two"));
 }
 
 #[test]
 fn the_clock() {
-    let mut project =
-        Project::new(&format!("{KERNEL}#define JOIN(a, b) a##b\nconst char* when = JOIN(__TIMES, TAMP__);\n"));
+    let mut project = Project::new(&format!(
+        "{KERNEL}#define JOIN(a, b) a##b\nconst char* when = JOIN(__TIMES, TAMP__);\n"
+    ));
     notices(&mut project, OBJECT, |project| {
-        File::open(project.path("a.cu")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap()
+        File::open(project.path("a.cu"))
+            .unwrap()
+            .set_modified(std::time::UNIX_EPOCH)
+            .unwrap()
     });
     project.write("a.cu", format!("{KERNEL}const char* when = __TIME__;\n"));
     let first = project.observe(&mut project.launcher(OBJECT));
@@ -161,16 +209,26 @@ fn the_timestamps_that_line_tables_hold() {
 
 #[test]
 fn variables() {
-    let mut project = Project::new(&format!("#include <gain.h>\n{KERNEL}const char* day = __DATE__;\n"));
+    let mut project = Project::new(&format!(
+        "#include <gain.h>\n{KERNEL}const char* day = __DATE__;\n"
+    ));
     project.write("one/gain.h", "#define GAIN 4\n");
     project.write("two/gain.h", "#define GAIN 5\n");
     project.set("CPATH", "one").set("SOURCE_DATE_EPOCH", "0");
-    notices(&mut project, OBJECT, |project| _ = project.set("SOURCE_DATE_EPOCH", "1000000"));
+    notices(&mut project, OBJECT, |project| {
+        _ = project.set("SOURCE_DATE_EPOCH", "1000000")
+    });
     project.write("a.cu", format!("#include <gain.h>\n{KERNEL}"));
-    notices(&mut project, OBJECT, |project| _ = project.set("CPATH", "two"));
-    notices(&mut project, OBJECT, |project| _ = project.set("NVCC_APPEND_FLAGS", "--use_fast_math"));
+    notices(&mut project, OBJECT, |project| {
+        _ = project.set("CPATH", "two")
+    });
+    notices(&mut project, OBJECT, |project| {
+        _ = project.set("NVCC_APPEND_FLAGS", "--use_fast_math")
+    });
     // The server was started with all of these.
-    notices(&mut project, OBJECT, |project| project.unset("NVCC_APPEND_FLAGS"));
+    notices(&mut project, OBJECT, |project| {
+        project.unset("NVCC_APPEND_FLAGS")
+    });
 }
 
 #[test]
@@ -182,7 +240,9 @@ fn another_compiler_on_the_path_or_behind_a_wrapper() {
         project.put_first_on_path(&project.path("../bin"));
         project.set("EXTRA", "-O2");
     });
-    notices(&mut project, OBJECT, |project| _ = project.set("EXTRA", "-O2 -DGAIN=9"));
+    notices(&mut project, OBJECT, |project| {
+        _ = project.set("EXTRA", "-O2 -DGAIN=9")
+    });
 }
 
 #[test]
@@ -192,18 +252,29 @@ fn positions_wherever_they_reach() {
         ("-lineinfo -c", ""),
         ("-dlto -dc", ""),
         ("-c", WARNING),
-        ("-Xcompiler -Wunused-parameter -c", "int unused(int parameter) { return 0; }\n"),
-        ("-c", "int here(int line = __builtin_LINE()) { return line; }\nint line() { return here(); }\n"),
+        (
+            "-Xcompiler -Wunused-parameter -c",
+            "int unused(int parameter) { return 0; }\n",
+        ),
+        (
+            "-c",
+            "int here(int line = __builtin_LINE()) { return line; }\nint line() { return here(); }\n",
+        ),
         (
             "-ccbin clang++ -c",
             "template <class T> const char* name(T) { return __PRETTY_FUNCTION__; }\nconst char* lambda() { return name([] {}); }\n",
         ),
-        ("-ccbin clang++ -Xcompiler -fopenmp -c", "void set(int* p) {\n#pragma omp target\n*p = 1;\n}\n"),
+        (
+            "-ccbin clang++ -Xcompiler -fopenmp -c",
+            "void set(int* p) {\n#pragma omp target\n*p = 1;\n}\n",
+        ),
     ] {
         let mut project = Project::new(&format!("{KERNEL}{code}"));
-        notices(&mut project, &format!("-arch=sm_80 {flags} a.cu"), |project| {
-            project.write("a.cu", format!("// Moved.\n{KERNEL}{code}"))
-        });
+        notices(
+            &mut project,
+            &format!("-arch=sm_80 {flags} a.cu"),
+            |project| project.write("a.cu", format!("// Moved.\n{KERNEL}{code}")),
+        );
     }
 }
 
@@ -214,28 +285,42 @@ fn text_that_only_messages_or_copies_show() {
             "{KERNEL}__global__ void k(int* p) {{ int never_used; *p = 1; }} int f(int parameter) {{ return 0; }} // {comment}\n"
         )
     };
-    for flags in ["-Xcompiler -Wunused-parameter -c", "-lineinfo -src-in-ptx -ptx"] {
+    for flags in [
+        "-Xcompiler -Wunused-parameter -c",
+        "-lineinfo -src-in-ptx -ptx",
+    ] {
         let mut project = Project::new(&code("one"));
-        notices(&mut project, &format!("-arch=sm_80 {flags} a.cu"), |project| project.write("a.cu", code("two")));
+        notices(
+            &mut project,
+            &format!("-arch=sm_80 {flags} a.cu"),
+            |project| project.write("a.cu", code("two")),
+        );
     }
 }
 
 #[test]
 fn blank_lines_in_a_raw_string() {
     let mut project = Project::new(&format!("{KERNEL}const char* raw = R\"(\n)\";\n"));
-    notices(&mut project, OBJECT, |project| project.write("a.cu", format!("{KERNEL}const char* raw = R\"(\n\n)\";\n")));
+    notices(&mut project, OBJECT, |project| {
+        project.write("a.cu", format!("{KERNEL}const char* raw = R\"(\n\n)\";\n"))
+    });
 }
 
 #[test]
 fn a_header_edited_or_removed_during_the_compile() {
     for edit in [Some("#define GAIN 5\n"), None] {
-        let project = Project::new(&format!("#if __has_include(\"flag.h\")\n#include \"gain.h\"\n#endif\n{KERNEL}"));
+        let project = Project::new(&format!(
+            "#if __has_include(\"flag.h\")\n#include \"gain.h\"\n#endif\n{KERNEL}"
+        ));
         project.write("flag.h", "");
         project.write("gain.h", "#define GAIN 4\n");
         let args = format!("{} {OBJECT}", project.gated_compiler());
         let call = project.spawn(&args);
         project.wait_at_gate(1);
-        edit.map_or_else(|| fs::remove_file(project.path("flag.h")).unwrap(), |text| project.write("gain.h", text));
+        edit.map_or_else(
+            || fs::remove_file(project.path("flag.h")).unwrap(),
+            |text| project.write("gain.h", text),
+        );
         project.open_gate();
         assert!(call.wait_with_output().unwrap().status.success());
         fs::remove_file(project.path("a.o")).unwrap();

@@ -41,10 +41,15 @@ pub async fn execute(
     };
     let name = lock(&progress).name.take();
     if let Some(name) = name.filter(|_| !matches!(result, Ok(Some(_)))) {
-        let (mut client, request) =
-            (OperationsClient::new(connection.channel.clone()), connection.request(CancelOperationRequest { name }));
+        let (mut client, request) = (
+            OperationsClient::new(connection.channel.clone()),
+            connection.request(CancelOperationRequest { name }),
+        );
         let _ = within(Duration::from_millis(500), 0, async {
-            client.cancel_operation(request).await.map_err(reapi::failure)
+            client
+                .cancel_operation(request)
+                .await
+                .map_err(reapi::failure)
         })
         .await;
     }
@@ -68,8 +73,17 @@ async fn watch(connection: &Connection, progress: &Mutex<Progress>) -> Failure {
             return failure;
         }
         let progress = lock(progress);
-        if started.elapsed() > if progress.is_queued || progress.name.is_none() { MAX_QUEUED } else { MAX_TOTAL } {
-            return format!("an action is not done after {} s", started.elapsed().as_secs());
+        if started.elapsed()
+            > if progress.is_queued || progress.name.is_none() {
+                MAX_QUEUED
+            } else {
+                MAX_TOTAL
+            }
+        {
+            return format!(
+                "an action is not done after {} s",
+                started.elapsed().as_secs()
+            );
         }
     }
 }
@@ -86,11 +100,17 @@ async fn follow(
             let mut updates = open(connection, action, name).await?;
             while let Some(update) = updates.message().await? {
                 fruitless = 0;
-                let metadata =
-                    update.metadata.as_ref().and_then(|any| api::ExecuteOperationMetadata::decode(&any.value[..]).ok());
-                let is_queued =
-                    metadata.is_some_and(|metadata| metadata.stage() == api::execution_stage::Value::Queued);
-                *lock(progress) = Progress { name: Some(update.name.clone()), is_queued };
+                let metadata = update
+                    .metadata
+                    .as_ref()
+                    .and_then(|any| api::ExecuteOperationMetadata::decode(&any.value[..]).ok());
+                let is_queued = metadata.is_some_and(|metadata| {
+                    metadata.stage() == api::execution_stage::Value::Queued
+                });
+                *lock(progress) = Progress {
+                    name: Some(update.name.clone()),
+                    is_queued,
+                };
                 if update.done {
                     return Ok(update);
                 }
@@ -105,7 +125,11 @@ async fn follow(
         match status.code() {
             // The server has forgotten the operation.
             Code::NotFound if restarts == 0 => (restarts, lock(progress).name) = (1, None),
-            Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled | Code::DeadlineExceeded
+            Code::Unavailable
+            | Code::Unknown
+            | Code::Internal
+            | Code::Cancelled
+            | Code::DeadlineExceeded
                 if fruitless <= MAX_RECONNECTS =>
             {
                 tokio::time::sleep(Duration::from_millis(50 << fruitless)).await;
@@ -115,12 +139,21 @@ async fn follow(
     }
 }
 
-async fn open(connection: &Connection, action: Blob, name: Option<String>) -> Result<Streaming<Operation>, Status> {
+async fn open(
+    connection: &Connection,
+    action: Blob,
+    name: Option<String>,
+) -> Result<Streaming<Operation>, Status> {
     let mut client = ExecutionClient::new(connection.channel.clone());
     let response = match name {
-        Some(name) => client.wait_execution(connection.request(api::WaitExecutionRequest { name })).await,
+        Some(name) => {
+            client
+                .wait_execution(connection.request(api::WaitExecutionRequest { name }))
+                .await
+        }
         None => {
-            let (instance_name, action_digest) = (connection.instance.clone(), Some(reapi::to_api(action)));
+            let (instance_name, action_digest) =
+                (connection.instance.clone(), Some(reapi::to_api(action)));
             client
                 .execute(connection.request(api::ExecuteRequest {
                     instance_name,
@@ -140,7 +173,12 @@ fn result_of(done: Operation) -> Result<api::ActionResult, Failure> {
         Some(operation::Result::Error(status)) => return Err(reapi::describe_code(status.code)),
         None => None,
     };
-    match response.map(|response| (response.status.map_or(0, |status| status.code), response.result)) {
+    match response.map(|response| {
+        (
+            response.status.map_or(0, |status| status.code),
+            response.result,
+        )
+    }) {
         Some((0, Some(result))) => Ok(result),
         Some((code @ 1.., _)) => Err(reapi::describe_code(code)),
         _ => Err("an operation ended without a result".into()),

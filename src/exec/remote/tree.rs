@@ -17,9 +17,11 @@ pub struct Tree {
 impl Tree {
     pub fn insert(&mut self, path: &str, blob: Blob, is_executable: bool) {
         match path.split_once('/') {
-            Some((directory, rest)) => {
-                self.directories.entry(directory.into()).or_default().insert(rest, blob, is_executable)
-            }
+            Some((directory, rest)) => self
+                .directories
+                .entry(directory.into())
+                .or_default()
+                .insert(rest, blob, is_executable),
             None => _ = self.files.insert(path.into(), (blob, is_executable)),
         }
     }
@@ -32,10 +34,19 @@ impl Tree {
             is_executable,
             node_properties: None,
         };
-        let directory =
-            |(name, tree): (String, Tree)| api::DirectoryNode { name, digest: Some(reapi::to_api(tree.encode(add))) };
-        let (files, directories) =
-            (self.files.into_iter().map(file).collect(), self.directories.into_iter().map(directory).collect());
-        add(api::Directory { files, directories, ..Default::default() }.encode_to_vec())
+        let directory = |(name, tree): (String, Tree)| api::DirectoryNode {
+            name,
+            digest: Some(reapi::to_api(tree.encode(add))),
+        };
+        let (files, directories) = (
+            self.files.into_iter().map(file).collect(),
+            self.directories.into_iter().map(directory).collect(),
+        );
+        add(api::Directory {
+            files,
+            directories,
+            ..Default::default()
+        }
+        .encode_to_vec())
     }
 }

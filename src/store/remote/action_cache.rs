@@ -18,10 +18,22 @@ pub struct ActionCache(Connection);
 
 /// The encoded action and its command.
 fn action(key: Digest) -> [Vec<u8>; 2] {
-    let command =
-        api::Command { arguments: vec!["nvcache-v1".into(), key.to_string()], ..Default::default() }.encode_to_vec();
-    let [command_digest, input_root_digest] = [&command[..], b""].map(|bytes| Some(reapi::to_api(Blob::of(bytes))));
-    [api::Action { command_digest, input_root_digest, ..Default::default() }.encode_to_vec(), command]
+    let command = api::Command {
+        arguments: vec!["nvcache-v1".into(), key.to_string()],
+        ..Default::default()
+    }
+    .encode_to_vec();
+    let [command_digest, input_root_digest] =
+        [&command[..], b""].map(|bytes| Some(reapi::to_api(Blob::of(bytes))));
+    [
+        api::Action {
+            command_digest,
+            input_root_digest,
+            ..Default::default()
+        }
+        .encode_to_vec(),
+        command,
+    ]
 }
 
 impl ActionCache {
@@ -41,13 +53,25 @@ impl ActionCache {
             inline_stdout: true,
             ..Default::default()
         };
-        let ask = async { reapi::found(self.client().get_action_result(self.0.request(request)).await) };
-        let Some(result) = within(self.0.timeout, 0, ask).await?.map(tonic::Response::into_inner) else {
+        let ask = async {
+            reapi::found(
+                self.client()
+                    .get_action_result(self.0.request(request))
+                    .await,
+            )
+        };
+        let Some(result) = within(self.0.timeout, 0, ask)
+            .await?
+            .map(tonic::Response::into_inner)
+        else {
             return Ok(None);
         };
         match result.stdout_digest.as_ref().and_then(reapi::from_api) {
             // A server need not inline.
-            Some(blob) if result.stdout_raw.is_empty() && blob.size <= crate::store::record::MAX_RECORD_BYTES => {
+            Some(blob)
+                if result.stdout_raw.is_empty()
+                    && blob.size <= crate::store::record::MAX_RECORD_BYTES =>
+            {
                 self.0.read(blob).await
             }
             _ => Ok(Some(result.stdout_raw)),
@@ -62,14 +86,28 @@ impl ActionCache {
         self.0.upload(&HashMap::from([(blob, content)])).await
     }
 
-    pub async fn put_record(&self, key: Digest, record: &Record, packed: Vec<u8>) -> Result<(), Failure> {
+    pub async fn put_record(
+        &self,
+        key: Digest,
+        record: &Record,
+        packed: Vec<u8>,
+    ) -> Result<(), Failure> {
         let [action, command] = action(key);
         self.0
-            .upload(&[&action, &command, &packed].into_iter().map(|bytes| (Blob::of(bytes), &bytes[..])).collect())
+            .upload(
+                &[&action, &command, &packed]
+                    .into_iter()
+                    .map(|bytes| (Blob::of(bytes), &bytes[..]))
+                    .collect(),
+            )
             .await?;
         // Servers refuse a result that names a blob which they lack, as an older entry's may be.
         let mut blobs: HashSet<Blob> = record.0.iter().flat_map(Entry::blobs).collect();
-        self.0.missing(blobs.clone()).await?.iter().for_each(|blob| _ = blobs.remove(blob));
+        self.0
+            .missing(blobs.clone())
+            .await?
+            .iter()
+            .for_each(|blob| _ = blobs.remove(blob));
         let file = |blob: Blob| api::OutputFile {
             path: blob.digest.to_string(),
             digest: Some(reapi::to_api(blob)),
@@ -90,7 +128,11 @@ impl ActionCache {
             ..Default::default()
         };
         within(self.0.timeout, 0, async {
-            self.client().update_action_result(self.0.request(request)).await.map(drop).map_err(reapi::failure)
+            self.client()
+                .update_action_result(self.0.request(request))
+                .await
+                .map(drop)
+                .map_err(reapi::failure)
         })
         .await
     }

@@ -60,14 +60,18 @@ struct Remote {
 
 impl Remotes {
     pub fn new(listener: UploadListener) -> Self {
-        Self { known: Mutex::default(), listener }
+        Self {
+            known: Mutex::default(),
+            listener,
+        }
     }
 
     pub fn get(&self, config: &Config, env: &Env) -> Option<Arc<dyn RemoteTier>> {
         let (service, credentials) = (config.remote.as_ref()?, objects::credentials(env));
         let mut known = lock(&self.known);
-        if let Some(remote) =
-            known.iter().find(|remote| remote.service == *service && remote.credentials == credentials)
+        if let Some(remote) = known
+            .iter()
+            .find(|remote| remote.service == *service && remote.credentials == credentials)
         {
             return Some(remote.clone());
         }
@@ -75,29 +79,52 @@ impl Remotes {
         if known.len() >= 8 {
             known.retain(|remote| Arc::strong_count(remote) > 1);
         }
-        known.push(Arc::new(Remote::new(&config.dir, service, credentials, self.listener.clone())));
+        known.push(Arc::new(Remote::new(
+            &config.dir,
+            service,
+            credentials,
+            self.listener.clone(),
+        )));
         Some(known.last()?.clone())
     }
 
     pub fn waiting_uploads(&self) -> usize {
-        lock(&self.known).iter().map(|remote| *lock(&remote.waiting)).sum()
+        lock(&self.known)
+            .iter()
+            .map(|remote| *lock(&remote.waiting))
+            .sum()
     }
 
     /// Waits for the uploads. After a failure the rest are dropped at once.
     pub fn drain(&self) {
         let known = lock(&self.known).clone();
-        known.iter().for_each(|remote| drop(remote.drained.wait_while(lock(&remote.waiting), |waiting| *waiting > 0)));
+        known.iter().for_each(|remote| {
+            drop(
+                remote
+                    .drained
+                    .wait_while(lock(&remote.waiting), |waiting| *waiting > 0),
+            )
+        });
     }
 }
 
 /// Reads from the service and, unless it is `readonly`, writes to it, however it fared lately.
 pub fn check(service: &Service, env: &Env, readonly: bool) -> Result<(), String> {
     let check = async {
-        let (backend, key) = (Backend::new(service, &objects::credentials(env))?, Digest::of(b"doctor"));
+        let (backend, key) = (
+            Backend::new(service, &objects::credentials(env))?,
+            Digest::of(b"doctor"),
+        );
         backend.record(key).await?;
-        if readonly { Ok(()) } else { backend.put_record(key, &Record::default()).await }
+        if readonly {
+            Ok(())
+        } else {
+            backend.put_record(key, &Record::default()).await
+        }
     };
-    RUNTIME.block_on(check).map_err(|failure| net::describe(ROLE, service, &failure))
+    RUNTIME
+        .block_on(check)
+        .map_err(|failure| net::describe(ROLE, service, &failure))
 }
 
 impl Backend {
@@ -120,10 +147,14 @@ impl Backend {
     /// The inner `None` is rubbish.
     async fn blob(&self, blob: Blob) -> Result<Option<Option<Vec<u8>>>, Failure> {
         Ok(match self {
-            Self::Objects(objects) => objects.blob(blob).await?.map(|packed| frame::unpack_checked(blob, &packed)),
-            Self::ActionCache(cache) => {
-                cache.blob(blob).await?.map(|content| Some(content).filter(|content| Blob::of(content) == blob))
-            }
+            Self::Objects(objects) => objects
+                .blob(blob)
+                .await?
+                .map(|packed| frame::unpack_checked(blob, &packed)),
+            Self::ActionCache(cache) => cache
+                .blob(blob)
+                .await?
+                .map(|content| Some(content).filter(|content| Blob::of(content) == blob)),
         })
     }
 
@@ -131,7 +162,12 @@ impl Backend {
         match self {
             Self::Objects(objects) => objects.put_blob(blob, packed).await,
             Self::ActionCache(cache) => {
-                cache.put_blob(blob, &frame::unpack(blob, &packed).ok_or("a local blob is damaged")?).await
+                cache
+                    .put_blob(
+                        blob,
+                        &frame::unpack(blob, &packed).ok_or("a local blob is damaged")?,
+                    )
+                    .await
             }
         }
     }
@@ -146,7 +182,12 @@ impl Backend {
 }
 
 impl Remote {
-    fn new(cache_dir: &Path, service: &Service, credentials: Env, listener: UploadListener) -> Self {
+    fn new(
+        cache_dir: &Path,
+        service: &Service,
+        credentials: Env,
+        listener: UploadListener,
+    ) -> Self {
         let secrets: Vec<&[u8]> = credentials.0.iter().map(|(_, value)| &value[..]).collect();
         Self {
             service: service.clone(),
@@ -170,7 +211,11 @@ impl Remote {
         if self.reads.is_resting() {
             return Err(RemoteFault::Resting);
         }
-        let result = self.backend.as_ref().map_err(Clone::clone).and_then(|backend| RUNTIME.block_on(request(backend)));
+        let result = self
+            .backend
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(|backend| RUNTIME.block_on(request(backend)));
         result.map_err(|failure| {
             self.writes.trip();
             self.rest(&failure)
@@ -178,8 +223,16 @@ impl Remote {
     }
 
     fn rest(&self, failure: &str) -> RemoteFault {
-        let fault = net::describe(ROLE, &self.service, &format!("{failure}; leaving it alone for a minute"));
-        if self.reads.trip() { RemoteFault::New(fault) } else { RemoteFault::Resting }
+        let fault = net::describe(
+            ROLE,
+            &self.service,
+            &format!("{failure}; leaving it alone for a minute"),
+        );
+        if self.reads.trip() {
+            RemoteFault::New(fault)
+        } else {
+            RemoteFault::Resting
+        }
     }
 
     fn rubbish(&self) -> RemoteFault {
@@ -193,18 +246,30 @@ impl Remote {
     /// Returns whether anything was sent.
     async fn send(&self, from: Disk, id: EntryId) -> Result<bool, Failure> {
         let _turn = self.uploading.acquire().await;
-        let (Ok(backend), false) = (&self.backend, self.writes.is_resting()) else { return Ok(false) };
+        let (Ok(backend), false) = (&self.backend, self.writes.is_resting()) else {
+            return Ok(false);
+        };
         let local = from.peek_record(id.key).ok().flatten().unwrap_or_default();
-        let Some(entry) = local.0.into_iter().find(|entry| entry.variant == id.variant) else { return Ok(false) };
+        let Some(entry) = local
+            .0
+            .into_iter()
+            .find(|entry| entry.variant == id.variant)
+        else {
+            return Ok(false);
+        };
         for blob in entry.blobs().collect::<Vec<_>>() {
-            let Ok(Some(packed)) = tokio::task::block_in_place(|| from.packed_blob(blob.digest)) else {
+            let Ok(Some(packed)) = tokio::task::block_in_place(|| from.packed_blob(blob.digest))
+            else {
                 return Ok(false);
             };
             backend.put_blob(blob, packed).await?;
         }
         // Other machines' entries stay. If two write at once, one entry is lost, and is a miss.
-        let mut record =
-            backend.record(id.key).await?.and_then(|packed| frame::unpack_record(id.key, &packed)).unwrap_or_default();
+        let mut record = backend
+            .record(id.key)
+            .await?
+            .and_then(|packed| frame::unpack_record(id.key, &packed))
+            .unwrap_or_default();
         record.put_first(entry);
         backend.put_record(id.key, &record).await.map(|()| true)
     }
@@ -217,18 +282,27 @@ impl RemoteTier for Remote {
         let excess = started.elapsed().saturating_sub(BRISK).as_millis() as u64;
         if excess == 0 {
             self.slow_millis.store(0, Relaxed);
-        } else if u128::from(self.slow_millis.fetch_add(excess, Relaxed) + excess) > self.service.timeout.as_millis() {
+        } else if u128::from(self.slow_millis.fetch_add(excess, Relaxed) + excess)
+            > self.service.timeout.as_millis()
+        {
             self.slow_millis.store(0, Relaxed);
             return Err(self.rest("it answers too slowly"));
         }
-        packed.map(|packed| frame::unpack_record(key, &packed).ok_or_else(|| self.rubbish())).transpose()
+        packed
+            .map(|packed| frame::unpack_record(key, &packed).ok_or_else(|| self.rubbish()))
+            .transpose()
     }
 
     fn blobs(&self, blobs: &[Blob]) -> Result<Vec<Option<Vec<u8>>>, RemoteFault> {
-        let fetched = self.read(|backend| try_join_all(blobs.iter().map(|&blob| backend.blob(blob))))?;
+        let fetched =
+            self.read(|backend| try_join_all(blobs.iter().map(|&blob| backend.blob(blob))))?;
         fetched
             .into_iter()
-            .map(|found| found.map(|content| content.ok_or_else(|| self.rubbish())).transpose())
+            .map(|found| {
+                found
+                    .map(|content| content.ok_or_else(|| self.rubbish()))
+                    .transpose()
+            })
             .collect()
     }
 
@@ -248,9 +322,11 @@ impl RemoteTier for Remote {
                 .unwrap_or_else(|_| Err("internal error".into()))
             {
                 Ok(true) => (self.listener)(Ok(())),
-                Err(failure) if self.writes.trip() => {
-                    (self.listener)(Err(net::describe(ROLE, &self.service, &format!("cannot upload: {failure}"))))
-                }
+                Err(failure) if self.writes.trip() => (self.listener)(Err(net::describe(
+                    ROLE,
+                    &self.service,
+                    &format!("cannot upload: {failure}"),
+                ))),
                 Ok(false) | Err(_) => {}
             }
             *lock(&self.waiting) -= 1;

@@ -46,7 +46,12 @@ pub fn nvcc() -> PathBuf {
 
 /// Whether this toolkit has an option, for those that not every version has.
 pub fn nvcc_has(option: &str) -> bool {
-    Command::new(nvcc()).arg("--help").output().unwrap().stdout.contains_str(format!("\n{option} "))
+    Command::new(nvcc())
+        .arg("--help")
+        .output()
+        .unwrap()
+        .stdout
+        .contains_str(format!("\n{option} "))
 }
 
 pub fn text(bytes: &[u8]) -> String {
@@ -57,7 +62,10 @@ pub fn text(bytes: &[u8]) -> String {
 pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_so() {
-        assert!(started.elapsed() < Duration::from_secs(180), "never happened: {what}");
+        assert!(
+            started.elapsed() < Duration::from_secs(180),
+            "never happened: {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -73,9 +81,13 @@ pub fn is_running(pid: u32) -> bool {
 pub fn files_under(directory: &Path) -> Vec<PathBuf> {
     let children = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut files: Vec<_> = children
-        .flat_map(
-            |child| if child.file_type().unwrap().is_dir() { files_under(&child.path()) } else { vec![child.path()] },
-        )
+        .flat_map(|child| {
+            if child.file_type().unwrap().is_dir() {
+                files_under(&child.path())
+            } else {
+                vec![child.path()]
+            }
+        })
         .collect();
     files.sort();
     files
@@ -83,7 +95,12 @@ pub fn files_under(directory: &Path) -> Vec<PathBuf> {
 
 pub fn succeed(command: &mut Command) -> Output {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}\n{}{}", text(&output.stdout), text(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}\n{}{}",
+        text(&output.stdout),
+        text(&output.stderr)
+    );
     output
 }
 
@@ -91,7 +108,9 @@ pub fn succeed(command: &mut Command) -> Output {
 pub fn the_warning(output: &Output) -> String {
     let stderr = text(&output.stderr);
     assert!(
-        output.status.success() && stderr.starts_with("nvcache: warning: ") && stderr.lines().count() == 1,
+        output.status.success()
+            && stderr.starts_with("nvcache: warning: ")
+            && stderr.lines().count() == 1,
         "{stderr}"
     );
     stderr
@@ -113,7 +132,13 @@ impl Project {
             .into_iter()
             .filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
         let (dir, cache) = (home.path().join("work"), home.path().join("cache"));
-        let mut this = Self { dir, cache: cache.clone(), nvcc: nvcc(), env: inherited.collect(), home };
+        let mut this = Self {
+            dir,
+            cache: cache.clone(),
+            nvcc: nvcc(),
+            env: inherited.collect(),
+            home,
+        };
         for (variable, name) in [
             ("XDG_RUNTIME_DIR", "run"),
             ("XDG_CONFIG_HOME", "config"),
@@ -125,7 +150,9 @@ impl Project {
             fs::create_dir(&directory).unwrap();
             this.set(variable, directory);
         }
-        this.set("NVCACHE_DIR", cache).set("NVCACHE_IDLE_TIMEOUT", "2m").set("AWS_EC2_METADATA_DISABLED", "true");
+        this.set("NVCACHE_DIR", cache)
+            .set("NVCACHE_IDLE_TIMEOUT", "2m")
+            .set("AWS_EC2_METADATA_DISABLED", "true");
         this.write("a.cu", source);
         this
     }
@@ -165,7 +192,10 @@ impl Project {
         let path = self.home.path().join("bin").join(name);
         // Written by another process: a fork in this one could hold the file open and make it unrunnable.
         let source = self.home.path().join("script.txt");
-        self.write(source.as_os_str().as_bytes(), format!("#!/bin/sh\nhere=$(dirname \"$0\")\n{body}\n"));
+        self.write(
+            source.as_os_str().as_bytes(),
+            format!("#!/bin/sh\nhere=$(dirname \"$0\")\n{body}\n"),
+        );
         succeed(Command::new("install").arg("-D").arg(source).arg(&path));
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
         path.to_str().unwrap().into()
@@ -174,7 +204,13 @@ impl Project {
     /// Flags for a host compiler that, in the host compile, notes its process id and waits for `open_gate`.
     pub fn gated_compiler(&self) -> String {
         let wait = r#"case "$*" in *" -c "*cudafe1.cpp*) echo $$ >>"$here/started"; until [ -e "$here/gate" ]; do sleep 0.05; done; esac"#;
-        format!("-ccbin {}", self.script("g++", &format!("{wait}\nexec {} \"$@\"", which("g++").display())))
+        format!(
+            "-ccbin {}",
+            self.script(
+                "g++",
+                &format!("{wait}\nexec {} \"$@\"", which("g++").display())
+            )
+        )
     }
 
     /// The processes that have reached the gate, once there are `count`.
@@ -197,7 +233,12 @@ impl Project {
     /// `args` are split as a shell would.
     pub fn command(&self, program: impl AsRef<OsStr>, args: impl AsRef<[u8]>) -> Command {
         let mut command = Command::new(program);
-        command.args(split(args)).current_dir(&self.dir).env_clear().envs(&self.env).stdin(Stdio::null());
+        command
+            .args(split(args))
+            .current_dir(&self.dir)
+            .env_clear()
+            .envs(&self.env)
+            .stdin(Stdio::null());
         command
     }
 
@@ -212,7 +253,11 @@ impl Project {
     }
 
     pub fn spawn(&self, args: &str) -> Child {
-        self.launcher(args).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        self.launcher(args)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
     }
 
     /// What a subcommand prints.
@@ -225,12 +270,21 @@ impl Project {
     }
 
     pub fn server(&self) -> u32 {
-        self.cli("--start-server").split(|c: char| !c.is_ascii_digit()).find_map(|number| number.parse().ok()).unwrap()
+        self.cli("--start-server")
+            .split(|c: char| !c.is_ascii_digit())
+            .find_map(|number| number.parse().ok())
+            .unwrap()
     }
 
     pub fn last_call(&self) -> Value {
-        serde_json::from_slice(fs::read(self.cache.join("v1/journal.jsonl")).unwrap().lines().next_back().unwrap())
-            .unwrap()
+        serde_json::from_slice(
+            fs::read(self.cache.join("v1/journal.jsonl"))
+                .unwrap()
+                .lines()
+                .next_back()
+                .unwrap(),
+        )
+        .unwrap()
     }
 
     /// The compilers that the last call ran, sorted.
@@ -242,7 +296,9 @@ impl Project {
             .unwrap()
             .iter()
             .filter(|stage| stage["outcome"] == "miss" || stage["outcome"] == "remote");
-        let mut tools: Vec<String> = stages.map(|stage| stage["tool"].as_str().unwrap().into()).collect();
+        let mut tools: Vec<String> = stages
+            .map(|stage| stage["tool"].as_str().unwrap().into())
+            .collect();
         tools.sort();
         tools
     }
@@ -260,7 +316,10 @@ impl Project {
     }
 
     pub fn stored_files(&self) -> Vec<PathBuf> {
-        ["records", "blobs"].iter().flat_map(|class| files_under(&self.cache.join("v1").join(class))).collect()
+        ["records", "blobs"]
+            .iter()
+            .flat_map(|class| files_under(&self.cache.join("v1").join(class)))
+            .collect()
     }
 
     /// The file of the record behind one of the journal's entry ids.
@@ -279,5 +338,9 @@ impl Drop for Project {
 }
 
 fn split(args: impl AsRef<[u8]>) -> Vec<OsString> {
-    shlex::bytes::split(args.as_ref()).unwrap().into_iter().map(std::os::unix::ffi::OsStringExt::from_vec).collect()
+    shlex::bytes::split(args.as_ref())
+        .unwrap()
+        .into_iter()
+        .map(std::os::unix::ffi::OsStringExt::from_vec)
+        .collect()
 }

@@ -17,20 +17,32 @@ pub type Observation = BTreeMap<String, BString>;
 /// Temporary names and timings differ between two runs of nvcc itself.
 fn steady(text: &[u8]) -> BString {
     let steady_word = |word: &[u8]| match word.find("tmpxft_") {
-        Some(at) => {
-            [&word[..word.find_byte(b'/').unwrap_or(at).min(at)], word[at..].splitn_str(4, "_").last().unwrap()]
-                .concat()
-        }
+        Some(at) => [
+            &word[..word.find_byte(b'/').unwrap_or(at).min(at)],
+            word[at..].splitn_str(4, "_").last().unwrap(),
+        ]
+        .concat(),
         None => word.to_vec(),
     };
-    let lines = text.lines_with_terminator().filter(|line| !line.contains_str("Compile time"));
-    lines.flat_map(|line| line.split_inclusive(|&byte| byte == b' ').flat_map(steady_word)).collect()
+    let lines = text
+        .lines_with_terminator()
+        .filter(|line| !line.contains_str("Compile time"));
+    lines
+        .flat_map(|line| {
+            line.split_inclusive(|&byte| byte == b' ')
+                .flat_map(steady_word)
+        })
+        .collect()
 }
 
 pub fn observe_output(output: &Output) -> Observation {
     let status = format!("{:?}", output.status.code()).into();
-    [("status".into(), status), ("stdout".into(), steady(&output.stdout)), ("stderr".into(), steady(&output.stderr))]
-        .into()
+    [
+        ("status".into(), status),
+        ("stdout".into(), steady(&output.stdout)),
+        ("stderr".into(), steady(&output.stderr)),
+    ]
+    .into()
 }
 
 /// A host object is taken apart, to leave out the temporary source's name.
@@ -38,24 +50,50 @@ pub fn observe_file(path: &Path, name: &str) -> Observation {
     let bytes = fs::read(path).unwrap();
     let Some(elf) = ElfFile64::<Endianness>::parse(&bytes[..])
         .ok()
-        .filter(|elf| elf.architecture() != object::Architecture::Unknown && elf.section_by_name(".nv.info").is_none())
+        .filter(|elf| {
+            elf.architecture() != object::Architecture::Unknown
+                && elf.section_by_name(".nv.info").is_none()
+        })
     else {
         return [(name.into(), bytes.into())].into();
     };
-    let symbols = elf.symbols().filter(|symbol| symbol.kind() != SymbolKind::File);
+    let symbols = elf
+        .symbols()
+        .filter(|symbol| symbol.kind() != SymbolKind::File);
     let symbols: String = symbols
-        .map(|symbol| format!("{:?} {} {} {:?}\n", symbol.name(), symbol.address(), symbol.size(), symbol.flags()))
+        .map(|symbol| {
+            format!(
+                "{:?} {} {} {:?}\n",
+                symbol.name(),
+                symbol.address(),
+                symbol.size(),
+                symbol.flags()
+            )
+        })
         .collect();
     let mut facts = Observation::from([(format!("{name} symbols"), symbols.into())]);
     for (index, section) in elf.sections().enumerate() {
         let section_name = section.name().unwrap();
         if section_name == ".debug_line" {
-            let table =
-                Command::new("readelf").arg("-W").arg("--debug-dump=decodedline").arg(path).output().unwrap().stdout;
-            let rows = table.lines().filter(|row| row.contains_str(" 0x") && !row.contains_str("tmpxft"));
+            let table = Command::new("readelf")
+                .arg("-W")
+                .arg("--debug-dump=decodedline")
+                .arg(path)
+                .output()
+                .unwrap()
+                .stdout;
+            let rows = table
+                .lines()
+                .filter(|row| row.contains_str(" 0x") && !row.contains_str("tmpxft"));
             facts.insert(format!("{name} lines"), bstr::join("\n", rows).into());
-        } else if !["debug", "symtab", "strtab"].iter().any(|part| section_name.contains(part)) {
-            facts.insert(format!("{name} {index} {section_name}"), section.data().unwrap().into());
+        } else if !["debug", "symtab", "strtab"]
+            .iter()
+            .any(|part| section_name.contains(part))
+        {
+            facts.insert(
+                format!("{name} {index} {section_name}"),
+                section.data().unwrap().into(),
+            );
         }
     }
     facts
@@ -66,7 +104,12 @@ pub fn assert_same(expected: &Observation, got: &Observation, context: &str) {
     let show = |fact: Option<&BString>| fact.map(|fact| format!("{:.1500}", format!("{fact:?}")));
     for name in expected.keys().chain(got.keys()) {
         let (expected, got) = (expected.get(name), got.get(name));
-        assert!(expected == got, "{context}: {name} differs\nnvcc:    {:?}\nnvcache: {:?}", show(expected), show(got));
+        assert!(
+            expected == got,
+            "{context}: {name} differs\nnvcc:    {:?}\nnvcache: {:?}",
+            show(expected),
+            show(got)
+        );
     }
 }
 
@@ -75,8 +118,14 @@ impl Project {
     pub fn observe(&self, command: &mut Command) -> Observation {
         let before = files_under(&self.dir);
         let mut facts = observe_output(&command.output().unwrap());
-        for path in files_under(&self.dir).into_iter().filter(|path| !before.contains(path)) {
-            facts.extend(observe_file(&path, &path.strip_prefix(&self.dir).unwrap().to_string_lossy()));
+        for path in files_under(&self.dir)
+            .into_iter()
+            .filter(|path| !before.contains(path))
+        {
+            facts.extend(observe_file(
+                &path,
+                &path.strip_prefix(&self.dir).unwrap().to_string_lossy(),
+            ));
             fs::remove_file(path).unwrap();
         }
         facts
@@ -89,9 +138,18 @@ impl Project {
     #[track_caller]
     fn compare(&self, args: &[u8], times: usize, succeeds: bool) {
         let expected = self.plain(args);
-        assert_eq!(expected["status"] == "Some(0)", succeeds, "plain nvcc: {}", expected["stderr"]);
+        assert_eq!(
+            expected["status"] == "Some(0)",
+            succeeds,
+            "plain nvcc: {}",
+            expected["stderr"]
+        );
         for _ in 0..times {
-            assert_same(&expected, &self.observe(&mut self.launcher(args)), &args.to_str_lossy());
+            assert_same(
+                &expected,
+                &self.observe(&mut self.launcher(args)),
+                &args.to_str_lossy(),
+            );
         }
     }
 

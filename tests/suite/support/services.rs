@@ -36,12 +36,21 @@ pub struct Service {
 }
 
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 impl Service {
     pub fn start(kind: Kind) -> Self {
-        let mut this = Self { kind, port: free_port(), directory: tempfile::tempdir().unwrap(), processes: Vec::new() };
+        let mut this = Self {
+            kind,
+            port: free_port(),
+            directory: tempfile::tempdir().unwrap(),
+            processes: Vec::new(),
+        };
         let (port, data) = (this.port, this.data());
         let address = format!("127.0.0.1:{port}");
         std::fs::create_dir_all(data.join("bucket")).unwrap();
@@ -62,8 +71,13 @@ impl Service {
                 minio
                     .envs(settings.map(|(name, value)| (format!("MINIO_{name}"), value)))
                     .env("HOME", this.directory.path());
-                this.spawn(port, minio.args(["server", "--address", &address]).arg(data));
-                wait_until("MinIO is ready", || http_status(port, "/minio/health/cluster") == Some(200));
+                this.spawn(
+                    port,
+                    minio.args(["server", "--address", &address]).arg(data),
+                );
+                wait_until("MinIO is ready", || {
+                    http_status(port, "/minio/health/cluster") == Some(200)
+                });
             }
             Kind::Redis => this.valkey(&format!("--port {port}")),
             Kind::Rediss => {
@@ -122,7 +136,15 @@ impl Service {
                 .unwrap(),
         );
         wait_until("the server listens", || {
-            assert!(self.processes.last_mut().unwrap().try_wait().unwrap().is_none(), "{command:?} has ended");
+            assert!(
+                self.processes
+                    .last_mut()
+                    .unwrap()
+                    .try_wait()
+                    .unwrap()
+                    .is_none(),
+                "{command:?} has ended"
+            );
             TcpStream::connect(("127.0.0.1", port)).is_ok()
         });
     }
@@ -135,19 +157,31 @@ impl Service {
         ];
         self.spawn(
             port,
-            Command::new(which("buildbox-casd")).env("BUILDBOX_STAGER", "copy-or-link").args(options).arg(self.data()),
+            Command::new(which("buildbox-casd"))
+                .env("BUILDBOX_STAGER", "copy-or-link")
+                .args(options)
+                .arg(self.data()),
         );
     }
 
     fn valkey(&mut self, listen: &str) {
         let options = ["--bind", "127.0.0.1", "--save", "", "--requirepass", SECRET];
-        self.spawn(self.port, Command::new(which("valkey-server")).args(options).args(listen.split(' ')));
+        self.spawn(
+            self.port,
+            Command::new(which("valkey-server"))
+                .args(options)
+                .args(listen.split(' ')),
+        );
     }
 
     fn make_certificate(&self) {
         let certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out ca.pem -subj /CN=test \
             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-        succeed(Command::new("openssl").args(certificate.split_whitespace()).current_dir(self.directory.path()));
+        succeed(
+            Command::new("openssl")
+                .args(certificate.split_whitespace())
+                .current_dir(self.directory.path()),
+        );
     }
 
     fn nginx(&mut self, listen: &str, location: &str) {
@@ -163,7 +197,12 @@ impl Service {
         );
         std::fs::write(root.join("users"), format!("user:{{PLAIN}}{SECRET}\n")).unwrap();
         std::fs::write(root.join("nginx.conf"), configuration).unwrap();
-        self.spawn(self.port, Command::new(which("nginx")).args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(root));
+        self.spawn(
+            self.port,
+            Command::new(which("nginx"))
+                .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+                .arg(root),
+        );
     }
 
     /// Points the project at this service, through `port`, as its `role`: `REMOTE` or `EXECUTOR`.
@@ -185,7 +224,10 @@ impl Service {
             Kind::Https => format!("https://user:{secret}@127.0.0.1:{port}/bucket"),
             Kind::Grpc => format!("grpc://127.0.0.1:{port}"),
             Kind::Grpcs => {
-                project.set(&format!("NVCACHE_{role}_HEADERS"), format!("authorization=Bearer {secret}"));
+                project.set(
+                    &format!("NVCACHE_{role}_HEADERS"),
+                    format!("authorization=Bearer {secret}"),
+                );
                 format!("grpcs://127.0.0.1:{port}")
             }
         };
@@ -196,14 +238,18 @@ impl Service {
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.processes.iter().for_each(|process| _ = killpg(Pid::from_raw(process.id() as i32), signal));
+        self.processes
+            .iter()
+            .for_each(|process| _ = killpg(Pid::from_raw(process.id() as i32), signal));
     }
 }
 
 impl Drop for Service {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
-        self.processes.iter_mut().for_each(|process| drop(process.wait()));
+        self.processes
+            .iter_mut()
+            .for_each(|process| drop(process.wait()));
     }
 }
 
@@ -224,14 +270,26 @@ pub struct Relay {
 impl Relay {
     pub fn to(upstream: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let this =
-            Self { port: listener.local_addr().unwrap().port(), corrupts: Arc::default(), connections: Arc::default() };
+        let this = Self {
+            port: listener.local_addr().unwrap().port(),
+            corrupts: Arc::default(),
+            connections: Arc::default(),
+        };
         let (corrupts, connections) = (this.corrupts.clone(), this.connections.clone());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let Ok(server) = TcpStream::connect(("127.0.0.1", upstream)) else { continue };
-                connections.lock().unwrap().push(client.try_clone().unwrap());
-                pump(client.try_clone().unwrap(), server.try_clone().unwrap(), Arc::default());
+                let Ok(server) = TcpStream::connect(("127.0.0.1", upstream)) else {
+                    continue;
+                };
+                connections
+                    .lock()
+                    .unwrap()
+                    .push(client.try_clone().unwrap());
+                pump(
+                    client.try_clone().unwrap(),
+                    server.try_clone().unwrap(),
+                    Arc::default(),
+                );
                 pump(server, client, corrupts.clone());
             }
         });
@@ -239,7 +297,11 @@ impl Relay {
     }
 
     pub fn drop_connections(&self) {
-        self.connections.lock().unwrap().drain(..).for_each(|connection| drop(connection.shutdown(Shutdown::Both)));
+        self.connections
+            .lock()
+            .unwrap()
+            .drain(..)
+            .for_each(|connection| drop(connection.shutdown(Shutdown::Both)));
     }
 }
 
