@@ -35,11 +35,15 @@ mod report;
 mod store;
 
 #[cfg(feature = "cli")]
+mod bypass;
+#[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
 mod compile;
 #[cfg(feature = "cli")]
 mod exec;
+#[cfg(feature = "cli")]
+mod host;
 #[cfg(feature = "cli")]
 mod inputs;
 #[cfg(feature = "cli")]
@@ -51,11 +55,13 @@ mod net;
 #[cfg(feature = "cli")]
 mod nvcc;
 #[cfg(feature = "cli")]
-mod protocol;
-#[cfg(feature = "cli")]
 mod server;
 #[cfg(feature = "cli")]
 mod shim;
+#[cfg(feature = "cli")]
+mod wire;
+#[cfg(feature = "cli")]
+mod words;
 
 /// The program's entry point. Not part of the API.
 #[cfg(feature = "cli")]

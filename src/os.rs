@@ -1,12 +1,14 @@
 //! Paths, arguments and environments as the bytes that they are.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bstr::{BStr, BString, ByteSlice};
+use nix::libc;
 use serde::{Deserialize, Serialize};
 
 pub fn as_path(bytes: &[u8]) -> &Path {
@@ -35,6 +37,28 @@ pub fn concat(parts: &[&[u8]]) -> BString {
 pub fn is_executable(path: &Path) -> bool {
     path.metadata()
         .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+}
+
+/// Whether the file is anything but a compiled program.
+pub fn is_script(program: &Path) -> bool {
+    let mut magic = [0; 4];
+    std::fs::File::open(program)
+        .and_then(|mut file| file.read_exact(&mut magic))
+        .is_err()
+        || magic != *b"\x7fELF"
+}
+
+/// The width of the terminal on this process's standard error, if it is one.
+pub fn terminal_width() -> Option<u16> {
+    let mut size = nix::pty::Winsize {
+        ws_row: 0,
+        ws_col: 0,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    // SAFETY: the request writes a `winsize`, and `size` is one.
+    (unsafe { libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) } == 0)
+        .then_some(size.ws_col)
 }
 
 /// A panic in one call must not take the shared state away from the others.

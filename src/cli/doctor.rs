@@ -13,10 +13,11 @@ use crate::config::Config;
 use crate::config::settings::without_credentials;
 use crate::os::Env;
 use crate::report::{self, Outcome, RUN_VARIABLE, history, journal};
-use crate::shim::client::Client;
 use crate::shim::locate;
 use crate::store::Disk;
-use crate::{exec, protocol, store};
+use crate::wire::client::Client;
+use crate::wire::protocol;
+use crate::{exec, store};
 
 const SOURCE: &str = "__global__ void scale(float* x) { x[threadIdx.x] *= 2; }\nvoid launch(float* x) { scale<<<1, 32>>>(x); }\n";
 

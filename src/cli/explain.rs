@@ -7,8 +7,8 @@ use anstream::println;
 use anyhow::{Result, bail};
 
 use super::style::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN, paint};
+use crate::bypass::Reason;
 use crate::config::Config;
-use crate::nvcc::bypass::Reason;
 use crate::report::{self, Event, Outcome, StageOutcome, journal};
 
 const RECENT: usize = 10;

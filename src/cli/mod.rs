@@ -21,10 +21,11 @@ use clap::{CommandFactory, Parser};
 
 use crate::config::Config;
 use crate::os::{Env, as_path};
-use crate::protocol::{self, Reply, Status};
 use crate::report::{history, stats};
-use crate::server::{self, address::Address, launch};
-use crate::shim::{self, client::Client};
+use crate::server::{self, in_process};
+use crate::shim;
+use crate::wire::protocol::{self, Reply, Status};
+use crate::wire::{address::Address, client::Client, launch};
 use args::{Args, Command, Format};
 
 /// Runs the `nvcache` program.
@@ -38,13 +39,17 @@ pub fn main() -> ExitCode {
             || is_mistyped(word)
     };
     let result = match &words[..] {
-        [link, ..] if shim::compiler_named(link).is_some() => return shim::run(words),
+        [link, ..] if shim::compiler_named(link).is_some() => {
+            return shim::run(words, in_process::compile);
+        }
         [_, flag, cache_dir, socket] if flag == launch::FLAG => {
             server::serve(as_path(cache_dir), &Address(as_path(socket).into()))
                 .map(|()| ExitCode::SUCCESS)
                 .map_err(Into::into)
         }
-        [_, first, ..] if !is_ours(first) => return shim::run(words.split_off(1)),
+        [_, first, ..] if !is_ours(first) => {
+            return shim::run(words.split_off(1), in_process::compile);
+        }
         _ => dispatch(Args::parse()),
     };
     result.unwrap_or_else(|error| {

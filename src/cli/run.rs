@@ -18,8 +18,9 @@ use crate::config::Config;
 use crate::os::{Env, as_bytes, as_path, concat, is_executable};
 use crate::report::stats::Stats;
 use crate::report::{self, RUN_VARIABLE, journal};
+use crate::shim::compiler_named;
 use crate::shim::{self, locate};
-use crate::{protocol, shim::compiler_named};
+use crate::wire::protocol;
 
 const LAUNCHER_VARIABLES: &[&str] = &["CMAKE_CUDA_COMPILER_LAUNCHER", "FLASHINFER_NVCC_LAUNCHER"];
 

@@ -11,8 +11,8 @@ use serde_json::json;
 use super::style::{self, BOLD, PLAIN, paint};
 use crate::config::Config;
 use crate::os::Env;
-use crate::protocol::{Command, Status};
 use crate::report::{self, journal};
+use crate::wire::protocol::{Command, Status};
 
 /// Slices on one track must not overlap, so each takes the first track that is free.
 #[derive(Default)]

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use bstr::{BString, ByteSlice};
-use serde::{Deserialize, Serialize};
 
 use super::Engine;
+use crate::bypass::{Bypass, Reason};
 use crate::config::Config;
 use crate::digest::Digest;
 use crate::exec::Cancelled;
@@ -15,119 +15,12 @@ use crate::inputs::condition::View;
 use crate::inputs::digests::Stamp;
 use crate::key;
 use crate::key::bases::Bases;
-use crate::nvcc::bypass::{Bypass, Reason};
-use crate::nvcc::dryrun::Line;
 use crate::nvcc::invocation::Invocation;
-use crate::os::{Env, as_bytes, as_path, lock};
+use crate::os::{as_bytes, as_path, lock};
 use crate::store::Store;
-
-#[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]
-pub enum Compiler {
-    Nvcc,
-    Ptxas,
-}
-
-#[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
-pub struct Request {
-    pub compiler: Compiler,
-    /// The real compiler's absolute path.
-    pub program: BString,
-    pub args: Vec<BString>,
-    pub cwd: BString,
-    pub env: Env,
-    pub umask: u32,
-    /// The width of the terminal that messages go to, if they go to one.
-    pub terminal: Option<u16>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Response {
-    pub action: Action,
-    /// The first fault of the cache, if there was one.
-    pub warning: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Action {
-    Deliver(Delivery),
-    RunCompiler,
-    /// The server cannot stand in for this caller.
-    RunInProcess,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Delivery {
-    pub messages: Messages,
-    pub outputs: Vec<Output>,
-    pub status: u8,
-    #[serde(skip)]
-    pub link: Option<Link>,
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-pub struct Output {
-    pub path: BString,
-    pub placement: Placement,
-    /// Sent after the message, so that it is not copied into it.
-    #[serde(skip)]
-    pub bytes: Vec<u8>,
-}
-
-/// What the real tool does to a file that is already there.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Placement {
-    /// Makes a new file, as assemblers do.
-    Replace,
-    /// Writes through links, and keeps the mode.
-    Overwrite,
-    Remove,
-}
-
-/// The commands that follow the compiles. They find their objects in `scratch`.
-pub struct Link {
-    pub lines: Vec<Line>,
-    pub env: Env,
-    pub _scratch: tempfile::TempDir,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Stream {
-    Stdout,
-    Stderr,
-}
-
-/// What was printed, in order.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Messages(pub Vec<(Stream, BString)>);
-
-impl Messages {
-    pub fn new(stdout: &[u8], stderr: &[u8]) -> Self {
-        let both = [(Stream::Stdout, stdout), (Stream::Stderr, stderr)];
-        Self(
-            both.into_iter()
-                .filter(|(_, text)| !text.is_empty())
-                .map(|(stream, text)| (stream, text.into()))
-                .collect(),
-        )
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn mention(&self, text: &[u8]) -> bool {
-        self.0.iter().any(|(_, message)| message.contains_str(text))
-    }
-
-    pub fn map(self, change: impl Fn(BString) -> BString) -> Self {
-        Self(
-            self.0
-                .into_iter()
-                .map(|(stream, text)| (stream, change(text)))
-                .collect(),
-        )
-    }
-}
+pub use crate::wire::{
+    Answer, Compiler, Delivery, Link, Messages, Output, Placement, Request, Response,
+};
 
 /// Why a call or a stage ends without a result.
 pub enum Stop {
@@ -147,15 +40,6 @@ pub enum Stop {
 impl<E: Into<Bypass>> From<E> for Stop {
     fn from(error: E) -> Self {
         Self::Bypass(error.into())
-    }
-}
-
-impl Compiler {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Nvcc => "nvcc",
-            Self::Ptxas => "ptxas",
-        }
     }
 }
 

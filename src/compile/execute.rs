@@ -4,21 +4,21 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::{Arc, Mutex};
 
+use crate::wire::Running;
 use bstr::{BString, ByteSlice};
-use serde::{Deserialize, Serialize};
 
 use super::board::{Artifact, State};
 use super::call::{Messages, Stop};
 use super::graph::Step;
 use super::hints::Cost;
 use super::workspace::{Job, Layout, Workspace};
+use crate::bypass::Reason;
 use crate::exec::late_file::LateFile;
 use crate::exec::process::{Finished, Process};
 use crate::exec::remote::{self, RemoteJob};
 use crate::exec::slots::Need;
 use crate::inputs::digests::Stamp;
 use crate::key;
-use crate::nvcc::bypass::Reason;
 use crate::nvcc::plan::FileId;
 use crate::os::{Env, as_path, lock};
 use crate::report::{self, StageEvent, StageOutcome};
@@ -36,15 +36,6 @@ pub struct Product {
 pub struct Ran {
     pub product: Product,
     pub millis: u64,
-}
-
-/// A stage in progress, for `nvcache top`.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Running {
-    pub source: String,
-    pub stage: String,
-    pub place: String,
-    pub start: u64,
 }
 
 impl Step<'_> {

@@ -2,7 +2,7 @@
 
 mod board;
 mod cached;
-pub mod call;
+mod call;
 mod device;
 mod execute;
 mod front_end;
@@ -19,22 +19,21 @@ use std::sync::{Arc, Mutex};
 
 use nix::unistd::Pid;
 
+use crate::bypass::Reason;
 use crate::config::Config;
 use crate::exec::in_flight::InFlight;
 use crate::exec::remote::Executors;
 use crate::exec::slots::Slots;
 use crate::exec::{Cancelled, caller::Caller};
 use crate::inputs::digests::Digests;
-use crate::nvcc::bypass::Reason;
 use crate::os::{as_path, lock};
 use crate::report::{Event, Outcome, stats};
 use crate::store::Store;
 use crate::store::remote::Remotes;
-use call::{Action, Call, Compiler, Delivery, Request, Response, Stop};
-pub use execute::Running;
+use crate::wire::Running;
+use call::{Answer, Call, Compiler, Delivery, Request, Response, Stop};
 use graph::{Build, Mode};
 use planned::Planned;
-pub use tools::is_script;
 
 pub struct Engine {
     digests: Digests,
@@ -73,7 +72,7 @@ impl Engine {
     ) -> Option<Response> {
         if caller != Pid::this() && names_own_descriptors(request) {
             return Some(Response {
-                action: Action::RunInProcess,
+                answer: Answer::RunInProcess,
                 warning: None,
             });
         }
@@ -87,12 +86,12 @@ impl Engine {
                 warning = call.take_warning();
                 result
             });
-        let action = match result {
-            Ok(delivery) => Action::Deliver(delivery),
+        let answer = match result {
+            Ok(delivery) => Answer::Deliver(delivery),
             Err(Stop::Cancelled) => return None,
             Err(Stop::InProcess) => {
                 return Some(Response {
-                    action: Action::RunInProcess,
+                    answer: Answer::RunInProcess,
                     warning: None,
                 });
             }
@@ -113,13 +112,13 @@ impl Engine {
                 (event.outcome, event.bypass_reason) =
                     (Outcome::Bypassed, Some(bypass.reason.name().into()));
                 event.causes = vec![format!("{}: {}", bypass.reason.name(), bypass.detail)];
-                Action::RunCompiler
+                Answer::RunCompiler
             }
         };
         let usage = store.usage();
         event.publish(config, &usage);
         Some(Response {
-            action,
+            answer,
             warning: warning.or(usage.faults.into_iter().chain(usage.remote_faults).next()),
         })
     }

@@ -8,15 +8,16 @@ use tempfile::TempDir;
 
 use super::call::{Call, Compiler, Link, Messages, Stop, read_regular_file};
 use super::tools::{self, Identity};
+use crate::bypass::{Bypass, Reason};
 use crate::digest::Digest;
 use crate::exec::caller::Caller;
 use crate::exec::process::Process;
 use crate::inputs::observer::Observer;
-use crate::nvcc::bypass::{Bypass, Reason};
-use crate::nvcc::dryrun::DryRun;
+use crate::nvcc::dryrun::{DryRun, Line};
 use crate::nvcc::plan::{Arg, Plan};
 use crate::nvcc::ptxas;
 use crate::os::{Env, as_bytes, as_path, concat};
+use crate::wire::LinkCommand;
 
 pub struct Planned<'a> {
     pub call: &'a Call<'a>,
@@ -160,7 +161,7 @@ impl<'a> Planned<'a> {
     fn observe_nvcc(&mut self) -> Result<(), Bypass> {
         let program = &self.call.request.program;
         self.observed.tool(program);
-        if !tools::is_script(as_path(program)) {
+        if !crate::os::is_script(as_path(program)) {
             return Ok(());
         }
         let script = read_regular_file(self.call.cwd(), program)?;
@@ -171,13 +172,15 @@ impl<'a> Planned<'a> {
             .collect();
         let handed_to = || {
             let [command] = commands[..] else { return None };
-            let words = crate::nvcc::words::of_shell_line(
+            let words = crate::words::of_shell_line(
                 command.strip_prefix(b"exec ")?.strip_suffix(b" \"$@\"")?,
             )?;
             words
                 .first()
                 .filter(|real| {
-                    words.len() == 1 && real.starts_with(b"/") && !tools::is_script(as_path(real))
+                    words.len() == 1
+                        && real.starts_with(b"/")
+                        && !crate::os::is_script(as_path(real))
                 })
                 .cloned()
         };
@@ -241,10 +244,23 @@ impl<'a> Planned<'a> {
 
     pub fn into_link(self) -> Option<Link> {
         (!self.plan.link.is_empty()).then_some(Link {
-            lines: self.plan.link,
+            commands: self
+                .plan
+                .link
+                .into_iter()
+                .filter_map(link_command)
+                .collect(),
             env: self.env,
             _scratch: self.scratch,
         })
+    }
+}
+
+fn link_command(line: Line) -> Option<LinkCommand> {
+    match line {
+        Line::Command(argv) => Some(LinkCommand::Run(argv)),
+        Line::Archive { compiler, args } => Some(LinkCommand::Archive { compiler, args }),
+        Line::Depfile(_) => None,
     }
 }
 

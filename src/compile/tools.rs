@@ -1,25 +1,24 @@
 //! Identifies each stage's program by its content, and by that of everything that it runs, loads or is told to read.
 
 use std::collections::HashMap;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 
 use super::call::{Stop, read_regular_file};
 use super::planned::Planned;
+use crate::bypass::{Bypass, Reason};
 use crate::digest::Digest;
 use crate::exec::libraries;
 use crate::exec::process::Process;
 use crate::fields::{Fields, Label};
+use crate::host::flags::{self as host_flags, PREPROCESSOR_FLAGS, Traits};
+use crate::host::probe::{Probe, SearchPath};
 use crate::inputs::includes;
 use crate::inputs::observer::Observer;
-use crate::nvcc::bypass::{Bypass, Reason};
-use crate::nvcc::host_flags::{self, PREPROCESSOR_FLAGS, Traits};
 use crate::nvcc::plan::{Arg, Stage, Tool};
-use crate::nvcc::probe::{Probe, SearchPath};
-use crate::nvcc::words;
-use crate::os::{as_bytes, as_path, concat, file_name, is_executable};
+use crate::os::{as_bytes, as_path, concat, file_name, is_executable, is_script};
+use crate::words;
 
 /// The C runtime and the compressors do not shape a compiler's output, and differ between a team's machines.
 const RUNTIME_LIBRARIES: &[&str] = &[
@@ -413,12 +412,4 @@ fn probe(
     Probe::parse(&finished.stderr)
         .filter(|_| finished.status.success())
         .ok_or_else(unknown)
-}
-
-pub fn is_script(program: &Path) -> bool {
-    let mut magic = [0; 4];
-    std::fs::File::open(program)
-        .and_then(|mut file| file.read_exact(&mut magic))
-        .is_err()
-        || magic != *b"\x7fELF"
 }

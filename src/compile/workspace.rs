@@ -12,9 +12,9 @@ use super::board::Artifact;
 use super::call::Messages;
 use super::execute::Product;
 use super::graph::Step;
+use crate::bypass::{Bypass, Reason};
+use crate::host::markers;
 use crate::key::bases::{self, Bases};
-use crate::nvcc::bypass::{Bypass, Reason};
-use crate::nvcc::markers;
 use crate::nvcc::plan::{Arg, FileId, Kind, Plan, Stage, Tool};
 use crate::os::{Env, as_bytes, as_path, concat, file_name};
 

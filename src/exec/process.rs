@@ -195,16 +195,3 @@ fn terminal(columns: u16) -> io::Result<(OwnedFd, OwnedFd)> {
     };
     Ok((master.into(), slave))
 }
-
-/// The width of the terminal on this process's standard error, if it is one.
-pub fn terminal_width() -> Option<u16> {
-    let mut size = pty::Winsize {
-        ws_row: 0,
-        ws_col: 0,
-        ws_xpixel: 0,
-        ws_ypixel: 0,
-    };
-    // SAFETY: the request writes a `winsize`, and `size` is one.
-    (unsafe { libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) } == 0)
-        .then_some(size.ws_col)
-}

@@ -11,7 +11,7 @@ use super::digests::Stamp;
 use super::directives::Lookup;
 use super::observer::Observer;
 use crate::digest::Digest;
-use crate::nvcc::probe::SearchPath;
+use crate::host::probe::SearchPath;
 use crate::os::{as_bytes, as_path, concat, file_name};
 
 /// The state before the preprocessor ran. A file that `__has_include` found, and that is gone by the time it is

@@ -1,8 +1,8 @@
 //! The variables that enter keys. `docs/keys.md` lists them too.
 
+use crate::bypass::{Bypass, Reason};
 use crate::digest::Digest;
 use crate::fields::{Fields, Label};
-use crate::nvcc::bypass::{Bypass, Reason};
 use crate::os::Env;
 
 /// These change what a tool makes of the same arguments and inputs, so they are in every key.

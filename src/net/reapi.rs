@@ -14,8 +14,8 @@ use tonic::{Code, Request, Status};
 
 use super::{Failure, within};
 use crate::config::Service;
+use crate::digest::Blob;
 use crate::digest::Digest;
-use crate::store::Blob;
 use api::content_addressable_storage_client::ContentAddressableStorageClient;
 
 /// Well under gRPC's usual limit on a message, whatever the server allows.

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use bstr::{BString, ByteSlice, ByteVec};
 use serde::{Deserialize, Serialize};
 
-use super::bypass::{Bypass, Reason};
 use super::invocation::Invocation;
-use super::markers;
+use crate::bypass::{Bypass, Reason};
+use crate::host::markers;
 use crate::os::{concat, file_name, without_extension};
 
 /// Kept as a list, so that its paths can be moved to another checkout before they are escaped.

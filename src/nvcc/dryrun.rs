@@ -2,9 +2,9 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::bypass::{Bypass, Reason};
-use super::words;
+use crate::bypass::{Bypass, Reason};
 use crate::os::Env;
+use crate::words;
 
 #[derive(Default, Debug)]
 pub struct DryRun {

@@ -2,9 +2,9 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::bypass::{Bypass, Reason};
-use super::words;
+use crate::bypass::{Bypass, Reason};
 use crate::os::{Env, concat, file_name, without_extension};
+use crate::words;
 
 const MAX_OPTION_FILES: usize = 256;
 const SOURCE_EXTENSIONS: &[&str] = &[".cu", ".cpp", ".cc", ".cxx", ".c"];

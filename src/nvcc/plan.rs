@@ -2,8 +2,8 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::bypass::{Bypass, Reason};
 use super::dryrun::Line;
+use crate::bypass::{Bypass, Reason};
 use crate::os::{concat, file_name};
 
 /// Shaped like nvcc's own temporary names, which tools that compare objects already overlook.

@@ -5,8 +5,8 @@ use std::ops::Range;
 use bstr::{ByteSlice, ByteVec};
 use memchr::memmem;
 
-use super::markers;
 use super::plan::{Stage, Tool};
+use crate::host::markers;
 
 /// Whether the flags of a toolkit stage put positions, or the working directory, into its outputs.
 pub fn flags_use_positions(stage: &Stage) -> bool {

@@ -3,8 +3,8 @@
 use bstr::{BString, ByteSlice};
 use memchr::memmem;
 
-use super::bypass::{Bypass, Reason};
 use super::plan::{Arg, CANONICAL_PREFIX, File, Kind, Plan, Stage, Tool};
+use crate::bypass::{Bypass, Reason};
 use crate::os::{concat, file_name};
 
 /// The plan of a direct call: file 0 is the PTX, file 1 the cubin. `is_ptx` tells the input from an option's value.
@@ -91,7 +91,7 @@ pub fn source_files(ptx: &[u8]) -> Vec<BString> {
         let line = ptx[at + b".file".len()..].lines().next()?;
         let (number, quoted) = line.split_once_str("\"")?;
         let is_number = number.trim_ascii().iter().all(u8::is_ascii_digit);
-        Some(super::markers::unescape(
+        Some(crate::host::markers::unescape(
             quoted.rsplit_once_str("\"").filter(|_| is_number)?.0,
         ))
     };

@@ -1,7 +1,7 @@
 //! The server: takes connections, runs the engine for each, and exits when it has been idle for a while.
 
-pub mod address;
-pub mod launch;
+mod detach;
+pub mod in_process;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -17,12 +17,12 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::compile::Engine;
-use crate::compile::call::{Action, Request, Response};
 use crate::config::Config;
 use crate::logging;
 use crate::os::as_path;
-use crate::protocol::{self, Command, Reply, Status};
-use address::Address;
+use crate::wire::address::{self, Address};
+use crate::wire::protocol::{self, Command, Reply, Status};
+use crate::wire::{Answer, Request, Response};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const IDLE_CHECK: Duration = Duration::from_secs(1);
@@ -39,7 +39,7 @@ struct Server {
 
 /// Serves the listening socket that is this process's standard input.
 pub fn serve(cache_dir: &Path, address: &Address) -> io::Result<()> {
-    launch::detach();
+    detach::detach();
     keep_freed_memory();
     let listener =
         std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -227,15 +227,15 @@ impl Server {
         let mut response = match peer.as_raw() {
             // A caller in another PID namespace has no number here.
             0 => Response {
-                action: Action::RunInProcess,
+                answer: Answer::RunInProcess,
                 warning: None,
             },
             _ => self
                 .engine
                 .compile(request, &config, peer, &|| cancelled.load(Relaxed))?,
         };
-        let outputs: Vec<Vec<u8>> = match &mut response.action {
-            Action::Deliver(delivery) => delivery
+        let outputs: Vec<Vec<u8>> = match &mut response.answer {
+            Answer::Deliver(delivery) => delivery
                 .outputs
                 .iter_mut()
                 .map(|output| std::mem::take(&mut output.bytes))

@@ -8,10 +8,9 @@ use std::path::Path;
 use bstr::{BString, ByteSlice};
 use nix::sys::signal::{SigSet, SigmaskHow};
 
-use crate::compile::call::{Link, Messages, Output, Placement, Stream};
 use crate::exec::process::Process;
-use crate::nvcc::dryrun::Line;
 use crate::os::as_path;
+use crate::wire::{Link, LinkCommand, Messages, Output, Placement, Stream};
 
 pub fn outputs(outputs: &[Output]) -> io::Result<()> {
     outputs.iter().try_for_each(|output| {
@@ -108,16 +107,15 @@ pub fn link(link: &Link, cwd: &Path) -> io::Result<u8> {
             .command(),
         )
     };
-    for line in &link.lines {
+    for line in &link.commands {
         let argv = match line {
-            Line::Command(argv) => argv.clone(),
-            Line::Archive { compiler, args } => {
+            LinkCommand::Run(argv) => argv.clone(),
+            LinkCommand::Archive { compiler, args } => {
                 let archiver = command(&[compiler.clone(), "-print-prog-name=ar".into()])?
                     .output()?
                     .stdout;
                 [&[archiver.trim_ascii_end().into()], &args[..]].concat()
             }
-            Line::Depfile(_) => continue,
         };
         // nvcc starts an archive afresh, though its dry run does not say so.
         if let Some(archive) = argv

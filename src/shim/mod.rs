@@ -1,8 +1,6 @@
 //! The front of every compile. It parses nothing and starts no runtime, and it is the one place that falls back.
 
-pub mod client;
 mod deliver;
-mod in_process;
 pub mod locate;
 
 use std::ffi::OsStr;
@@ -15,12 +13,15 @@ use std::process::ExitCode;
 use bstr::BString;
 use nix::sys::stat::{Mode, umask};
 
-use crate::compile::call::{Action, Compiler, Request, Response};
 use crate::config::Config;
-use crate::exec::process::terminal_width;
+use crate::os::terminal_width;
 use crate::os::{Env, as_bytes, as_path, concat, file_name};
-use crate::protocol::{Command, Reply};
-use client::Client;
+use crate::wire::client::Client;
+use crate::wire::protocol::{Command, Reply};
+use crate::wire::{Answer, Compiler, Request, Response};
+
+/// Runs the engine in this process, for a call that no server can take.
+pub type InProcess = fn(&Request, &Config) -> Response;
 
 const NOT_FOUND: u8 = 127;
 
@@ -31,7 +32,7 @@ pub fn compiler_named(word: &[u8]) -> Option<Compiler> {
 }
 
 /// `words` are a compiler and its arguments.
-pub fn run(mut words: Vec<BString>) -> ExitCode {
+pub fn run(mut words: Vec<BString>, in_process: InProcess) -> ExitCode {
     // A call wrapped twice is cached once.
     while words.len() > 1
         && (file_name(&words[0]) == "nvcache"
@@ -85,7 +86,7 @@ pub fn run(mut words: Vec<BString>) -> ExitCode {
     };
     if !config.disable
         && cwd.is_absolute()
-        && let Some(status) = compile(&command, request, &config)
+        && let Some(status) = compile(&command, request, &config, in_process)
     {
         return status.into();
     }
@@ -98,7 +99,7 @@ pub fn run(mut words: Vec<BString>) -> ExitCode {
     let is_real = as_path(&request.program)
         .with_file_name("nvcc.profile")
         .exists()
-        && !crate::compile::is_script(as_path(&request.program));
+        && !crate::os::is_script(as_path(&request.program));
     fail(
         &request.program,
         &execute(
@@ -110,14 +111,19 @@ pub fn run(mut words: Vec<BString>) -> ExitCode {
 }
 
 /// The exit status, or `None` if the real compiler has to run.
-fn compile(command: &Command, request: &Request, config: &Config) -> Option<u8> {
+fn compile(
+    command: &Command,
+    request: &Request,
+    config: &Config,
+    in_process: InProcess,
+) -> Option<u8> {
     let mut warning = config.sources.problems.first().cloned();
     let mut response = None;
     if !config.no_daemon {
         match Client::connect_or_start(config, &request.env).map(|client| client.ask(command)) {
             Ok(Ok(Reply::Compiled(answer, _))) => {
                 response =
-                    Some(answer).filter(|answer| !matches!(answer.action, Action::RunInProcess))
+                    Some(answer).filter(|answer| !matches!(answer.answer, Answer::RunInProcess))
             }
             Err(error) => warning = Some(format!("no server: {error}; compiling in this process")),
             Ok(failed) => {
@@ -127,7 +133,7 @@ fn compile(command: &Command, request: &Request, config: &Config) -> Option<u8> 
                         error.to_string()
                     });
                 response = Some(Response {
-                    action: Action::RunCompiler,
+                    answer: Answer::RunCompiler,
                     warning: Some(format!(
                         "{cause}; running {} without the cache",
                         request.compiler.name()
@@ -136,11 +142,11 @@ fn compile(command: &Command, request: &Request, config: &Config) -> Option<u8> 
             }
         }
     }
-    let response = response.unwrap_or_else(|| in_process::compile(request, config));
+    let response = response.unwrap_or_else(|| in_process(request, config));
     if let Some(warning) = response.warning.or(warning) {
         warn(&warning);
     }
-    let Action::Deliver(delivery) = response.action else {
+    let Answer::Deliver(delivery) = response.answer else {
         return None;
     };
     // Where an output cannot be written, the compiler has its own words and status for that.

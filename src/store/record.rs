@@ -3,6 +3,7 @@
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
+pub use crate::digest::Blob;
 use crate::digest::Digest;
 
 /// Enough for a few branches and their recent edits.
@@ -31,24 +32,9 @@ pub struct Entry {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Serialize, Deserialize)]
-pub struct Blob {
-    pub digest: Digest,
-    pub size: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Serialize, Deserialize)]
 pub struct EntryId {
     pub key: Digest,
     pub variant: Digest,
-}
-
-impl Blob {
-    pub fn of(bytes: &[u8]) -> Self {
-        Self {
-            digest: Digest::of(bytes),
-            size: bytes.len() as u64,
-        }
-    }
 }
 
 impl Entry {

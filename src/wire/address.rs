@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::{Pid, geteuid};
 
+use super::protocol;
+use crate::codec;
 use crate::digest::Digest;
 use crate::files::{self, Locked};
 use crate::os::{Env, as_bytes, as_path};
-use crate::{codec, protocol};
 
 /// The room in `sockaddr_un`.
 const MAX_PATH_BYTES: usize = 107;

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use crate::compile::call::Action;
+use super::address::{self, Address};
+use super::launch;
+use super::protocol::{self, Command, Reply};
+use super::response::Answer;
 use crate::config::Config;
 use crate::os::Env;
-use crate::protocol::{self, Command, Reply};
-use crate::server::address::{self, Address};
-use crate::server::launch;
 
 /// The server sends a heartbeat every two seconds.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -79,7 +79,7 @@ impl Client {
                 &self.read(protocol::length(header, protocol::MAX_REPLY_BYTES)? as u64)?,
             )?;
             if let Reply::Compiled(response, lengths) = &mut reply
-                && let Action::Deliver(delivery) = &mut response.action
+                && let Answer::Deliver(delivery) = &mut response.answer
             {
                 for (output, &length) in delivery.outputs.iter_mut().zip(&*lengths) {
                     output.bytes = self.read(length)?;

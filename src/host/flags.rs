@@ -2,7 +2,7 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::bypass::{Bypass, Reason};
+use crate::bypass::{Bypass, Reason};
 
 /// Flags of the host compiler that write more than the object, or change what `-E` prints. A `*` ends a prefix.
 const HOST_SIDE_OUTPUTS: &[&str] = &[

@@ -2,7 +2,7 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::words;
+use crate::words;
 
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct SearchPath {

@@ -7,9 +7,9 @@ use std::io;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::request::Request;
+use super::response::Response;
 use crate::codec;
-use crate::compile::Running;
-use crate::compile::call::{Request, Response};
 
 /// Part of the socket's name, and checked again in each request.
 pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("NVCACHE_BUILD"));
@@ -43,6 +43,15 @@ pub struct Status {
     pub running: Vec<Running>,
 }
 
+/// A stage in progress, for `nvcache top`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Running {
+    pub source: String,
+    pub stage: String,
+    pub place: String,
+    pub start: u64,
+}
+
 pub fn frame(message: &impl Serialize) -> Vec<u8> {
     let body = codec::encode(message);
     [
@@ -68,8 +77,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::compile::call::Compiler;
     use crate::os::Env;
+    use crate::wire::request::Compiler;
 
     proptest! {
         #[test]

@@ -6,9 +6,9 @@ use nix::sys::signal::{self, SigHandler, Signal};
 use nix::unistd::Pid;
 
 use crate::compile::Engine;
-use crate::compile::call::{Action, Request, Response};
 use crate::config::Config;
 use crate::logging;
+use crate::wire::{Answer, Request, Response};
 
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
 
@@ -53,7 +53,7 @@ pub fn compile(request: &Request, config: &Config) -> Response {
     }
     engine.remotes.drain();
     response.ok().flatten().unwrap_or(Response {
-        action: Action::RunCompiler,
+        answer: Answer::RunCompiler,
         warning: Some("internal error; running without the cache".into()),
     })
 }

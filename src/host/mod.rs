@@ -1,0 +1,7 @@
+//! What gcc and clang mean: their flags, and what they print. Everything here is a pure function
+//! of bytes.
+
+pub mod flags;
+pub mod markers;
+pub mod probe;
+pub mod text;
