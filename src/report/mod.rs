@@ -63,6 +63,17 @@ pub struct Event {
     pub entries: Vec<String>,
     pub verify_mismatch: bool,
     pub executor_fault: Option<String>,
+    /// The shortcuts that the call could not take.
+    pub refused_shortcuts: Vec<RefusedShortcut>,
+}
+
+/// A shortcut that a stage could not take, and why.
+#[derive(Clone, Default, PartialEq, Eq, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RefusedShortcut {
+    pub shortcut: String,
+    pub stage: String,
+    pub reason: String,
 }
 
 #[derive(Clone, Default, Debug, Serialize, Deserialize)]
