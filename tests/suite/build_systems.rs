@@ -58,6 +58,7 @@ fn assert_rebuilds_from_the_cache(project: &Project, script: &str, program: &str
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn cmake_with_only_the_launcher_variable() {
     for generator in ["Ninja", "'Unix Makefiles'"] {
         let mut project = project("cmake");
@@ -87,6 +88,7 @@ fn cmake_with_only_the_launcher_variable() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn cmake() {
     let project = project("cmake");
     run(&project, "cmake -B build -G Ninja -DCMAKE_BUILD_TYPE=Debug");
@@ -98,6 +100,7 @@ fn cmake() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn meson() {
     let mut project = project("meson");
     // Meson puts any other cache that it finds in front of nvcc, so this `PATH` has none.
@@ -128,6 +131,7 @@ fn meson() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn meson_with_a_machine_file() {
     let project = project("meson");
     project.write(
@@ -143,11 +147,13 @@ fn meson_with_a_machine_file() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn make() {
     assert_rebuilds_from_the_cache(&project("make"), "make -B -j2", "app");
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn cargo_with_cc_under_rustc_wrapper() {
     let mut project = project("cargo-cc");
     project.set("RUSTC_WRAPPER", nvcache());
@@ -159,6 +165,7 @@ fn cargo_with_cc_under_rustc_wrapper() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_build_script_that_calls_nvcc() {
     let project = project("cargo-ptx");
     let build = || {
@@ -185,6 +192,7 @@ fn a_build_script_that_calls_nvcc() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn run_keeps_the_status_and_env_is_stable() {
     let mut project = project("make");
     assert_eq!(

@@ -49,6 +49,7 @@ fn build(project: &Project, root: &str, flags: &str, is_cached: bool) -> (Observ
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn outputs_are_relative_and_messages_and_depfiles_are_the_callers() {
     let project = checkouts(&format!(
         "#warning early\n{WARNING}int late(int parameter) {{ return 0; }}\n"
@@ -85,6 +86,7 @@ fn outputs_are_relative_and_messages_and_depfiles_are_the_callers() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn stages_are_shared_and_each_checkouts_own_headers_count() {
     let project = checkouts("");
     let first = build(&project, CHECKOUTS[0], "-c", true).1;
@@ -102,6 +104,7 @@ fn stages_are_shared_and_each_checkouts_own_headers_count() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_path_that_the_code_itself_holds_is_never_shared() {
     let project = checkouts(
         "__device__ const char* root() { return ROOT; }\n__global__ void k(const char** p) { *p = root(); }\n",

@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, symlink};
 use crate::support::*;
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn depfiles_of_every_form() {
     let project = Project::new(&format!(
         "#include \"my header.h\"\n#include <system.h>\n#if __CUDA_ARCH__ == 900\n#include \"late.h\"\n#endif\n{KERNEL}"
@@ -30,6 +31,7 @@ fn depfiles_of_every_form() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn threads_wherever_they_stand() {
     let mut project = Project::new(KERNEL);
     project.write("inner.rsp", "--threads=4\r\n\"-DGAIN=(1 + 1)\"\r\n");
@@ -44,6 +46,7 @@ fn threads_wherever_they_stand() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn odd_bytes_in_paths_and_defines() {
     let project = Project::new("");
     project.write(
@@ -58,6 +61,7 @@ fn odd_bytes_in_paths_and_defines() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn shell_syntax_goes_to_nvcc() {
     let mut project = Project::new(KERNEL);
     project.set("VALUE", "9");
@@ -66,6 +70,7 @@ fn shell_syntax_goes_to_nvcc() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn side_outputs_are_all_delivered() {
     let mut project = Project::new(KERNEL);
     project.prime(OBJECT);
@@ -96,6 +101,7 @@ fn side_outputs_are_all_delivered() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn outputs_that_are_no_plain_new_files() {
     let project = Project::new(KERNEL);
     for _ in 0..2 {
@@ -126,6 +132,7 @@ fn outputs_that_are_no_plain_new_files() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn outputs_get_the_callers_umask() {
     let project = Project::new(KERNEL);
     for (umask, mode) in [("077", 0o600), ("002", 0o664)] {
@@ -144,6 +151,7 @@ fn outputs_get_the_callers_umask() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn descriptor_paths_are_the_callers() {
     let project = Project::new(KERNEL);
     for gain in [4, 5] {
@@ -164,6 +172,7 @@ fn descriptor_paths_are_the_callers() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn links_find_the_real_nvcc_and_double_wrapping_counts_once() {
     let mut project = Project::new(KERNEL);
     let (linked, copied) = (project.path("../linked"), project.path("../copied"));
@@ -205,7 +214,7 @@ fn links_find_the_real_nvcc_and_double_wrapping_counts_once() {
 
 #[test]
 fn other_compilers_are_executed_or_delegated() {
-    let mut project = Project::new("");
+    let mut project = Project::without_toolkit();
     assert_eq!(project.cli("echo one"), "one\n");
     assert_eq!(
         project
@@ -229,6 +238,7 @@ fn other_compilers_are_executed_or_delegated() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_terminal_gets_coloured_messages_and_a_pipe_does_not() {
     let mut project = Project::new(&format!(
         "{KERNEL}{WARNING}int late(int parameter) {{ return 0; }}\n"

@@ -114,6 +114,7 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn random_sequences_match_nvcc() {
     let (seed, workers) = (setting("TEST_SEED", 1), setting("TEST_WORKERS", 1));
     let calls = setting("TEST_CALLS", 40).div_ceil(workers);
@@ -125,6 +126,7 @@ fn random_sequences_match_nvcc() {
 
 /// Base directories change the outputs on purpose, so here the oracle is nvcache with nothing to reuse.
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn random_sequences_in_two_checkouts_match_a_fresh_compile() {
     run_sequence(setting("TEST_SEED", 1) + 1000, 12, true);
 }

@@ -40,6 +40,7 @@ fn places(project: &Project) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn over_tls_with_a_header() {
     let service = Service::start(Kind::Grpcs);
     let mut project = client(
@@ -75,6 +76,7 @@ fn over_tls_with_a_header() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn short_stages_stay_here_under_auto() {
     let service = Service::start(Kind::Grpc);
     let mut project = client(&service, service.port, SECRET, KERNEL);
@@ -100,6 +102,7 @@ fn short_stages_stay_here_under_auto() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn dropped_corrupt_stalled_and_killed() {
     let (service, args) = (Service::start(Kind::Grpc), "-arch=sm_80 -ptx a.cu");
     let relay = Relay::to(service.port);
@@ -138,6 +141,7 @@ fn dropped_corrupt_stalled_and_killed() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn an_ended_call_cancels_the_operation() {
     let service = Service::start(Kind::Grpcs);
     let project = client(&service, service.port, SECRET, SLOW);

@@ -17,6 +17,7 @@ fn explains(project: &Project, args: &str, expected: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn each_kind_of_cause() {
     let mut project = Project::new(&format!("#include \"gain.h\"\n{KERNEL}"));
     project.write("gain.h", "#define GAIN 4\n");
@@ -75,6 +76,7 @@ fn each_kind_of_cause() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_generator_that_shuffles_its_declarations() {
     let project = Project::new("#include \"generated.h\"\n");
     project.write("steady.cu", KERNEL);
@@ -115,6 +117,7 @@ fn a_generator_that_shuffles_its_declarations() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_build_in_a_new_directory_each_time() {
     let project = Project::new("");
     for number in 0..4 {

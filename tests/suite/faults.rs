@@ -5,6 +5,7 @@ use std::fs;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn damaged_files_are_misses_with_one_warning() {
     let project = Project::new(KERNEL);
     let expected = project.observe(&mut project.launcher(OBJECT));
@@ -32,6 +33,7 @@ fn damaged_files_are_misses_with_one_warning() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn missing_blobs_and_damaged_notes_are_silent() {
     let project = Project::new(KERNEL);
     project.prime(OBJECT);
@@ -54,6 +56,7 @@ fn missing_blobs_and_damaged_notes_are_silent() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn an_unusable_directory() {
     let mut project = Project::new(KERNEL);
     project.set("NVCACHE_DIR", "/dev/null/cache");
@@ -62,6 +65,7 @@ fn an_unusable_directory() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_full_or_read_only_disk() {
     let project = Project::new(KERNEL);
     let expected = project.observe(&mut project.launcher(OBJECT));
@@ -87,6 +91,7 @@ fn a_full_or_read_only_disk() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn the_cache_deleted_mid_build() {
     let project = Project::new(KERNEL);
     let args = format!("{} {OBJECT}", project.gated_compiler());
@@ -102,6 +107,7 @@ fn the_cache_deleted_mid_build() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn two_servers_share_one_directory() {
     let (first, mut second) = (Project::new(KERNEL), Project::new(""));
     second.set("NVCACHE_DIR", &first.cache).dir = first.dir.clone();
@@ -120,6 +126,7 @@ fn two_servers_share_one_directory() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_killed_stage_is_reported_and_not_cached() {
     let project = Project::new(KERNEL);
     let die_once = r#"case "$*" in *" -c "*cudafe1.cpp*) mkdir "$here/died" 2>/dev/null && kill -SEGV $$; esac"#;
@@ -134,6 +141,7 @@ fn a_killed_stage_is_reported_and_not_cached() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn gcc_wrapped_by_another_cache() {
     for cache in ["ccache", "sccache"] {
         let mut project = Project::new(KERNEL);
@@ -158,6 +166,7 @@ fn gcc_wrapped_by_another_cache() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn the_size_limit_evicts_what_was_used_longest_ago() {
     let mut project = Project::new("");
     let build = |project: &Project, name: &str| {

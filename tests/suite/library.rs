@@ -26,6 +26,7 @@ fn toolkit_libraries() -> PathBuf {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn nvrtc_restores_the_lowered_name_and_notices_every_change() {
     let project = Project::new("");
     let run =
@@ -66,6 +67,7 @@ fn nvrtc_restores_the_lowered_name_and_notices_every_change() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn processes_compile_once_and_the_off_switch_holds() {
     let (project, args) = (Project::new(""), "'#define GAIN 3' -arch=sm_80");
     let children: Vec<_> = (0..6)
@@ -90,8 +92,9 @@ fn processes_compile_once_and_the_off_switch_holds() {
 }
 
 #[test]
+#[ignore = "needs an OpenCL driver: run integration/test"]
 fn an_opencl_binary_is_reloaded_and_run() {
-    let project = Project::new("");
+    let project = Project::without_toolkit();
     let run = |options| {
         text(
             &succeed(
@@ -125,7 +128,7 @@ fn compiles(cache: &Cache, compilation: &Compilation, bytes: &[u8]) -> bool {
 
 #[test]
 fn faults_are_misses() {
-    let project = Project::new("");
+    let project = Project::without_toolkit();
     let (cache, compilation) = (
         Cache::open_in(&project.cache),
         Compilation::new("k", "compiler", "1"),
@@ -152,7 +155,7 @@ fn faults_are_misses() {
 
 #[test]
 fn parts_do_not_run_together() {
-    let project = Project::new("");
+    let project = Project::without_toolkit();
     let (cache, new) = (Cache::open_in(&project.cache), || {
         Compilation::new("k", "compiler", "1")
     });
@@ -171,7 +174,7 @@ fn parts_do_not_run_together() {
 
 #[test]
 fn threads_compile_once() {
-    let (project, runs) = (Project::new(""), AtomicU32::new(0));
+    let (project, runs) = (Project::without_toolkit(), AtomicU32::new(0));
     let cache = Cache::open_in(&project.cache);
     let compile = || {
         runs.fetch_add(1, Relaxed);

@@ -1,4 +1,12 @@
-//! Black-box tests, with plain nvcc as the oracle. `integration/test` installs what they need and runs them.
+//! These tests use nvcache from the outside, with plain nvcc as the oracle.
+//!
+//! Plain `cargo test` runs those that need nothing installed. Every other test is marked `ignore`,
+//! with what it needs, and fails if it is run without that. `integration/test` installs the tools
+//! and runs them all. With a toolkit at hand, this runs one of them:
+//!
+//! ```text
+//! TEST_NVCC=/usr/local/cuda/bin/nvcc cargo test --test suite -- --include-ignored modes::objects
+//! ```
 
 mod support;
 
@@ -9,12 +17,11 @@ mod differential;
 mod executor;
 mod explain;
 mod faults;
-mod ggml;
 mod library;
 mod manage;
 mod modes;
 mod module_id;
-mod options;
+mod on_demand;
 mod ptxas;
 mod remote;
 mod reuse;

@@ -15,6 +15,7 @@ fn failure(project: &Project, args: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn statistics_count_calls_and_survive_the_server() {
     let project = Project::new(KERNEL);
     for args in [OBJECT, OBJECT, "-arch=sm_80 -O2 -c a.cu", "--version"] {
@@ -69,6 +70,7 @@ fn statistics_count_calls_and_survive_the_server() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn the_file_and_the_variables() {
     let mut project = Project::new(KERNEL);
     let configure =
@@ -117,6 +119,7 @@ fn the_file_and_the_variables() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn the_switches() {
     let project = Project::new(KERNEL);
     let with = |switch: &str| succeed(project.launcher(PTX).env(switch, "1"));
@@ -134,6 +137,7 @@ fn the_switches() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn verify_mode_finds_what_no_key_can_hold() {
     let project = Project::new(KERNEL);
     let secretly = r#"case "$*" in *" -c "*cudafe1.cpp*) set -- "$@" $SECRET; esac; exec g++ "$@""#;
@@ -154,6 +158,7 @@ fn verify_mode_finds_what_no_key_can_hold() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn clear_by_source_by_age_and_all() {
     let project = Project::new("");
     let hits = |name: &str| {
@@ -191,6 +196,7 @@ fn clear_by_source_by_age_and_all() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn bundles() {
     let mut project = Project::new(KERNEL);
     project.prime(OBJECT);
@@ -235,6 +241,7 @@ fn bundles() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn doctor_help_completions_and_the_manual() {
     let mut project = Project::new("");
     project.put_first_on_path(nvcc().parent().unwrap());

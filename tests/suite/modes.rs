@@ -5,6 +5,7 @@ use std::fs;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn objects() {
     let project = Project::new(KERNEL);
     for flags in [
@@ -21,11 +22,13 @@ fn objects() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn every_major_architecture() {
     Project::new(KERNEL).caches("-arch=all-major -c a.cu");
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn device_code() {
     let project = Project::new(KERNEL);
     for mode in [
@@ -45,12 +48,16 @@ fn device_code() {
             }
         ));
     }
-    if nvcc_has("--ltoir") {
-        project.caches("-arch=sm_80 -dlto -ltoir a.cu");
-    }
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit with --ltoir: run integration/test"]
+fn lto_ir() {
+    Project::new(KERNEL).caches("-arch=sm_80 -dlto -ltoir a.cu");
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn device_debug_objects_repeat() {
     // Newer toolkits put temporary names into these, compressed, so there is no comparing them with nvcc's.
     let project = Project::new(KERNEL);
@@ -65,16 +72,15 @@ fn device_debug_objects_repeat() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit with tileiras: run integration/test"]
 fn tile_code() {
-    if nvcc_has("--enable-tile") && nvcc().with_file_name("tileiras").exists() {
-        let project = Project::new(&format!(
-            "{KERNEL}__tile_global__ void tiled(float* v) {{ *v = 1; }}\n"
-        ));
-        project.caches("-std=c++20 -arch=sm_80 --enable-tile -c a.cu");
-    }
+    let tiled = "__tile_global__ void tiled(float* v) { *v = 1; }\n";
+    let project = Project::new(&format!("{KERNEL}{tiled}"));
+    project.caches("-std=c++20 -arch=sm_80 --enable-tile -c a.cu");
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn several_sources_and_languages() {
     let project = Project::new(KERNEL);
     project.write("b.cpp", "int host_only() { return 1; }\n");
@@ -85,6 +91,7 @@ fn several_sources_and_languages() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn clang_and_wrapped_compilers() {
     let project = Project::new(&format!(
         "{KERNEL}int unused(int parameter) {{ return 0; }}\n"
@@ -98,6 +105,7 @@ fn clang_and_wrapped_compilers() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn links_run_each_time_on_cached_compiles() {
     let project = Project::new(&format!(
         "{KERNEL}int answer();\nint main() {{ return answer(); }}\n"
@@ -147,6 +155,7 @@ fn links_run_each_time_on_cached_compiles() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn messages_of_every_stage_come_in_nvccs_order() {
     let project = Project::new(&format!(
         "#warning early\n{KERNEL}{WARNING}int late(int parameter) {{ return 0; }}\n"
@@ -157,6 +166,7 @@ fn messages_of_every_stage_come_in_nvccs_order() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn errors_of_every_stage_are_nvccs() {
     let project = Project::new(KERNEL);
     for broken in [
@@ -179,6 +189,7 @@ fn errors_of_every_stage_are_nvccs() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn an_old_output_fares_as_under_nvcc_when_the_compile_fails() {
     let project = Project::new("void f() { asm(\"nonsense\"); }\n");
     for compiler in ["g++", "clang++"] {
@@ -194,6 +205,7 @@ fn an_old_output_fares_as_under_nvcc_when_the_compile_fails() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_hit_starts_no_process_even_in_a_new_engine() {
     let mut project = Project::new(KERNEL);
     project.prime(&format!("-MD {OBJECT}"));

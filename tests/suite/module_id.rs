@@ -78,6 +78,7 @@ pub fn replay_with_the_same_id(project: &Project, args: &str) -> (Observation, O
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn results_are_those_of_nvccs_commands_with_the_same_id() {
     for mode in ["-c", "-dc", "-ptx", "-cubin"] {
         let project = Project::new(ANONYMOUS);
@@ -88,6 +89,7 @@ fn results_are_those_of_nvccs_commands_with_the_same_id() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn every_mixture_of_hits_and_misses_agrees() {
     let (project, args) = (
         Project::new(ANONYMOUS),
@@ -122,6 +124,7 @@ fn every_mixture_of_hits_and_misses_agrees() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn ids_repeat_across_caches_and_edits() {
     let (project, args) = (
         Project::new(ANONYMOUS),
@@ -140,6 +143,7 @@ fn ids_repeat_across_caches_and_edits() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn objects_from_one_source_link_together() {
     let mut project = Project::new(ANONYMOUS);
     project.write("main.cpp", "int main() {}\n");

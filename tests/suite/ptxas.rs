@@ -3,6 +3,7 @@
 use crate::support::*;
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn cached_by_content_whatever_the_file_names() {
     let mut project = Project::new(KERNEL);
     succeed(&mut project.command(nvcc(), "-arch=sm_80 -lineinfo -ptx a.cu"));
@@ -30,6 +31,7 @@ fn cached_by_content_whatever_the_file_names() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn env_offers_a_link() {
     let mut project = Project::new(KERNEL);
     succeed(&mut project.command(nvcc(), "-arch=sm_80 -ptx a.cu"));

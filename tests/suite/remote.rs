@@ -50,7 +50,8 @@ pub fn assert_no_secret(project: &Project, secret: &str) {
     });
 }
 
-fn shares(connect: impl Fn(&mut Project)) -> Observation {
+/// Checks that what one machine uploads gives another a direct hit. Returns the result of the call.
+pub fn shares(connect: impl Fn(&mut Project)) -> Observation {
     let first = machine(&connect);
     let (expected, warning) = build(&first, ARGS);
     first.cli("--stop-server");
@@ -137,26 +138,31 @@ fn shares_and_survives(kind: Kind) {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn s3() {
     shares_and_survives(Kind::S3);
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn redis() {
     shares_and_survives(Kind::Redis);
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn http() {
     shares_and_survives(Kind::Http);
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn grpc() {
     shares_and_survives(Kind::Grpc);
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn webdav_and_tls() {
     for kind in [Kind::WebDav, Kind::Https, Kind::Rediss, Kind::Grpcs] {
         let service = Service::start(kind);
@@ -165,12 +171,7 @@ fn webdav_and_tls() {
 }
 
 #[test]
-#[ignore = "needs a server of your own in TEST_REMOTE, such as BuildGrid"]
-fn another_server() {
-    shares(|project| _ = project.set("NVCACHE_REMOTE", std::env::var("TEST_REMOTE").unwrap()));
-}
-
-#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_shared_directory_is_repaired_and_read_only_machines_leave_it_alone() {
     let shared = tempfile::tempdir().unwrap();
     let connect = |project: &mut Project| {
@@ -201,6 +202,7 @@ fn a_shared_directory_is_repaired_and_read_only_machines_leave_it_alone() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn a_fresh_machine_needs_three_round_trips_and_run_drains_the_uploads() {
     let service = Service::start(Kind::Http);
     let connect =

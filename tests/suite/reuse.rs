@@ -5,6 +5,7 @@ use crate::support::*;
 const NOTHING: [&str; 0] = [];
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn architectures_come_and_go_alone() {
     let project = Project::new(KERNEL);
     project.prime(&format!("{SM90} -c a.cu"));
@@ -17,6 +18,7 @@ fn architectures_come_and_go_alone() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn ptxas_is_reused_where_the_architecture_list_is_expanded() {
     let project = Project::new(&format!("{KERNEL}int list[] = {{__CUDA_ARCH_LIST__}};\n"));
     project.prime(&format!("{SM80} -c a.cu"));
@@ -28,6 +30,7 @@ fn ptxas_is_reused_where_the_architecture_list_is_expanded() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_host_edit_runs_no_ptxas_even_for_template_instances() {
     let instance = "template <int N> __global__ void fill(int* p) { *p = N; }\ntemplate __global__ void fill<1>(int*);\n";
     for source in [KERNEL, instance] {
@@ -43,6 +46,7 @@ fn a_host_edit_runs_no_ptxas_even_for_template_instances() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn comments_and_unused_defines_run_no_compiler() {
     let project = Project::new(KERNEL);
     project.prime(&format!("-DBUILD=1 {OBJECT}"));
@@ -59,6 +63,7 @@ fn comments_and_unused_defines_run_no_compiler() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn warnings_about_another_file_do_not_stand_in_the_way() {
     let (project, args) = (
         Project::new(&format!("#include \"noisy.h\"\n{KERNEL}")),
@@ -78,6 +83,7 @@ fn warnings_about_another_file_do_not_stand_in_the_way() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_kernel_edit_reuses_the_host_compile_or_falls_back() {
     for (flags, is_reused) in [
         ("-O2 -c", true),
@@ -101,6 +107,7 @@ fn a_kernel_edit_reuses_the_host_compile_or_falls_back() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn host_lto_gets_the_real_fatbin() {
     let (project, args) = (
         Project::new(KERNEL),
@@ -123,6 +130,7 @@ fn host_lto_gets_the_real_fatbin() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_wrong_prediction_of_the_module_id_is_not_used() {
     let source = |first: &str| {
         format!(
@@ -141,6 +149,7 @@ fn a_wrong_prediction_of_the_module_id_is_not_used() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn the_front_ends_overlap_on_a_new_source_and_agree() {
     // Whichever makes the id in this toolkit is slowed down, so that the other has to wait for it.
     for slowed in ["ifndef", "ifdef"] {

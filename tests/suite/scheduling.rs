@@ -39,6 +39,7 @@ fn overlapped(project: &Project) -> bool {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn threads_are_owned_whatever_the_cap_on_extras() {
     let mut project = Project::new(KERNEL);
     project
@@ -61,6 +62,7 @@ fn threads_are_owned_whatever_the_cap_on_extras() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn extras_need_a_token_and_give_it_back() {
     let mut project = Project::new(KERNEL);
     let path = project.path("../jobserver");
@@ -85,6 +87,7 @@ fn extras_need_a_token_and_give_it_back() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_killed_extra_is_rerun_alone() {
     let project = Project::new(KERNEL);
     // The host pass holds the call's own slot until a device pass has started beside it.
@@ -98,6 +101,7 @@ fn a_killed_extra_is_rerun_alone() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn stages_get_the_callers_limits_niceness_and_affinity() {
     let project = Project::new(KERNEL);
     let report = in_passes(
@@ -121,6 +125,7 @@ fn stages_get_the_callers_limits_niceness_and_affinity() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_caller_that_the_server_cannot_stand_in_for_compiles_in_process() {
     let project = Project::new(KERNEL);
     succeed(

@@ -21,6 +21,7 @@ fn socket(project: &Project) -> PathBuf {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn clients_that_race_to_start_it_share_one_server_and_one_compile() {
     let project = Project::new(KERNEL);
     let calls: Vec<_> = (0..64)
@@ -45,6 +46,7 @@ fn clients_that_race_to_start_it_share_one_server_and_one_compile() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn many_clients_at_once() {
     let project = Project::new("");
     project.write("a.c", "int number = NUMBER;\n");
@@ -66,6 +68,7 @@ fn many_clients_at_once() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn killed_or_hung_mid_compile() {
     for (fault, cause) in [
         (Signal::SIGKILL, "went away"),
@@ -90,6 +93,7 @@ fn killed_or_hung_mid_compile() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_long_compile_is_neither_silence_nor_idleness() {
     let mut project = Project::new(KERNEL);
     project.set("NVCACHE_IDLE_TIMEOUT", "1");
@@ -107,6 +111,7 @@ fn a_long_compile_is_neither_silence_nor_idleness() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn something_else_on_the_socket() {
     let project = Project::new(KERNEL);
     project.server();
@@ -127,7 +132,7 @@ fn something_else_on_the_socket() {
 
 #[test]
 fn oversized_and_foreign_requests_are_refused() {
-    let project = Project::new("");
+    let project = Project::without_toolkit();
     let server = project.server();
     for request in [&b"\xff\xff\xff\x7f"[..], b"\x05\0\0\0\x030.0\x03"] {
         let mut connection = UnixStream::connect(socket(&project)).unwrap();
@@ -138,14 +143,9 @@ fn oversized_and_foreign_requests_are_refused() {
 }
 
 #[test]
+#[ignore = "needs root and a CUDA toolkit: run integration/test"]
 fn another_user_can_neither_talk_to_it_nor_plant_its_socket() {
-    assert!(
-        nix::unistd::geteuid().is_root() || std::env::var_os("CI").is_none(),
-        "this test needs root"
-    );
-    if !nix::unistd::geteuid().is_root() {
-        return;
-    }
+    assert!(nix::unistd::geteuid().is_root(), "this test needs root");
     let project = Project::new(KERNEL);
     project.server();
     let path = socket(&project);
@@ -185,6 +185,7 @@ fn another_user_can_neither_talk_to_it_nor_plant_its_socket() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn dead_and_very_long_directories() {
     let mut project = Project::new(KERNEL);
     let (long, dead) = (
@@ -208,6 +209,7 @@ fn dead_and_very_long_directories() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn ctrl_c_ends_the_compilers_and_spares_another_caller() {
     for no_daemon in ["0", "1"] {
         let mut project = Project::new(KERNEL);
@@ -240,6 +242,7 @@ fn ctrl_c_ends_the_compilers_and_spares_another_caller() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn make_into_a_pipe_ends() {
     let project = Project::new(KERNEL);
     project.write(

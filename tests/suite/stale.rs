@@ -21,6 +21,7 @@ fn notices(project: &mut Project, args: &str, change: impl FnOnce(&mut Project))
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_header_with_the_same_size_and_mtime() {
     let mut project = Project::new(&format!(
         "#if __CUDA_ARCH__ == 900\n#include \"gain.h\"\n#endif\n{KERNEL}"
@@ -47,6 +48,7 @@ fn a_header_with_the_same_size_and_mtime() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_header_that_shadows_another() {
     for (include, shadow) in [
         ("#include <sub/gain.h>", "absent/sub/gain.h"),
@@ -76,6 +78,7 @@ fn a_header_that_shadows_another() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn only_the_branches_that_are_taken() {
     for flags in [
         "-include",
@@ -103,6 +106,7 @@ fn only_the_branches_that_are_taken() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_shadow_of_a_header_that_only_the_host_compile_reads() {
     let mut project = Project::new(KERNEL);
     project.write("inc/other.h", "");
@@ -115,6 +119,7 @@ fn a_shadow_of_a_header_that_only_the_host_compile_reads() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn copies_of_a_header_that_pragma_once_no_longer_joins() {
     for compiler in ["g++", "clang++"] {
         let mut project =
@@ -137,6 +142,7 @@ fn copies_of_a_header_that_pragma_once_no_longer_joins() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn has_include_in_any_form() {
     for test in [
         "#if __has_include(<maybe.h>)",
@@ -153,6 +159,7 @@ fn has_include_in_any_form() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn files_that_flags_name() {
     for (flags, before, after) in [
         ("--options-file named", "-DGAIN=4", "-DGAIN=5"),
@@ -169,6 +176,7 @@ fn files_that_flags_name() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_file_that_the_assembler_reads() {
     let mut project = Project::new(&format!(
         "{KERNEL}asm(\".section .rodata\\n.inc\" \"bin \\\"data\\\"\\n.text\");\n"
@@ -178,6 +186,7 @@ fn a_file_that_the_assembler_reads() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn the_clock() {
     let mut project = Project::new(&format!(
         "{KERNEL}#define JOIN(a, b) a##b\nconst char* when = JOIN(__TIMES, TAMP__);\n"
@@ -195,6 +204,7 @@ fn the_clock() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn the_timestamps_that_line_tables_hold() {
     let project = Project::new(KERNEL);
     let args = "-arch=sm_80 -lineinfo -cubin a.cu";
@@ -208,6 +218,7 @@ fn the_timestamps_that_line_tables_hold() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn variables() {
     let mut project = Project::new(&format!(
         "#include <gain.h>\n{KERNEL}const char* day = __DATE__;\n"
@@ -232,6 +243,7 @@ fn variables() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn another_compiler_on_the_path_or_behind_a_wrapper() {
     let mut project = Project::new(KERNEL);
     let gcc = which("gcc");
@@ -246,6 +258,7 @@ fn another_compiler_on_the_path_or_behind_a_wrapper() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn positions_wherever_they_reach() {
     for (flags, code) in [
         ("-g -c", ""),
@@ -279,6 +292,7 @@ fn positions_wherever_they_reach() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn text_that_only_messages_or_copies_show() {
     let code = |comment| {
         format!(
@@ -299,6 +313,7 @@ fn text_that_only_messages_or_copies_show() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn blank_lines_in_a_raw_string() {
     let mut project = Project::new(&format!("{KERNEL}const char* raw = R\"(\n)\";\n"));
     notices(&mut project, OBJECT, |project| {
@@ -307,6 +322,7 @@ fn blank_lines_in_a_raw_string() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_header_edited_or_removed_during_the_compile() {
     for edit in [Some("#define GAIN 5\n"), None] {
         let project = Project::new(&format!(

@@ -41,17 +41,13 @@ pub fn which(name: &str) -> PathBuf {
 }
 
 pub fn nvcc() -> PathBuf {
-    std::env::var_os("TEST_NVCC").map_or_else(|| which("nvcc"), Into::into)
-}
-
-/// Whether this toolkit has an option, for those that not every version has.
-pub fn nvcc_has(option: &str) -> bool {
-    Command::new(nvcc())
-        .arg("--help")
-        .output()
-        .unwrap()
-        .stdout
-        .contains_str(format!("\n{option} "))
+    let nvcc = std::env::var_os("TEST_NVCC").map_or_else(|| which("nvcc"), PathBuf::from);
+    assert!(
+        nvcc.is_file(),
+        "there is no {}; a test that needs a toolkit is marked `ignore`, for integration/test",
+        nvcc.display()
+    );
+    nvcc
 }
 
 pub fn text(bytes: &[u8]) -> String {
@@ -125,20 +121,29 @@ pub struct Project {
 }
 
 impl Project {
-    /// With `a.cu` holding `source`.
+    /// Makes a project for the toolkit under test, with `source` in `a.cu`.
     pub fn new(source: &str) -> Self {
+        let mut this = Self::without_toolkit();
+        this.nvcc = nvcc();
+        this.write("a.cu", source);
+        this
+    }
+
+    /// Makes an empty project, for a test that compiles nothing.
+    pub fn without_toolkit() -> Self {
         let home = tempfile::Builder::new().prefix("t").tempdir().unwrap();
         let inherited = ["PATH", "HOME", "CARGO_HOME", "RUSTUP_HOME", "SSL_CERT_FILE"]
             .into_iter()
             .filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
-        let (dir, cache) = (home.path().join("work"), home.path().join("cache"));
+        let cache = home.path().join("cache");
         let mut this = Self {
-            dir,
+            dir: home.path().join("work"),
             cache: cache.clone(),
-            nvcc: nvcc(),
+            nvcc: home.path().join("no-toolkit/nvcc"),
             env: inherited.collect(),
             home,
         };
+        fs::create_dir(&this.dir).unwrap();
         for (variable, name) in [
             ("XDG_RUNTIME_DIR", "run"),
             ("XDG_CONFIG_HOME", "config"),
@@ -150,10 +155,9 @@ impl Project {
             fs::create_dir(&directory).unwrap();
             this.set(variable, directory);
         }
-        this.set("NVCACHE_DIR", cache)
-            .set("NVCACHE_IDLE_TIMEOUT", "2m")
-            .set("AWS_EC2_METADATA_DISABLED", "true");
-        this.write("a.cu", source);
+        this.set("NVCACHE_DIR", cache);
+        this.set("NVCACHE_IDLE_TIMEOUT", "2m");
+        this.set("AWS_EC2_METADATA_DISABLED", "true");
         this
     }
 

@@ -19,7 +19,7 @@ const FILES: [&str; 12] = [
 ];
 
 #[test]
-#[ignore = "needs ggml's sources in GGML_DIR, and cuBLAS's headers"]
+#[ignore = "needs ggml's sources and cuBLAS's headers: run integration/test ggml"]
 fn objects_equal_nvccs() {
     let ggml = std::env::var("GGML_DIR").unwrap();
     let check = |file: &&str| {

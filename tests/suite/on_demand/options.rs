@@ -89,7 +89,7 @@ fn check(option: &str) {
 }
 
 #[test]
-#[ignore = "compiles some 700 times"]
+#[ignore = "compiles some 700 times: run integration/test options"]
 fn every_option_gives_nvccs_result() {
     let (options, cpus) = (
         options(),
