@@ -1,33 +1,48 @@
-//! Why a call goes whole to the real compiler.
+//! This file defines a bypass: the decision to hand a whole call to the real compiler, with the
+//! reason for it. A bypass never fails a build.
 
 use std::fmt::Display;
 
 use bstr::ByteSlice;
 
+/// A detail can quote a whole command line, and has to fit into the journal and a warning.
+const MAX_DETAIL_CHARACTERS: usize = 300;
+
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Reason {
+    /// The call compiles nothing: it only links or preprocesses, or asks for the version.
     NotACompile,
+    /// A tool would write or print something that the cache does not capture.
     SideOutput,
+    /// A tool would read something that no key covers.
     UntrackedInput,
     UnsupportedOption,
+    /// nvcc's shell would do more with a command than split it into words.
     ShellSyntax,
+    /// A line of the dry run is not understood.
     UnknownStage,
     UnknownCompiler,
+    /// The command line is wrong, and the compiler should be the one to say so.
     Rejected,
+    /// An input or an output is not a regular file.
     SpecialFile,
+    /// The depfile would hold a name that nvcc escapes in a way of its own.
     DepfileName,
+    /// A signal ended a stage.
     Killed,
+    /// The cache itself failed.
     Fault,
 }
 
 #[derive(Clone, PartialEq, Debug)]
 pub struct Bypass {
     pub reason: Reason,
+    /// The flag, path or error that caused the bypass.
     pub detail: String,
 }
 
 impl Reason {
-    /// The name under which it is counted.
+    /// The name under which the statistics count this reason.
     pub fn name(self) -> &'static str {
         match self {
             Self::NotACompile => "not a compile",
@@ -45,20 +60,26 @@ impl Reason {
         }
     }
 
+    /// Makes a bypass with this reason and an explanation.
     pub fn because(self, detail: impl Display) -> Bypass {
         Bypass {
             reason: self,
-            detail: detail.to_string().chars().take(300).collect(),
+            detail: detail
+                .to_string()
+                .chars()
+                .take(MAX_DETAIL_CHARACTERS)
+                .collect(),
         }
     }
 
+    /// Makes a bypass that points at an argument or a path.
     pub fn at(self, bytes: &[u8]) -> Bypass {
         self.because(bytes.as_bstr())
     }
 }
 
 impl Bypass {
-    /// Something went wrong, and the user is told. Every other bypass is silent.
+    /// Whether something went wrong, so that the user is warned. Every other bypass is silent.
     pub fn is_fault(&self) -> bool {
         matches!(self.reason, Reason::Killed | Reason::Fault)
     }

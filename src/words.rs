@@ -1,18 +1,26 @@
-//! Splits text into words, as the shell and as option files do.
+//! This file splits text into words, as the shell does and as compilers do for option files.
 
 use bstr::{BString, ByteSlice};
 
-/// The words that `sh` makes of a line of quotes and plain text. `None` if it would do anything more.
+/// Outside quotes, each of these makes the shell expand, redirect or end a command.
+const SHELL_SYNTAX: &[u8] = b"$`;&|<>()*?[{\n\0";
+
+/// Returns the words that `sh` makes of a line of plain text and quotes. Returns `None` if the
+/// shell would do anything more than split it.
 pub fn of_shell_line(line: &[u8]) -> Option<Vec<BString>> {
-    let (mut words, mut word) = (Vec::new(), None::<BString>);
-    let mut bytes = line.iter().copied();
+    let mut words = Vec::new();
+    // This is `None` between words. An empty word, written as `""`, is `Some`.
+    let mut word: Option<BString> = None;
+    let mut bytes = line.bytes();
     while let Some(byte) = bytes.next() {
         match byte {
             b' ' | b'\t' => words.extend(word.take()),
             b'\\' => word.get_or_insert_default().push(bytes.next()?),
-            b'\'' | b'"' => read_quoted(byte, &mut bytes, word.get_or_insert_default())?,
+            b'\'' => read_single_quoted(&mut bytes, word.get_or_insert_default())?,
+            b'"' => read_double_quoted(&mut bytes, word.get_or_insert_default())?,
+            // At the start of a word, these begin a comment and a home directory.
             b'#' | b'~' if word.is_none() => return None,
-            _ if b"$`;&|<>()*?[{\n\0".contains(&byte) => return None,
+            _ if SHELL_SYNTAX.contains(&byte) => return None,
             _ => word.get_or_insert_default().push(byte),
         }
     }
@@ -20,39 +28,60 @@ pub fn of_shell_line(line: &[u8]) -> Option<Vec<BString>> {
     Some(words)
 }
 
-fn read_quoted(quote: u8, bytes: &mut impl Iterator<Item = u8>, word: &mut BString) -> Option<()> {
+/// Adds to `word` up to the closing `'`. Returns `None` if there is none.
+fn read_single_quoted(bytes: &mut impl Iterator<Item = u8>, word: &mut BString) -> Option<()> {
     loop {
-        match (quote, bytes.next()?) {
-            (_, 0) | (b'"', b'$' | b'`') => return None,
-            (b'"', b'\\') => match bytes.next()? {
-                escaped @ (b'$' | b'`' | b'"' | b'\\') => word.push(escaped),
-                0 | b'\n' => return None,
-                other => word.extend([b'\\', other]),
-            },
-            (_, byte) if byte == quote => return Some(()),
-            (_, byte) => word.push(byte),
+        match bytes.next()? {
+            b'\'' => return Some(()),
+            b'\0' => return None,
+            byte => word.push(byte),
         }
     }
 }
 
-/// The words of an option file. nvcc's know only the quote `"`; the host compiler's also know `'`.
+/// Adds to `word` up to the closing `"`. Returns `None` if there is none, or at an expansion.
+fn read_double_quoted(bytes: &mut impl Iterator<Item = u8>, word: &mut BString) -> Option<()> {
+    loop {
+        match bytes.next()? {
+            b'"' => return Some(()),
+            b'\0' | b'$' | b'`' => return None,
+            b'\\' => match bytes.next()? {
+                escaped @ (b'$' | b'`' | b'"' | b'\\') => word.push(escaped),
+                b'\0' | b'\n' => return None,
+                other => word.extend([b'\\', other]),
+            },
+            byte => word.push(byte),
+        }
+    }
+}
+
+/// Returns the words of an option file. `quotes` lists the bytes that quote: nvcc knows only `"`,
+/// and the host compiler also knows `'`.
 pub fn of_option_file(text: &[u8], quotes: &[u8]) -> Vec<BString> {
-    let (mut words, mut word, mut open) = (Vec::new(), None::<BString>, None);
+    let mut words = Vec::new();
+    let mut word: Option<BString> = None;
+    let mut open_quote = None;
     let mut bytes = text.bytes();
     while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => word.get_or_insert_default().extend(bytes.next()),
-            _ if open == Some(byte) => open = None,
-            _ if open.is_none() && quotes.contains(&byte) => {
-                open = Some(byte);
+        match open_quote {
+            _ if byte == b'\\' => word.get_or_insert_default().extend(bytes.next()),
+            Some(quote) if byte == quote => open_quote = None,
+            None if quotes.contains(&byte) => {
+                open_quote = Some(byte);
+                // A quote starts a word even if nothing follows it.
                 word.get_or_insert_default();
             }
-            _ if open.is_none() && byte.is_ascii_whitespace() => words.extend(word.take()),
+            None if byte.is_ascii_whitespace() => words.extend(word.take()),
             _ => word.get_or_insert_default().push(byte),
         }
     }
     words.extend(word);
     words
+}
+
+/// Whether the byte can be part of a C identifier.
+pub fn is_identifier_byte(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_'
 }
 
 #[cfg(test)]
@@ -80,14 +109,26 @@ mod tests {
         assert_eq!(words, ["-DA=x y", "-DB=a b", "'c", "d'"]);
     }
 
+    /// Asks `sh` itself how it splits a line.
+    fn words_according_to_sh(line: &[u8]) -> Vec<BString> {
+        // Without the word `first`, printf would print one empty word for an empty line.
+        let script = [b"printf '%s\\0' first ", line].concat();
+        let mut shell = std::process::Command::new("sh");
+        shell.arg("-c").arg(OsStr::from_bytes(&script));
+        let printed = shell.output().unwrap().stdout;
+        let words = printed.strip_suffix(b"\0").unwrap().split_str("\0");
+        words.skip(1).map(Into::into).collect()
+    }
+
+    const ALPHABET: &[u8] = b"ab  \"\"''\\\\=$#~!}]\xff";
+
     proptest! {
         #[test]
-        fn an_accepted_line_splits_as_in_sh(line in prop::collection::vec(prop::sample::select(&b"ab  \"\"''\\\\=$#~!}]\xff"[..]), 0..14)) {
+        fn an_accepted_line_splits_as_in_sh(
+            line in prop::collection::vec(prop::sample::select(ALPHABET), 0..14),
+        ) {
             if let Some(words) = of_shell_line(&line) {
-                let script = [b"printf '%s\\0' first ", &line[..]].concat();
-                let printed = std::process::Command::new("sh").arg("-c").arg(OsStr::from_bytes(&script)).output().unwrap().stdout;
-                let expected: Vec<_> = printed.split_str("\0").skip(1).collect();
-                prop_assert_eq!(words, &expected[..expected.len() - 1]);
+                prop_assert_eq!(words, words_according_to_sh(&line));
             }
         }
     }

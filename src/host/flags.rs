@@ -1,129 +1,78 @@
-//! What flags that users pass through to the tools mean for caching.
+//! This file works out what the flags that users pass through to the tools mean for caching:
+//! whether a call can be cached at all, and what its keys may leave out.
+//!
+//! In the lists of patterns here, one that ends in `*` matches every flag with that prefix.
 
 use bstr::{BString, ByteSlice};
 
+use super::refused_flags::{
+    ASSEMBLER_SIDE_OUTPUTS, HOST_SIDE_OUTPUTS, HOST_UNTRACKED_INPUTS, TOOLKIT_SIDE_OUTPUTS,
+};
 use crate::bypass::{Bypass, Reason};
 
-/// Flags of the host compiler that write more than the object, or change what `-E` prints. A `*` ends a prefix.
-const HOST_SIDE_OUTPUTS: &[&str] = &[
-    "-M*",
-    "-P",
-    "-C",
-    "-CC",
-    "-H",
-    "-v",
-    "-###",
-    "-S",
-    "-dD",
-    "-dI",
-    "-dM",
-    "-dN",
-    "-dU",
-    "-da",
-    "-fdirectives-only",
-    "-fsyntax-only",
-    "--coverage",
-    "-coverage",
-    "-ftest-coverage",
-    "-fprofile-arcs",
-    "-fprofile-generate*",
-    "-fprofile-instr-generate*",
-    "-fcs-profile-generate*",
-    "-fcoverage-mapping",
-    "-gsplit-dwarf*",
-    "-save-temps*",
-    "--save-temps*",
-    "-save-stats*",
-    "-fstack-usage",
-    "-fcallgraph-info*",
-    "-fdump-*",
-    "-fopt-info*",
-    "-aux-info*",
-    "-ftime-report*",
-    "-ftime-trace*",
-    "-fmem-report*",
-    "-fproc-stat-report*",
-    "-time*",
-    "-Q",
-    "-fsave-optimization-record*",
-    "-foptimization-record-*",
-    "--serialize-diagnostics",
-    "-serialize-diagnostic*",
-    "-fdiagnostics-format=*",
-    "-fdiagnostics-add-output*",
-    "-fdiagnostics-set-output*",
-    "-fcompare-debug*",
-    "--analyze",
-    "-dependency-file",
-    "-fdeps-*",
-    "--help*",
-    "--version",
-    "--verbose",
-    "-print-*",
-    "--write-*",
-    "-fuse-line-directives",
-    "-frewrite-*",
-    "-fdebug-cpp",
-];
+/// These flags act only through the preprocessed text, so a key that holds the text can omit them.
+pub const PREPROCESSOR_FLAGS: &[&str] = &["-D", "-U", "-I", "-isystem", "-iquote", "-idirafter"];
 
-/// Flags that make the host compiler read what no argument names, or put the command line into the object.
-const HOST_UNTRACKED: &[&str] = &[
-    "-fprofile-use*",
-    "-fprofile-instr-use*",
-    "-fauto-profile*",
-    "-fbranch-probabilities",
-    "-fplugin*",
-    "-fpass-plugin*",
-    "-load",
-    "-fmodules",
-    "-fmodules-ts",
-    "-fmodule-*",
-    "-fcxx-modules",
-    "-include-pch",
-    "-fpch-*",
-    "-ivfsoverlay",
-    "-wrapper",
-    "-I-",
-    "-remap",
-    "-trigraphs",
-    "-traditional*",
-    "-finput-charset*",
-    "-F*",
-    "-iframework*",
-    "-frecord-command-line",
-    "-grecord-command-line",
-    "-record-command-line",
-    "-dwarf-debug-flags",
-    "-gembed-source",
+/// Besides debug information, these put positions into the object or into messages.
+const USING_POSITIONS: &[&str] = &[
+    "-fsanitize*",
+    "-flto*",
+    "-fopenacc",
+    "-fcontract*",
+    "-fxray*",
+    "-fvtable-verify*",
+    "-fanalyzer",
+    "-fembed-bitcode*",
+    "-fpseudo-probe*",
+    "-Rpass*",
 ];
+const RECORDING_MACROS: &[&str] = &[
+    "-g3",
+    "-ggdb3",
+    "-fdebug-macro",
+    "-debug-info-macro",
+    "-frecord-gcc-switches",
+    "-Wunused-macros",
+    "-Wmissing-include-dirs",
+];
+const LOOKING_AT_FATBIN: &[&str] = &[
+    "-Woverlength*",
+    "-Wlarger-than*",
+    "-Werror=overlength*",
+    "-Werror=larger-than*",
+    "-frecord-gcc-switches",
+    "-fverbose-asm",
+];
+const HIDING_PATHS: &[&str] = &["-flto*", "-gz*", "-fembed-bitcode*"];
+const CHOOSING_PROGRAMS: &[&str] = &["-B*", "--prefix*", "--gcc-*", "-specs*", "--specs*"];
 
-/// The same for the toolkit's own programs.
-const TOOLKIT_SIDE_OUTPUTS: &[&str] = &[
-    "-o",
-    "--output-file*",
-    "--list",
-    "--xref",
-    "--error_output",
-    "--timing",
-    "--create_pch",
-    "--pch*",
-    "--use_pch",
-    "-keep",
-    "--keep",
-    "--keep-dir*",
-    "-time*",
-    "--time*",
-    "-fdevice-time-trace*",
-    "--fdevice-time-trace*",
-    "--dump*",
-    "-dump*",
-    "--create*",
-    "--embedded-fatbin*",
-    "-h",
-    "--help",
-    "-V",
-    "--version",
-];
+/// Fails if one of the host compiler's flags rules out caching.
+pub fn check_host(flags: &[BString]) -> Result<(), Bypass> {
+    let compiler_flags = with_preprocessor_flags(flags);
+    refuse(&compiler_flags, HOST_SIDE_OUTPUTS, Reason::SideOutput)?;
+    refuse(
+        &compiler_flags,
+        HOST_UNTRACKED_INPUTS,
+        Reason::UntrackedInput,
+    )?;
+    refuse(
+        &assembler_flags(flags),
+        ASSEMBLER_SIDE_OUTPUTS,
+        Reason::SideOutput,
+    )
+}
+
+/// Fails if one of a toolkit program's flags rules out caching.
+pub fn check_toolkit(flags: &[BString]) -> Result<(), Bypass> {
+    refuse(flags, TOOLKIT_SIDE_OUTPUTS, Reason::SideOutput)
+}
+
+fn refuse(flags: &[impl AsRef<[u8]>], patterns: &[&str], reason: Reason) -> Result<(), Bypass> {
+    match flags.iter().find(|flag| matches(flag.as_ref(), patterns)) {
+        Some(flag) => Err(reason.at(flag.as_ref())),
+        None => Ok(()),
+    }
+}
 
 fn matches(flag: &[u8], patterns: &[&str]) -> bool {
     patterns
@@ -134,181 +83,155 @@ fn matches(flag: &[u8], patterns: &[&str]) -> bool {
         })
 }
 
-fn refuse<'a>(
-    mut flags: impl Iterator<Item = &'a [u8]>,
-    patterns: &[&str],
-    reason: Reason,
-) -> Result<(), Bypass> {
-    flags
-        .find(|flag| matches(flag, patterns))
-        .map_or(Ok(()), |flag| Err(reason.at(flag)))
+/// Returns the flags themselves, followed by those that they pass on to the preprocessor.
+fn with_preprocessor_flags(flags: &[BString]) -> Vec<&[u8]> {
+    let mut all: Vec<&[u8]> = flags.iter().map(|flag| flag.as_slice()).collect();
+    all.extend(passed_on(flags, "-Wp,", "-Xpreprocessor"));
+    all
 }
 
-/// What follows `-Wa,` or `-Wp,`, or the flag that means the same.
-fn passed_on<'a>(
-    flags: &'a [BString],
-    joined: &'static str,
-    separate: &'static str,
-) -> impl Iterator<Item = &'a [u8]> {
-    let lists = flags
-        .iter()
-        .filter_map(move |flag| flag.strip_prefix(joined.as_bytes()))
-        .flat_map(|list| list.split_str(","));
-    lists.chain(
-        flags
-            .windows(2)
-            .filter(move |pair| pair[0] == separate)
-            .map(|pair| &pair[1][..]),
-    )
+fn assembler_flags(flags: &[BString]) -> Vec<&[u8]> {
+    passed_on(flags, "-Wa,", "-Xassembler")
 }
 
-pub fn check_host(flags: &[BString]) -> Result<(), Bypass> {
-    let all = || {
-        flags
-            .iter()
-            .map(|flag| &flag[..])
-            .chain(passed_on(flags, "-Wp,", "-Xpreprocessor"))
-    };
-    refuse(all(), HOST_SIDE_OUTPUTS, Reason::SideOutput)?;
-    refuse(all(), HOST_UNTRACKED, Reason::UntrackedInput)?;
-    refuse(
-        passed_on(flags, "-Wa,", "-Xassembler"),
-        &["-a*", "--MD*", "--statistics", "-v", "@*"],
-        Reason::SideOutput,
-    )
+/// Returns the flags that the driver hands to another program. They come as a list after
+/// `list_prefix` (`-Wa,x,y`), or one at a time after `single_flag` (`-Xassembler x`).
+fn passed_on<'a>(flags: &'a [BString], list_prefix: &str, single_flag: &str) -> Vec<&'a [u8]> {
+    let mut passed = Vec::new();
+    for flag in flags {
+        if let Some(list) = flag.strip_prefix(list_prefix.as_bytes()) {
+            passed.extend(list.split_str(","));
+        }
+    }
+    for pair in flags.windows(2) {
+        if pair[0] == single_flag {
+            passed.push(pair[1].as_slice());
+        }
+    }
+    passed
 }
 
-pub fn check_toolkit(flags: &[BString]) -> Result<(), Bypass> {
-    refuse(
-        flags.iter().map(|flag| &flag[..]),
-        TOOLKIT_SIDE_OUTPUTS,
-        Reason::SideOutput,
-    )
-}
-
-/// What the host compiler's flags allow.
+/// Independent facts about a host compiler's flags. Each one that holds rules out some reuse.
 #[derive(Clone, Copy, Default, PartialEq, Debug)]
 pub struct Traits {
     /// Line numbers or paths can reach the object.
     pub uses_positions: bool,
     pub has_debug_info: bool,
-    /// `-D` and `-I` matter beyond the text that they lead to.
+    /// `-D` and `-I` flags can reach the object or the messages, apart from the preprocessed text.
     pub records_macros: bool,
     /// The object or the messages can depend on the fatbin's size or text.
     pub looks_at_fatbin: bool,
     /// Paths in the object may be compressed, so that searching for them proves nothing.
     pub hides_paths: bool,
-    /// The driver's choice of programs or of a CPU has to be asked for on every call.
+    /// The same flags can make the driver choose other programs or another CPU, so every call has
+    /// to ask it again.
     pub is_volatile: bool,
 }
 
 impl Traits {
     pub fn of(flags: &[BString]) -> Self {
-        let any = |patterns: &[&str]| flags.iter().any(|flag| matches(flag, patterns));
-        let is_debug_flag = |flag: &BString| {
-            matches(flag, &["-g*", "-debug-info-kind*"]) && !matches(flag, &["-g0", "-gno-*"])
-        };
-        let has_debug_info = flags.iter().any(is_debug_flag)
-            || passed_on(flags, "-Wa,", "-Xassembler").any(|flag| matches(flag, &["-g*", "--g*"]));
-        let uses_positions = has_debug_info
-            || any(&[
-                "-fsanitize*",
-                "-flto*",
-                "-fopenacc",
-                "-fcontract*",
-                "-fxray*",
-                "-fvtable-verify*",
-                "-fanalyzer",
-                "-fembed-bitcode*",
-                "-fpseudo-probe*",
-                "-Rpass*",
-            ]);
+        let has_any = |patterns: &[&str]| flags.iter().any(|flag| matches(flag, patterns));
+        let has_debug_info = asks_for_debug_info(flags);
+        let uses_positions = has_debug_info || has_any(USING_POSITIONS);
+        let targets_this_cpu = flags
+            .iter()
+            .any(|flag| flag.starts_with(b"-m") && flag.contains_str("=native"));
         Self {
             uses_positions,
             has_debug_info,
-            records_macros: any(&[
-                "-g3",
-                "-ggdb3",
-                "-fdebug-macro",
-                "-debug-info-macro",
-                "-frecord-gcc-switches",
-                "-Wunused-macros",
-                "-Wmissing-include-dirs",
-            ]),
-            looks_at_fatbin: uses_positions
-                || any(&[
-                    "-Woverlength*",
-                    "-Wlarger-than*",
-                    "-Werror=overlength*",
-                    "-Werror=larger-than*",
-                    "-frecord-gcc-switches",
-                    "-fverbose-asm",
-                ]),
-            hides_paths: any(&["-flto*", "-gz*", "-fembed-bitcode*"]),
-            is_volatile: any(&["-B*", "--prefix*", "--gcc-*", "-specs*", "--specs*"])
-                || flags
-                    .iter()
-                    .any(|flag| flag.starts_with(b"-m") && flag.contains_str("=native")),
+            records_macros: has_any(RECORDING_MACROS),
+            looks_at_fatbin: uses_positions || has_any(LOOKING_AT_FATBIN),
+            hides_paths: has_any(HIDING_PATHS),
+            is_volatile: targets_this_cpu || has_any(CHOOSING_PROGRAMS),
         }
     }
 }
 
-/// For each flag, whether it is, or is the value of, one of `names`, which may also have its value joined on.
+fn asks_for_debug_info(flags: &[BString]) -> bool {
+    let asks_compiler = flags.iter().any(|flag| {
+        matches(flag, &["-g*", "-debug-info-kind*"]) && !matches(flag, &["-g0", "-gno-*"])
+    });
+    let asks_assembler = assembler_flags(flags)
+        .iter()
+        .any(|flag| matches(flag, &["-g*", "--g*"]));
+    asks_compiler || asks_assembler
+}
+
+/// Says for each word whether it belongs to one of the options in `names`. With the name `-D`, that
+/// holds for `-DX` and for both words of `-D X`.
 pub fn mask<'a>(flags: impl IntoIterator<Item = &'a [u8]>, names: &[&str]) -> Vec<bool> {
-    let (mut mask, mut previous): (Vec<bool>, &[u8]) = (Vec::new(), b"");
+    /// What the previous word makes of the next one.
+    enum Next {
+        Flag,
+        ValueOfNamedOption,
+        /// What follows `-Xassembler` and its like is not the compiler's own flag.
+        ForAnotherProgram,
+    }
+
+    let mut mask = Vec::new();
+    let mut next = Next::Flag;
     for flag in flags {
-        let is_value =
-            mask.last() == Some(&true) && names.iter().any(|name| previous == name.as_bytes());
-        // What follows `-Xassembler` and its like is meant for another program.
-        let is_named =
-            !previous.starts_with(b"-X") && names.iter().any(|name| flag.starts_with_str(name));
-        mask.push(is_value || is_named);
-        previous = if is_value { b"" } else { flag };
+        let is_named = match next {
+            Next::ValueOfNamedOption => {
+                mask.push(true);
+                next = Next::Flag;
+                continue;
+            }
+            Next::ForAnotherProgram => false,
+            Next::Flag => names.iter().any(|name| flag.starts_with_str(name)),
+        };
+        mask.push(is_named);
+        next = if is_named && names.iter().any(|name| flag == name.as_bytes()) {
+            Next::ValueOfNamedOption
+        } else if flag.starts_with(b"-X") {
+            Next::ForAnotherProgram
+        } else {
+            Next::Flag
+        };
     }
     mask
 }
 
+/// Returns the flags without the options in `names` and their values.
 pub fn without(flags: &[BString], names: &[&str]) -> Vec<BString> {
-    let mask = mask(flags.iter().map(|flag| &flag[..]), names);
+    let is_named = mask(flags.iter().map(|flag| flag.as_slice()), names);
     flags
         .iter()
-        .zip(mask)
-        .filter(|(_, masked)| !masked)
+        .zip(is_named)
+        .filter(|(_, is_named)| !is_named)
         .map(|(flag, _)| flag.clone())
         .collect()
 }
 
-/// Flags that act only through the preprocessed text.
-pub const PREPROCESSOR_FLAGS: &[&str] = &["-D", "-U", "-I", "-isystem", "-iquote", "-idirafter"];
-
-/// The names given to `-include` and `-imacros`.
+/// Returns the file names given to `-include` and `-imacros`.
 pub fn forced_includes(flags: &[BString]) -> Vec<BString> {
-    let all: Vec<&[u8]> = flags
-        .iter()
-        .map(|flag| &flag[..])
-        .chain(passed_on(flags, "-Wp,", "-Xpreprocessor"))
-        .collect();
-    let name = |(index, flag): (usize, &&[u8])| {
-        let joined = ["-include", "--include=", "--include", "-imacros"]
+    const OPTIONS: &[&str] = &["-include", "--include=", "--include", "-imacros"];
+    let flags = with_preprocessor_flags(flags);
+    let mut names = Vec::new();
+    for (index, flag) in flags.iter().enumerate() {
+        let joined_value = OPTIONS
             .iter()
-            .find_map(|name| flag.strip_prefix(name.as_bytes()))?;
-        if joined.is_empty() {
-            all.get(index + 1).map(|&next| next.into())
-        } else {
-            Some(joined.into())
-        }
-    };
-    all.iter().enumerate().filter_map(name).collect()
+            .find_map(|option| flag.strip_prefix(option.as_bytes()));
+        let name = match joined_value {
+            Some(b"") => flags.get(index + 1).copied(),
+            other => other,
+        };
+        names.extend(name.map(BString::from));
+    }
+    names
 }
 
-/// Every part of a flag that could be the name of a file that the tool reads.
+/// Returns every part of a flag that could name a file that the tool reads: the whole flag, what
+/// follows its `=`, and each item of a list with commas. A part may come more than once.
 pub fn possible_file_names(flag: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let value = flag.split_once_str("=").map(|(_, value)| value);
-    let parts = [flag]
-        .into_iter()
-        .chain(value)
-        .flat_map(|text| [text].into_iter().chain(text.split_str(",")));
+    let mut parts = vec![flag];
+    parts.extend(flag.split_str(","));
+    if let Some((_, value)) = flag.split_once_str("=") {
+        parts.push(value);
+        parts.extend(value.split_str(","));
+    }
     parts
+        .into_iter()
         .map(|part| part.strip_prefix(b"@").unwrap_or(part))
         .filter(|part| !part.is_empty() && !part.starts_with(b"-"))
 }

@@ -1,7 +1,8 @@
-//! What gcc and clang mean: their flags, and what they print. Everything here is a pure function
-//! of bytes.
+//! This module knows what the host compilers, gcc and clang, mean: their flags, and what they
+//! print. Everything here is a pure function of bytes.
 
 pub mod flags;
 pub mod markers;
 pub mod probe;
+mod refused_flags;
 pub mod text;

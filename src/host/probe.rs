@@ -1,16 +1,20 @@
-//! Reads what the host compiler says about itself when it compiles an empty file with `-v`.
+//! This file reads what the host compiler says about itself when it compiles an empty file with
+//! `-v`: which programs it runs, and where it looks for headers.
 
 use bstr::{BString, ByteSlice};
 
 use crate::words;
 
+/// The directories in which the preprocessor looks for headers, in order.
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct SearchPath {
-    /// For `"name"` only, after the including file's directory.
+    /// These are searched only for `#include "name"`, after the including file's directory.
     pub quoted: Vec<BString>,
+    /// These are searched for both kinds of `#include`.
     pub angled: Vec<BString>,
-    /// Left out because they do not exist or repeat another. Either can change.
+    /// The compiler left these out because they do not exist. They may exist later.
     pub missing: Vec<BString>,
+    /// The compiler left these out as duplicates. A link among them may lead elsewhere later.
     pub repeated: Vec<BString>,
 }
 
@@ -19,53 +23,164 @@ pub struct Probe {
     pub is_clang: bool,
     /// The name that gcc's driver was started under.
     pub driver: Option<BString>,
-    /// What the driver ran: the compiler proper, then the assembler if that is a program of its own.
+    /// The commands that the driver ran: the compiler proper, and then the assembler if that is a
+    /// program of its own.
     pub commands: Vec<Vec<BString>>,
+    /// gcc's spec files and clang's configuration files.
     pub configuration_files: Vec<BString>,
     pub search: SearchPath,
 }
 
+/// The part of the output that a line is in. It decides what an indented line means.
+#[derive(Clone, Copy)]
+enum Section {
+    Commands,
+    QuotedDirectories,
+    AngledDirectories,
+}
+
 impl Probe {
-    /// `None` unless the compiler is gcc or clang.
+    /// Returns `None` unless the output is whole, and comes from gcc or clang.
     pub fn parse(stderr: &[u8]) -> Option<Self> {
-        let (mut probe, mut list, mut is_known, mut has_search_list) =
-            (Self::default(), None, false, false);
+        let mut probe = Self::default();
+        let mut section = Section::Commands;
+        let mut is_gcc = false;
+        let mut has_search_list = false;
         for line in stderr.lines() {
-            let after = |prefix: &str| line.strip_prefix(prefix.as_bytes()).map(BString::from);
-            let directory = |prefix| {
-                after(prefix).map(|quoted| BString::from(&quoted[..quoted.len().saturating_sub(1)]))
-            };
-            match (list, after(" ")) {
-                (Some(b'"'), Some(directory)) => probe.search.quoted.push(directory),
-                (Some(_), Some(directory)) => probe.search.angled.push(directory),
-                (None, Some(command))
-                    if !command.starts_with(b"(") && !command.starts_with(b" ") =>
-                {
-                    let words = words::of_option_file(&command, b"\"");
-                    // Warnings are indented too.
-                    if words.iter().any(|word| word == "-o") {
-                        probe.commands.push(words);
-                    }
-                }
-                _ if line.starts_with(b"#include ") => list = line.get(9).copied(),
-                _ if line == b"End of search list." => (list, has_search_list) = (None, true),
-                _ => {}
+            if let Some(indented) = line.strip_prefix(b" ") {
+                probe.add_indented_line(section, indented);
+            } else if let Some(heading) = line.strip_prefix(b"#include ") {
+                section = match heading.first() {
+                    Some(b'"') => Section::QuotedDirectories,
+                    Some(_) => Section::AngledDirectories,
+                    None => Section::Commands,
+                };
+            } else if line == b"End of search list." {
+                section = Section::Commands;
+                has_search_list = true;
+            } else if line.starts_with(b"gcc version ") {
+                is_gcc = true;
+            } else if line.starts_with(b"clang -cc1 version") {
+                probe.is_clang = true;
+            } else {
+                probe.add_labelled_line(line);
             }
-            probe.is_clang |= line.starts_with(b"clang -cc1 version");
-            is_known |= probe.is_clang || line.starts_with(b"gcc version ");
-            probe.driver = probe.driver.or(after("COLLECT_GCC="));
-            probe
-                .configuration_files
-                .extend(after("Reading specs from ").or(after("Configuration file: ")));
-            probe
-                .search
-                .missing
-                .extend(directory("ignoring nonexistent directory \""));
-            probe
-                .search
-                .repeated
-                .extend(directory("ignoring duplicate directory \""));
         }
-        (is_known && has_search_list && !probe.commands.is_empty()).then_some(probe)
+        let is_whole = has_search_list && !probe.commands.is_empty();
+        (is_whole && (is_gcc || probe.is_clang)).then_some(probe)
+    }
+
+    fn add_indented_line(&mut self, section: Section, text: &[u8]) {
+        match section {
+            Section::QuotedDirectories => self.search.quoted.push(text.into()),
+            Section::AngledDirectories => self.search.angled.push(text.into()),
+            Section::Commands => self.commands.extend(parse_command(text)),
+        }
+    }
+
+    fn add_labelled_line(&mut self, line: &[u8]) {
+        let after = |label: &str| line.strip_prefix(label.as_bytes());
+        if let Some(driver) = after("COLLECT_GCC=") {
+            self.driver.get_or_insert_with(|| driver.into());
+        } else if let Some(file) = after("Reading specs from ").or(after("Configuration file: ")) {
+            self.configuration_files.push(file.into());
+        } else if let Some(directory) = after("ignoring nonexistent directory \"") {
+            self.search.missing.push(without_closing_quote(directory));
+        } else if let Some(directory) = after("ignoring duplicate directory \"") {
+            self.search.repeated.push(without_closing_quote(directory));
+        }
+    }
+}
+
+/// Remarks such as `(in-process)` and parts of warnings are indented too. Only a command has `-o`.
+fn parse_command(text: &[u8]) -> Option<Vec<BString>> {
+    if text.starts_with(b"(") || text.starts_with(b" ") {
+        return None;
+    }
+    let words = words::of_option_file(text, b"\"");
+    words.iter().any(|word| word == "-o").then_some(words)
+}
+
+fn without_closing_quote(text: &[u8]) -> BString {
+    text[..text.len().saturating_sub(1)].into()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const GCC: &str = r#"Reading specs from /etc/my.specs
+COLLECT_GCC=gcc
+gcc version 12.2.0 (Debian 12.2.0-14)
+ /usr/lib/gcc/cc1plus -quiet -v /dev/null -o /tmp/cc.s
+ignoring duplicate directory "/usr/include"
+  as it is a non-system directory that duplicates a system directory
+ignoring nonexistent directory "/no such"
+#include "..." search starts here:
+ quoted
+#include <...> search starts here:
+ /usr/include
+End of search list.
+ as -v --64 -o /dev/null /tmp/cc.s
+"#;
+
+    const CLANG: &str = r#"Debian clang version 14.0.6
+Configuration file: /etc/clang.cfg
+ (in-process)
+ "/opt/my llvm/clang" -cc1 -o /dev/null -x c++ /dev/null
+clang -cc1 version 14.0.6 based upon LLVM 14.0.6
+#include "..." search starts here:
+#include <...> search starts here:
+ /usr/include
+End of search list.
+"#;
+
+    #[test]
+    fn gcc_names_its_programs_and_directories() {
+        let probe = Probe::parse(GCC.as_bytes()).unwrap();
+        let programs: Vec<_> = probe
+            .commands
+            .iter()
+            .map(|words| words[0].clone())
+            .collect();
+        assert!(!probe.is_clang);
+        assert_eq!(programs, ["/usr/lib/gcc/cc1plus", "as"]);
+        assert_eq!(probe.driver.unwrap(), "gcc");
+        assert_eq!(probe.configuration_files, ["/etc/my.specs"]);
+        assert_eq!(probe.search.quoted, ["quoted"]);
+        assert_eq!(probe.search.angled, ["/usr/include"]);
+        assert_eq!(probe.search.missing, ["/no such"]);
+        assert_eq!(probe.search.repeated, ["/usr/include"]);
+    }
+
+    #[test]
+    fn clang_runs_one_quoted_command() {
+        let probe = Probe::parse(CLANG.as_bytes()).unwrap();
+        assert!(probe.is_clang);
+        assert_eq!(probe.commands.len(), 1);
+        assert_eq!(probe.commands[0][0], "/opt/my llvm/clang");
+        assert_eq!(probe.configuration_files, ["/etc/clang.cfg"]);
+    }
+
+    #[test]
+    fn other_compilers_and_partial_output_are_refused() {
+        for needed in ["gcc version", "End of search list.", "-o "] {
+            let output = GCC.replace(needed, "");
+            assert!(Probe::parse(output.as_bytes()).is_none(), "{needed}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn any_directory_is_read_as_it_was_printed(
+            directory in "( |-o|\"|\\(|#include |End of search list\\.|[a-c/é]){1,6}",
+        ) {
+            let output = GCC.replace(" quoted\n", &format!(" {directory}\n"));
+            let probe = Probe::parse(output.as_bytes()).unwrap();
+            prop_assert_eq!(probe.search.quoted, [directory]);
+            prop_assert_eq!(probe.commands.len(), 2);
+        }
     }
 }

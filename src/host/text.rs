@@ -1,31 +1,47 @@
-//! Signs, in preprocessed text, of inputs that are no files that the preprocessor read.
+//! This file searches preprocessed text for signs of inputs that the preprocessor does not report:
+//! the clock, and files that the assembler reads.
 
 use std::ops::RangeInclusive;
 
 use bstr::ByteSlice;
 use memchr::memchr_iter;
 
-/// Every time zone is a whole number of these away from UTC.
-const QUARTER_HOUR: u64 = 900;
+/// Every time zone is a whole number of quarter hours away from UTC.
+const QUARTER_HOUR_SECONDS: u64 = 900;
 
-/// Whether `__DATE__`, `__TIMESTAMP__` or, at a time in `seconds` since 1970, `__TIME__` seems to have been expanded.
-/// Looking at the result, not for the macro, also finds one that was pasted together or passed in a flag.
+// The shapes of what the clock's macros expand to. `has_shape` explains the letters.
+const DATE_SHAPE: &[u8] = b"Aaa _9 9999";
+const TIMESTAMP_SHAPE: &[u8] = b"Aaa Aaa _9 99:99:99 9999";
+const TIME_SHAPE: &[u8] = b"99:99:99";
+
+/// Whether `__DATE__`, `__TIMESTAMP__` or `__TIME__` seems to have been expanded. `seconds` is when
+/// the preprocessor ran, counted from 1970.
+///
+/// Looking for the result instead of the macro also finds a macro that was pasted together or
+/// passed in a flag.
 pub fn has_clock_reading(text: &[u8], seconds: RangeInclusive<u64>) -> bool {
     memchr_iter(b'"', text).any(|quote| {
         let literal = &text[quote + 1..];
-        let number =
-            |at: usize| u64::from(literal[at] - b'0') * 10 + u64::from(literal[at + 1] - b'0');
-        let is_now = || {
-            let read = (number(3) * 60 + number(6)) % QUARTER_HOUR;
-            (read + QUARTER_HOUR - seconds.start() % QUARTER_HOUR) % QUARTER_HOUR
-                <= seconds.end().saturating_sub(*seconds.start())
-        };
-        has_shape(literal, b"Aaa _9 9999")
-            || has_shape(literal, b"Aaa Aaa _9 99:99:99 9999")
-            || (has_shape(literal, b"99:99:99") && is_now())
+        has_shape(literal, DATE_SHAPE)
+            || has_shape(literal, TIMESTAMP_SHAPE)
+            || (has_shape(literal, TIME_SHAPE) && is_time_within(literal, &seconds))
     })
 }
 
+/// Whether a clock in some time zone showed `time`, which is `hh:mm:ss`, during `seconds`. Code
+/// often holds fixed times such as "00:00:00", and those should not prevent caching.
+fn is_time_within(time: &[u8], seconds: &RangeInclusive<u64>) -> bool {
+    let two_digits = |at: usize| u64::from(time[at] - b'0') * 10 + u64::from(time[at + 1] - b'0');
+    let minute = two_digits(3);
+    let second = two_digits(6);
+    let shown = (minute * 60 + second) % QUARTER_HOUR_SECONDS;
+    let start = seconds.start() % QUARTER_HOUR_SECONDS;
+    let since_start = (shown + QUARTER_HOUR_SECONDS - start) % QUARTER_HOUR_SECONDS;
+    since_start <= seconds.end().saturating_sub(*seconds.start())
+}
+
+/// Whether a string literal has this shape and then ends. In a shape, `A` is a capital letter, `a`
+/// a small one, `9` a digit, and `_` a digit or a space.
 fn has_shape(literal: &[u8], shape: &[u8]) -> bool {
     let fits = |(&byte, &class): (&u8, &u8)| match class {
         b'A' => byte.is_ascii_uppercase(),
@@ -34,37 +50,51 @@ fn has_shape(literal: &[u8], shape: &[u8]) -> bool {
         b'_' => byte.is_ascii_digit() || byte == b' ',
         _ => byte == class,
     };
-    matches!(literal.get(shape.len()), Some(b'"' | b'\\')) && literal.iter().zip(shape).all(fits)
+    // A literal that a macro turned into a string ends in `\"`.
+    let ends_after_shape = matches!(literal.get(shape.len()), Some(b'"' | b'\\'));
+    ends_after_shape && literal.iter().zip(shape).all(fits)
 }
 
 /// Whether the assembler may be told to read a file, with `.incbin` or `.include`.
 pub fn has_assembler_input(text: &[u8]) -> bool {
     // Macros build these directives from adjacent literals, so all literals are searched as one.
-    let mut literals = Vec::new();
-    for line in text
-        .lines()
-        .filter(|line| !line.starts_with(b"# ") && line.contains(&b'"'))
-    {
-        let (mut inside, mut bytes) = (false, line.iter());
-        while let Some(&byte) = bytes.next() {
-            match byte {
-                b'"' => inside = !inside,
-                b'\\' if inside => literals.extend(bytes.next().map(|_| b' ')),
-                _ if inside => literals.push(byte.to_ascii_lowercase()),
-                _ => {}
-            }
-        }
-    }
-    let found = |text: &[u8], directives: &[&str]| {
-        directives
-            .iter()
-            .any(|directive| text.contains_str(directive))
-    };
-    found(&literals, &[".incbin", ".include ", ".include\t"])
-        || found(
+    let in_literals = contains_any(
+        &joined_literals(text),
+        &[".incbin", ".include ", ".include\t"],
+    );
+    // A raw string can span lines, which hides it from that search.
+    in_literals
+        || contains_any(
             text,
             &[".incbin", ".INCBIN", ".include \"", ".include \\\""],
         )
+}
+
+fn contains_any(text: &[u8], needles: &[&str]) -> bool {
+    needles.iter().any(|needle| text.contains_str(needle))
+}
+
+/// Joins the contents of all string literals, in lower case, with a space for each escape.
+fn joined_literals(text: &[u8]) -> Vec<u8> {
+    let mut joined = Vec::new();
+    for line in text.lines() {
+        let is_line_marker = line.starts_with(b"# ");
+        if is_line_marker || !line.contains(&b'"') {
+            continue;
+        }
+        let mut in_literal = false;
+        let mut bytes = line.iter();
+        while let Some(&byte) = bytes.next() {
+            if byte == b'"' {
+                in_literal = !in_literal;
+            } else if in_literal && byte != b'\\' {
+                joined.push(byte.to_ascii_lowercase());
+            } else if in_literal && let Some(_escaped) = bytes.next() {
+                joined.push(b' ');
+            }
+        }
+    }
+    joined
 }
 
 #[cfg(test)]

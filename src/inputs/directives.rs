@@ -1,58 +1,76 @@
-//! Finds every name that a file might ask the preprocessor to look for.
+//! This file finds every name that a source or header might ask the preprocessor to look for. A
+//! record needs them to notice when a new file would be found in place of the one that it read.
 //!
-//! Conditions are not evaluated and comments are not removed: too many names cost a few checks, one too few could
-//! give a stale result.
+//! The scan evaluates no `#if` and removes no comment. A name too many costs a few checks, but a
+//! name too few could give a stale result.
 
-use bstr::{BString, ByteSlice};
+use std::iter;
 
+use bstr::{BString, ByteSlice, ByteVec};
+
+use crate::words::is_identifier_byte;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// One search for a header.
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub struct Lookup {
     pub name: BString,
+    /// The name is written as `"name"`, and not as `<name>`.
     pub is_quoted: bool,
-    /// `#include_next` goes on past the first match.
+    /// The search may go on past the first match, as it does for `#include_next`.
     pub is_next: bool,
-    /// From `__has_include`: the file need not be read to matter.
+    /// The search comes from `__has_include`, so the file matters even if it is never read.
     pub is_test: bool,
-    /// In a macro, which any file may expand.
+    /// The search is in a macro's body, so it can start from any file that expands the macro.
     pub is_in_macro: bool,
 }
 
+/// What the scan found in one file.
 #[derive(Default, PartialEq, Debug)]
 pub struct Directives {
     pub lookups: Vec<Lookup>,
-    /// `#include MACRO`.
+    /// The file has an `#include MACRO`.
     pub has_computed_include: bool,
-    /// `#pragma once`.
+    /// The file has a `#pragma once`.
     pub is_read_once: bool,
-    /// Something that looks for files in a way that cannot be followed.
+    /// The construct, if any, that looks for files in a way that the scan cannot follow.
     pub untraceable: Option<&'static str>,
+}
+
+/// The macro that a `#define` is defining.
+struct Macro<'a> {
+    name: &'a [u8],
+    /// The text between the parentheses, which is empty if there are none.
+    parameters: &'a [u8],
 }
 
 impl Directives {
     pub fn scan(text: &[u8]) -> Self {
-        let mut found = Self::default();
-        let text = splice_lines(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text));
-        found.is_read_once = text.contains_str("_Pragma") && text.contains_str("\"once\"");
-        let mut start = 0;
+        let text = join_continued_lines(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text));
+        let mut found = Self {
+            is_read_once: text.contains_str("_Pragma") && text.contains_str("\"once\""),
+            ..Self::default()
+        };
+        let mut line_start = 0;
         for line in text.split(|&byte| byte == b'\n' || byte == b'\r') {
-            // A directive may follow the end of a comment.
-            let comment_ends = line.find_iter("*/").map(|at| at + 2);
-            for offset in [0].into_iter().chain(comment_ends) {
-                let opening = line[offset..].trim_ascii_start();
-                if let Some(rest) = opening
-                    .strip_prefix(b"#")
-                    .or_else(|| opening.strip_prefix(b"%:"))
-                {
-                    found.take_directive(logical_line(&text[start + line.len() - rest.len()..]));
+            let line_end = line_start + line.len();
+            // A directive starts a line, but a comment may stand before it.
+            let comment_ends = line.find_iter("*/").map(|at| at + "*/".len());
+            for offset in iter::once(0).chain(comment_ends) {
+                if let Some(rest_of_line) = after_hash(&line[offset..]) {
+                    let directive_start = line_end - rest_of_line.len();
+                    found.add_directive(logical_line(&text[directive_start..]));
                 }
             }
-            start += line.len() + 1;
+            line_start = line_end + 1;
         }
         found
     }
 
-    fn take_directive(&mut self, line: &[u8]) {
-        let (directive, rest) = identifier(skip_space(line));
+    /// `line` is a directive without its `#`.
+    fn add_directive(&mut self, line: &[u8]) {
+        let (directive, rest) = split_identifier(skip_space(line));
         let rest = skip_space(rest);
         match directive {
             b"include" | b"include_next" | b"import" => match header_name(rest) {
@@ -64,142 +82,173 @@ impl Directives {
             },
             b"embed" => self.untraceable = Some("#embed"),
             b"pragma" if rest.starts_with(b"GCC") && rest.contains_str("dependency") => {
-                self.untraceable = Some("#pragma GCC dependency")
+                self.untraceable = Some("#pragma GCC dependency");
             }
             b"pragma" if rest.starts_with(b"once") => self.is_read_once = true,
-            b"if" | b"elif" => self.take_tests(rest, None),
+            b"if" | b"elif" => self.add_include_tests(rest, None),
             b"define" => {
-                let (name, after) = identifier(rest);
-                let (parameters, body) = after
-                    .strip_prefix(b"(")
-                    .and_then(|list| list.split_once_str(")"))
-                    .unwrap_or((b"", after));
-                self.take_tests(body, Some((name, parameters)));
+                let (defined, body) = Macro::parse(rest);
+                self.add_include_tests(body, Some(&defined));
             }
             _ => {}
         }
     }
 
-    /// Projects wrap `__has_include` in macros with names like it. Those count as the real thing; any other
-    /// indirection is untraceable.
-    fn take_tests(&mut self, mut rest: &[u8], defining: Option<(&[u8], &[u8])>) {
-        let is_test =
-            |name: &[u8]| name.contains_str("has_include") || name.contains_str("HAS_INCLUDE");
-        if !is_test(rest) && !rest.contains_str("__has_embed") {
+    /// Finds the uses of `__has_include` in a condition, or in the body of the macro `inside`.
+    fn add_include_tests(&mut self, text: &[u8], inside: Option<&Macro>) {
+        if !mentions_has_include(text) && !text.contains_str("__has_embed") {
             return;
         }
-        let defines_test = defining.is_some_and(|(name, _)| is_test(name));
-        let is_parameter = |word: &[u8]| {
-            word == b"__VA_ARGS__"
-                || defining.is_some_and(|(_, list)| {
-                    list.split_str(",").any(|name| name.trim_ascii() == word)
-                })
-        };
-        let mut previous: &[u8] = b"";
+        let mut rest = text;
+        let mut previous_name: &[u8] = b"";
         while let Some(start) = rest.iter().position(is_identifier_byte) {
-            let (name, after) = identifier(&rest[start..]);
+            let (name, after) = split_identifier(&rest[start..]);
             let operand = skip_space(after).strip_prefix(b"(").map(skip_space);
             if name == b"__has_embed" && operand.is_some() {
                 self.untraceable = Some("__has_embed");
-            } else if is_test(name) {
-                let is_traceable = match operand
-                    .map(|operand| (header_name(operand), identifier(operand)))
-                {
-                    Some((Some(lookup), _)) => {
-                        let is_literal = lookup.is_quoted
-                            || !lookup
-                                .name
-                                .split(|byte| !is_identifier_byte(byte))
-                                .any(|word| !word.is_empty() && is_parameter(word));
-                        // A wrapper may hide which of the two kinds it is.
-                        self.lookups.push(Lookup {
-                            is_next: name != b"__has_include",
-                            is_test: true,
-                            is_in_macro: defining.is_some(),
-                            ..lookup
-                        });
-                        is_literal
-                    }
-                    Some((None, (word, after))) => {
-                        defines_test && is_parameter(word) && skip_space(after).starts_with(b")")
-                    }
-                    None => defining.is_none() || defines_test || previous == b"defined",
-                };
-                if !is_traceable {
+            } else if mentions_has_include(name) {
+                if let Some(lookup) = operand.and_then(header_name) {
+                    self.lookups.push(Lookup {
+                        // A wrapper may stand for `__has_include_next`.
+                        is_next: name != b"__has_include",
+                        is_test: true,
+                        is_in_macro: inside.is_some(),
+                        ..lookup
+                    });
+                }
+                if !is_traceable_test(previous_name, operand, inside) {
                     self.untraceable = Some("__has_include of a macro");
                 }
             }
-            (previous, rest) = (name, after);
+            previous_name = name;
+            rest = after;
         }
     }
 }
 
-fn splice_lines(text: &[u8]) -> Vec<u8> {
+impl<'a> Macro<'a> {
+    /// Splits what follows `#define` into the macro and its body.
+    fn parse(definition: &'a [u8]) -> (Self, &'a [u8]) {
+        let (name, after_name) = split_identifier(definition);
+        let (parameters, body) = after_name
+            .strip_prefix(b"(")
+            .and_then(|list| list.split_once_str(")"))
+            .unwrap_or((b"", after_name));
+        (Self { name, parameters }, body)
+    }
+
+    fn declares(&self, word: &[u8]) -> bool {
+        self.parameters
+            .split_str(",")
+            .any(|parameter| parameter.trim_ascii() == word)
+    }
+}
+
+/// Projects wrap `__has_include` in macros with similar names. The scan treats each use of such a
+/// wrapper as a use of the real thing.
+fn mentions_has_include(text: &[u8]) -> bool {
+    text.contains_str("has_include") || text.contains_str("HAS_INCLUDE")
+}
+
+/// Whether the scan sees every name that one mention of `__has_include` can look for. `operand` is
+/// the text after its opening parenthesis, if it has one.
+fn is_traceable_test(previous_name: &[u8], operand: Option<&[u8]>, inside: Option<&Macro>) -> bool {
+    let is_in_wrapper = inside.is_some_and(|defined| mentions_has_include(defined.name));
+    let is_parameter = |word: &[u8]| {
+        word == b"__VA_ARGS__" || inside.is_some_and(|defined| defined.declares(word))
+    };
+
+    let Some(operand) = operand else {
+        // A bare mention is harmless, unless a macro gives it a name that the scan would overlook.
+        return inside.is_none() || is_in_wrapper || previous_name == b"defined";
+    };
+    if let Some(lookup) = header_name(operand) {
+        // A macro's parameters are substituted inside `<...>`, but not inside quotes.
+        let mut words = lookup.name.split(|byte| !is_identifier_byte(byte));
+        return lookup.is_quoted || !words.any(|word| !word.is_empty() && is_parameter(word));
+    }
+    // A wrapper may pass its parameter on unchanged, because the scan sees the wrapper's uses.
+    let (word, after) = split_identifier(operand);
+    is_in_wrapper && is_parameter(word) && skip_space(after).starts_with(b")")
+}
+
+/// Returns what follows a leading `#`, or its digraph `%:`.
+fn after_hash(line: &[u8]) -> Option<&[u8]> {
+    let line = line.trim_ascii_start();
+    line.strip_prefix(b"#").or_else(|| line.strip_prefix(b"%:"))
+}
+
+/// Joins each line that ends in a backslash to the next. Compilers allow blanks after the
+/// backslash.
+fn join_continued_lines(text: &[u8]) -> Vec<u8> {
     let mut pieces = text.split_str("\\");
-    let mut spliced = pieces.next().unwrap_or_default().to_vec();
-    for piece in pieces {
-        let after_blanks = piece.trim_start_with(|c| c == ' ' || c == '\t');
-        match [&b"\r\n"[..], b"\n", b"\r"]
-            .into_iter()
-            .find_map(|end| after_blanks.strip_prefix(end))
-        {
-            Some(next_line) => spliced.extend_from_slice(next_line),
-            None => spliced.extend([b"\\", piece].concat()),
+    let mut joined = pieces.next().unwrap_or_default().to_vec();
+    for after_backslash in pieces {
+        let after_blanks = after_backslash.trim_start_with(|blank| blank == ' ' || blank == '\t');
+        let next_line = ["\r\n", "\n", "\r"]
+            .iter()
+            .find_map(|line_break| after_blanks.strip_prefix(line_break.as_bytes()));
+        match next_line {
+            Some(next_line) => joined.push_str(next_line),
+            None => {
+                joined.push(b'\\');
+                joined.push_str(after_backslash);
+            }
         }
     }
-    spliced
+    joined
 }
 
-/// Up to the end of the line, or of the line on which a comment that it opens ends.
+/// Returns the text up to the first line break that is not inside a `/* */` comment.
 fn logical_line(text: &[u8]) -> &[u8] {
     let mut from = 0;
     loop {
-        let end = text[from..]
+        let line_end = text[from..]
             .find_byteset("\r\n")
             .map_or(text.len(), |at| from + at);
-        let comment_end = text[from..end]
-            .find("/*")
-            .and_then(|open| Some(from + open + 4 + text[from + open + 2..].find("*/")?));
-        match comment_end {
-            Some(after) => from = after,
-            None => return &text[..end],
-        }
+        let Some(opening) = text[from..line_end].find("/*") else {
+            return &text[..line_end];
+        };
+        let comment_start = from + opening + "/*".len();
+        let Some(comment_length) = text[comment_start..].find("*/") else {
+            return &text[..line_end];
+        };
+        from = comment_start + comment_length + "*/".len();
     }
 }
 
-fn skip_space(mut text: &[u8]) -> &[u8] {
-    while let Some((_, after)) = text
-        .trim_ascii_start()
-        .strip_prefix(b"/*")
-        .and_then(|comment| comment.split_once_str("*/"))
+/// Skips leading white space and `/* */` comments.
+fn skip_space(text: &[u8]) -> &[u8] {
+    let mut rest = text.trim_ascii_start();
+    while let Some(comment) = rest.strip_prefix(b"/*")
+        && let Some((_, after)) = comment.split_once_str("*/")
     {
-        text = after;
+        rest = after.trim_ascii_start();
     }
-    text.trim_ascii_start()
+    rest
 }
 
-fn is_identifier_byte(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || *byte == b'_'
+/// Splits off the identifier that the text starts with, which may be empty.
+fn split_identifier(text: &[u8]) -> (&[u8], &[u8]) {
+    let length = text
+        .iter()
+        .take_while(|byte| is_identifier_byte(byte))
+        .count();
+    text.split_at(length)
 }
 
-fn identifier(text: &[u8]) -> (&[u8], &[u8]) {
-    text.split_at(
-        text.iter()
-            .take_while(|byte| is_identifier_byte(byte))
-            .count(),
-    )
-}
-
+/// Reads a leading `"name"` or `<name>` as the lookup of a plain `#include`.
 fn header_name(text: &[u8]) -> Option<Lookup> {
-    let (is_quoted, close) = match text.first()? {
-        b'"' => (true, "\""),
-        b'<' => (false, ">"),
+    let (opening, rest) = text.split_first()?;
+    let closing = match opening {
+        b'"' => "\"",
+        b'<' => ">",
         _ => return None,
     };
-    let name = text[1..].split_once_str(close)?.0.into();
+    let (name, _) = rest.split_once_str(closing)?;
     Some(Lookup {
-        name,
-        is_quoted,
+        name: name.into(),
+        is_quoted: *opening == b'"',
         is_next: false,
         is_test: false,
         is_in_macro: false,
@@ -222,13 +271,22 @@ mod tests {
 
     #[test]
     fn includes_are_found_however_they_are_written() {
-        let text = "\u{feff}#include<a>\r\n  # /* x */ inc\\\nlude \"b\"\r/* y\n*/ %:include_next <c>\n#if 1 /*\n*/ && __has_include ( <d> )\n";
+        let text = concat!(
+            "\u{feff}#include<a>\r\n",
+            "  # /* x */ inc\\\nlude \"b\"\r",
+            "/* y\n*/ %:include_next <c>\n",
+            "#if 1 /*\n*/ && __has_include ( <d> )\n",
+        );
         assert_eq!(names(text), ["a", "b", "c", "d"]);
     }
 
     #[test]
     fn wrappers_are_followed_and_other_indirection_is_not() {
-        let wrapped = "#if defined(__has_include)\n#define MY_HAS_INCLUDE(x) __has_include(x)\n#if MY_HAS_INCLUDE(<a>)\n";
+        let wrapped = concat!(
+            "#if defined(__has_include)\n",
+            "#define MY_HAS_INCLUDE(x) __has_include(x)\n",
+            "#if MY_HAS_INCLUDE(<a>)\n",
+        );
         assert_eq!(Directives::scan(wrapped.as_bytes()).untraceable, None);
         assert_eq!(names(wrapped), ["a"]);
         for text in [
@@ -247,7 +305,9 @@ mod tests {
 
     proptest! {
         #[test]
-        fn nothing_before_a_directive_hides_it(noise in "(#|if|define|include|__has_include|[()<>\" \n*/]|\\\\\n){0,20}") {
+        fn nothing_before_a_directive_hides_it(
+            noise in "(#|if|define|include|__has_include|[()<>\" \n*/]|\\\\\n){0,20}",
+        ) {
             let text = format!("{noise}\n\n#include <needle>\n");
             prop_assert!(names(&text).contains(&"needle".into()));
         }

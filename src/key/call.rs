@@ -1,4 +1,7 @@
-//! The key of a whole call. It is made without starting a process; files and tools are in the entry's condition.
+//! This file puts a call's command line into the key of its record.
+//!
+//! The key has to be made without starting a process. So the contents of sources, headers and tools
+//! are not in it: the condition of each entry under the key covers those.
 
 use super::bases::Bases;
 use super::env;
@@ -21,18 +24,14 @@ pub fn add_fields(
     for word in &invocation.words {
         fields.flag(bases.portable(word));
     }
-    // The words alone would not do: nvcc's quoting is its own.
+    // nvcc may split an option file differently than nvcache does, so its exact text counts too.
     for (path, text) in &invocation.option_files {
-        fields.content(
-            Label::File,
-            bases.portable(path),
-            Digest::of(&bases.portable(text)),
-        );
+        let content = Digest::of(&bases.portable(text));
+        fields.content(Label::File, bases.portable(path), content);
     }
-    for (name, value) in env::OF_THE_PLAN
-        .iter()
-        .filter_map(|name| Some((name, env.get(name)?)))
-    {
-        fields.text(Label::Variable, name, bases.portable(value));
+    for name in env::OF_THE_PLAN {
+        if let Some(value) = env.get(name) {
+            fields.text(Label::Variable, name, bases.portable(value));
+        }
     }
 }

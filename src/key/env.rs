@@ -1,4 +1,5 @@
-//! The variables that enter keys. `docs/keys.md` lists them too.
+//! This file lists the environment variables that affect a compile, and puts them into keys.
+//! `docs/keys.md` lists them for users, and a test checks that it names them all.
 
 use crate::bypass::{Bypass, Reason};
 use crate::digest::Digest;
@@ -19,7 +20,8 @@ pub const OF_TOOLS: &[&str] = &[
     "CCC_OVERRIDE_OPTIONS",
 ];
 
-/// These choose the stages, programs and headers. Stage keys hold what was chosen, so only the call's key needs them.
+/// These choose the stages, programs and headers. A stage's key holds what was chosen, so only the
+/// record's key needs them.
 pub const OF_THE_PLAN: &[&str] = &[
     "NVCC_PREPEND_FLAGS",
     "NVCC_APPEND_FLAGS",
@@ -48,7 +50,8 @@ pub const OF_THE_PLAN: &[&str] = &[
     "G++_ROOT",
 ];
 
-/// These change only the wording and look of messages, so only entries with messages depend on them.
+/// These change only the wording and look of messages, so only entries with messages depend on
+/// them.
 pub const OF_MESSAGES: &[&str] = &[
     "LANG",
     "LANGUAGE",
@@ -64,10 +67,10 @@ pub const OF_MESSAGES: &[&str] = &[
     "GCC_EXTRA_DIAGNOSTIC_OUTPUT",
 ];
 
-/// The same, when messages go to a terminal.
+/// These change the look of messages only when the messages go to a terminal.
 pub const OF_TERMINALS: &[&str] = &["TERM", "COLORTERM", "COLUMNS"];
 
-/// These make a tool write files of its own.
+/// These make a tool write files that the cache does not capture, so they cause a bypass.
 pub const SIDE_OUTPUTS: &[&str] = &[
     "DEPENDENCIES_OUTPUT",
     "SUNPRO_DEPENDENCIES",
@@ -79,38 +82,41 @@ pub const SIDE_OUTPUTS: &[&str] = &[
     "DUMP_KNOBS_TO_FILE",
 ];
 
+/// Fails if a variable is set that rules out caching.
 pub fn check(env: &Env) -> Result<(), Bypass> {
-    SIDE_OUTPUTS
-        .iter()
-        .find(|name| env.get(name).is_some())
-        .map_or(Ok(()), |name| Err(Reason::SideOutput.because(name)))
+    match SIDE_OUTPUTS.iter().find(|name| env.get(name).is_some()) {
+        Some(name) => Err(Reason::SideOutput.because(name)),
+        None => Ok(()),
+    }
 }
 
-/// What every key of a call starts with.
+/// Returns the fields that every key of a call starts with. `extra` holds the names of further
+/// variables that the user wants in keys.
 pub fn of_tools(env: &Env, extra: &[String]) -> Fields {
     let mut fields = Fields::default();
-    for (name, value) in OF_TOOLS
-        .iter()
-        .filter_map(|name| Some((name, env.get(name)?)))
-    {
-        fields.text(Label::Variable, name, value);
+    for name in OF_TOOLS {
+        if let Some(value) = env.get(name) {
+            fields.text(Label::Variable, name, value);
+        }
     }
-    // Users may list secrets, and fields are shown by `explain`.
-    for (name, value) in extra.iter().filter_map(|name| Some((name, env.get(name)?))) {
-        fields.content(Label::Variable, name, Digest::of(value));
+    // A user's variable may hold a secret, and `explain` shows fields, so only a digest is kept.
+    for name in extra {
+        if let Some(value) = env.get(name) {
+            fields.content(Label::Variable, name, Digest::of(value));
+        }
     }
     fields
 }
 
-/// How messages would look to this caller. `terminal` is the width of its terminal, if it has one.
+/// Returns a digest of everything that decides how messages look to this caller. `terminal` is the
+/// width of the caller's terminal, if it has one.
 pub fn presentation(env: &Env, terminal: Option<u16>) -> Digest {
-    let names = OF_MESSAGES
-        .iter()
-        .chain(OF_TERMINALS.iter().filter(|_| terminal.is_some()));
-    Digest::of(&crate::codec::encode(&(
-        terminal,
-        names.map(|name| env.get(name)).collect::<Vec<_>>(),
-    )))
+    let mut names = OF_MESSAGES.to_vec();
+    if terminal.is_some() {
+        names.extend(OF_TERMINALS);
+    }
+    let values: Vec<_> = names.iter().map(|name| env.get(name)).collect();
+    Digest::of(&crate::codec::encode(&(terminal, values)))
 }
 
 #[cfg(test)]

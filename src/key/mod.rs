@@ -1,5 +1,7 @@
-//! When two runs are equal: what enters a key, and what is left out and why.
+//! This module decides when two calls are equal: what enters a key, what is left out, and why.
 
 pub mod bases;
 pub mod call;
 pub mod env;
+mod paths;
+mod roots;

@@ -1,4 +1,7 @@
-//! The depfile that nvcc makes from the preprocessed passes.
+//! This file writes the depfile that nvcc would write for `-MD` or `-MMD`.
+//!
+//! nvcc runs no tool for this. It lists the files that the line markers of its preprocessing passes
+//! name, and so does this code.
 
 use std::collections::HashSet;
 
@@ -10,36 +13,41 @@ use crate::bypass::{Bypass, Reason};
 use crate::host::markers;
 use crate::os::{concat, file_name, without_extension};
 
-/// Kept as a list, so that its paths can be moved to another checkout before they are escaped.
+/// A depfile as a list of paths, so that they can move to another checkout before they are escaped.
+///
+/// Records store this type, so its fields and their order must not change.
 #[derive(Serialize, Deserialize)]
 pub struct Depfile {
     pub target: BString,
-    /// The source first.
+    /// The source, followed by the headers.
     pub files: Vec<BString>,
+    /// Whether each header gets an empty rule, as `-MP` asks.
     phony_targets: bool,
 }
 
 impl Depfile {
+    /// `passes` holds the text of each preprocessing pass over `source`, in nvcc's order.
     pub fn new(invocation: &Invocation, source: &[u8], passes: &[&[u8]]) -> Result<Self, Bypass> {
-        let object = concat(&[without_extension(file_name(source)), b".o"]);
+        let default_target = concat(&[without_extension(file_name(source)), b".o"]);
         let target = invocation
             .depfile_target
             .as_ref()
             .or(invocation.output.as_ref())
-            .unwrap_or(&object);
-        let mut seen = HashSet::new();
-        let files: Vec<BString> = (passes.iter().flat_map(|pass| markers::entered(pass)))
-            .filter(|marker| {
-                !(marker.is_system && invocation.depfile_skips_system) && seen.insert(marker.name)
-            })
-            .map(|marker| marker.name.into())
-            .collect();
-        // nvcc garbles escaped names in ways of its own.
-        if let Some(odd) = files.iter().chain([target]).find(|name| {
-            name.iter()
-                .any(|&byte| b"\\\"".contains(&byte) || byte.is_ascii_control())
-        }) {
-            return Err(Reason::DepfileName.at(odd));
+            .unwrap_or(&default_target);
+
+        let mut files: Vec<BString> = Vec::new();
+        let mut listed = HashSet::new();
+        for marker in passes.iter().flat_map(|pass| markers::entered(pass)) {
+            let is_skipped = marker.is_system && invocation.depfile_skips_system;
+            if !is_skipped && listed.insert(marker.name) {
+                files.push(marker.name.into());
+            }
+        }
+
+        for name in files.iter().chain([target]) {
+            if is_garbled_by_nvcc(name) {
+                return Err(Reason::DepfileName.at(name));
+            }
         }
         Ok(Self {
             target: invocation.in_output_directory(target),
@@ -48,26 +56,87 @@ impl Depfile {
         })
     }
 
-    /// `locate` gives each path as the caller knows it.
+    /// Returns the depfile's text. `locate` turns a stored path into the one that the caller knows.
     pub fn render(&self, locate: impl Fn(&[u8]) -> BString) -> Vec<u8> {
-        let escape = |path: BString| {
-            if path.contains(&b' ') {
-                path.replace(" ", "\\ ")
-            } else {
-                path.into()
+        let files: Vec<_> = self
+            .files
+            .iter()
+            .map(|file| locate(file).replace(" ", "\\ "))
+            .collect();
+        // nvcc escapes the spaces in prerequisites, but not those in the target.
+        let mut text = Vec::from(locate(&self.target));
+        text.push_str(" : ");
+        text.push_str(bstr::join(" \\\n    ", &files));
+        text.push_str("\n");
+        if self.phony_targets {
+            for header in files.iter().skip(1) {
+                text.push_str("\n");
+                text.push_str(header);
+                text.push_str(":\n");
             }
-        };
-        let files: Vec<_> = self.files.iter().map(|file| escape(locate(file))).collect();
-        let mut text = [
-            &locate(&self.target)[..],
-            b" : ",
-            &bstr::join(" \\\n    ", &files),
-            b"\n",
-        ]
-        .concat();
-        for file in files.iter().skip(1).filter(|_| self.phony_targets) {
-            text.push_str([b"\n", &file[..], b":\n"].concat());
         }
         text
+    }
+}
+
+/// nvcc garbles names that line markers have to escape, in ways that only nvcc can reproduce.
+fn is_garbled_by_nvcc(name: &[u8]) -> bool {
+    name.iter()
+        .any(|byte| b"\\\"".contains(byte) || byte.is_ascii_control())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const HOST_PASS: &[u8] = b"# 0 \"src/a.cu\"\n# 1 \"/sys.h\" 1 3\n# 1 \"my dir/b.h\" 1\n";
+    const DEVICE_PASS: &[u8] = b"# 0 \"src/a.cu\"\n# 1 \"device.h\" 1\n# 1 \"my dir/b.h\" 1\n";
+
+    fn rendered(invocation: &Invocation, passes: &[&[u8]]) -> BString {
+        let depfile = Depfile::new(invocation, b"src/a.cu", passes).unwrap();
+        depfile.render(|path| path.into()).into()
+    }
+
+    #[test]
+    fn the_files_of_all_passes_are_listed_once() {
+        assert_eq!(
+            rendered(&Invocation::default(), &[HOST_PASS, DEVICE_PASS]),
+            "a.o : src/a.cu \\\n    /sys.h \\\n    my\\ dir/b.h \\\n    device.h\n"
+        );
+    }
+
+    #[test]
+    fn options_choose_the_target_and_the_rules() {
+        let invocation = Invocation {
+            output: Some("output.o".into()),
+            depfile_target: Some("target".into()),
+            depfile_skips_system: true,
+            depfile_has_phony_targets: true,
+            ..Invocation::default()
+        };
+        assert_eq!(
+            rendered(&invocation, &[HOST_PASS]),
+            "target : src/a.cu \\\n    my\\ dir/b.h\n\nmy\\ dir/b.h:\n"
+        );
+    }
+
+    #[test]
+    fn an_escaped_name_is_left_to_nvcc() {
+        let depfile = Depfile::new(&Invocation::default(), b"a.cu", &[br#"# 0 "a\\b.cu""#]);
+        assert_eq!(depfile.err().unwrap().reason, Reason::DepfileName);
+    }
+
+    proptest! {
+        #[test]
+        fn splitting_the_rule_gives_the_names_back(
+            names in prop::collection::btree_set("[a-c/. ]{1,6}", 1..6),
+        ) {
+            let pass: String = names.iter().map(|name| format!("# 1 \"{name}\" 1\n")).collect();
+            let text = rendered(&Invocation::default(), &[pass.as_bytes(), pass.as_bytes()]);
+            let words = crate::words::of_option_file(&text.replace("\\\n", ""), b"");
+            prop_assert_eq!(&words[2..], Vec::from_iter(names));
+        }
     }
 }

@@ -1,14 +1,17 @@
-//! Reads what `nvcc --dryrun` prints: variables, then commands, with nvcc's own warnings among them.
+//! This file reads what `nvcc --dryrun` prints.
+//!
+//! Lines that start with `#$ ` set variables at first, and then give the commands that nvcc would
+//! run. Any other line is one of nvcc's own warnings.
 
-use bstr::{BString, ByteSlice};
+use bstr::{BString, ByteSlice, ByteVec};
 
 use crate::bypass::{Bypass, Reason};
-use crate::os::Env;
+use crate::os::{Env, concat};
 use crate::words;
 
 #[derive(Default, Debug)]
 pub struct DryRun {
-    /// What nvcc adds to the environment of its tools.
+    /// The variables that nvcc adds to the environment of its tools.
     pub variables: Env,
     pub lines: Vec<Line>,
     pub warnings: BString,
@@ -16,10 +19,11 @@ pub struct DryRun {
 
 #[derive(PartialEq, Debug)]
 pub enum Line {
+    /// A program and its arguments.
     Command(Vec<BString>),
-    /// nvcc writes this depfile itself.
+    /// The path of a depfile that nvcc writes itself, without a tool.
     Depfile(BString),
-    /// `ar`, as the host compiler names it, and the arguments for it.
+    /// A run of `ar`. nvcc asks the host compiler where that program is.
     Archive {
         compiler: BString,
         args: Vec<BString>,
@@ -27,75 +31,80 @@ pub enum Line {
 }
 
 impl DryRun {
+    /// Accounts for every line. One that is not understood is a reason to bypass the call.
     pub fn parse(stderr: &[u8]) -> Result<Self, Bypass> {
-        let mut this = Self::default();
-        for whole in stderr.lines_with_terminator() {
-            let Some(line) = whole.strip_prefix(b"#$ ") else {
-                this.warnings.extend_from_slice(whole);
+        let mut dry_run = Self::default();
+        for printed in stderr.lines_with_terminator() {
+            let Some(line) = printed.strip_prefix(b"#$ ") else {
+                dry_run.warnings.push_str(printed);
                 continue;
             };
             let line = line.strip_suffix(b"\n").unwrap_or(line);
-            match line
-                .split_once_str("=")
-                .filter(|(name, _)| is_variable_name(name))
-            {
-                Some((name, value)) if this.lines.is_empty() => this.variables.set(name, value),
-                Some(_) => return Err(Reason::UnknownStage.at(line)),
-                // nvcc tidying its temporary files.
-                None if line.starts_with(b"rm ") && line.contains_str("/tmpxft_") => {}
-                None => this.lines.push(this.parse_line(line)?),
+            if let Some((name, value)) = assignment(line) {
+                // All stages share one environment, so it may not change between commands.
+                if !dry_run.lines.is_empty() {
+                    return Err(Reason::UnknownStage.at(line));
+                }
+                dry_run.variables.set(name, value);
+            } else if !removes_temporary_file(line) {
+                dry_run.lines.push(dry_run.parse_line(line)?);
             }
         }
-        Ok(this)
+        Ok(dry_run)
     }
 
     fn parse_line(&self, line: &[u8]) -> Result<Line, Bypass> {
-        let split = |text: &[u8]| {
-            words::of_shell_line(text).ok_or_else(|| Reason::ShellSyntax.at(culprit(text)))
-        };
         if let Some(path) = line.strip_prefix(b"-- Filter Dependencies -- > ") {
             return Ok(Line::Depfile(path.into()));
         }
-        if let Some((compiler, args)) = line
-            .strip_prefix(b"\"`")
-            .and_then(|rest| rest.split_once_str(" -print-prog-name=ar`\""))
-            && let [compiler] = &split(compiler)?[..]
+        if let Some(substitution) = line.strip_prefix(b"\"`")
+            && let Some((compiler, args)) = substitution.split_once_str(" -print-prog-name=ar`\"")
+            && let [compiler] = &shell_words(compiler)?[..]
         {
             return Ok(Line::Archive {
                 compiler: compiler.clone(),
-                args: split(args)?,
+                args: shell_words(args)?,
             });
         }
-        let words = match (
-            line.strip_prefix(b"\"$CICC_PATH/"),
-            self.variables.get("CICC_PATH"),
-        ) {
-            (Some(rest), Some(directory)) => {
-                let mut words = split(&[b"\"/", rest].concat())?;
-                words[0].splice(0..0, directory.bytes());
-                words
-            }
-            _ => split(line)?,
-        };
-        if words
-            .first()
-            .is_none_or(|program| program.starts_with(b"-"))
-        {
-            return Err(Reason::UnknownStage.at(line));
+        let words = self.command_words(line)?;
+        match words.first() {
+            Some(program) if !program.starts_with(b"-") => Ok(Line::Command(words)),
+            _ => Err(Reason::UnknownStage.at(line)),
         }
-        Ok(Line::Command(words))
+    }
+
+    /// Splits a command, expanding the one variable that nvcc uses: `"$CICC_PATH/cicc"`.
+    fn command_words(&self, line: &[u8]) -> Result<Vec<BString>, Bypass> {
+        if let Some(rest) = line.strip_prefix(b"\"$CICC_PATH/")
+            && let Some(directory) = self.variables.get("CICC_PATH")
+        {
+            // The directory goes in after the split, so that nothing in it is read as syntax.
+            let mut words = shell_words(&concat(&[b"\"/", rest]))?;
+            words[0].insert_str(0, directory);
+            return Ok(words);
+        }
+        shell_words(line)
     }
 }
 
-fn is_variable_name(name: &[u8]) -> bool {
-    !name.is_empty()
-        && name
-            .iter()
-            .all(|&byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+/// Returns the name and the value of a line such as `PATH=/usr/bin`.
+fn assignment(line: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (name, value) = line.split_once_str("=")?;
+    let is_name_byte = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
+    let is_name = !name.is_empty() && name.iter().all(is_name_byte);
+    is_name.then_some((name, value))
 }
 
-/// The part of a long line that a user should look at.
-fn culprit(line: &[u8]) -> &[u8] {
+fn removes_temporary_file(line: &[u8]) -> bool {
+    line.starts_with(b"rm ") && line.contains_str("/tmpxft_")
+}
+
+fn shell_words(line: &[u8]) -> Result<Vec<BString>, Bypass> {
+    words::of_shell_line(line).ok_or_else(|| Reason::ShellSyntax.at(part_with_shell_syntax(line)))
+}
+
+/// Picks the part of a long line that a user should look at.
+fn part_with_shell_syntax(line: &[u8]) -> &[u8] {
     line.split_str(" ")
         .find(|part| part.find_byteset("$`;&|<>()*?[{").is_some())
         .unwrap_or(line)

@@ -1,8 +1,13 @@
-//! Separates `.fatbin.c` into its C, which the host compiler needs, and its data, which only the assembler does.
+//! This file separates a `.fatbin.c` into its C and its data.
+//!
+//! fatbinary writes the device code as `.quad` lines inside an `asm` statement. The host compiler
+//! only copies those lines to the assembler, so it can compile the C before the data exists.
 
 use bstr::{ByteSlice, ByteVec};
 
+/// The line of assembly that stands where the data belongs.
 const PLACEHOLDER: &str = ".nvcache_fatbin_data";
+const ARRAY_DECLARATION: &[u8] = b"extern const unsigned long long ";
 
 pub struct Split {
     /// The source with a placeholder for the data, and no length on the array.
@@ -11,32 +16,100 @@ pub struct Split {
     pub data: Vec<u8>,
 }
 
-/// `None` unless the source has exactly one run of data.
+/// Takes the data out of the source. Returns `None` unless the data is one unbroken run of lines.
 pub fn split(source: &[u8]) -> Option<Split> {
-    let (mut hollow, mut data, mut runs, mut in_run) = (Vec::new(), Vec::new(), 0, false);
+    let mut hollow = Vec::new();
+    let mut data = Vec::new();
+    let mut data_runs = 0;
+    let mut follows_data = false;
     for line in source.lines_with_terminator() {
-        let directive = line
-            .strip_prefix(b"\"")
-            .and_then(|line| line.strip_suffix(b"\\n\"\n"))
-            .filter(|line| line.starts_with(b".quad "));
-        match directive {
-            Some(directive) => data.extend([directive, b"\n"].concat()),
-            None if line.starts_with(b"extern const unsigned long long ") => {
-                hollow.push_str([line.split_once_str("[")?.0, b"[];\n"].concat())
+        let directive = data_directive(line);
+        if let Some(directive) = directive {
+            if !follows_data {
+                hollow.push_str(format!("\"{PLACEHOLDER}\\n\"\n"));
+                data_runs += 1;
             }
-            None => hollow.push_str(line),
+            data.push_str(directive);
+            data.push(b'\n');
+        } else if line.starts_with(ARRAY_DECLARATION) {
+            let (before_length, _) = line.split_once_str("[")?;
+            hollow.push_str(before_length);
+            hollow.push_str("[];\n");
+        } else {
+            hollow.push_str(line);
         }
-        if directive.is_some() && !in_run {
-            hollow.push_str(format!("\"{PLACEHOLDER}\\n\"\n"));
-            runs += 1;
-        }
-        in_run = directive.is_some();
+        follows_data = directive.is_some();
     }
-    (runs == 1).then_some(Split { hollow, data })
+    (data_runs == 1).then_some(Split { hollow, data })
 }
 
-/// Puts the data into the assembly that a hollow source compiled to.
+/// Returns the assembly in a line of C such as `".quad 0x01,0x02\n"`.
+fn data_directive(line: &[u8]) -> Option<&[u8]> {
+    let literal = line.strip_prefix(b"\"")?.strip_suffix(b"\\n\"\n")?;
+    literal.starts_with(b".quad ").then_some(literal)
+}
+
+/// Puts the data into the assembly that a hollow source compiled to. Returns `None` unless the
+/// assembly has exactly one place for it.
 pub fn fill(assembly: &[u8], data: &[u8]) -> Option<Vec<u8>> {
     let (before, after) = assembly.split_once_str(&format!("{PLACEHOLDER}\n"))?;
-    (!after.contains_str(PLACEHOLDER)).then(|| [before, data, after].concat())
+    if after.contains_str(PLACEHOLDER) {
+        return None;
+    }
+    Some([before, data, after].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn source_with(words: &[u64]) -> String {
+        let mut source = String::from("asm(\n\"fatbinData:\\n\"\n");
+        for word in words {
+            source += &format!("\".quad {word:#018x}\\n\"\n");
+        }
+        source += "\".text\\n\"\n);\n";
+        source
+            + &format!(
+                "extern const unsigned long long fatbinData[{}];\n",
+                words.len()
+            )
+    }
+
+    /// Does what a compiler does with the `asm` statement: copies out its string literals.
+    fn assembly_of(source: &[u8]) -> Vec<u8> {
+        let literals = source.lines().filter_map(|line| line.strip_prefix(b"\""));
+        literals
+            .flat_map(|literal| literal.replace("\\n\"", "\n"))
+            .collect()
+    }
+
+    #[test]
+    fn only_one_run_of_data_can_be_split() {
+        assert!(split(source_with(&[]).as_bytes()).is_none());
+        assert!(split(source_with(&[1]).repeat(2).as_bytes()).is_none());
+    }
+
+    #[test]
+    fn only_one_placeholder_can_be_filled() {
+        let twice = format!("{PLACEHOLDER}\n").repeat(2);
+        assert_eq!(fill(twice.as_bytes(), b"data"), None);
+        assert_eq!(fill(b".text\n", b"data"), None);
+    }
+
+    proptest! {
+        #[test]
+        fn any_data_fills_the_same_hollow_source(
+            words in prop::collection::vec(any::<u64>(), 1..20),
+        ) {
+            let source = source_with(&words);
+            let data = split(source.as_bytes()).unwrap().data;
+            let other_hollow = split(source_with(&[0]).as_bytes()).unwrap().hollow;
+            prop_assert_eq!(&split(source.as_bytes()).unwrap().hollow, &other_hollow);
+            let filled = fill(&assembly_of(&other_hollow), &data);
+            prop_assert_eq!(filled, Some(assembly_of(source.as_bytes())));
+        }
+    }
 }

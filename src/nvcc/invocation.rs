@@ -1,218 +1,169 @@
-//! The few things that must be known about a command line before nvcc is asked. The dry run says the rest.
+//! This file reads the few things that nvcache must know about a command line before it asks nvcc.
+//! The dry run says the rest.
 
 use bstr::{BString, ByteSlice};
 
+use super::options::{self, Argument};
 use crate::bypass::{Bypass, Reason};
 use crate::os::{Env, concat, file_name, without_extension};
 use crate::words;
 
+/// A call that reads more option files than this is taken to have files that name each other.
 const MAX_OPTION_FILES: usize = 256;
 const SOURCE_EXTENSIONS: &[&str] = &[".cu", ".cpp", ".cc", ".cxx", ".c"];
-const OUTPUT_EXTENSIONS: &[&str] = &[
-    ".o",
-    ".d",
-    ".ptx",
-    ".cubin",
-    ".fatbin",
-    ".ltoir",
-    ".optixir",
-    ".tilebc",
-    ".tilecubin",
-    ".tilefatbin",
-];
-
-/// Long name, short name, and why the option sends a call to nvcc.
-const BYPASSED: &[(&str, &str, Reason)] = &[
-    ("--preprocess", "-E", Reason::NotACompile),
-    ("--generate-dependencies", "-M", Reason::NotACompile),
-    (
-        "--generate-nonsystem-dependencies",
-        "-MM",
-        Reason::NotACompile,
-    ),
-    ("--device-link", "-dlink", Reason::NotACompile),
-    ("--clean-targets", "-clean", Reason::NotACompile),
-    ("--dryrun", "-dryrun", Reason::NotACompile),
-    ("--help", "-h", Reason::NotACompile),
-    ("--version", "-V", Reason::NotACompile),
-    ("--list-gpu-code", "-code-ls", Reason::NotACompile),
-    ("--list-gpu-arch", "-arch-ls", Reason::NotACompile),
-    (
-        "--fdevice-syntax-only",
-        "-fdevice-syntax-only",
-        Reason::NotACompile,
-    ),
-    ("--keep", "-keep", Reason::SideOutput),
-    ("--save-temps", "-save-temps", Reason::SideOutput),
-    ("--time", "-time", Reason::SideOutput),
-    (
-        "--fdevice-time-trace",
-        "-fdevice-time-trace",
-        Reason::SideOutput,
-    ),
-    ("--verbose", "-v", Reason::SideOutput),
-    ("--verbose2", "-v2", Reason::SideOutput),
-    ("--cuda", "-cuda", Reason::UnsupportedOption),
-    ("--run", "-run", Reason::UnsupportedOption),
-    ("--objdir-as-tempdir", "-objtemp", Reason::UnsupportedOption),
-    ("--host-linker-script", "-hls", Reason::UnsupportedOption),
-    (
-        "--augment-host-linker-script",
-        "-aug-hls",
-        Reason::UnsupportedOption,
-    ),
-    ("--drive-prefix", "-dp", Reason::UnsupportedOption),
-    ("--input-drive-prefix", "-idp", Reason::UnsupportedOption),
-    (
-        "--dependency-drive-prefix",
-        "-ddp",
-        Reason::UnsupportedOption,
-    ),
-];
-
-/// The options that end nvcc's work before the link, without their dashes.
-const COMPILE_ONLY: &[&str] = &[
-    "c",
-    "compile",
-    "dc",
-    "device-c",
-    "dw",
-    "device-w",
+/// Each of these is an option, such as `-ptx`, and also the extension of the file that it asks for.
+const DEVICE_OUTPUTS: &[&str] = &[
     "ptx",
     "cubin",
     "fatbin",
     "ltoir",
-    "optix-ir",
+    "optixir",
     "tilebc",
     "tilecubin",
     "tilefatbin",
 ];
 
+/// What a call's command line, flag variables and option files ask of nvcc.
+///
+/// `--threads` changes no output, so it is taken out where possible: calls that differ only in it
+/// then share a record.
 #[derive(Default, Debug)]
 pub struct Invocation {
-    /// Every word that nvcc acts on, from the variables and option files too, less a lone `--threads`.
+    /// Every word that nvcc acts on, wherever it came from. `--threads` is among them only if
+    /// `overrides_threads` is set.
     pub words: Vec<BString>,
     /// The command line for the dry run.
     pub args: Vec<BString>,
+    /// The path and the content of each option file.
     pub option_files: Vec<(BString, Vec<u8>)>,
-    /// Each value of `--threads`.
+    /// Each value that `--threads` was given.
     pub threads: Vec<usize>,
-    /// `--threads` stands where it cannot be taken out, so the dry run must override it.
+    /// Whether `--threads` cannot be taken out, so that the dry run must override it instead.
     pub overrides_threads: bool,
+    /// Whether nvcc goes on to link or archive what it compiles.
     pub links: bool,
+    /// The value of `-o`.
     pub output: Option<BString>,
+    /// The value of `-odir`.
     pub output_directory: Option<BString>,
+    /// The value of `-MF`.
     pub depfile: Option<BString>,
+    /// The value of `-MT`.
     pub depfile_target: Option<BString>,
+    /// Whether `-MMD` is given.
     pub depfile_skips_system: bool,
+    /// Whether `-MP` is given.
     pub depfile_has_phony_targets: bool,
-    /// The words that are no options. The sources are among them.
+    /// The words that are not options. The sources are among them.
     pub operands: Vec<BString>,
 }
 
-/// Reads an option file.
+/// A function that reads the option file at a path.
 pub type Reader<'a> = &'a dyn Fn(&[u8]) -> Result<Vec<u8>, Bypass>;
+
+/// Where words came from. The dry run reads variables and option files for itself.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    CommandLine,
+    Variable,
+    OptionFile,
+}
 
 impl Invocation {
     pub fn parse(args: &[BString], env: &Env, read: Reader) -> Result<Self, Bypass> {
-        let mut this = Self {
+        let mut invocation = Self {
             links: true,
             ..Self::default()
         };
-        let variable =
-            |name| words::of_option_file(env.get(name).map_or(b"", |value| value), b"\"");
-        this.take(&variable("NVCC_PREPEND_FLAGS"), false, read)?;
-        this.take(args, true, read)?;
-        this.take(&variable("NVCC_APPEND_FLAGS"), false, read)?;
-        // nvcc warns of a changed value, and only its own dry run can reproduce that.
-        this.overrides_threads |= this.threads.windows(2).any(|pair| pair[0] != pair[1]);
-        if this.overrides_threads {
-            this.args = args.to_vec();
-            this.words.extend(
-                this.threads
-                    .iter()
-                    .map(|count| format!("--threads={count}").into()),
-            );
+        let prepended = words_of_variable(env, "NVCC_PREPEND_FLAGS");
+        let appended = words_of_variable(env, "NVCC_APPEND_FLAGS");
+        invocation.add_words(&prepended, Origin::Variable, read)?;
+        invocation.add_words(args, Origin::CommandLine, read)?;
+        invocation.add_words(&appended, Origin::Variable, read)?;
+
+        // nvcc warns when `--threads` changes its value, and the dry run must print that warning.
+        if invocation.threads.windows(2).any(|pair| pair[0] != pair[1]) {
+            invocation.overrides_threads = true;
         }
-        Ok(this)
+        if invocation.overrides_threads {
+            invocation.args = args.to_vec();
+            for count in &invocation.threads {
+                invocation.words.push(format!("--threads={count}").into());
+            }
+        }
+        Ok(invocation)
     }
 
-    fn take(
-        &mut self,
-        words: &[BString],
-        on_command_line: bool,
-        read: Reader,
-    ) -> Result<(), Bypass> {
+    fn add_words(&mut self, words: &[BString], origin: Origin, read: Reader) -> Result<(), Bypass> {
+        // The dry run prints one command to a line, so a newline would make it ambiguous.
         if let Some(word) = words.iter().find(|word| word.contains(&b'\n')) {
             return Err(Reason::ShellSyntax.because(format_args!("a newline in {word:?}")));
         }
         let mut rest = words;
-        while let [word, following @ ..] = rest {
-            let (name, joined) = split_option(word);
-            let is = |long: &str, short: &str| name == long.as_bytes() || name == short.as_bytes();
-            let length = if joined.is_none() && takes_value(name) && !following.is_empty() {
-                2
-            } else {
-                1
-            };
-            let (option, after) = rest.split_at(length);
-            let value = joined.map(BString::from).or_else(|| option.get(1).cloned());
-            rest = after;
-            if let Some(&(_, _, reason)) = BYPASSED.iter().find(|(long, short, _)| is(long, short))
-            {
-                return Err(reason.at(name));
+        while let Some(argument) = Argument::take(&mut rest) {
+            if let Some(reason) = argument.bypass_reason() {
+                return Err(reason.at(argument.name));
             }
-            if is("--threads", "-t") {
-                let count = value.and_then(|value| value.to_str().ok()?.parse().ok());
-                self.threads
-                    .push(count.ok_or_else(|| Reason::Rejected.at(word))?);
-                self.overrides_threads |= !on_command_line;
+            if matches!(argument.name, b"--threads" | b"-t") {
+                self.add_threads(&argument, origin)?;
                 continue;
             }
-            self.words.extend_from_slice(option);
-            if on_command_line {
-                self.args.extend_from_slice(option);
+            self.words.extend_from_slice(argument.words);
+            if origin == Origin::CommandLine {
+                self.args.extend_from_slice(argument.words);
             }
-            if is("--options-file", "-optf") {
-                value
-                    .unwrap_or_default()
-                    .split_str(",")
-                    .try_for_each(|path| self.take_file(path, read))?;
-            } else if is("--output-file", "-o") {
-                self.output = value;
-            } else if is("--output-directory", "-odir") {
-                self.output_directory = value;
-            } else if is("--dependency-output", "-MF") {
-                self.depfile = value;
-            } else if is("--dependency-target-name", "-MT") {
-                self.depfile_target = value;
-            } else if is("--generate-nonsystem-dependencies-with-compile", "-MMD") {
-                self.depfile_skips_system = true;
-            } else if is("--generate-dependency-targets", "-MP") {
-                self.depfile_has_phony_targets = true;
-            } else if !word.starts_with(b"-") {
-                self.operands.push(word.clone());
-            } else if COMPILE_ONLY
-                .iter()
-                .any(|mode| word.trim_start_with(|c| c == '-') == mode.as_bytes())
-            {
-                self.links = false;
-            }
+            self.interpret(&argument, read)?;
         }
         Ok(())
     }
 
-    fn take_file(&mut self, path: &[u8], read: Reader) -> Result<(), Bypass> {
+    fn add_threads(&mut self, argument: &Argument, origin: Origin) -> Result<(), Bypass> {
+        let text = argument.value.and_then(|value| value.to_str().ok());
+        let Some(count) = text.and_then(|text| text.parse().ok()) else {
+            return Err(Reason::Rejected.at(&argument.words[0]));
+        };
+        self.threads.push(count);
+        if origin != Origin::CommandLine {
+            self.overrides_threads = true;
+        }
+        Ok(())
+    }
+
+    fn interpret(&mut self, argument: &Argument, read: Reader) -> Result<(), Bypass> {
+        let word = &argument.words[0];
+        let value = argument.value.map(BString::from);
+        match argument.name {
+            b"--options-file" | b"-optf" => {
+                for path in value.unwrap_or_default().split_str(",") {
+                    self.add_option_file(path, read)?;
+                }
+            }
+            b"--output-file" | b"-o" => self.output = value,
+            b"--output-directory" | b"-odir" => self.output_directory = value,
+            b"--dependency-output" | b"-MF" => self.depfile = value,
+            b"--dependency-target-name" | b"-MT" => self.depfile_target = value,
+            b"--generate-nonsystem-dependencies-with-compile" | b"-MMD" => {
+                self.depfile_skips_system = true;
+            }
+            b"--generate-dependency-targets" | b"-MP" => self.depfile_has_phony_targets = true,
+            _ if !word.starts_with(b"-") => self.operands.push(word.clone()),
+            _ if options::stops_before_link(word) => self.links = false,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn add_option_file(&mut self, path: &[u8], read: Reader) -> Result<(), Bypass> {
         if self.option_files.len() == MAX_OPTION_FILES {
             return Err(Reason::Rejected.because("option files that name each other"));
         }
         let text = read(path)?;
         let words = words::of_option_file(&text, b"\"");
         self.option_files.push((path.into(), text));
-        self.take(&words, false, read)
+        self.add_words(&words, Origin::OptionFile, read)
     }
 
-    /// The likely source, for reports only.
+    /// Guesses which operand is the source. Only the dry run knows for certain.
     pub fn source(&self) -> Option<&BString> {
         let is_source = |word: &&BString| {
             SOURCE_EXTENSIONS
@@ -225,102 +176,65 @@ impl Invocation {
             .or(self.operands.last())
     }
 
-    /// Whether the command line itself calls for a file at `path`. A stored record may name no other.
+    /// Whether the command line itself calls for a file at `path`. A record may come from another
+    /// machine, so it is not trusted to name any other file.
     pub fn may_write(&self, path: &[u8]) -> bool {
-        let beside_output = self
+        let is_named = |named: &Option<BString>| named.as_ref().is_some_and(|named| named == path);
+        let depfile_beside_output = self
             .output
             .as_ref()
             .map(|output| concat(&[without_extension(output), b".d"]));
-        let stem = OUTPUT_EXTENSIONS
-            .iter()
-            .find_map(|extension| path.strip_suffix(extension.as_bytes()));
-        let is_default_name = |operand: &BString| {
-            stem.is_some_and(|stem| {
-                stem == self.in_output_directory(without_extension(file_name(operand)))
-            })
+        is_named(&self.output)
+            || is_named(&self.depfile)
+            || is_named(&depfile_beside_output)
+            || self.is_default_output(path)
+    }
+
+    /// Whether nvcc could derive `path` from an operand, as it derives `a.o` from `src/a.cu`.
+    fn is_default_output(&self, path: &[u8]) -> bool {
+        let Some((stem, extension)) = path.rsplit_once_str(".") else {
+            return false;
         };
-        [&self.output, &self.depfile, &beside_output]
-            .into_iter()
-            .flatten()
-            .any(|named| named == path)
-            || self.operands.iter().any(is_default_name)
+        let mut known_extensions = ["o", "d"].iter().chain(DEVICE_OUTPUTS);
+        known_extensions.any(|known| extension == known.as_bytes())
+            && self
+                .operands
+                .iter()
+                .any(|operand| stem == self.in_output_directory(stem_of(operand)))
     }
 
+    /// Puts `name` under the directory that `-odir` gives, if there is one.
     pub fn in_output_directory(&self, name: &[u8]) -> BString {
-        self.output_directory
-            .as_ref()
-            .map_or(name.into(), |directory| concat(&[directory, b"/", name]))
+        match &self.output_directory {
+            Some(directory) => concat(&[directory, b"/", name]),
+            None => name.into(),
+        }
     }
 
-    /// Where the main output probably goes, for reports only.
+    /// Guesses where the main output goes. The guess is good enough only for reports.
     pub fn likely_output(&self) -> BString {
-        let mode = |mode: &&&str| {
+        if let Some(output) = &self.output {
+            return output.clone();
+        }
+        let is_asked_for = |option: &str| {
             self.words
                 .iter()
-                .any(|word| word.trim_start_with(|c| c == '-') == &mode.as_bytes()[1..])
+                .any(|word| options::without_dashes(word) == option.as_bytes())
         };
-        let extension = OUTPUT_EXTENSIONS[2..].iter().find(mode).unwrap_or(&".o");
-        let stem = self
-            .source()
-            .map_or(&b"a"[..], |source| without_extension(file_name(source)));
-        self.output
-            .clone()
-            .unwrap_or_else(|| self.in_output_directory(&concat(&[stem, extension.as_bytes()])))
+        let device_output = DEVICE_OUTPUTS.iter().find(|option| is_asked_for(option));
+        let extension = device_output.unwrap_or(&"o");
+        let stem = self.source().map_or(&b"a"[..], |source| stem_of(source));
+        self.in_output_directory(&concat(&[stem, b".", extension.as_bytes()]))
     }
 }
 
-/// `-name=value`, and the one-letter options that matter here with their value joined on.
-fn split_option(word: &[u8]) -> (&[u8], Option<&[u8]>) {
-    let long_forms_of_o = ["-odir", "-optf", "-opt-info", "-optix-ir", "-objtemp"];
-    let (name, value) = word
-        .split_once_str("=")
-        .map_or((word, None), |(name, value)| (name, Some(value)));
-    match name {
-        [b'-', b't', digit, ..] if digit.is_ascii_digit() => (b"-t", Some(&word[2..])),
-        [b'-', b'o', _, ..] if !long_forms_of_o.iter().any(|long| name == long.as_bytes()) => {
-            (b"-o", Some(&word[2..]))
-        }
-        _ => (name, value),
-    }
+fn words_of_variable(env: &Env, name: &str) -> Vec<BString> {
+    words::of_option_file(env.get(name).unwrap_or_default(), b"\"")
 }
 
-/// The options whose value is needed, or could be mistaken for an option or a source.
-fn takes_value(name: &[u8]) -> bool {
-    const NAMES: &[&str] = &[
-        "-o",
-        "--output-file",
-        "-odir",
-        "--output-directory",
-        "-MF",
-        "--dependency-output",
-        "-MT",
-        "--dependency-target-name",
-        "-optf",
-        "--options-file",
-        "-t",
-        "--threads",
-        "-include",
-        "--pre-include",
-        "-D",
-        "--define-macro",
-        "-I",
-        "--include-path",
-        "-isystem",
-        "--system-include",
-        "-ccbin",
-        "--compiler-bindir",
-        "-x",
-        "--x",
-        "-gencode",
-        "--generate-code",
-        "-arch",
-        "--gpu-architecture",
-        "-code",
-        "--gpu-code",
-    ];
-    name.starts_with(b"-X")
-        || (name.starts_with(b"--") && name.ends_with(b"-options"))
-        || NAMES.iter().any(|known| name == known.as_bytes())
+/// The file's name without its directory and its extension.
+fn stem_of(path: &[u8]) -> &[u8] {
+    without_extension(file_name(path))
 }
 
 #[cfg(test)]
@@ -335,21 +249,16 @@ mod tests {
             b"inner" => Ok(b"--threads=4 -MMD".to_vec()),
             _ => Ok(b"-optf loop".to_vec()),
         };
-        Invocation::parse(
-            &line.split(' ').map(BString::from).collect::<Vec<_>>(),
-            &Env::default(),
-            &read,
-        )
+        let args: Vec<BString> = line.split(' ').map(Into::into).collect();
+        Invocation::parse(&args, &Env::default(), &read)
     }
 
     #[test]
     fn threads_leave_the_command_line_in_every_spelling() {
         for threads in ["-t 2", "-t2", "-t=2", "--threads 2", "--threads=2"] {
             let parsed = parse(&format!("-c {threads} a.cu")).unwrap();
-            assert_eq!(
-                (parsed.args, parsed.threads),
-                (vec!["-c".into(), "a.cu".into()], vec![2])
-            );
+            assert_eq!(parsed.args, ["-c", "a.cu"]);
+            assert_eq!(parsed.threads, [2]);
         }
     }
 
@@ -378,12 +287,16 @@ mod tests {
 
     proptest! {
         #[test]
-        fn no_word_is_lost_but_threads(words in prop::collection::vec("-{0,2}(o|c|D|X|MF|odir)?[a-s=. ]{0,3}", 0..8)) {
+        fn no_word_is_lost_but_threads(
+            words in prop::collection::vec("-{0,2}(o|c|D|X|MF|odir)?[a-s=. ]{0,3}", 0..8),
+        ) {
             let args: Vec<BString> = words.iter().map(|word| word.as_str().into()).collect();
             if let Ok(parsed) = Invocation::parse(&args, &Env::default(), &|_| Ok(Vec::new())) {
                 prop_assert_eq!(&parsed.words, &args);
                 prop_assert_eq!(&parsed.args, &args);
-                prop_assert!(parsed.output.is_some() || parsed.may_write(&parsed.likely_output()) || parsed.operands.is_empty());
+                if !parsed.operands.is_empty() {
+                    prop_assert!(parsed.may_write(&parsed.likely_output()));
+                }
             }
         }
     }

@@ -1,10 +1,15 @@
-//! What nvcc and its tools mean. Everything here is a pure function of bytes.
+//! This module knows what nvcc and its tools mean: their command lines, the dry run, and the files
+//! that they write. Everything here is a pure function of bytes, so its tests need no toolkit.
 
 pub mod depfile;
 pub mod dryrun;
 pub mod fatbin;
 pub mod invocation;
 pub mod module_id;
+mod options;
 pub mod plan;
+#[cfg(test)]
+mod plan_tests;
 pub mod positions;
 pub mod ptxas;
+mod stage;

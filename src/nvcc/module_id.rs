@@ -1,93 +1,110 @@
-//! The module id: a name, made by the front end, that host and device symbols share.
+//! This file reads and makes module ids. A module id is a name that the front end makes for a
+//! source, and that its host and device symbols share.
 //!
-//! It is `_<CRC of the path>_<length>_<file name>_` and then either at most eight characters taken from the first
-//! external definition, or, if there is none, eight hex digits and the front end's process id.
+//! An id is `_<CRC of the path>_<length of the file name>_<file name>_<ending>`, with one of two
+//! endings:
+//!
+//! - If the source has an external definition, the ending is at most eight characters derived from
+//!   the first one, as in `_c2de202b_4_a_cu__Z1kPf`. Every compile gives the same id.
+//! - Otherwise it is eight hex digits and the front end's process id, as in
+//!   `_c2de202b_4_a_cu_a4fe46f0_9103`. No two compiles agree, so nvcache makes an id of its own.
 
 use bstr::{BString, ByteSlice};
 use memchr::memmem;
 
 use crate::digest::Digest;
 use crate::os::{concat, file_name};
+use crate::words::is_identifier_byte;
 
+/// The flag that makes a stage create the id, where other stages read it.
 pub const GENERATE_FLAG: &str = "--gen_module_id_file";
 
+/// A file name has at most 255 bytes, so no id is longer than this.
+const MAX_LENGTH: usize = 512;
+
 pub fn ends_in_process_id(id: &[u8]) -> bool {
-    let ending = || {
-        let [_, _, length, named] = id.splitn_str(4, "_").collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        named
-            .get(
-                length
-                    .to_str()
-                    .ok()?
-                    .parse::<usize>()
-                    .ok()?
-                    .checked_add(1)?..,
-            )?
-            .split_once_str("_")
+    let Some((hash, process)) = ending(id).and_then(|ending| ending.split_once_str("_")) else {
+        return false;
     };
-    ending().is_some_and(|(hash, process)| {
-        hash.len() == 8
-            && hash.iter().all(u8::is_ascii_hexdigit)
-            && !process.is_empty()
-            && process.iter().all(u8::is_ascii_digit)
-    })
+    let is_hash = hash.len() == 8 && hash.iter().all(u8::is_ascii_hexdigit);
+    let is_process_id = !process.is_empty() && process.iter().all(u8::is_ascii_digit);
+    is_hash && is_process_id
 }
 
-fn prefix(source: &[u8]) -> String {
-    let plain = |&byte: &u8| {
+/// Returns what follows the file name. The name can hold underscores, so its length is needed.
+fn ending(id: &[u8]) -> Option<&[u8]> {
+    let mut after_crc = id.splitn_str(4, "_").skip(2);
+    let name_length: usize = after_crc.next()?.to_str().ok()?.parse().ok()?;
+    let name_and_ending = after_crc.next()?;
+    let after_name = name_and_ending.get(name_length..)?;
+    after_name.get("_".len()..)
+}
+
+/// The start of every id for the source at this path.
+fn crc_part(source: &[u8]) -> String {
+    format!("_{:08x}_", crc32fast::hash(source))
+}
+
+/// The source's file name as an id spells it.
+fn name_part(source: &[u8]) -> String {
+    let spell = |&byte: &u8| {
         if byte.is_ascii_alphanumeric() {
-            byte as char
+            char::from(byte)
         } else {
             '_'
         }
     };
-    let name: String = file_name(source).iter().map(plain).collect();
-    format!("_{:08x}_{}_{name}_", crc32fast::hash(source), name.len())
+    file_name(source).iter().map(spell).collect()
 }
 
-/// Whether names in the PTX hold an id that ends in a process id. Under `-ptx`, cicc does not say which id it made.
+/// Whether a name in the PTX holds an id that ends in a process id. Under `-ptx`, cicc does not say
+/// which id it made, so the PTX has to be searched.
 pub fn is_unstable_in(ptx: &[u8], source: &[u8]) -> bool {
-    let crc = format!("_{:08x}_", crc32fast::hash(source));
-    memmem::find_iter(ptx, &crc).any(|at| {
-        // Mangling goes on straight after the id, so where its digits end cannot be told.
-        let name = ptx[at..]
-            .split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_')
-            .next()
-            .unwrap_or_default();
-        name.iter()
-            .take(512)
-            .enumerate()
-            .any(|(end, byte)| byte.is_ascii_digit() && ends_in_process_id(&name[..=end]))
-    })
+    memmem::find_iter(ptx, &crc_part(source)).any(|at| starts_with_unstable_id(&ptx[at..]))
 }
 
-/// An id of the second form that depends on nothing but the source's path and what identifies the object.
+/// A mangled name goes on straight after the id, so every digit is tried as the id's last byte.
+fn starts_with_unstable_id(text: &[u8]) -> bool {
+    let name = text
+        .iter()
+        .take(MAX_LENGTH)
+        .take_while(|byte| is_identifier_byte(byte));
+    name.enumerate()
+        .any(|(last, byte)| byte.is_ascii_digit() && ends_in_process_id(&text[..=last]))
+}
+
+/// Makes an id that looks as if it ends in a process id, but depends only on the source's path and
+/// on `object`, which identifies the output.
 pub fn repeatable(source: &[u8], object: &[u8]) -> BString {
-    let [a, b, c, d, e, f, g, h, ..] = Digest::of_parts([source, object]).0;
-    let (hash, process) = (
-        u32::from_le_bytes([a, b, c, d]),
-        u32::from_le_bytes([e, f, g, h]) % 9_000_000 + 1_000_000,
-    );
-    format!("{}{hash:08x}_{process}", prefix(source)).into()
+    let digest = Digest::of_parts([source, object]);
+    let (numbers, _) = digest.0.as_chunks();
+    let hash = u32::from_le_bytes(numbers[0]);
+    let seven_digits = 1_000_000 + u32::from_le_bytes(numbers[1]) % 9_000_000;
+    let crc = crc_part(source);
+    let name = name_part(source);
+    format!("{crc}{}_{name}_{hash:08x}_{seven_digits}", name.len()).into()
 }
 
-/// cudafe++'s output under another id, if the id stands only as the name of the anonymous namespace. Mangled names
-/// carry its length and cannot be changed as text; they appear with relocatable device code.
+/// Rewrites cudafe++'s output to use the id `new` in place of `old`.
+///
+/// Returns `None` unless the id stands only as the name of the anonymous namespace. With
+/// relocatable device code it is also inside mangled names, which carry its length and so cannot be
+/// changed as text.
 pub fn swap_in_host_source(text: &[u8], old: &[u8], new: &[u8]) -> Option<Vec<u8>> {
     const NAMESPACE: &[u8] = b"_GLOBAL__N_";
-    let in_name =
-        |byte: Option<&u8>| byte.is_some_and(|&byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let is_namespace = |at: usize| {
-        text[..at]
-            .strip_suffix(NAMESPACE)
-            .is_some_and(|before| !in_name(before.last()))
-            && !in_name(text.get(at + old.len()))
+    let names_the_namespace = |at: usize| {
+        let Some(before) = text[..at].strip_suffix(NAMESPACE) else {
+            return false;
+        };
+        let after = &text[at + old.len()..];
+        !before.last().is_some_and(is_identifier_byte)
+            && !after.first().is_some_and(is_identifier_byte)
     };
-    let is_swappable =
-        memmem::find_iter(text, old).all(is_namespace) && !text.contains_str(".nvHR");
-    is_swappable.then(|| text.replace(concat(&[NAMESPACE, old]), concat(&[NAMESPACE, new])))
+    // The `.nvHR` sections spell out symbol names as numbers, where no search would find the id.
+    if !memmem::find_iter(text, old).all(names_the_namespace) || text.contains_str(".nvHR") {
+        return None;
+    }
+    Some(text.replace(concat(&[NAMESPACE, old]), concat(&[NAMESPACE, new])))
 }
 
 #[cfg(test)]
@@ -115,6 +132,14 @@ mod tests {
             "{id}"
         );
         assert_ne!(id, repeatable(b"/tmp/x/a.cu", b"two.o"));
+    }
+
+    #[test]
+    fn an_unstable_id_is_found_inside_a_mangled_name() {
+        let unstable = b".entry _ZN41_GLOBAL__N__c2de202b_4_a_cu_a4fe46f0_91031kEv(";
+        let stable = b".entry _ZN35_GLOBAL__N__c2de202b_4_a_cu_57f012b41kEv(";
+        assert!(is_unstable_in(unstable, b"/tmp/x/a.cu"));
+        assert!(!is_unstable_in(stable, b"/tmp/x/a.cu"));
     }
 
     #[test]

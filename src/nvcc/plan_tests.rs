@@ -1,127 +1,179 @@
-//! The planner, on dry runs recorded from every supported toolkit with `integration/record-dryruns`.
+//! These tests run the planner on dry runs that `integration/record-dryruns` recorded from every
+//! supported toolkit.
 
+use bstr::ByteSlice;
 use proptest::prelude::*;
+use proptest::sample::Index;
 
-use super::*;
-use crate::nvcc::dryrun::DryRun;
+use super::dryrun::DryRun;
+use super::plan::{CANONICAL_PREFIX, Plan, Tool};
+use crate::bypass::{Bypass, Reason};
 
-/// For each toolkit, its dry runs in the order of `SHAPES`.
-fn recordings() -> Vec<Vec<String>> {
-    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/dryruns")).unwrap();
-    let split = |text: String| {
-        text.split("== ")
-            .skip(1)
-            .map(|run| run.split_once('\n').unwrap().1.to_owned())
-            .collect()
-    };
-    files
-        .map(|file| split(std::fs::read_to_string(file.unwrap().path()).unwrap()))
-        .collect()
-}
-
-fn plan(dry_run: &[u8]) -> Result<Plan, Bypass> {
-    Plan::new(DryRun::parse(dry_run)?.lines, b"/tmp", true)
-}
-
-/// The number of stages of each tool, the outputs, and whether a link follows.
-const SHAPES: [([usize; 7], &[&str], bool); 6] = [
-    ([3, 1, 1, 2, 3, 1, 1], &["a.d", "a.o"], false),
-    ([2, 0, 1, 1, 1, 1, 1], &["a.o"], false),
-    ([1, 0, 0, 1, 0, 0, 0], &["a.ptx"], false),
-    ([1, 0, 0, 1, 1, 1, 0], &["a.fatbin"], false),
-    ([2, 0, 1, 1, 1, 1, 2], &[], true),
-    ([2, 0, 1, 1, 1, 1, 1], &[], true),
+const TOOLKITS: [&str; 8] = [
+    "12.0", "12.4", "12.6", "12.8", "12.9", "13.0", "13.2", "13.5",
 ];
+
+/// The tools that a [`Shape`] counts, in its order.
+const TOOLS: [Tool; 7] = [
+    Tool::Preprocess,
+    Tool::Depfile,
+    Tool::Cudafe,
+    Tool::Cicc,
+    Tool::Ptxas,
+    Tool::Fatbinary,
+    Tool::Host,
+];
+
+#[derive(PartialEq, Debug)]
+struct Shape<'a> {
+    stages_per_tool: [usize; TOOLS.len()],
+    outputs: &'a [&'a str],
+    links: bool,
+}
+
+/// The expected shape of each recorded call, in the order of the recordings.
+const SHAPES: [Shape; 6] = [
+    // Several architectures, with -MD -c.
+    Shape {
+        stages_per_tool: [3, 1, 1, 2, 3, 1, 1],
+        outputs: &["a.d", "a.o"],
+        links: false,
+    },
+    // -dc with LTO.
+    Shape {
+        stages_per_tool: [2, 0, 1, 1, 1, 1, 1],
+        outputs: &["a.o"],
+        links: false,
+    },
+    // -ptx.
+    Shape {
+        stages_per_tool: [1, 0, 0, 1, 0, 0, 0],
+        outputs: &["a.ptx"],
+        links: false,
+    },
+    // -fatbin.
+    Shape {
+        stages_per_tool: [1, 0, 0, 1, 1, 1, 0],
+        outputs: &["a.fatbin"],
+        links: false,
+    },
+    // A program from a CUDA source and a C++ source.
+    Shape {
+        stages_per_tool: [2, 0, 1, 1, 1, 1, 2],
+        outputs: &[],
+        links: true,
+    },
+    // --lib.
+    Shape {
+        stages_per_tool: [2, 0, 1, 1, 1, 1, 1],
+        outputs: &[],
+        links: true,
+    },
+];
+
+/// Returns a toolkit's dry runs, and panics unless there is one for each shape.
+fn recordings(toolkit: &str) -> [String; SHAPES.len()] {
+    let path = format!("{}/tests/dryruns/{toolkit}.txt", env!("CARGO_MANIFEST_DIR"));
+    let text = std::fs::read_to_string(&path).expect(&path);
+    let mut dry_runs = Vec::new();
+    for recording in text.split("== ").skip(1) {
+        let (_call, dry_run) = recording.split_once('\n').unwrap();
+        dry_runs.push(dry_run.to_owned());
+    }
+    assert_eq!(dry_runs.len(), SHAPES.len(), "the dry runs in {path}");
+    dry_runs.try_into().unwrap()
+}
+
+fn plan(dry_run: &[u8], links: bool) -> Result<Plan, Bypass> {
+    Plan::new(DryRun::parse(dry_run)?.lines, b"/tmp", links)
+}
+
+#[test]
+fn every_recorded_toolkit_is_tested() {
+    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/dryruns");
+    assert_eq!(
+        std::fs::read_dir(directory).unwrap().count(),
+        TOOLKITS.len()
+    );
+}
 
 #[test]
 fn every_toolkit_gives_the_same_shapes() {
-    let tools = [
-        Tool::Preprocess,
-        Tool::Depfile,
-        Tool::Cudafe,
-        Tool::Cicc,
-        Tool::Ptxas,
-        Tool::Fatbinary,
-        Tool::Host,
-    ];
-    assert_eq!(recordings().len(), 8);
-    for (dry_run, shape) in recordings()
-        .iter()
-        .flat_map(|toolkit| toolkit.iter().zip(SHAPES))
-    {
-        let plan = plan(dry_run.as_bytes()).unwrap();
-        let counts = tools.map(|tool| {
-            plan.stages
-                .iter()
-                .filter(|stage| stage.tool == tool)
-                .count()
-        });
-        let outputs: Vec<_> = plan
-            .files
-            .iter()
-            .filter(|file| file.is_output)
-            .map(|file| file.path.to_str().unwrap())
-            .collect();
-        assert_eq!(
-            (counts, &outputs[..], !plan.link.is_empty()),
-            shape,
-            "{dry_run}"
-        );
+    for toolkit in TOOLKITS {
+        let dry_runs = recordings(toolkit);
+        for (call, expected) in SHAPES.iter().enumerate() {
+            let plan = plan(dry_runs[call].as_bytes(), true).unwrap();
+            let count = |tool| {
+                plan.stages
+                    .iter()
+                    .filter(|stage| stage.tool == tool)
+                    .count()
+            };
+            let outputs = plan.files.iter().filter(|file| file.is_output);
+            let outputs: Vec<_> = outputs.map(|file| file.path.to_str().unwrap()).collect();
+            let shape = Shape {
+                stages_per_tool: TOOLS.map(count),
+                outputs: &outputs,
+                links: !plan.link.is_empty(),
+            };
+            assert_eq!(&shape, expected, "call {call} of CUDA {toolkit}");
+        }
     }
 }
 
 #[test]
 fn the_host_compile_reads_what_no_argument_names() {
-    for toolkit in recordings() {
-        let plan = plan(toolkit[0].as_bytes()).unwrap();
+    for toolkit in TOOLKITS {
+        let plan = plan(recordings(toolkit)[0].as_bytes(), false).unwrap();
         let reads = &plan.stages.last().unwrap().reads;
         let names: Vec<_> = reads
             .iter()
-            .map(|&file| {
-                plan.files[file]
-                    .name
-                    .strip_prefix(CANONICAL_PREFIX.as_bytes())
-                    .unwrap()
-                    .as_bstr()
-            })
+            .map(|&file| plan.files[file].name.to_string())
             .collect();
-        assert_eq!(names, ["a.cudafe1.cpp", "a.cudafe1.stub.c", "a.fatbin.c"]);
+        let expected = ["a.cudafe1.cpp", "a.cudafe1.stub.c", "a.fatbin.c"];
         assert_eq!(
-            plan.stages[plan.producer(reads[1]).unwrap()].target(),
-            "compute_90"
+            names,
+            expected.map(|name| format!("{CANONICAL_PREFIX}{name}"))
         );
+
+        let stub_producer = plan.producer(reads[1]).unwrap();
+        assert_eq!(plan.stages[stub_producer].target(), "compute_90");
     }
 }
 
 #[test]
 fn an_unknown_line_is_never_skipped() {
+    let [known_lines, ..] = recordings("12.8");
     for (line, reason) in [
         ("#$ newtool x", Reason::UnknownStage),
         ("#$ -- Something --", Reason::UnknownStage),
+        ("#$ LATE=variable", Reason::UnknownStage),
         ("#$ ptxas `x`", Reason::ShellSyntax),
     ] {
-        let lines = DryRun::parse(format!("{}{line}\n", recordings()[0][0]).as_bytes());
-        assert_eq!(
-            lines
-                .and_then(|dry_run| Plan::new(dry_run.lines, b"/tmp", false))
-                .unwrap_err()
-                .reason,
-            reason
-        );
+        let dry_run = format!("{known_lines}{line}\n");
+        let bypass = plan(dry_run.as_bytes(), false).unwrap_err();
+        assert_eq!(bypass.reason, reason, "{line}");
     }
 }
 
 proptest! {
     #[test]
-    fn a_mutated_dry_run_is_refused_or_is_a_graph(run in 0..6_usize, edits: Vec<(prop::sample::Index, u8, u8)>) {
-        let mut text = recordings()[0][run].clone().into_bytes();
-        for (at, length, byte) in edits.into_iter().take(3) {
-            let at = at.index(text.len());
-            text.splice(at..text.len().min(at + usize::from(length)), [byte]);
+    fn a_mutated_dry_run_is_refused_or_is_a_graph(
+        toolkit in prop::sample::select(&TOOLKITS[..]),
+        call in 0..SHAPES.len(),
+        edits in prop::collection::vec(any::<(Index, u8, u8)>(), 0..=3),
+    ) {
+        let mut text = recordings(toolkit)[call].clone().into_bytes();
+        for (place, length, replacement) in edits {
+            let start = place.index(text.len());
+            let end = text.len().min(start + usize::from(length));
+            text.splice(start..end, [replacement]);
         }
-        if let Ok(plan) = plan(&text) {
+        if let Ok(plan) = plan(&text, true) {
             for (index, stage) in plan.stages.iter().enumerate() {
-                prop_assert!(stage.reads.iter().all(|&file| plan.producer(file).is_some_and(|producer| producer < index)));
+                for &file in &stage.reads {
+                    prop_assert!(plan.producer(file).is_some_and(|producer| producer < index));
+                }
             }
         }
     }

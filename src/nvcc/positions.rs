@@ -1,4 +1,6 @@
-//! When line numbers cannot reach a stage's outputs, and what is left of a text without them.
+//! This file decides whether positions (line numbers, columns and file names) can reach a stage's
+//! outputs. Where they cannot, a key may use the text without its line numbers, so that adding a
+//! comment or a blank line is still a hit.
 
 use std::ops::Range;
 
@@ -10,103 +12,156 @@ use crate::host::markers;
 
 /// Whether the flags of a toolkit stage put positions, or the working directory, into its outputs.
 pub fn flags_use_positions(stage: &Stage) -> bool {
-    const TELLTALES: &[&str] = &[
+    // Fragments also catch flags that a later toolkit adds. A false match only costs a miss.
+    const FRAGMENTS: &[&str] = &[
         "line", "debug", "lto", "optix", "-src", "sanitiz", "tile", "prof", "remark", "cover",
     ];
+    let asks_for_positions =
+        |flag: &[u8]| flag == b"-g" || FRAGMENTS.iter().any(|fragment| flag.contains_str(fragment));
     let mut flags = stage.texts().filter(|text| text.starts_with(b"-"));
-    matches!(stage.tool, Tool::Cudafe | Tool::Cicc)
-        && flags.any(|flag| {
-            flag == "-g" || TELLTALES.iter().any(|telltale| flag.contains_str(telltale))
-        })
+    matches!(stage.tool, Tool::Cudafe | Tool::Cicc) && flags.any(|flag| asks_for_positions(flag))
 }
 
-/// Whether the code can ask for its own position.
+/// Whether the code can ask for its own position, with `__builtin_LINE` or a relative.
 pub fn text_uses_positions(text: &[u8]) -> bool {
+    const PREFIX: &str = "__builtin_";
     const BUILTINS: &[&str] = &["LINE", "COLUMN", "FILE", "source_location"];
-    memmem::find_iter(text, "__builtin_").any(|at| {
-        BUILTINS
-            .iter()
-            .any(|name| text[at + 10..].starts_with_str(name))
+    memmem::find_iter(text, PREFIX).any(|at| {
+        let name = &text[at + PREFIX.len()..];
+        BUILTINS.iter().any(|builtin| name.starts_with_str(builtin))
     })
 }
 
-/// A last check on what a toolkit stage wrote: line tables, and names that older front ends made from positions.
+/// Whether a toolkit stage wrote positions after all: a line table, or the names that older front
+/// ends make from a variable's position.
 pub fn output_has_positions(output: &[u8]) -> bool {
     ["\t.loc\t", "\t.loc ", "__cuda_local_var_"]
         .iter()
         .any(|sign| output.contains_str(sign))
 }
 
+/// Whether it matters where lines of code break.
 #[derive(Clone, Copy, PartialEq)]
 pub enum LineBreaks {
     Kept,
-    /// For a compiler that has no warning about the layout of code behind line markers.
+    /// Lines of code are joined. This suits a compiler that never warns about the layout of code
+    /// that has line markers.
     Dropped,
 }
 
-/// The text less its line numbers and blank lines. Which file each line is from, and whether that is a system
-/// header, stays, because warnings depend on it.
+/// The file that a line came from. Warnings depend on both fields.
+#[derive(Clone, Copy, PartialEq)]
+struct Origin<'a> {
+    name: &'a [u8],
+    is_system: bool,
+}
+
+/// Returns the text without its line numbers and blank lines, for use in a key. It still says which
+/// file each line came from. Raw strings stay as they are, since every byte in one is data.
 pub fn without_line_numbers(text: &[u8], breaks: LineBreaks) -> Vec<u8> {
     let mut kept = Vec::with_capacity(text.len());
-    let mut raw_strings = possible_raw_strings(text).peekable();
-    let (mut start, mut verbatim_until) = (0, 0);
-    let (mut file, mut last_file) = (None, None);
-    for line in text.lines_with_terminator() {
-        let (is_code, end) = (start >= verbatim_until, start + line.len());
-        while let Some(range) = raw_strings.next_if(|range| range.start < end) {
-            verbatim_until = verbatim_until.max(range.end);
-        }
-        if let Some(marker) = markers::at(text, start).filter(|_| is_code) {
-            file = Some((marker.name, marker.is_system));
-        } else if !(is_code && is_blank_or_number(line)) {
-            if let Some((name, is_system)) = file.filter(|_| file != last_file) {
-                kept.extend(
-                    [
-                        &b"\n# 0 \""[..],
-                        name,
-                        if is_system { b"\" 3\n" } else { b"\"\n" },
-                    ]
-                    .concat(),
-                );
-                last_file = file;
+    let mut origin = None;
+    let mut written_origin = None;
+    for line in lines(text) {
+        if !line.starts_in_raw_string {
+            if let Some(marker) = markers::at(line.text, 0) {
+                origin = Some(Origin {
+                    name: marker.name,
+                    is_system: marker.is_system,
+                });
+                continue;
             }
-            let code = line.trim_ascii();
-            if breaks == LineBreaks::Dropped
-                && is_code
-                && end >= verbatim_until
-                && !code.starts_with(b"#")
-            {
-                kept.push_str(code);
-                kept.push(b' ');
-            } else {
-                kept.extend(is_code.then_some(b'\n'));
-                kept.push_str(line);
+            if is_blank_or_line_number(line.text) {
+                continue;
             }
         }
-        start = end;
+        if origin != written_origin
+            && let Some(origin) = origin
+        {
+            write_marker(&mut kept, origin);
+            written_origin = Some(origin);
+        }
+        write_line(&mut kept, &line, breaks);
     }
     kept
 }
 
-fn is_blank_or_number(line: &[u8]) -> bool {
+fn write_marker(kept: &mut Vec<u8>, origin: Origin) {
+    kept.push_str("\n# 0 \"");
+    kept.push_str(origin.name);
+    kept.push_str(if origin.is_system { "\" 3\n" } else { "\"\n" });
+}
+
+fn write_line(kept: &mut Vec<u8>, line: &Line, breaks: LineBreaks) {
+    if line.starts_in_raw_string {
+        kept.push_str(line.text);
+        return;
+    }
+    let code = line.text.trim_ascii();
+    // A line break ends a directive such as `#pragma`, and is data in a raw string.
+    let break_has_meaning = code.starts_with(b"#") || line.ends_in_raw_string;
+    if breaks == LineBreaks::Kept || break_has_meaning {
+        kept.push(b'\n');
+        kept.push_str(line.text);
+    } else {
+        kept.push_str(code);
+        kept.push(b' ');
+    }
+}
+
+/// Whether the line is blank, or a marker without a file name, such as `# 41`.
+fn is_blank_or_line_number(line: &[u8]) -> bool {
     match line.strip_prefix(b"# ") {
         Some(number) => number.trim_ascii_end().iter().all(u8::is_ascii_digit),
         None => line.iter().all(|byte| b" \t\n".contains(byte)),
     }
 }
 
-/// Every stretch that might be a raw string. Too many only keeps more of the text.
+struct Line<'a> {
+    /// The line with its terminator.
+    text: &'a [u8],
+    starts_in_raw_string: bool,
+    ends_in_raw_string: bool,
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
+    let mut raw_strings = possible_raw_strings(text).peekable();
+    let mut raw_until = 0;
+    let mut offset = 0;
+    text.lines_with_terminator().map(move |line| {
+        let starts_in_raw_string = offset < raw_until;
+        offset += line.len();
+        while let Some(raw_string) = raw_strings.next_if(|range| range.start < offset) {
+            raw_until = raw_until.max(raw_string.end);
+        }
+        Line {
+            text: line,
+            starts_in_raw_string,
+            ends_in_raw_string: offset < raw_until,
+        }
+    })
+}
+
+/// Finds every stretch that might be a raw string, from its `R"` to its closing parenthesis.
+/// Finding too many is safe, because it only keeps more of the text in the key.
 fn possible_raw_strings(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    memmem::find_iter(text, "R\"").filter_map(|start| {
-        let rest = &text[start + 2..];
-        let delimiter = &rest[..rest.iter().take(17).position(|&byte| byte == b'(')?];
-        if delimiter
+    const OPENING: &str = "R\"";
+    const MAX_DELIMITER_LENGTH: usize = 16;
+    memmem::find_iter(text, OPENING).filter_map(|start| {
+        let delimiter_start = start + OPENING.len();
+        let rest = &text[delimiter_start..];
+        let delimiter_length = rest
             .iter()
-            .any(|byte| byte.is_ascii_whitespace() || b")\\".contains(byte))
-        {
+            .take(MAX_DELIMITER_LENGTH + 1)
+            .position(|&byte| byte == b'(')?;
+        let delimiter = &rest[..delimiter_length];
+        let is_forbidden = |byte: &u8| byte.is_ascii_whitespace() || b")\\".contains(byte);
+        if delimiter.iter().any(is_forbidden) {
             return None;
         }
-        Some(start..start + 2 + memmem::find(rest, &[b")", delimiter, b"\""].concat())? + 1)
+        let closing = [b")", delimiter, b"\""].concat();
+        let closing_start = delimiter_start + memmem::find(rest, &closing)?;
+        Some(start..closing_start + 1)
     })
 }
 
@@ -115,8 +170,8 @@ mod tests {
     use super::*;
 
     fn same(a: &str, b: &str) -> bool {
-        let [a, b] = [a, b].map(|text| without_line_numbers(text.as_bytes(), LineBreaks::Dropped));
-        a == b
+        let keyed = |text: &str| without_line_numbers(text.as_bytes(), LineBreaks::Dropped);
+        keyed(a) == keyed(b)
     }
 
     #[test]

@@ -1,114 +1,221 @@
-//! ptxas on its own, and the source files whose timestamps it can put into a cubin.
+//! This file plans a call that the build makes to ptxas itself, as Triton does. It also finds the
+//! source files whose timestamps ptxas can put into a cubin.
 
 use bstr::{BString, ByteSlice};
 use memchr::memmem;
 
-use super::plan::{Arg, CANONICAL_PREFIX, File, Kind, Plan, Stage, Tool};
+use super::options;
+use super::plan::{Arg, CANONICAL_PREFIX, File, FileId, Kind, Plan, Stage, Tool};
 use crate::bypass::{Bypass, Reason};
-use crate::os::{concat, file_name};
+use crate::host::markers;
+use crate::os::file_name;
 
-/// The plan of a direct call: file 0 is the PTX, file 1 the cubin. `is_ptx` tells the input from an option's value.
+const PTX: FileId = 0;
+const CUBIN: FileId = 1;
+
+/// Makes a plan of one stage, in which file 0 is the PTX and file 1 is the cubin.
+///
+/// `is_ptx` says whether a word names a PTX file. That tells the input from an option's value,
+/// without a list of the options that take one.
 pub fn plan(
     program: &[u8],
     args: &[BString],
     is_ptx: impl Fn(&[u8]) -> bool,
 ) -> Result<Plan, Bypass> {
-    let (mut planned, mut inputs, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
-    let mut words = args.iter();
-    while let Some(word) = words.next() {
-        let (name, value) = word
-            .split_once_str("=")
-            .map_or((&word[..], None), |(name, value)| (name, Some(value)));
-        match name {
-            b"-o" | b"--output-file" => outputs.push(
-                value
-                    .map(BString::from)
-                    .or_else(|| words.next().cloned())
-                    .ok_or_else(|| Reason::Rejected.at(word))?,
-            ),
-            b"-V" | b"--version" | b"-h" | b"--help" => return Err(Reason::NotACompile.at(word)),
-            b"-ias" | b"--input-as-string" => return Err(Reason::UnsupportedOption.at(name)),
-            _ if !word.starts_with(b"-") && is_ptx(word) => {
-                inputs.push(word.clone());
-                planned.push(Arg::Path(BString::default(), 0));
-            }
-            _ => planned.push(Arg::Text(word.clone())),
-        }
-    }
-    let ([input], [output]) = (&inputs[..], &outputs[..]) else {
+    let command = CommandLine::parse(args, is_ptx)?;
+    let ([input], [output]) = (&command.inputs[..], &command.outputs[..]) else {
         return Err(Reason::UnsupportedOption.because("anything but one PTX file and one -o"));
     };
-    if output == "-" || file_name(output).is_empty() || file_name(output) == file_name(input) {
+    // Both files may have to stand in one directory under their own names.
+    let names_collide = file_name(output) == file_name(input);
+    if output == "-" || file_name(output).is_empty() || names_collide {
         return Err(Reason::SpecialFile.at(output));
     }
-    planned.extend([Arg::Text("-o".into()), Arg::Path(BString::default(), 1)]);
+
+    let mut args = command.args;
+    args.push(Arg::Text("-o".into()));
+    args.push(Arg::Path(BString::default(), CUBIN));
     let stage = Stage {
         tool: Tool::Ptxas,
         program: program.into(),
-        args: planned,
-        reads: vec![0],
-        writes: vec![1],
+        args,
+        reads: vec![PTX],
+        writes: vec![CUBIN],
     };
-    // Debug cubins record both file names. Option files could ask for that too.
-    let keeps_names = stage.texts().any(|flag| {
-        ["-g", "--device-debug"].iter().any(|debug| flag == debug)
-            || flag.starts_with(b"-optf")
-            || flag.starts_with(b"--options-file")
-    });
-    let file = |path: &BString, canonical: &str, kind, is_output| {
-        let name = if keeps_names {
+
+    let keeps_names = stage.texts().any(|flag| may_record_file_names(flag));
+    let name_for = |path: &[u8], canonical: &str| -> BString {
+        if keeps_names {
             file_name(path).into()
         } else {
-            concat(&[CANONICAL_PREFIX.as_bytes(), canonical.as_bytes()])
-        };
-        File {
-            path: path.clone(),
-            name,
-            kind,
-            is_output,
+            format!("{CANONICAL_PREFIX}{canonical}").into()
         }
     };
-    let files = vec![
-        file(input, "kernel.ptx", Kind::Ptx, false),
-        file(output, "kernel.cubin", Kind::Other, true),
-    ];
+    let ptx = File {
+        path: input.clone(),
+        name: name_for(input, "kernel.ptx"),
+        kind: Kind::Ptx,
+        is_output: false,
+    };
+    let cubin = File {
+        path: output.clone(),
+        name: name_for(output, "kernel.cubin"),
+        kind: Kind::Other,
+        is_output: true,
+    };
     Ok(Plan {
-        files,
+        files: vec![ptx, cubin],
         stages: vec![stage],
         link: Vec::new(),
     })
 }
 
+#[derive(Default)]
+struct CommandLine {
+    /// The arguments without `-o` and its value.
+    args: Vec<Arg>,
+    inputs: Vec<BString>,
+    outputs: Vec<BString>,
+}
+
+impl CommandLine {
+    fn parse(words: &[BString], is_ptx: impl Fn(&[u8]) -> bool) -> Result<Self, Bypass> {
+        let mut command = Self::default();
+        let mut words = words.iter();
+        while let Some(word) = words.next() {
+            let (name, joined_value) = options::split_at_equals(word);
+            match name {
+                b"-o" | b"--output-file" => {
+                    let output = match joined_value {
+                        Some(value) => value,
+                        None => words.next().ok_or_else(|| Reason::Rejected.at(word))?,
+                    };
+                    command.outputs.push(output.into());
+                }
+                b"-V" | b"--version" | b"-h" | b"--help" => {
+                    return Err(Reason::NotACompile.at(word));
+                }
+                b"-ias" | b"--input-as-string" => return Err(Reason::UnsupportedOption.at(name)),
+                _ if !word.starts_with(b"-") && is_ptx(word) => {
+                    command.inputs.push(word.clone());
+                    command.args.push(Arg::Path(BString::default(), PTX));
+                }
+                _ => command.args.push(Arg::Text(word.clone())),
+            }
+        }
+        Ok(command)
+    }
+}
+
+/// A debug cubin records the names of both files, and an option file could ask for such a cubin.
+fn may_record_file_names(flag: &[u8]) -> bool {
+    matches!(flag, b"-g" | b"--device-debug")
+        || flag.starts_with(b"-optf")
+        || flag.starts_with(b"--options-file")
+}
+
+/// Whether the start of a file has the `.version` directive that all PTX begins with.
 pub fn looks_like_ptx(start: &[u8]) -> bool {
     start
         .lines()
         .any(|line| line.trim_ascii_start().starts_with(b".version"))
 }
 
-/// The paths of the `.file` directives.
+/// Returns the path in each directive of the form `.file 1 "path"`.
 pub fn source_files(ptx: &[u8]) -> Vec<BString> {
-    let path = |at: usize| {
-        let line = ptx[at + b".file".len()..].lines().next()?;
-        let (number, quoted) = line.split_once_str("\"")?;
-        let is_number = number.trim_ascii().iter().all(u8::is_ascii_digit);
-        Some(crate::host::markers::unescape(
-            quoted.rsplit_once_str("\"").filter(|_| is_number)?.0,
-        ))
-    };
-    memmem::find_iter(ptx, ".file").filter_map(path).collect()
+    const DIRECTIVE: &str = ".file";
+    memmem::find_iter(ptx, DIRECTIVE)
+        .filter_map(|at| path_after_file_number(&ptx[at + DIRECTIVE.len()..]))
+        .collect()
 }
 
-/// Whether a line table in the cubin holds this timestamp and size, as ptxas 12 writes them.
+fn path_after_file_number(text: &[u8]) -> Option<BString> {
+    let line = text.lines().next()?;
+    let (number, quoted) = line.split_once_str("\"")?;
+    let (path, _) = quoted.rsplit_once_str("\"")?;
+    let is_number = number.trim_ascii().iter().all(u8::is_ascii_digit);
+    is_number.then(|| markers::unescape(path))
+}
+
+/// Whether a line table in the cubin holds a file's timestamp and size, as ptxas 12 writes them.
 pub fn records_timestamp(cubin: &[u8], mtime: u64, size: u64) -> bool {
-    let leb128 = |value: u64| {
-        let groups = (64 - value.leading_zeros()).div_ceil(7).max(1);
-        (0..groups).map(move |group| {
-            (value >> (7 * group)) as u8 & 0x7f | if group + 1 < groups { 0x80 } else { 0 }
-        })
-    };
-    memmem::find(
-        cubin,
-        &leb128(mtime).chain(leb128(size)).collect::<Vec<_>>(),
-    )
-    .is_some()
+    let table_entry = [leb128(mtime), leb128(size)].concat();
+    memmem::find(cubin, &table_entry).is_some()
+}
+
+/// Encodes a number as DWARF does: seven bits to a byte, with the top bit set if more follow.
+fn leb128(mut value: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn plan_of(line: &str) -> Result<Plan, Bypass> {
+        let args: Vec<BString> = line.split(' ').map(Into::into).collect();
+        plan(b"ptxas", &args, |word| word.ends_with(b".ptx"))
+    }
+
+    #[test]
+    fn file_names_matter_only_to_debug_cubins() {
+        let plain = plan_of("--gpu-name sm_80 x/a.ptx -o y/a.o").unwrap();
+        assert_eq!(
+            plain.files[PTX].name,
+            format!("{CANONICAL_PREFIX}kernel.ptx")
+        );
+        assert_eq!(plain.files[CUBIN].path, "y/a.o");
+        let debug = plan_of("-g x/a.ptx --output-file=y/a.o").unwrap();
+        assert_eq!(debug.files[PTX].name, "a.ptx");
+        assert_eq!(debug.files[CUBIN].name, "a.o");
+    }
+
+    #[test]
+    fn unusual_calls_are_bypassed() {
+        for (line, reason) in [
+            ("--version", Reason::NotACompile),
+            ("a.ptx", Reason::UnsupportedOption),
+            ("a.ptx b.ptx -o c", Reason::UnsupportedOption),
+            ("a.ptx -o", Reason::Rejected),
+            ("a.ptx -o -", Reason::SpecialFile),
+            ("a.ptx -o out/a.ptx", Reason::SpecialFile),
+        ] {
+            assert_eq!(plan_of(line).unwrap_err().reason, reason, "{line}");
+        }
+    }
+
+    #[test]
+    fn file_directives_give_their_paths() {
+        let ptx = b"\t.file\t1 \"/a b.cu\"\n.file 2 \"c\\\\d.h\", 17, 4\n// x.file is \"no\"\n";
+        assert_eq!(source_files(ptx), ["/a b.cu", "c\\d.h"]);
+    }
+
+    #[test]
+    fn a_timestamp_is_found_beside_its_size() {
+        let cubin = b"a.cu\0\xe5\x8e\x26\x80\x01\0";
+        assert!(records_timestamp(cubin, 624_485, 128));
+        assert!(!records_timestamp(cubin, 624_485, 127));
+        assert!(!records_timestamp(cubin, 624_486, 128));
+    }
+
+    proptest! {
+        #[test]
+        fn every_other_word_reaches_the_stage(
+            before in prop::collection::vec("-{0,2}[a-f=]{1,4}", 0..4),
+            after in prop::collection::vec("-{0,2}[a-f=]{1,4}", 0..4),
+        ) {
+            let files = ["a.ptx", "-o", "a.cubin"].map(String::from);
+            let plan = plan_of(&[&before[..], &files, &after].concat().join(" ")).unwrap();
+            let texts: Vec<_> = plan.stages[0].texts().map(ToString::to_string).collect();
+            prop_assert_eq!(texts, [before, after, vec!["-o".into()]].concat());
+        }
+    }
 }
