@@ -1,4 +1,4 @@
-//! Real build systems, on the projects in `integration/projects`.
+//! These tests run real build systems on the projects in `integration/projects`.
 
 use std::fs;
 
@@ -68,13 +68,8 @@ fn cmake_with_only_the_launcher_variable() {
         cmake("--build build -j2");
         project.cli("-z");
         cmake("--build build --clean-first");
-        assert_eq!(
-            (
-                &project.stats()["calls"]["direct"],
-                &project.stats()["stages"]
-            ),
-            (&2.into(), &serde_json::json!({}))
-        );
+        assert_eq!(project.stats()["calls"]["direct"], 2);
+        assert_eq!(&project.stats()["stages"], &serde_json::json!({}));
         project.write(
             "../common/gain.h",
             text(&project.read("../common/gain.h")).replace("GAIN 3", "GAIN 4"),

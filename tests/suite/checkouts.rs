@@ -1,4 +1,4 @@
-//! `NVCACHE_BASEDIRS`: another checkout hits, and gets nothing that names the first.
+//! With `NVCACHE_BASEDIRS`, another checkout gets hits, and nothing that names the first.
 
 use bstr::ByteSlice;
 
@@ -95,10 +95,8 @@ fn stages_are_shared_and_each_checkouts_own_headers_count() {
         "// Only a comment.\n#define GAIN twice(2)\n__device__ inline int twice(int x) { return 2 * x; }\n",
     );
     assert!(build(&project, CHECKOUTS[1], "-c", true).1 == first);
-    assert_eq!(
-        (&project.last_call()["direct"], project.ran().len()),
-        (&false.into(), 0)
-    );
+    assert_eq!(project.last_call()["direct"], false);
+    assert_eq!(project.ran().len(), 0);
     project.write("second one/inc/gain.h", "#define GAIN 9\n");
     assert!(build(&project, CHECKOUTS[1], "-c", true).1 != first);
 }

@@ -1,5 +1,6 @@
-//! Command lines, depfiles and outputs, as people write them.
+//! These tests use command lines, depfiles and outputs in the forms that people write.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, symlink};
 
@@ -82,11 +83,11 @@ fn side_outputs_are_all_delivered() {
         "-Xcompiler @host.rsp",
         "--time t.csv",
     ] {
-        let names = |facts: oracle::Observation| {
-            facts
-                .into_keys()
-                .filter(|name| !name.contains(' '))
-                .collect::<Vec<_>>()
+        // The name of a fact starts with that of its file.
+        let names = |facts: oracle::Observation| -> BTreeSet<String> {
+            oracle::assert_succeeded(&facts);
+            let file_of = |fact: &String| fact.split(' ').next().unwrap().to_owned();
+            facts.keys().map(file_of).collect()
         };
         let args = format!("{flags} {OBJECT}");
         assert_eq!(
@@ -167,7 +168,9 @@ fn descriptor_paths_are_the_callers() {
                     .arg(nvcc()),
             )
         };
-        oracle::assert_same(&through("env".as_ref()), &through(&nvcache()), "/dev/fd");
+        let expected = through("env".as_ref());
+        oracle::assert_succeeded(&expected);
+        oracle::assert_same(&expected, &through(&nvcache()), "/dev/fd");
     }
 }
 
@@ -175,7 +178,8 @@ fn descriptor_paths_are_the_callers() {
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn links_find_the_real_nvcc_and_double_wrapping_counts_once() {
     let mut project = Project::new(KERNEL);
-    let (linked, copied) = (project.path("../linked"), project.path("../copied"));
+    let linked = project.path("../linked");
+    let copied = project.path("../copied");
     fs::create_dir(&linked).unwrap();
     symlink(nvcache(), linked.join("nvcc")).unwrap();
     succeed(
@@ -197,13 +201,8 @@ fn links_find_the_real_nvcc_and_double_wrapping_counts_once() {
         nvcache().display(),
         linked.display()
     ));
-    assert_eq!(
-        (
-            &project.stats()["stats"]["compile_requests"],
-            &project.stats()["calls"]["direct"]
-        ),
-        (&3.into(), &2.into())
-    );
+    assert_eq!(project.stats()["stats"]["compile_requests"], 3);
+    assert_eq!(project.stats()["calls"]["direct"], 2);
     project.put_first_on_path(&copied);
     assert!(
         project

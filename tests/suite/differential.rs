@@ -1,12 +1,22 @@
-//! Random edits, flags, evictions, damage, concurrent calls and killed servers, each result compared with nvcc's.
+//! These tests make random edits, change flags, evict and damage files, and kill servers, and they
+//! compare each result with nvcc's.
 //!
-//! `TEST_CALLS` sets the length, `TEST_SEED` the sequence, and `TEST_WORKERS` how many sequences run at once.
+//! A cache that always fell back would match nvcc too. So a call may warn or fall back only for a
+//! fault that the test injected, and a share of the calls must be hits.
+//!
+//! `TEST_CALLS` sets the length, `TEST_SEED` the sequence, and `TEST_WORKERS` how many sequences
+//! run at once.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use bstr::ByteSlice;
 use fastrand::Rng;
 use nix::sys::signal::Signal;
+use serde_json::Value;
 
 use crate::support::oracle::{self, Observation};
 use crate::support::*;
@@ -91,6 +101,7 @@ const PLACES: &[(&str, &[&str])] = &[
     ("bias.h", &["", "#define BIAS 1\n"]),
 ];
 
+/// A call takes one item from each group.
 const FLAGS: &[&[&str]] = &[
     &[
         SM80,
@@ -116,156 +127,305 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn random_sequences_match_nvcc() {
-    let (seed, workers) = (setting("TEST_SEED", 1), setting("TEST_WORKERS", 1));
+    let seed = setting("TEST_SEED", 1);
+    let workers = setting("TEST_WORKERS", 1);
     let calls = setting("TEST_CALLS", 40).div_ceil(workers);
     std::thread::scope(|scope| {
-        (0..workers)
-            .for_each(|worker| _ = scope.spawn(move || run_sequence(seed + worker, calls, false)))
+        for worker in 0..workers {
+            scope.spawn(move || Sequence::new(seed + worker, Checkouts::One).run(calls));
+        }
     });
 }
 
-/// Base directories change the outputs on purpose, so here the oracle is nvcache with nothing to reuse.
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn random_sequences_in_two_checkouts_match_a_fresh_compile() {
-    run_sequence(setting("TEST_SEED", 1) + 1000, 12, true);
+    Sequence::new(setting("TEST_SEED", 1) + 1000, Checkouts::Two).run(12);
 }
 
-fn run_sequence(seed: u64, calls: u64, has_checkouts: bool) {
-    let (mut random, project) = (Rng::with_seed(seed), Project::new(""));
-    let (mut choices, mut flags) = (
-        vec![0; PLACES.len()],
-        vec![vec![0; FLAGS.len()]; CALLS_AT_ONCE],
-    );
-    for round in 0..calls.div_ceil(CALLS_AT_ONCE as u64) {
-        let root = if has_checkouts && random.bool() {
-            "two"
-        } else {
-            "one"
-        };
-        let place = random.usize(..PLACES.len());
-        choices[place] = random.usize(..PLACES[place].1.len());
-        write_sources(&project, root, &choices);
-        let group = random.usize(..FLAGS.len());
-        flags[random.usize(..CALLS_AT_ONCE)][group] = random.usize(..FLAGS[group].len());
-        disturb_store(&project, &mut random);
+#[derive(Clone, Copy, PartialEq)]
+enum Checkouts {
+    /// The oracle is plain nvcc.
+    One,
+    /// Base directories change the outputs on purpose, so the oracle is nvcache, reusing nothing.
+    Two,
+}
 
-        let directory = project.path(root);
-        let command = |call: usize, is_oracle: bool| {
-            let chosen: Vec<&str> = FLAGS
-                .iter()
-                .zip(&flags[call])
-                .map(|(group, &choice)| group[choice])
-                .collect();
-            let args = format!(
-                "{} -I{1}/first -I{1}/second {1}/a.cu -o {call}.out",
-                chosen.join(" "),
-                directory.display()
-            );
-            let mut command = if is_oracle && !has_checkouts {
-                project.command(nvcc(), args)
-            } else {
-                project.launcher(args)
-            };
-            command.envs(has_checkouts.then_some(("NVCACHE_BASEDIRS", &directory)));
-            command.envs(
-                ["NVCACHE_RECACHE", "NVCACHE_READONLY"]
-                    .map(|name| (name, if is_oracle { "1" } else { "0" })),
-            );
-            command
-                .current_dir(&directory)
-                .stdout(std::process::Stdio::piped())
-                .stderr(std::process::Stdio::piped());
-            command
-        };
-        let victim = (!has_checkouts && random.u8(..8) == 0).then(|| project.server());
-        let [expected, got] = [true, false].map(|is_oracle| {
-            let children: Vec<_> = (0..CALLS_AT_ONCE)
-                .map(|call| command(call, is_oracle).spawn().unwrap())
-                .collect();
-            if let Some(server) = victim.filter(|_| !is_oracle) {
-                std::thread::sleep(std::time::Duration::from_millis(random.u64(..800)));
-                signal(server, Signal::SIGKILL);
+struct Sequence {
+    seed: u64,
+    checkouts: Checkouts,
+    random: Rng,
+    project: Project,
+    /// The checkout of the current round.
+    directory: PathBuf,
+    /// For each of `PLACES`, the index of the text that stands there.
+    texts: Vec<usize>,
+    /// For each call and each group of `FLAGS`, the index of the chosen flags.
+    flags: [Vec<usize>; CALLS_AT_ONCE],
+    /// The damaged files that nvcache has not found yet, with their damaged content. It finds one
+    /// only when a call needs it, which may be many rounds later.
+    damaged: BTreeMap<PathBuf, Vec<u8>>,
+    /// The calls that compiled, not counting the repeated ones.
+    compiled: usize,
+    /// Those of the compiled calls that were hits or partial hits.
+    reused: usize,
+    /// The repeated calls that had to be direct hits.
+    repeated: usize,
+}
+
+/// What one call through nvcache gave.
+struct Attempt {
+    /// The facts, without nvcache's own warnings.
+    facts: Observation,
+    warnings: Vec<String>,
+}
+
+impl Sequence {
+    fn new(seed: u64, checkouts: Checkouts) -> Self {
+        let project = Project::new("");
+        Self {
+            seed,
+            checkouts,
+            random: Rng::with_seed(seed),
+            directory: project.path("one"),
+            project,
+            texts: vec![0; PLACES.len()],
+            flags: std::array::from_fn(|_| vec![0; FLAGS.len()]),
+            damaged: BTreeMap::new(),
+            compiled: 0,
+            reused: 0,
+            repeated: 0,
+        }
+    }
+
+    fn run(mut self, calls: u64) {
+        for round in 0..calls.div_ceil(CALLS_AT_ONCE as u64) {
+            self.edit();
+            self.disturb_store();
+            self.compare(round);
+        }
+        let summary = format!(
+            "seed {}: of {} calls that compiled, {} reused a result and {} were repeated as hits",
+            self.seed, self.compiled, self.reused, self.repeated
+        );
+        println!("{summary}");
+        // A round makes one small change, so most calls can reuse something.
+        let floor = self.compiled.div_ceil(4).max(1);
+        assert!(self.reused >= floor && self.repeated >= floor, "{summary}");
+    }
+
+    /// Changes one place in the sources and one group of flags.
+    fn edit(&mut self) {
+        let is_second = self.checkouts == Checkouts::Two && self.random.bool();
+        self.directory = self.project.path(if is_second { "two" } else { "one" });
+        let place = self.random.usize(..PLACES.len());
+        self.texts[place] = self.random.usize(..PLACES[place].1.len());
+        for name in ["a.cu", "second/gain.h", "first/gain.h", "bias.h"] {
+            self.write_source(name);
+        }
+        let group = self.random.usize(..FLAGS.len());
+        let choice = self.random.usize(..FLAGS[group].len());
+        let call = self.random.usize(..CALLS_AT_ONCE);
+        self.flags[call][group] = choice;
+    }
+
+    /// A file with no text is removed, and one that has not changed is left alone.
+    fn write_source(&self, name: &str) {
+        let mut content = String::new();
+        for ((file, texts), &choice) in PLACES.iter().zip(&self.texts) {
+            if *file == name {
+                content += texts[choice];
             }
-            children
-                .into_iter()
-                .enumerate()
-                .map(|(call, child)| collect(&directory, call, child))
-                .collect::<Vec<_>>()
-        });
-        for (call, (expected, got)) in expected.iter().zip(&got).enumerate() {
-            let args: Vec<_> = command(call, false)
-                .get_args()
-                .map(ToOwned::to_owned)
-                .collect();
-            oracle::assert_same(
-                expected,
-                got,
-                &format!("seed {seed}, round {round}, {choices:?}, {args:?}"),
-            );
         }
-    }
-    let counts = &project.stats()["calls"];
-    println!("seed {seed}: {counts}");
-    assert!(
-        counts["hit"].as_u64() > Some(0) && counts["partial"].as_u64() > Some(0),
-        "too little was reused to prove anything: {counts}"
-    );
-}
-
-fn write_sources(project: &Project, root: &str, choices: &[usize]) {
-    for name in ["a.cu", "second/gain.h", "first/gain.h", "bias.h"] {
-        let content: String = PLACES
-            .iter()
-            .zip(choices)
-            .filter(|((file, _), _)| *file == name)
-            .map(|((_, texts), &choice)| texts[choice])
-            .collect();
-        let path = format!("{root}/{name}");
+        let path = self.directory.join(name);
+        if content == fs::read_to_string(&path).unwrap_or_default() {
+            return;
+        }
         if content.is_empty() {
-            let _ = fs::remove_file(project.path(path));
-        } else if fs::read(project.path(&path)).ok().as_deref() != Some(content.as_bytes()) {
-            project.write(path, content);
-        }
-    }
-}
-
-fn disturb_store(project: &Project, random: &mut Rng) {
-    // Decided apart from the files, whose number depends on timing, so that a seed repeats its sequence.
-    let (action, mut random) = (random.u8(..8), random.fork());
-    for file in project
-        .stored_files()
-        .into_iter()
-        .filter(|_| action < 2 && random.u8(..4) == 0)
-    {
-        let mut bytes = fs::read(&file).unwrap();
-        let middle = bytes.len() / 2;
-        bytes[middle] ^= 4;
-        if action == 0 {
-            fs::remove_file(file)
+            fs::remove_file(path).unwrap();
         } else {
-            fs::write(file, bytes)
+            self.project.write(path.to_str().unwrap(), content);
         }
-        .unwrap();
     }
-}
 
-fn collect(directory: &std::path::Path, call: usize, child: std::process::Child) -> Observation {
-    let mut output = child.wait_with_output().unwrap();
-    output.stderr = output
-        .stderr
-        .lines_with_terminator()
-        .filter(|line| !line.starts_with(b"nvcache: warning: "))
-        .flatten()
-        .copied()
-        .collect();
-    let mut facts = oracle::observe_output(&output);
-    for name in [format!("{call}.out"), format!("{call}.d")]
-        .into_iter()
-        .filter(|name| directory.join(name).exists())
-    {
-        facts.extend(oracle::observe_file(&directory.join(&name), &name));
-        fs::remove_file(directory.join(name)).unwrap();
+    /// Now and then removes or damages a quarter of the stored files.
+    fn disturb_store(&mut self) {
+        let disturbance = self.random.u8(..8);
+        // The number of files depends on timing. They get their own generator, so that a seed
+        // repeats its sequence.
+        let mut random = self.random.fork();
+        let mut files = self.project.stored_files();
+        files.retain(|_| random.u8(..4) == 0);
+        for file in files {
+            if disturbance == 0 {
+                fs::remove_file(&file).unwrap();
+                self.damaged.remove(&file);
+            } else if disturbance == 1 && !self.damaged.contains_key(&file) {
+                let mut bytes = fs::read(&file).unwrap();
+                let middle = bytes.len() / 2;
+                bytes[middle] ^= 4;
+                fs::write(&file, &bytes).unwrap();
+                self.damaged.insert(file, bytes);
+            }
+        }
     }
-    facts
+
+    /// Whether nvcache has removed or replaced a damaged file since this was last asked.
+    fn has_found_damage(&mut self) -> bool {
+        let before = self.damaged.len();
+        self.damaged
+            .retain(|file, damaged| fs::read(file).is_ok_and(|bytes| bytes == *damaged));
+        self.damaged.len() < before
+    }
+
+    /// Runs the round's calls through the oracle and through nvcache, and then through nvcache
+    /// again.
+    fn compare(&mut self, round: u64) {
+        let context = format!(
+            "seed {}, round {round}, texts {:?}, calls {:?}",
+            self.seed,
+            self.texts,
+            Vec::from_iter((0..CALLS_AT_ONCE).map(|call| self.args(call)))
+        );
+        let kills_server = self.checkouts == Checkouts::One && self.random.u8(..8) == 0;
+        let oracles = self.start_all(Self::oracle);
+        let expected: Vec<Observation> = self
+            .finish_all(oracles)
+            .into_iter()
+            .map(|attempt| {
+                assert_eq!(attempt.warnings, [""; 0], "{context}: the oracle warned");
+                attempt.facts
+            })
+            .collect();
+
+        if kills_server {
+            self.compare_with_killed_server(&expected, &context);
+            return;
+        }
+        let successes = expected.iter().filter(|facts| facts["status"] == "Some(0)");
+        let successes = successes.count();
+        let count = |calls: &[Value], is_counted: fn(&Value) -> bool| {
+            calls.iter().filter(|call| is_counted(call)).count()
+        };
+        let damaged_before = self.damaged.len();
+
+        let first = self.compare_with_live_server(&expected, &context);
+        self.compiled += successes;
+        self.reused += count(&first, |call| {
+            call["outcome"] == "hit" || call["outcome"] == "partial"
+        });
+        let second = self.compare_with_live_server(&expected, &context);
+        if self.damaged.len() == damaged_before {
+            let direct_hits = count(&second, |call| call["direct"] == true);
+            assert_eq!(direct_hits, successes, "{context}: {second:?}");
+            self.repeated += successes;
+        }
+    }
+
+    /// No call may fall back, and one may warn only of damage that was really there. Returns the
+    /// journal's entries for the calls.
+    fn compare_with_live_server(&mut self, expected: &[Observation], context: &str) -> Vec<Value> {
+        let earlier_calls = self.project.calls().len();
+        let attempts = self.finish_all(self.start_all(Self::launcher));
+        let has_found_damage = self.has_found_damage();
+        for (expected, attempt) in expected.iter().zip(&attempts) {
+            oracle::assert_same(expected, &attempt.facts, context);
+            for warning in &attempt.warnings {
+                let is_due = has_found_damage && warning.contains("damaged");
+                assert!(is_due, "{context}: {warning}");
+            }
+        }
+        let calls = self.project.calls().split_off(earlier_calls);
+        assert_eq!(calls.len(), CALLS_AT_ONCE, "{context}: {calls:?}");
+        for call in &calls {
+            assert_ne!(call["outcome"], "bypassed", "{context}: {call}");
+        }
+        calls
+    }
+
+    /// A call may fall back, with one warning, but its result must still be nvcc's.
+    fn compare_with_killed_server(&mut self, expected: &[Observation], context: &str) {
+        let server = self.project.server();
+        let children = self.start_all(Self::launcher);
+        std::thread::sleep(Duration::from_millis(self.random.u64(..800)));
+        signal(server, Signal::SIGKILL);
+        let attempts = self.finish_all(children);
+        wait_until("the server ends", || !is_running(server));
+        // Damage that was found in this round must not excuse a warning in the next.
+        self.has_found_damage();
+        for (expected, attempt) in expected.iter().zip(&attempts) {
+            oracle::assert_same(expected, &attempt.facts, context);
+            let warnings = &attempt.warnings;
+            assert!(warnings.len() <= 1, "{context}: {warnings:?}");
+        }
+    }
+
+    fn args(&self, call: usize) -> String {
+        let mut flags = Vec::new();
+        for (group, &choice) in FLAGS.iter().zip(&self.flags[call]) {
+            flags.push(group[choice]);
+        }
+        let flags = flags.join(" ");
+        let root = self.directory.display();
+        format!("{flags} -I{root}/first -I{root}/second {root}/a.cu -o {call}.out")
+    }
+
+    fn launcher(&self, call: usize) -> Command {
+        let mut command = self.project.launcher(self.args(call));
+        if self.checkouts == Checkouts::Two {
+            command.env("NVCACHE_BASEDIRS", &self.directory);
+        }
+        command
+    }
+
+    fn oracle(&self, call: usize) -> Command {
+        if self.checkouts == Checkouts::One {
+            return self.project.command(nvcc(), self.args(call));
+        }
+        let mut command = self.launcher(call);
+        command.env("NVCACHE_RECACHE", "1");
+        command.env("NVCACHE_READONLY", "1");
+        command
+    }
+
+    fn start_all(&self, command: fn(&Self, usize) -> Command) -> Vec<Child> {
+        let start = |call| {
+            command(self, call)
+                .current_dir(&self.directory)
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap()
+        };
+        (0..CALLS_AT_ONCE).map(start).collect()
+    }
+
+    fn finish_all(&self, children: Vec<Child>) -> Vec<Attempt> {
+        let numbered = children.into_iter().enumerate();
+        numbered
+            .map(|(call, child)| self.finish(call, child))
+            .collect()
+    }
+
+    /// Waits for a call, and takes away its outputs.
+    fn finish(&self, call: usize, child: Child) -> Attempt {
+        let mut output = child.wait_with_output().unwrap();
+        let mut warnings = Vec::new();
+        for line in std::mem::take(&mut output.stderr).lines_with_terminator() {
+            if line.starts_with(b"nvcache: ") {
+                warnings.push(text(line));
+            } else {
+                output.stderr.extend(line);
+            }
+        }
+        let mut facts = oracle::observe_output(&output);
+        for name in [format!("{call}.out"), format!("{call}.d")] {
+            let path = self.directory.join(&name);
+            if path.exists() {
+                facts.extend(oracle::observe_file(&path, &name));
+                fs::remove_file(path).unwrap();
+            }
+        }
+        Attempt { facts, warnings }
+    }
 }

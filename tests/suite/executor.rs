@@ -1,4 +1,5 @@
-//! Stages on a Remote Execution service give the local result, and its faults only bring them home.
+//! A stage on a Remote Execution service gives the local result. If the service fails, the stage
+//! runs locally.
 
 use nix::sys::signal::Signal;
 
@@ -59,10 +60,8 @@ fn over_tls_with_a_header() {
     project.fails_the_same(&args);
     let refused = client(&service, service.port, "wrong", KERNEL);
     assert!(build(&refused, OBJECT).1.contains("executor"));
-    assert_eq!(
-        (places(&refused), &refused.stats()["executor"]["errors"]),
-        (vec!["miss".into()], &1.into())
-    );
+    assert_eq!(places(&refused), ["miss"]);
+    assert_eq!(refused.stats()["executor"]["errors"], 1);
     assert!(
         text(
             &refused
@@ -104,7 +103,8 @@ fn short_stages_stay_here_under_auto() {
 #[test]
 #[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn dropped_corrupt_stalled_and_killed() {
-    let (service, args) = (Service::start(Kind::Grpc), "-arch=sm_80 -ptx a.cu");
+    let service = Service::start(Kind::Grpc);
+    let args = "-arch=sm_80 -ptx a.cu";
     let relay = Relay::to(service.port);
     let during_cicc = |timeout: &str, fault: &dyn Fn()| {
         let mut project = client(&service, relay.port, SECRET, SLOW);

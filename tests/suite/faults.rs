@@ -39,10 +39,11 @@ fn missing_blobs_and_damaged_notes_are_silent() {
     project.prime(OBJECT);
     fs::remove_dir_all(project.cache.join("v1/blobs")).unwrap();
     let records = project.stored_files();
-    files_under(&project.cache)
-        .iter()
-        .filter(|file| !records.contains(file))
-        .for_each(|file| fs::write(file, [0xfe; 99]).unwrap());
+    for file in files_under(&project.cache) {
+        if !records.contains(&file) {
+            fs::write(file, [0xfe; 99]).unwrap();
+        }
+    }
     project.cli("--stop-server");
     project.caches(OBJECT);
     assert_eq!(
@@ -109,16 +110,17 @@ fn the_cache_deleted_mid_build() {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn two_servers_share_one_directory() {
-    let (first, mut second) = (Project::new(KERNEL), Project::new(""));
+    let first = Project::new(KERNEL);
+    let mut second = Project::new("");
     second.set("NVCACHE_DIR", &first.cache).dir = first.dir.clone();
     assert_ne!(first.server(), second.server());
     let calls = [
         first.spawn("-arch=sm_80 -c a.cu -o 1.o"),
         second.spawn("-arch=sm_80 -c a.cu -o 2.o"),
     ];
-    calls
-        .into_iter()
-        .for_each(|call| assert_eq!(text(&call.wait_with_output().unwrap().stderr), ""));
+    for call in calls {
+        assert_eq!(text(&call.wait_with_output().unwrap().stderr), "");
+    }
     assert!(first.read("1.o") == first.read("2.o"));
     second.build("-arch=sm_80 -c a.cu -o 1.o");
     first.assert_direct_hit();
@@ -182,13 +184,7 @@ fn the_size_limit_evicts_what_was_used_longest_ago() {
     }
     assert!(!build(&project, "a") && !build(&project, "b"));
     let limit = project.stats()["cache_size"].as_u64().unwrap() * 13 / 10;
-    let yesterday = std::time::SystemTime::now() - std::time::Duration::from_secs(86_400);
-    project.stored_files().iter().for_each(|file| {
-        fs::File::open(file)
-            .unwrap()
-            .set_modified(yesterday)
-            .unwrap()
-    });
+    project.age_stored_files(1);
     project.set("NVCACHE_MAX_SIZE", limit.to_string());
     assert!(build(&project, "a") && !build(&project, "c"));
     assert!(

@@ -1,4 +1,4 @@
-//! The public API, alone and with real run-time compilers through the examples.
+//! These tests use the public API, alone and with real run-time compilers through the examples.
 
 use std::convert::Infallible;
 use std::fs;
@@ -31,7 +31,8 @@ fn nvrtc_restores_the_lowered_name_and_notices_every_change() {
     let project = Project::new("");
     let run =
         |libraries: &Path, args: &str| text(&succeed(&mut nvrtc(&project, libraries, args)).stdout);
-    let (ours, args) = (toolkit_libraries(), "'#define GAIN 3' -arch=sm_80");
+    let ours = toolkit_libraries();
+    let args = "'#define GAIN 3' -arch=sm_80";
     let first = run(&ours, args);
     assert!(first.starts_with("compiled _Z7amplifyIfEvPT_, "), "{first}");
     assert_eq!(run(&ours, args), first.replace("compiled", "cached"));
@@ -55,21 +56,19 @@ fn nvrtc_restores_the_lowered_name_and_notices_every_change() {
         assert!(run(libraries, args).starts_with("compiled"));
         assert!(project.cli("explain amplify").contains(cause), "{cause}");
     }
-    (5..9).for_each(|gain| drop(run(&ours, &format!("'#define GAIN {gain}' -arch=sm_80"))));
+    for gain in 5..9 {
+        run(&ours, &format!("'#define GAIN {gain}' -arch=sm_80"));
+    }
     let stats = project.stats();
-    assert_eq!(
-        (
-            &stats["calls_by_compiler"]["library"]["hit"],
-            &stats["keeps_missing"][0]["inputs"][0]
-        ),
-        (&1.into(), &"file gain.h".into())
-    );
+    assert_eq!(stats["calls_by_compiler"]["library"]["hit"], 1);
+    assert_eq!(stats["keeps_missing"][0]["inputs"][0], "file gain.h");
 }
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn processes_compile_once_and_the_off_switch_holds() {
-    let (project, args) = (Project::new(""), "'#define GAIN 3' -arch=sm_80");
+    let project = Project::new("");
+    let args = "'#define GAIN 3' -arch=sm_80";
     let children: Vec<_> = (0..6)
         .map(|_| nvrtc(&project, &toolkit_libraries(), args).spawn().unwrap())
         .collect();
@@ -77,13 +76,8 @@ fn processes_compile_once_and_the_off_switch_holds() {
         .into_iter()
         .map(|child| text(&child.wait_with_output().unwrap().stdout))
         .collect();
-    assert_eq!(
-        (
-            printed.matches("compiled").count(),
-            printed.matches("cached").count()
-        ),
-        (1, 5)
-    );
+    assert_eq!(printed.matches("compiled").count(), 1);
+    assert_eq!(printed.matches("cached").count(), 5);
     assert!(
         succeed(nvrtc(&project, &toolkit_libraries(), args).env("NVCACHE_DISABLE", "1"))
             .stdout
@@ -117,7 +111,8 @@ fn an_opencl_binary_is_reloaded_and_run() {
 
 /// Returns whether it had to compile.
 fn compiles(cache: &Cache, compilation: &Compilation, bytes: &[u8]) -> bool {
-    let (made, mut has_run) = (Artifacts::new().with("cubin", bytes).with("log", ""), false);
+    let made = Artifacts::new().with("cubin", bytes).with("log", "");
+    let mut has_run = false;
     let got = cache.get_or_compile(compilation, || {
         has_run = true;
         Ok::<_, Infallible>(made.clone())
@@ -129,20 +124,17 @@ fn compiles(cache: &Cache, compilation: &Compilation, bytes: &[u8]) -> bool {
 #[test]
 fn faults_are_misses() {
     let project = Project::without_toolkit();
-    let (cache, compilation) = (
-        Cache::open_in(&project.cache),
-        Compilation::new("k", "compiler", "1"),
-    );
+    let cache = Cache::open_in(&project.cache);
+    let compilation = Compilation::new("k", "compiler", "1");
     assert!(
         compiles(&cache, &compilation, b"") && compiles(&cache, &compilation, b""),
         "an empty result is not stored"
     );
     assert_eq!(cache.get_or_compile(&compilation, || Err("no")), Err("no"));
     assert!(compiles(&cache, &compilation, b"code") && !compiles(&cache, &compilation, b"code"));
-    project
-        .stored_files()
-        .iter()
-        .for_each(|file| fs::write(file, "").unwrap());
+    for file in project.stored_files() {
+        fs::write(file, "").unwrap();
+    }
     assert!(compiles(&cache, &compilation, b"code") && !compiles(&cache, &compilation, b"code"));
     cache.discard(&compilation);
     assert!(compiles(&cache, &compilation, b"code"));
@@ -156,9 +148,8 @@ fn faults_are_misses() {
 #[test]
 fn parts_do_not_run_together() {
     let project = Project::without_toolkit();
-    let (cache, new) = (Cache::open_in(&project.cache), || {
-        Compilation::new("k", "compiler", "1")
-    });
+    let cache = Cache::open_in(&project.cache);
+    let new = || Compilation::new("k", "compiler", "1");
     for distinct in [
         new().options(["a", "b"]),
         new().options(["ab"]),
@@ -174,7 +165,8 @@ fn parts_do_not_run_together() {
 
 #[test]
 fn threads_compile_once() {
-    let (project, runs) = (Project::without_toolkit(), AtomicU32::new(0));
+    let project = Project::without_toolkit();
+    let runs = AtomicU32::new(0);
     let cache = Cache::open_in(&project.cache);
     let compile = || {
         runs.fetch_add(1, Relaxed);
@@ -182,10 +174,9 @@ fn threads_compile_once() {
         Ok::<_, Infallible>(Artifacts::new().with("cubin", "code"))
     };
     std::thread::scope(|scope| {
-        (0..8).for_each(|_| {
-            _ = scope
-                .spawn(|| cache.get_or_compile(&Compilation::new("k", "compiler", "1"), compile))
-        })
+        for _ in 0..8 {
+            scope.spawn(|| cache.get_or_compile(&Compilation::new("k", "compiler", "1"), compile));
+        }
     });
     assert_eq!(runs.into_inner(), 1);
 }

@@ -27,4 +27,5 @@ mod remote;
 mod reuse;
 mod scheduling;
 mod server;
+mod sharp_oracle;
 mod stale;

@@ -1,4 +1,4 @@
-//! Settings, statistics, the switches, and the subcommands that look after the store.
+//! These tests cover the settings, the statistics, and the subcommands that look after the store.
 
 use std::fs;
 
@@ -25,7 +25,7 @@ fn statistics_count_calls_and_survive_the_server() {
     let all = project.stats();
     assert_eq!(
         all["calls"],
-        json!({"hit": 1, "direct": 1, "partial": all["calls"]["partial"], "miss": 2 - all["calls"]["partial"].as_u64().unwrap(), "bypassed": 1, "failed": 0})
+        json!({"hit": 1, "direct": 1, "partial": 1, "miss": 1, "bypassed": 1, "failed": 0})
     );
     let stats = &all["stats"];
     assert_eq!(
@@ -165,20 +165,14 @@ fn clear_by_source_by_age_and_all() {
         project.build(&format!("-arch=sm_80 -c {name}/{name}.c"));
         project.last_call()["outcome"] == "hit"
     };
-    ["a", "b"]
-        .iter()
-        .for_each(|name| project.write(format!("{name}/{name}.c"), format!("int {name};\n")));
+    for name in ["a", "b"] {
+        project.write(format!("{name}/{name}.c"), format!("int {name};\n"));
+    }
     project.write("../cache/not-ours", "");
     assert!(!hits("a") && !hits("b"));
     project.cli("clear --source a");
     assert!(!hits("a") && hits("b"));
-    let last_week = std::time::SystemTime::now() - std::time::Duration::from_secs(7 * 86_400);
-    project.stored_files().iter().for_each(|file| {
-        fs::File::open(file)
-            .unwrap()
-            .set_modified(last_week)
-            .unwrap()
-    });
+    project.age_stored_files(7);
     assert!(hits("a"));
     project.cli("clear --older-than 3d");
     assert!(hits("a") && !hits("b"));

@@ -15,6 +15,7 @@ fn objects() {
         "-arch=sm_80 -dc".into(),
         "-gencode arch=compute_80,code=[sm_80,lto_80] -dc".into(),
         "-arch=sm_80 -g -lineinfo -c".into(),
+        format!("{SM80} {SM90} -O2 -g -Xcompiler -gdwarf-4 -c"),
         "-arch=native -Xcompiler -march=native -c".into(),
     ] {
         project.caches(format!("{flags} a.cu"));
@@ -31,22 +32,15 @@ fn every_major_architecture() {
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn device_code() {
     let project = Project::new(KERNEL);
-    for mode in [
-        "-ptx",
-        "-cubin",
-        "-optix-ir",
-        "-ptx -G",
-        "-ptx -lineinfo -src-in-ptx",
-        "-fatbin -code=sm_80,sm_86",
+    for flags in [
+        "-arch=sm_80 -ptx",
+        "-arch=sm_80 -cubin",
+        "-arch=sm_80 -optix-ir",
+        "-arch=sm_80 -ptx -G",
+        "-arch=sm_80 -ptx -lineinfo -src-in-ptx",
+        "-arch=compute_80 -fatbin -code=sm_80,sm_86",
     ] {
-        project.caches(format!(
-            "-arch={}_80 {mode} a.cu",
-            if mode.contains("-code") {
-                "compute"
-            } else {
-                "sm"
-            }
-        ));
+        project.caches(format!("{flags} a.cu"));
     }
 }
 
@@ -59,16 +53,22 @@ fn lto_ir() {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn device_debug_objects_repeat() {
-    // Newer toolkits put temporary names into these, compressed, so there is no comparing them with nvcc's.
     let project = Project::new(KERNEL);
-    let [first, second] =
-        [(); 2].map(|()| project.observe(&mut project.launcher(format!("-G {OBJECT}"))));
+    let args = format!("-G {OBJECT}");
+    let first = project.observe(&mut project.launcher(&args));
+    let second = project.observe(&mut project.launcher(&args));
     project.assert_direct_hit();
-    assert_eq!(first, second);
-    assert_eq!(
-        first["a.o symbols"].len(),
-        project.plain(format!("-G {OBJECT}"))["a.o symbols"].len()
-    );
+    oracle::assert_same(&first, &second, "the hit");
+
+    // Newer toolkits compress temporary names into the fatbin, so its bytes and its size differ
+    // between two runs of nvcc itself.
+    let without_fatbin = |mut facts: oracle::Observation| {
+        let varying = [" .nv_fatbin", " section headers"];
+        facts.retain(|name, _| !varying.iter().any(|part| name.ends_with(part)));
+        facts
+    };
+    let expected = without_fatbin(project.plain(&args));
+    oracle::assert_same(&expected, &without_fatbin(first), &args);
 }
 
 #[test]

@@ -91,10 +91,8 @@ fn results_are_those_of_nvccs_commands_with_the_same_id() {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn every_mixture_of_hits_and_misses_agrees() {
-    let (project, args) = (
-        Project::new(ANONYMOUS),
-        format!("-Xfatbin=-compress=false {OBJECT}"),
-    );
+    let project = Project::new(ANONYMOUS);
+    let args = format!("-Xfatbin=-compress=false {OBJECT}");
     let first = project.observe(&mut project.launcher(&args));
     let entries = project.last_call()["entries"].as_array().unwrap().clone();
     let (call, stages) = entries.split_last().unwrap();
@@ -108,17 +106,16 @@ fn every_mixture_of_hits_and_misses_agrees() {
             .enumerate()
             .filter(|(index, _)| removed >> index & 1 == 1)
             .map(|(_, id)| id);
-        chosen
-            .chain([call])
-            .for_each(|id| drop(fs::remove_file(project.record_file(id))));
+        for id in chosen.chain([call]) {
+            let _ = fs::remove_file(project.record_file(id));
+        }
         let mixed = project.observe(&mut project.launcher(&args));
-        // On a busy machine fatbinary is slow enough to have an entry too, but it is not among the compilers.
+        // On a busy machine fatbinary is slow enough to have an entry too, but it is not among
+        // the compilers.
         assert!((project.ran().len() + stages.len() - 4) as u32 >= u32::count_ones(removed));
         let registered = kernel_names(&mixed, " .rodata");
-        assert_eq!(
-            (registered.len(), &registered),
-            (1, &kernel_names(&mixed, " .nv_fatbin"))
-        );
+        assert_eq!(registered.len(), 1);
+        assert_eq!(&registered, &kernel_names(&mixed, " .nv_fatbin"));
         assert!(mixed == first, "removing {removed:04b} changed the object");
     }
 }
@@ -126,10 +123,8 @@ fn every_mixture_of_hits_and_misses_agrees() {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn ids_repeat_across_caches_and_edits() {
-    let (project, args) = (
-        Project::new(ANONYMOUS),
-        format!("-Xfatbin=-compress=false {OBJECT}"),
-    );
+    let project = Project::new(ANONYMOUS);
+    let args = format!("-Xfatbin=-compress=false {OBJECT}");
     let before = kernel_names(&project.observe(&mut project.launcher(&args)), " .rodata");
     project.cli("clear");
     project.write(

@@ -1,4 +1,4 @@
-//! ptxas called directly, as JIT compilers do.
+//! These tests call ptxas directly, as JIT compilers do.
 
 use crate::support::*;
 

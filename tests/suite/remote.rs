@@ -1,4 +1,4 @@
-//! Remote caches: real servers give a fresh machine hits, and no fault of theirs fails a build.
+//! A real remote cache gives a fresh machine hits, and none of its faults fails a build.
 
 use std::fs;
 
@@ -41,13 +41,10 @@ pub fn assert_no_secret(project: &Project, secret: &str) {
         .map(|args| project.cli(args))
         .concat();
     assert!(!shown.contains(secret), "{shown}");
-    files_under(&project.cache).iter().for_each(|file| {
-        assert!(
-            !fs::read(file).unwrap().contains_str(secret),
-            "{}",
-            file.display()
-        )
-    });
+    for file in files_under(&project.cache) {
+        let content = fs::read(&file).unwrap();
+        assert!(!content.contains_str(secret), "{}", file.display());
+    }
 }
 
 /// Checks that what one machine uploads gives another a direct hit. Returns the result of the call.
@@ -65,9 +62,8 @@ pub fn shares(connect: impl Fn(&mut Project)) -> Observation {
     assert!(build(&second, ARGS) == (expected.clone(), String::new()));
     second.assert_direct_hit();
     assert!(build(&second, &format!("-DUNUSED {ARGS}")).0 == expected && second.ran().is_empty());
-    [first, second]
-        .iter()
-        .for_each(|project| assert_no_secret(project, SECRET));
+    assert_no_secret(&first, SECRET);
+    assert_no_secret(&second, SECRET);
     expected
 }
 
@@ -175,10 +171,10 @@ fn webdav_and_tls() {
 fn a_shared_directory_is_repaired_and_read_only_machines_leave_it_alone() {
     let shared = tempfile::tempdir().unwrap();
     let connect = |project: &mut Project| {
-        _ = project.set(
+        project.set(
             "NVCACHE_REMOTE",
             format!("file://{}", shared.path().display()),
-        )
+        );
     };
     let mut reader = machine(connect);
     let expected = build(reader.set("NVCACHE_REMOTE_READONLY", "1"), ARGS).0;
@@ -189,9 +185,10 @@ fn a_shared_directory_is_repaired_and_read_only_machines_leave_it_alone() {
     // Each blob gets another's content, under a header and a checksum that are in order.
     let blobs = files_under(&shared.path().join("v1/blobs"));
     let body = fs::read(&blobs[0]).unwrap().split_off(44);
-    blobs[1..].iter().for_each(|blob| {
-        fs::write(blob, [&fs::read(blob).unwrap()[..44], &body].concat()).unwrap()
-    });
+    for blob in &blobs[1..] {
+        let header = &fs::read(blob).unwrap()[..44];
+        fs::write(blob, [header, &body].concat()).unwrap();
+    }
     let repairer = machine(connect);
     let (got, warning) = build(&repairer, ARGS);
     assert!(got == expected && warning.contains("damaged"), "{warning}");

@@ -1,8 +1,11 @@
 //! After an edit, only the stages that it can reach run, and the result is still nvcc's.
 
+use std::ops::Range;
+
 use crate::support::*;
 
 const NOTHING: [&str; 0] = [];
+const EVERY_COMPILER: [&str; 4] = ["cicc", "cudafe++", "host compile", "ptxas"];
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
@@ -41,7 +44,7 @@ fn a_host_edit_runs_no_ptxas_even_for_template_instances() {
             format!("{source}inline int helper() {{ return 1; }}\n"),
         );
         project.same(OBJECT);
-        assert!(!project.ran().contains(&"ptxas".into()));
+        assert!(project.reused().contains(&"ptxas".into()));
     }
 }
 
@@ -60,15 +63,14 @@ fn comments_and_unused_defines_run_no_compiler() {
     );
     project.same(format!("-DBUILD=2 -Iunused {OBJECT}"));
     assert_eq!(project.ran(), NOTHING);
+    assert_eq!(project.reused(), EVERY_COMPILER);
 }
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn warnings_about_another_file_do_not_stand_in_the_way() {
-    let (project, args) = (
-        Project::new(&format!("#include \"noisy.h\"\n{KERNEL}")),
-        format!("-Xcompiler -Wunused-parameter {OBJECT}"),
-    );
+    let project = Project::new(&format!("#include \"noisy.h\"\n{KERNEL}"));
+    let args = format!("-Xcompiler -Wunused-parameter {OBJECT}");
     let noisy = format!("{WARNING}int unused(int parameter) {{ return 0; }}\n");
     project.write("noisy.h", &noisy);
     project.prime(&args);
@@ -80,6 +82,7 @@ fn warnings_about_another_file_do_not_stand_in_the_way() {
     assert_eq!(project.ran(), NOTHING);
     project.write("noisy.h", format!("// A comment.\n{noisy}"));
     project.same(&args);
+    assert!(project.ran().contains(&"cudafe++".into()));
 }
 
 #[test]
@@ -91,7 +94,8 @@ fn a_kernel_edit_reuses_the_host_compile_or_falls_back() {
         ("-g -c", false),
         ("-ccbin clang++ -c", false),
     ] {
-        let (project, args) = (Project::new(KERNEL), format!("-arch=sm_80 {flags} a.cu"));
+        let project = Project::new(KERNEL);
+        let args = format!("-arch=sm_80 {flags} a.cu");
         project.prime(&args);
         project.write(
             "a.cu",
@@ -99,7 +103,7 @@ fn a_kernel_edit_reuses_the_host_compile_or_falls_back() {
         );
         project.same(&args);
         assert_eq!(
-            !project.ran().contains(&"host compile".into()),
+            project.reused().contains(&"host compile".into()),
             is_reused,
             "{flags}"
         );
@@ -109,10 +113,8 @@ fn a_kernel_edit_reuses_the_host_compile_or_falls_back() {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn host_lto_gets_the_real_fatbin() {
-    let (project, args) = (
-        Project::new(KERNEL),
-        format!("-Xcompiler -flto,-ffat-lto-objects {OBJECT}"),
-    );
+    let project = Project::new(KERNEL);
+    let args = format!("-Xcompiler -flto,-ffat-lto-objects {OBJECT}");
     project.prime(&args);
     project.write("a.cu", KERNEL.replace("7.f", "9.f"));
     let fatbin = |facts: oracle::Observation| {
@@ -137,7 +139,8 @@ fn a_wrong_prediction_of_the_module_id_is_not_used() {
             "void {first}() {{}}\nnamespace {{ __global__ void hidden() {{}} }}\nvoid go() {{ hidden<<<1, 1>>>(); }}\n"
         )
     };
-    // The host and the device see different first definitions, so cicc alone would make another id.
+    // The host and the device see different first definitions, so cicc alone would make
+    // another id.
     let project = Project::new(&format!(
         "#ifdef __CUDA_ARCH__\nvoid device_first() {{}}\n#endif\n{}",
         source("one")
@@ -146,35 +149,48 @@ fn a_wrong_prediction_of_the_module_id_is_not_used() {
     project.same(&args);
     project.write("a.cu", source("two"));
     project.same(&args);
+    assert!(project.ran().contains(&"cicc".into()));
 }
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn the_front_ends_overlap_on_a_new_source_and_agree() {
-    // Whichever makes the id in this toolkit is slowed down, so that the other has to wait for it.
-    for slowed in ["ifndef", "ifdef"] {
-        let kernel =
-            "namespace { __global__ void hidden() {} }\nvoid go() { hidden<<<1, 1>>>(); }\n";
-        let project = Project::new(&format!(
-            "#{slowed} __CUDA_ARCH__\n#include <regex>\n#endif\n{kernel}"
-        ));
-        project.same("-t 4 -arch=sm_80 -dc a.cu");
-        let call = project.last_call();
-        let [host, device] = ["cudafe++", "cicc"].map(|tool| {
-            let runs: Vec<_> = call["stages"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .filter(|run| run["tool"] == tool)
-                .collect();
-            assert_eq!(runs.len(), 1, "{tool}");
-            let [start, micros] = ["start", "micros"].map(|field| runs[0][field].as_u64().unwrap());
-            start..start + micros
-        });
-        let is_slowed_first = (slowed == "ifndef") == (host.start < device.start);
-        assert!(
-            !is_slowed_first || (host.start < device.end && device.start < host.end),
-            "{call}"
-        );
+    let args = "-arch=sm_80 -dc a.cu";
+    let kernel = "namespace { __global__ void hidden() {} }\nvoid go() { hidden<<<1, 1>>>(); }\n";
+    let id_maker = tool_that_makes_the_module_id(args);
+    for (slowed, test) in [("cudafe++", "ifndef"), ("cicc", "ifdef")] {
+        let slow_header = format!("#{test} __CUDA_ARCH__\n#include <regex>\n#endif\n");
+        let project = Project::new(&format!("{slow_header}{kernel}"));
+        project.same(format!("-t 4 {args}"));
+        let host = the_only_run_of("cudafe++", &project);
+        let device = the_only_run_of("cicc", &project);
+        // The other tool is ready long before the id is, and must not wait for it.
+        if slowed == id_maker {
+            let overlap = host.start < device.end && device.start < host.end;
+            assert!(overlap, "{}", project.last_call());
+        }
     }
+}
+
+fn tool_that_makes_the_module_id(args: &str) -> &'static str {
+    let project = Project::new("");
+    let dry_run = succeed(&mut project.command(nvcc(), format!("--dryrun {args}")));
+    let dry_run = text(&dry_run.stderr);
+    let stage = dry_run
+        .lines()
+        .find(|line| line.contains("--gen_module_id_file"))
+        .unwrap();
+    if stage.starts_with("#$ cudafe++") {
+        "cudafe++"
+    } else {
+        "cicc"
+    }
+}
+
+#[track_caller]
+fn the_only_run_of(tool: &str, project: &Project) -> Range<u64> {
+    let mut runs = project.running_times();
+    runs.retain(|(name, _)| name == tool);
+    assert_eq!(runs.len(), 1, "{tool}: {}", project.last_call());
+    runs.remove(0).1
 }

@@ -1,63 +1,43 @@
-//! When stages start, and what they inherit.
+//! These tests check when stages start, and what they inherit from the caller.
 
 use std::fs::{self, OpenOptions};
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 
 use crate::support::*;
 
-/// A host compiler that runs `body` in the preprocessing passes of `a.cu`.
+/// This shell pattern matches the host compiler's arguments in a preprocessing pass of `a.cu`.
+const PREPROCESSING: &str = r#"*" -E "*" a.cu "*"#;
+
+/// Returns the flags for a host compiler that runs `body` in each preprocessing pass.
 fn in_passes(project: &Project, body: &str) -> String {
-    format!(
-        "-ccbin {}",
-        project.script(
-            "g++",
-            &format!("case \"$*\" in *\" -E \"*\" a.cu \"*) {body};; esac\nexec g++ \"$@\"")
-        )
-    )
+    let script = format!("case \"$*\" in {PREPROCESSING}) {body};; esac\nexec g++ \"$@\"");
+    format!("-ccbin {}", project.script("g++", &script))
 }
 
 /// Whether any two of the last call's stages ran at the same time.
 fn overlapped(project: &Project) -> bool {
-    let call = project.last_call();
-    let run = call["stages"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|stage| stage["outcome"] != "hit");
-    let spans: Vec<_> = run
-        .map(|stage| {
-            (
-                stage["start"].as_u64().unwrap(),
-                stage["micros"].as_u64().unwrap(),
-            )
-        })
-        .collect();
-    spans
-        .windows(2)
-        .any(|pair| pair[0].0 + pair[0].1 > pair[1].0)
+    let times = project.running_times();
+    assert!(times.len() >= 2, "too few stages ran: {times:?}");
+    let overlap = |pair: &[(String, Range<u64>)]| pair[0].1.end > pair[1].1.start;
+    times.windows(2).any(overlap)
 }
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn threads_are_owned_whatever_the_cap_on_extras() {
     let mut project = Project::new(KERNEL);
-    project
-        .set("NVCACHE_JOBS", "0")
-        .set("NVCACHE_RECACHE", "1")
-        .build(OBJECT);
+    project.set("NVCACHE_JOBS", "0");
+    project.set("NVCACHE_RECACHE", "1");
+    project.build(OBJECT);
     assert!(!overlapped(&project));
-    let meet = in_passes(
-        &project,
-        r#"echo >>"$here/met"; until [ "$(wc -l <"$here/met")" -ge 2 ]; do sleep 0.05; done"#,
-    );
-    succeed(
-        project
-            .command("timeout", "100")
-            .arg(nvcache())
-            .arg(nvcc())
-            .args(format!("-t2 {meet} {OBJECT}").split(' ')),
-    );
+
+    let compiler = project.compiler_gated_at(PREPROCESSING);
+    let call = project.spawn(&format!("-t2 {compiler} {OBJECT}"));
+    project.wait_at_gate(2);
+    project.open_gate();
+    assert!(call.wait_with_output().unwrap().status.success());
     assert!(overlapped(&project));
 }
 
@@ -65,24 +45,33 @@ fn threads_are_owned_whatever_the_cap_on_extras() {
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn extras_need_a_token_and_give_it_back() {
     let mut project = Project::new(KERNEL);
-    let path = project.path("../jobserver");
-    nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let fifo = project.path("../jobserver");
+    nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
     let mut tokens = OpenOptions::new()
         .read(true)
         .write(true)
         .custom_flags(nix::libc::O_NONBLOCK)
-        .open(&path)
+        .open(&fifo)
         .unwrap();
-    project
-        .set(
-            "MAKEFLAGS",
-            format!("-j2 --jobserver-auth=fifo:{}", path.display()),
-        )
-        .set("NVCACHE_RECACHE", "1")
-        .build(OBJECT);
-    assert!(!overlapped(&project));
-    tokens.write_all(b"+").unwrap();
+    let make_flags = format!("-j2 --jobserver-auth=fifo:{}", fifo.display());
+    project.set("MAKEFLAGS", make_flags);
+    project.set("NVCACHE_RECACHE", "1");
     project.build(OBJECT);
+    assert!(!overlapped(&project));
+
+    // One pass waits at the gate in the call's own slot, so the other can only be an extra.
+    tokens.write_all(b"+").unwrap();
+    let compiler = project.compiler_gated_at(PREPROCESSING);
+    let call = project.spawn(&format!("{compiler} {OBJECT}"));
+    project.wait_at_gate(2);
+    let while_running = tokens.read(&mut [0; 8]).map_err(|error| error.kind());
+    assert_eq!(
+        while_running,
+        Err(ErrorKind::WouldBlock),
+        "no token was taken"
+    );
+    project.open_gate();
+    assert!(call.wait_with_output().unwrap().status.success());
     assert_eq!(tokens.read(&mut [0; 8]).unwrap(), 1);
 }
 
@@ -106,7 +95,7 @@ fn stages_get_the_callers_limits_niceness_and_affinity() {
     let project = Project::new(KERNEL);
     let report = in_passes(
         &project,
-        r#"echo $(ulimit -n) $(nice) $(nproc) $ONLY_IN_SERVER $$ >"$here/seen""#,
+        r#"echo $(ulimit -n) $(nice) $(nproc) $PPID $ONLY_IN_SERVER >"$here/seen""#,
     );
     succeed(
         project
@@ -118,10 +107,9 @@ fn stages_get_the_callers_limits_niceness_and_affinity() {
     );
     succeed(project.command("sh", restricted).arg(nvcache()).arg(nvcc()));
     let seen = fs::read_to_string(project.path("../bin/seen")).unwrap();
-    assert!(
-        seen.starts_with("123 19 1 ") && !seen.contains("leaked"),
-        "{seen}"
-    );
+    // The parent shows that the server ran the stage. In the caller's process, the stage would
+    // inherit all this anyway.
+    assert_eq!(seen, format!("123 19 1 {}\n", project.server()));
 }
 
 #[test]

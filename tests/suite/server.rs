@@ -1,4 +1,4 @@
-//! The server's life, and what happens to a call when it ends badly.
+//! These tests follow the server's life, and what happens to a call when that ends badly.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -36,13 +36,8 @@ fn clients_that_race_to_start_it_share_one_server_and_one_compile() {
         );
     }
     let stats = project.stats();
-    assert_eq!(
-        (
-            &stats["stats"]["compile_requests"],
-            &stats["stages"]["cicc"]["runs"]
-        ),
-        (&64.into(), &1.into())
-    );
+    assert_eq!(stats["stats"]["compile_requests"], 64);
+    assert_eq!(stats["stages"]["cicc"]["runs"], 1);
 }
 
 #[test]
@@ -58,9 +53,12 @@ fn many_clients_at_once() {
             ))
         })
         .collect();
-    calls
-        .into_iter()
-        .for_each(|call| assert_eq!(text(&call.wait_with_output().unwrap().stderr), ""));
+    for call in calls {
+        assert_eq!(text(&call.wait_with_output().unwrap().stderr), "");
+    }
+    let counts = &project.stats()["calls"];
+    assert_eq!(counts["bypassed"], 0, "{counts}");
+    assert!(counts["hit"].as_u64() > Some(0), "{counts}");
     for number in 0..256 {
         assert!(project.read(&format!("{number}.o")) == project.read(&format!("{}.o", number % 8)));
     }
@@ -75,10 +73,8 @@ fn killed_or_hung_mid_compile() {
         (Signal::SIGSTOP, "silent for 10 s"),
     ] {
         let project = Project::new(KERNEL);
-        let (args, server) = (
-            format!("{} {OBJECT}", project.gated_compiler()),
-            project.server(),
-        );
+        let args = format!("{} {OBJECT}", project.gated_compiler());
+        let server = project.server();
         let call = project.spawn(&args);
         project.wait_at_gate(1);
         signal(server, fault);
@@ -97,10 +93,8 @@ fn killed_or_hung_mid_compile() {
 fn a_long_compile_is_neither_silence_nor_idleness() {
     let mut project = Project::new(KERNEL);
     project.set("NVCACHE_IDLE_TIMEOUT", "1");
-    let (server, call) = (
-        project.server(),
-        project.spawn(&format!("{} {OBJECT}", project.gated_compiler())),
-    );
+    let server = project.server();
+    let call = project.spawn(&format!("{} {OBJECT}", project.gated_compiler()));
     project.wait_at_gate(1);
     assert!(project.cli("top").contains("host compile"));
     std::thread::sleep(std::time::Duration::from_secs(11));
@@ -160,11 +154,11 @@ fn another_user_can_neither_talk_to_it_nor_plant_its_socket() {
         0o700
     );
     // With every door opened, the check of the peer is what is left.
-    let doors = || {
-        path.ancestors()
-            .take_while(|door| door.starts_with(project.home.path()))
-    };
-    doors().for_each(|door| fs::set_permissions(door, fs::Permissions::from_mode(0o777)).unwrap());
+    for door in path.ancestors() {
+        if door.starts_with(project.home.path()) {
+            fs::set_permissions(door, fs::Permissions::from_mode(0o777)).unwrap();
+        }
+    }
     let talk = "use IO::Socket::UNIX; $s = IO::Socket::UNIX->new($ARGV[0]) or die; alarm 5; exit sysread($s, $_, 1)";
     succeed(
         project
@@ -188,13 +182,10 @@ fn another_user_can_neither_talk_to_it_nor_plant_its_socket() {
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn dead_and_very_long_directories() {
     let mut project = Project::new(KERNEL);
-    let (long, dead) = (
-        project.path(format!("../{}", "x y".repeat(60))),
-        project.path("../dead"),
-    );
-    [&long, &dead]
-        .into_iter()
-        .for_each(|directory| fs::create_dir(directory).unwrap());
+    let long = project.path(format!("../{}", "x y".repeat(60)));
+    let dead = project.path("../dead");
+    fs::create_dir(&long).unwrap();
+    fs::create_dir(&dead).unwrap();
     project
         .set("XDG_RUNTIME_DIR", &long)
         .set("TMPDIR", &dead)
@@ -256,8 +247,6 @@ fn make_into_a_pipe_ends() {
     // The pipe is also on a descriptor that no one closes by habit.
     let output =
         succeed(&mut project.command("timeout", "100 sh -c 'make -s -j2 9>&1 2>&1 | tee ../log'"));
-    assert_eq!(
-        (text(&output.stdout).as_str(), project.path("a.o").exists()),
-        ("", true)
-    );
+    assert_eq!(text(&output.stdout).as_str(), "");
+    assert!(project.path("a.o").exists());
 }

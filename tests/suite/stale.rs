@@ -1,4 +1,4 @@
-//! Whatever can change nvcc's result is noticed.
+//! nvcache notices whatever can change nvcc's result.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
@@ -11,7 +11,8 @@ fn notices(project: &mut Project, args: &str, change: impl FnOnce(&mut Project))
     let before = project.observe(&mut project.launcher(args));
     change(project);
     let expected = project.plain(args);
-    assert_eq!(expected["status"], "Some(0)", "{}", expected["stderr"]);
+    oracle::assert_succeeded(&before);
+    oracle::assert_succeeded(&expected);
     assert!(before != expected, "the change has no effect on {args}");
     oracle::assert_same(
         &expected,
@@ -85,10 +86,8 @@ fn only_the_branches_that_are_taken() {
         "-Xcompiler -imacros -Xcompiler",
         "-ccbin clang++ -Xcompiler -imacros -Xcompiler",
     ] {
-        let (mut project, args) = (
-            Project::new(KERNEL),
-            format!("-Iinc {flags} choice.h -arch=sm_80 -ptx a.cu"),
-        );
+        let mut project = Project::new(KERNEL);
+        let args = format!("-Iinc {flags} choice.h -arch=sm_80 -ptx a.cu");
         project.write(
             "choice.h",
             "#if 1\n#include \"taken.h\"\n#else\n#include \"skipped.h\"\n#endif\n",
@@ -200,7 +199,9 @@ fn the_clock() {
     project.write("a.cu", format!("{KERNEL}const char* when = __TIME__;\n"));
     let first = project.observe(&mut project.launcher(OBJECT));
     std::thread::sleep(std::time::Duration::from_secs(1));
-    assert!(first != project.observe(&mut project.launcher(OBJECT)));
+    let second = project.observe(&mut project.launcher(OBJECT));
+    oracle::assert_succeeded(&second);
+    assert!(first != second);
 }
 
 #[test]
@@ -227,14 +228,14 @@ fn variables() {
     project.write("two/gain.h", "#define GAIN 5\n");
     project.set("CPATH", "one").set("SOURCE_DATE_EPOCH", "0");
     notices(&mut project, OBJECT, |project| {
-        _ = project.set("SOURCE_DATE_EPOCH", "1000000")
+        project.set("SOURCE_DATE_EPOCH", "1000000");
     });
     project.write("a.cu", format!("#include <gain.h>\n{KERNEL}"));
     notices(&mut project, OBJECT, |project| {
-        _ = project.set("CPATH", "two")
+        project.set("CPATH", "two");
     });
     notices(&mut project, OBJECT, |project| {
-        _ = project.set("NVCC_APPEND_FLAGS", "--use_fast_math")
+        project.set("NVCC_APPEND_FLAGS", "--use_fast_math");
     });
     // The server was started with all of these.
     notices(&mut project, OBJECT, |project| {
@@ -253,7 +254,7 @@ fn another_compiler_on_the_path_or_behind_a_wrapper() {
         project.set("EXTRA", "-O2");
     });
     notices(&mut project, OBJECT, |project| {
-        _ = project.set("EXTRA", "-O2 -DGAIN=9")
+        project.set("EXTRA", "-O2 -DGAIN=9");
     });
 }
 

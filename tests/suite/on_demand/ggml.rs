@@ -1,4 +1,4 @@
-//! ggml's CUDA back end, cold and warm. It takes minutes, so `integration/test ggml` runs it on demand.
+//! This test compiles ggml's CUDA back end, cold and warm, and compares the objects with nvcc's.
 
 use crate::module_id::replay_with_the_same_id;
 use crate::support::*;
@@ -24,11 +24,9 @@ fn objects_equal_nvccs() {
     let ggml = std::env::var("GGML_DIR").unwrap();
     let check = |file: &&str| {
         let flags = "-O3 -DNDEBUG -std=c++17 -use_fast_math -extended-lambda -Xcompiler=-fPIC,-Wall,-Wextra";
-        let (project, args) = (
-            Project::new(""),
-            format!(
-                "{SM80} {SM90} {flags} -I{ggml}/src -I{ggml}/include -c {ggml}/src/ggml-cuda/{file}.cu -o out.o"
-            ),
+        let project = Project::new("");
+        let args = format!(
+            "{SM80} {SM90} {flags} -I{ggml}/src -I{ggml}/include -c {ggml}/src/ggml-cuda/{file}.cu -o out.o"
         );
         let (expected, cold) = replay_with_the_same_id(&project, &args);
         assert_eq!(expected["status"], "Some(0)", "{}", expected["stderr"]);
@@ -41,8 +39,8 @@ fn objects_equal_nvccs() {
         project.assert_direct_hit();
     };
     std::thread::scope(|scope| {
-        [&FILES[..3], &FILES[3..]]
-            .into_iter()
-            .for_each(|half| _ = scope.spawn(|| half.iter().for_each(check)))
+        for half in [&FILES[..3], &FILES[3..]] {
+            scope.spawn(|| half.iter().for_each(check));
+        }
     });
 }

@@ -1,4 +1,4 @@
-//! Every option in `nvcc --help`, on a miss and on a hit. It takes minutes, so `integration/test options` runs it.
+//! This test tries every option in `nvcc --help`, on a miss and on a hit.
 
 use crate::support::*;
 
@@ -91,10 +91,8 @@ fn check(option: &str) {
 #[test]
 #[ignore = "compiles some 700 times: run integration/test options"]
 fn every_option_gives_nvccs_result() {
-    let (options, cpus) = (
-        options(),
-        std::thread::available_parallelism().unwrap().get(),
-    );
+    let options = options();
+    let cpus = std::thread::available_parallelism().unwrap().get();
     assert!(options.len() > 100);
     let fails = |option: &&String| std::panic::catch_unwind(|| check(option)).is_err();
     let failed: Vec<&String> = std::thread::scope(|scope| {

@@ -1,4 +1,5 @@
-//! Compares all that a user can observe of a call through nvcache with the same call of plain nvcc.
+//! The oracle compares all that a user can observe of a call through nvcache with the same call of
+//! plain nvcc.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -6,111 +7,81 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use bstr::{BString, ByteSlice};
-use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::{Project, files_under};
+use super::dwarf::TEMPORARY;
+use super::elf::observe_host_object;
+use super::project::Project;
+use super::system::files_under;
 
-/// Named facts, so that a failure can say which of them differ.
+/// Facts by name, so that a failure can say which of them differ.
 pub type Observation = BTreeMap<String, BString>;
 
-/// Temporary names and timings differ between two runs of nvcc itself.
-fn steady(text: &[u8]) -> BString {
-    let steady_word = |word: &[u8]| match word.find("tmpxft_") {
-        Some(at) => [
-            &word[..word.find_byte(b'/').unwrap_or(at).min(at)],
-            word[at..].splitn_str(4, "_").last().unwrap(),
-        ]
-        .concat(),
-        None => word.to_vec(),
-    };
-    let lines = text
+/// Leaves out what differs between two runs of nvcc itself: temporary names and timings.
+fn repeatable_messages(messages: &[u8]) -> BString {
+    messages
         .lines_with_terminator()
-        .filter(|line| !line.contains_str("Compile time"));
-    lines
-        .flat_map(|line| {
-            line.split_inclusive(|&byte| byte == b' ')
-                .flat_map(steady_word)
-        })
+        .filter(|line| !line.contains_str("Compile time"))
+        .flat_map(|line| line.split_inclusive(|&byte| byte == b' '))
+        .flat_map(without_temporary_name)
         .collect()
 }
 
-pub fn observe_output(output: &Output) -> Observation {
-    let status = format!("{:?}", output.status.code()).into();
-    [
-        ("status".into(), status),
-        ("stdout".into(), steady(&output.stdout)),
-        ("stderr".into(), steady(&output.stderr)),
-    ]
-    .into()
+/// Turns `'/tmp/tmpxft_00003f7e_00000000-6_a.ptx',` into `'a.ptx',`.
+fn without_temporary_name(word: &[u8]) -> Vec<u8> {
+    let Some(name_start) = word.find(TEMPORARY) else {
+        return word.to_vec();
+    };
+    let path_start = word[..name_start].find_byte(b'/').unwrap_or(name_start);
+    let after_the_numbers = word[name_start..].splitn_str(4, "_").last().unwrap();
+    [&word[..path_start], after_the_numbers].concat()
 }
 
-/// A host object is taken apart, to leave out the temporary source's name.
+pub fn observe_output(output: &Output) -> Observation {
+    let status = format!("{:?}", output.status.code());
+    Observation::from([
+        ("status".into(), status.into()),
+        ("stdout".into(), repeatable_messages(&output.stdout)),
+        ("stderr".into(), repeatable_messages(&output.stderr)),
+    ])
+}
+
+/// A host object gives several facts, whose names are `name`, a space and the part. Any other file
+/// gives one fact, its bytes.
 pub fn observe_file(path: &Path, name: &str) -> Observation {
     let bytes = fs::read(path).unwrap();
-    let Some(elf) = ElfFile64::<Endianness>::parse(&bytes[..])
-        .ok()
-        .filter(|elf| {
-            elf.architecture() != object::Architecture::Unknown
-                && elf.section_by_name(".nv.info").is_none()
-        })
-    else {
-        return [(name.into(), bytes.into())].into();
-    };
-    let symbols = elf
-        .symbols()
-        .filter(|symbol| symbol.kind() != SymbolKind::File);
-    let symbols: String = symbols
-        .map(|symbol| {
-            format!(
-                "{:?} {} {} {:?}\n",
-                symbol.name(),
-                symbol.address(),
-                symbol.size(),
-                symbol.flags()
-            )
-        })
-        .collect();
-    let mut facts = Observation::from([(format!("{name} symbols"), symbols.into())]);
-    for (index, section) in elf.sections().enumerate() {
-        let section_name = section.name().unwrap();
-        if section_name == ".debug_line" {
-            let table = Command::new("readelf")
-                .arg("-W")
-                .arg("--debug-dump=decodedline")
-                .arg(path)
-                .output()
-                .unwrap()
-                .stdout;
-            let rows = table
-                .lines()
-                .filter(|row| row.contains_str(" 0x") && !row.contains_str("tmpxft"));
-            facts.insert(format!("{name} lines"), bstr::join("\n", rows).into());
-        } else if !["debug", "symtab", "strtab"]
-            .iter()
-            .any(|part| section_name.contains(part))
-        {
-            facts.insert(
-                format!("{name} {index} {section_name}"),
-                section.data().unwrap().into(),
-            );
-        }
+    match observe_host_object(path, &bytes) {
+        Some(parts) => parts
+            .into_iter()
+            .map(|(part, content)| (format!("{name} {part}"), content))
+            .collect(),
+        None => Observation::from([(name.into(), bytes.into())]),
     }
-    facts
 }
 
 #[track_caller]
 pub fn assert_same(expected: &Observation, got: &Observation, context: &str) {
-    let show = |fact: Option<&BString>| fact.map(|fact| format!("{:.1500}", format!("{fact:?}")));
     for name in expected.keys().chain(got.keys()) {
-        let (expected, got) = (expected.get(name), got.get(name));
-        assert!(
-            expected == got,
-            "{context}: {name} differs\nnvcc:    {:?}\nnvcache: {:?}",
-            show(expected),
-            show(got)
-        );
+        match (expected.get(name), got.get(name)) {
+            (Some(expected), Some(got)) if expected == got => {}
+            (Some(expected), Some(got)) => {
+                let pairs = expected.iter().zip(got.iter());
+                let common = pairs.take_while(|(left, right)| left == right).count();
+                panic!(
+                    "{context}: {name} differs at byte {common}\nnvcc:    {:?}\nnvcache: {:?}",
+                    excerpt(expected, common),
+                    excerpt(got, common)
+                );
+            }
+            (Some(_), None) => panic!("{context}: only nvcc gave {name}"),
+            (None, _) => panic!("{context}: only nvcache gave {name}"),
+        }
     }
+}
+
+fn excerpt(fact: &[u8], around: usize) -> BString {
+    let start = around.saturating_sub(500);
+    let end = fact.len().min(around + 1000);
+    fact[start..end].into()
 }
 
 impl Project {
@@ -118,62 +89,62 @@ impl Project {
     pub fn observe(&self, command: &mut Command) -> Observation {
         let before = files_under(&self.dir);
         let mut facts = observe_output(&command.output().unwrap());
-        for path in files_under(&self.dir)
-            .into_iter()
-            .filter(|path| !before.contains(path))
-        {
-            facts.extend(observe_file(
-                &path,
-                &path.strip_prefix(&self.dir).unwrap().to_string_lossy(),
-            ));
-            fs::remove_file(path).unwrap();
+        for path in files_under(&self.dir) {
+            if !before.contains(&path) {
+                let name = path.strip_prefix(&self.dir).unwrap().to_string_lossy();
+                facts.extend(observe_file(&path, &name));
+                fs::remove_file(&path).unwrap();
+            }
         }
         facts
     }
 
+    /// Observes plain nvcc.
     pub fn plain(&self, args: impl AsRef<[u8]>) -> Observation {
         self.observe(&mut self.command(&self.nvcc, args))
     }
 
-    #[track_caller]
-    fn compare(&self, args: &[u8], times: usize, succeeds: bool) {
-        let expected = self.plain(args);
-        assert_eq!(
-            expected["status"] == "Some(0)",
-            succeeds,
-            "plain nvcc: {}",
-            expected["stderr"]
-        );
-        for _ in 0..times {
-            assert_same(
-                &expected,
-                &self.observe(&mut self.launcher(args)),
-                &args.to_str_lossy(),
-            );
-        }
-    }
-
+    /// Checks that plain nvcc succeeds, and that one call through nvcache gives the same.
     #[track_caller]
     pub fn same(&self, args: impl AsRef<[u8]>) {
-        self.compare(args.as_ref(), 1, true);
+        let expected = self.plain(&args);
+        assert_succeeded(&expected);
+        self.assert_gives(&expected, args.as_ref());
     }
 
+    /// Checks that plain nvcc fails, and that two calls through nvcache fail in the same way.
     #[track_caller]
     pub fn fails_the_same(&self, args: &str) {
-        self.compare(args.as_bytes(), 2, false);
+        let expected = self.plain(args);
+        assert_ne!(expected["status"], "Some(0)", "nvcc accepts {args}");
+        self.assert_gives(&expected, args.as_bytes());
+        self.assert_gives(&expected, args.as_bytes());
     }
 
-    /// The same as nvcc on a miss, and then on a direct hit.
+    /// Checks that two calls give nvcc's result, and that the second is a direct hit.
     #[track_caller]
     pub fn caches(&self, args: impl AsRef<[u8]>) {
-        self.compare(args.as_ref(), 2, true);
+        let expected = self.plain(&args);
+        assert_succeeded(&expected);
+        self.assert_gives(&expected, args.as_ref());
+        self.assert_gives(&expected, args.as_ref());
         self.assert_direct_hit();
     }
 
     /// Fills the cache, and leaves no output behind.
     #[track_caller]
     pub fn prime(&self, args: &str) {
-        let facts = self.observe(&mut self.launcher(args));
-        assert_eq!(facts["status"], "Some(0)", "{}", facts["stderr"]);
+        assert_succeeded(&self.observe(&mut self.launcher(args)));
     }
+
+    #[track_caller]
+    fn assert_gives(&self, expected: &Observation, args: &[u8]) {
+        let got = self.observe(&mut self.launcher(args));
+        assert_same(expected, &got, &args.to_str_lossy());
+    }
+}
+
+#[track_caller]
+pub fn assert_succeeded(facts: &Observation) {
+    assert_eq!(facts["status"], "Some(0)", "{}", facts["stderr"]);
 }

@@ -1,4 +1,4 @@
-//! Real servers on loopback, and a relay that makes any of them fail.
+//! This file starts real servers on the loopback interface, and a relay that makes them fail.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -11,7 +11,8 @@ use std::sync::{Arc, Mutex};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::{Project, succeed, wait_until, which};
+use super::project::Project;
+use super::system::{succeed, wait_until, which};
 
 pub const SECRET: &str = "s3cr3t-0f-the-test";
 
@@ -28,6 +29,7 @@ pub enum Kind {
     Grpcs,
 }
 
+/// A running server, which is killed when this is dropped.
 pub struct Service {
     kind: Kind,
     pub port: u16,
@@ -51,7 +53,8 @@ impl Service {
             directory: tempfile::tempdir().unwrap(),
             processes: Vec::new(),
         };
-        let (port, data) = (this.port, this.data());
+        let port = this.port;
+        let data = this.data();
         let address = format!("127.0.0.1:{port}");
         std::fs::create_dir_all(data.join("bucket")).unwrap();
         let store = format!(
@@ -238,28 +241,30 @@ impl Service {
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.processes
-            .iter()
-            .for_each(|process| _ = killpg(Pid::from_raw(process.id() as i32), signal));
+        for process in &self.processes {
+            let _ = killpg(Pid::from_raw(process.id() as i32), signal);
+        }
     }
 }
 
 impl Drop for Service {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
-        self.processes
-            .iter_mut()
-            .for_each(|process| drop(process.wait()));
+        for process in &mut self.processes {
+            let _ = process.wait();
+        }
     }
 }
 
 fn http_status(port: u16, path: &str) -> Option<u16> {
-    let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
+    let mut response = String::new();
     write!(stream, "GET {path} HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n").ok()?;
     stream.read_to_string(&mut response).ok()?;
     response.split(' ').nth(1)?.parse().ok()
 }
 
+/// A relay stands between nvcache and a server, and breaks their connection on request.
 pub struct Relay {
     pub port: u16,
     /// Flips a bit near the end of each longer piece that the server sends.
@@ -275,7 +280,8 @@ impl Relay {
             corrupts: Arc::default(),
             connections: Arc::default(),
         };
-        let (corrupts, connections) = (this.corrupts.clone(), this.connections.clone());
+        let corrupts = this.corrupts.clone();
+        let connections = this.connections.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", upstream)) else {
@@ -297,14 +303,13 @@ impl Relay {
     }
 
     pub fn drop_connections(&self) {
-        self.connections
-            .lock()
-            .unwrap()
-            .drain(..)
-            .for_each(|connection| drop(connection.shutdown(Shutdown::Both)));
+        for connection in self.connections.lock().unwrap().drain(..) {
+            let _ = connection.shutdown(Shutdown::Both);
+        }
     }
 }
 
+/// Copies one direction of a connection, in a thread of its own.
 fn pump(mut from: TcpStream, mut to: TcpStream, corrupts: Arc<AtomicBool>) {
     to.set_nodelay(true).unwrap();
     std::thread::spawn(move || {
