@@ -50,6 +50,23 @@ toolkit() {
   fi
 }
 
+# released_nvcache: prints the path of release 0.1.0's program, which it builds from the history.
+released_nvcache() {
+  once nvcache-0.1.0 build_release "$tools/nvcache-0.1.0" ff941a7c5016bf8fc1bc2f14039c7580468babc2 || return
+  echo "$tools/nvcache-0.1.0/target/debug/nvcache"
+}
+
+# build_release DIRECTORY COMMIT
+build_release() {
+  git -C "$root" cat-file -e "$2^{commit}" || {
+    echo "This checkout lacks commit $2. Fetch the history, or set TEST_RELEASED_NVCACHE." >&2
+    return 1
+  }
+  mkdir -p "$1" &&
+    git -C "$root" archive "$2" | tar -x -C "$1" &&
+    (cd "$1" && cargo build --quiet --locked --target-dir target >&2)
+}
+
 build_systems() {
   have make || system_packages make
   have cmake && have ninja && have meson && return

@@ -23,6 +23,7 @@ mod modes;
 mod module_id;
 mod on_demand;
 mod ptxas;
+mod released;
 mod remote;
 mod reuse;
 mod scheduling;

@@ -1,0 +1,107 @@
+//! Release 0.1.0 and the current program share one cache: each gets hits on what the other stored.
+
+use std::path::Path;
+
+use super::fixture::released_program;
+use crate::support::oracle::{Observation, assert_same, assert_succeeded};
+use crate::support::*;
+
+const EVERY_COMPILER: [&str; 4] = ["cicc", "cudafe++", "host compile", "ptxas"];
+
+/// Each build of nvcache has a server of its own, so the one that goes out of use is stopped.
+fn switch_to(project: &mut Project, program: &Path) {
+    project.cli("--stop-server");
+    project.program = program.to_owned();
+}
+
+#[track_caller]
+fn compile(project: &Project, args: &str) -> Observation {
+    let facts = project.observe(&mut project.launcher(args));
+    assert_succeeded(&facts);
+    facts
+}
+
+/// Writes the sources into a checkout, enters it, and returns the arguments that compile them.
+fn enter_checkout(project: &mut Project, name: &str) -> String {
+    project.dir = project.home.path().join(name);
+    project.write("a.cu", format!("#include <noisy.h>\n{KERNEL}"));
+    project.write("inc/noisy.h", WARNING);
+    let checkout = project.dir.display();
+    format!("-arch=sm_80 -MD -DUNUSED -I{checkout}/inc -c {checkout}/a.cu -o a.o")
+}
+
+/// The current program finds the record of a call, and after an edit each of its stages.
+fn assert_shared(mut project: Project, later_checkout: &str) {
+    let released = released_program();
+    switch_to(&mut project, &released);
+    let args = enter_checkout(&mut project, "first");
+    compile(&project, &args);
+    assert_eq!(project.ran(), EVERY_COMPILER);
+    let args = enter_checkout(&mut project, later_checkout);
+    let expected = compile(&project, &args);
+
+    switch_to(&mut project, &nvcache());
+    assert_same(&expected, &compile(&project, &args), "the direct hit");
+    project.assert_direct_hit();
+
+    project.write("a.cu", format!("// New.\n#include <noisy.h>\n{KERNEL}"));
+    assert_same(&expected, &compile(&project, &args), "the comment edit");
+    assert_eq!(project.reused(), EVERY_COMPILER);
+    assert!(project.ran().is_empty(), "{}", project.last_call());
+
+    switch_to(&mut project, &released);
+    assert_same(&expected, &compile(&project, &args), "back in the release");
+    project.assert_direct_hit();
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and the program of release 0.1.0: run integration/test"]
+fn in_one_directory() {
+    assert_shared(Project::new(""), "first");
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and the program of release 0.1.0: run integration/test"]
+fn across_checkouts_with_base_directories() {
+    let mut project = Project::new("");
+    project.write("../first/.git/HEAD", "");
+    project.write("../second/.git/HEAD", "");
+    project.set("NVCACHE_BASEDIRS", "auto");
+    assert_shared(project, "second");
+}
+
+/// Line numbers and paths enter these keys, so a comment edit would miss. A define that nothing
+/// uses gets past the record and leaves the stages as they were.
+#[test]
+#[ignore = "needs a CUDA toolkit and the program of release 0.1.0: run integration/test"]
+fn with_debug_information() {
+    for bases in ["", "auto"] {
+        let mut project = Project::new(KERNEL);
+        project.write(".git/HEAD", "");
+        project.set("NVCACHE_BASEDIRS", bases);
+        let args = "-arch=sm_80 -g -lineinfo -dc a.cu";
+        switch_to(&mut project, &released_program());
+        let expected = compile(&project, args);
+
+        switch_to(&mut project, &nvcache());
+        assert_same(&expected, &compile(&project, args), "the direct hit");
+        project.assert_direct_hit();
+        compile(&project, &format!("-DUNUSED {args}"));
+        assert_eq!(project.reused(), EVERY_COMPILER, "bases: {bases:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and the program of release 0.1.0: run integration/test"]
+fn ptxas_called_directly() {
+    let mut project = Project::new(KERNEL);
+    succeed(&mut project.command(nvcc(), "-arch=sm_80 -ptx a.cu"));
+    project.nvcc = nvcc().with_file_name("ptxas");
+    let args = "-v -arch=sm_80 a.ptx -o a.cubin";
+    switch_to(&mut project, &released_program());
+    let expected = compile(&project, args);
+
+    switch_to(&mut project, &nvcache());
+    assert_same(&expected, &compile(&project, args), args);
+    assert_eq!(project.last_call()["outcome"], "hit");
+}
