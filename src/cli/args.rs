@@ -1,4 +1,5 @@
-//! The command line, for everything but a compile.
+//! This file defines the command line for everything but a compile. The doc comments on options
+//! and subcommands are the text of `--help`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 
 use crate::config::settings;
 
-/// The shim tells these from compilers without building the parser.
+/// The names of the subcommands. With this list, a compile does not pay for building the parser.
 pub const SUBCOMMANDS: &[&str] = &[
     "run",
     "env",
@@ -26,6 +27,11 @@ pub const SUBCOMMANDS: &[&str] = &[
     "help",
 ];
 
+const USAGE: &str = "\
+nvcache <COMPILER> [ARGS]...
+       nvcache <COMMAND>
+       nvcache <OPTIONS>";
+
 const EXAMPLES: &str = "\
 Examples:
   nvcache nvcc -c kernel.cu                 Compile through the cache
@@ -37,10 +43,9 @@ Settings are NVCACHE_* variables, or keys in a file: see `nvcache config`.";
 
 /// A compiler cache for NVIDIA's nvcc
 #[derive(Parser)]
-#[command(name = "nvcache", version, after_help = EXAMPLES, arg_required_else_help = true, args_conflicts_with_subcommands = true)]
-#[command(
-    override_usage = "nvcache <COMPILER> [ARGS]...\n       nvcache <COMMAND>\n       nvcache <OPTIONS>"
-)]
+#[command(name = "nvcache", version, after_help = EXAMPLES)]
+#[command(arg_required_else_help = true, args_conflicts_with_subcommands = true)]
+#[command(override_usage = USAGE)]
 pub struct Args {
     /// Show the statistics
     #[arg(short, long)]
@@ -108,7 +113,7 @@ pub enum Command {
     /// Remove entries: all of them, or those that match every option given
     Clear {
         /// Only entries not used for this long, such as 30d or 12h
-        #[arg(long, value_name = "AGE", value_parser = age)]
+        #[arg(long, value_name = "AGE", value_parser = parse_age)]
         older_than: Option<Duration>,
         /// Only entries made from this source file, or from any under this directory
         #[arg(long, value_name = "PATH")]
@@ -135,18 +140,22 @@ pub enum Command {
     Man,
 }
 
+// The options that `run` and `env` share. A doc comment here would enter their help.
 #[derive(clap::Args)]
 pub struct Setup {
-    /// Also set TRITON_PTXAS_PATH to a caching link to this ptxas [default: the one set, or the toolkit's]
+    /// Also set TRITON_PTXAS_PATH to a caching link to this ptxas [default: the one set,
+    /// or the toolkit's]
     #[arg(long, value_name = "PTXAS", num_args = 0..=1, require_equals = true)]
     pub ptxas: Option<Option<PathBuf>>,
 }
 
-/// A bare number would be seconds, where people mean days.
-fn age(text: &str) -> Result<Duration, &'static str> {
-    settings::duration(text)
-        .filter(|_| text.parse::<u64>().is_err())
-        .ok_or("give a number and a unit, such as 30d or 12h")
+/// Refuses a bare number, which would count as seconds where people mean days.
+fn parse_age(text: &str) -> Result<Duration, &'static str> {
+    let is_bare_number = text.parse::<u64>().is_ok();
+    match settings::duration(text) {
+        Some(age) if !is_bare_number => Ok(age),
+        _ => Err("give a number and a unit, such as 30d or 12h"),
+    }
 }
 
 #[cfg(test)]
@@ -156,15 +165,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_shim_knows_every_subcommand() {
+    fn the_list_of_subcommands_is_complete() {
         let mut command = Args::command();
         command.build();
-        assert_eq!(
-            command
-                .get_subcommands()
-                .map(clap::Command::get_name)
-                .collect::<Vec<_>>(),
-            SUBCOMMANDS
-        );
+        let names: Vec<_> = command
+            .get_subcommands()
+            .map(clap::Command::get_name)
+            .collect();
+        assert_eq!(names, SUBCOMMANDS);
     }
 }

@@ -1,7 +1,9 @@
-//! The subcommands that look after the settings and the store.
+//! This file implements the commands that look after the cache: `config`, `clear`, `verify`,
+//! `export`, `import` and `--zero-stats`.
 
+use std::collections::HashSet;
 use std::fs::{File, Permissions};
-use std::io::{BufReader, BufWriter};
+use std::io::{self, BufReader, BufWriter};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
@@ -11,12 +13,13 @@ use anstream::println;
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::explain::lexical;
-use super::style::{self, BOLD, DIM, PLAIN, paint};
+use super::paths;
+use super::style::{self, BOLD, DIM, paint, printable};
 use crate::config::Config;
 use crate::config::settings::SETTINGS;
 use crate::config::sources::Origin;
 use crate::os::as_path;
+use crate::report::stats::{self, Stats};
 use crate::report::{history, journal};
 use crate::store::{Disk, Entry, EntryId};
 
@@ -26,41 +29,141 @@ pub fn show_config(config: &Config) {
         .file
         .as_deref()
         .unwrap_or(Path::new("(no home directory)"));
-    println!(
-        "{} {}{}\n",
-        paint(BOLD, "File:"),
-        file.display(),
-        if file.exists() { "" } else { " (absent)" }
-    );
+    let remark = if file.exists() { "" } else { " (absent)" };
+    println!("{} {}{remark}\n", paint(BOLD, "File:"), file.display());
     for (setting, (value, origin)) in SETTINGS.iter().zip(&config.sources.values) {
-        let value = if setting.key == "dir" {
-            config.dir.display().to_string()
-        } else {
-            setting.kind.display(&value.to_string())
+        // The cache directory is shown as it was resolved, not as it was written.
+        let value = match setting.key {
+            "dir" => config.dir.display().to_string(),
+            _ => setting.kind.display(&value.to_string()),
         };
         let origin = match origin {
             Origin::Default => paint(DIM, "default"),
             Origin::File => paint(BOLD, "file"),
             Origin::Variable => paint(BOLD, setting.variable()),
         };
-        println!(
-            "{:<21}{}  {origin}",
-            setting.key,
-            paint(PLAIN, format_args!("{value:<36}"))
-        );
+        println!("{:<21}{:<36}  {origin}", setting.key, printable(value));
     }
 }
 
-fn disk(config: &Config) -> Disk {
+pub fn zero_stats(config: &Config) -> Result<()> {
+    stats::update(&config.dir, |stats| {
+        *stats = Stats::default();
+        Ok(())
+    })
+    .with_context(|| format!("cannot write to {}", config.dir.display()))?;
+    history::forget_churn(&config.dir);
+    eprintln!("The statistics are zero.");
+    Ok(())
+}
+
+/// Removes the entries that match every filter that is given.
+pub fn clear(config: &Config, older_than: Option<Duration>, source: Option<&Path>) -> Result<()> {
+    let absolute_source = source.map(paths::absolute).transpose()?;
+    let is_old_enough = |last_use: SystemTime| match older_than {
+        Some(age) => last_use.elapsed().is_ok_and(|unused_for| unused_for > age),
+        None => true,
+    };
+    let is_from_source = |made_from: &Path| match &absolute_source {
+        // The source of a library's entry is a kernel's name, which must match as it was typed.
+        Some(path) => paths::normalized(made_from).starts_with(path) || source == Some(made_from),
+        None => true,
+    };
+    let should_remove = |entry: &Entry, last_use: SystemTime| {
+        is_old_enough(last_use) && is_from_source(as_path(&entry.source))
+    };
+
+    let disk = writable_disk(config);
+    let size_before = disk.size();
+    let removed = disk
+        .clear(should_remove, progress_callback())
+        .with_context(|| format!("cannot clear {}", config.dir.display()))?;
+    if older_than.is_none() && source.is_none() {
+        history::forget_churn(&config.dir);
+    }
+    let freed = size_before.saturating_sub(disk.size());
+    println!("Removed {}, {}.", entries(removed), style::size(freed));
+    Ok(())
+}
+
+pub fn verify(config: &Config) -> Result<ExitCode> {
+    let verified = writable_disk(config)
+        .verify(progress_callback())
+        .with_context(|| format!("cannot read {}", config.dir.display()))?;
+    let files = style::count(verified.files, "file", "files");
+    println!("Checked {files}: {} damaged and removed.", verified.damaged);
+    if verified.incomplete > 0 {
+        let entries_are = style::count(verified.incomplete, "entry is", "entries are");
+        println!("{entries_are} partly evicted or removed, and will miss.");
+    }
+    if verified.damaged > 0 {
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn export(config: &Config, file: &Path, last_build: bool) -> Result<()> {
+    // The bundle is renamed into place, which would replace a device or a pipe.
+    if let Ok(existing) = file.metadata() {
+        ensure!(
+            existing.is_file(),
+            "{} is not a regular file",
+            file.display()
+        );
+    }
+    let disk = writable_disk(config);
+    let selection = last_build.then(|| disk.with_related(entries_of_last_build(config)));
+    let count = write_bundle(&disk, selection.as_ref(), file)
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    let size = style::size(file.metadata()?.len());
+    println!("Exported {} to {}, {size}.", entries(count), file.display());
+    Ok(())
+}
+
+fn entries_of_last_build(config: &Config) -> impl Iterator<Item = EntryId> {
+    journal::last_build(&config.dir)
+        .into_iter()
+        .flat_map(|call| call.entries)
+        .filter_map(|id| EntryId::from_text(&id))
+}
+
+/// Writes beside `file` and then renames, so that an older bundle stays until the new one is whole.
+fn write_bundle(disk: &Disk, selection: Option<&HashSet<EntryId>>, file: &Path) -> Result<u64> {
+    let directory = std::path::absolute(file)?.with_file_name("");
+    let staged = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(directory)?;
+    let writer = BufWriter::new(staged.as_file());
+    let count = disk.export(selection, writer, progress_callback())?;
+    staged.persist(file)?;
+    Ok(count)
+}
+
+pub fn import(config: &Config, file: &Path) -> Result<()> {
+    let count = read_bundle(&writable_disk(config), file)
+        .with_context(|| format!("cannot import {}", file.display()))?;
+    println!("Imported {}.", entries(count));
+    Ok(())
+}
+
+fn read_bundle(disk: &Disk, file: &Path) -> io::Result<u64> {
+    let bundle = File::open(file)?;
+    let bar = progress_bar();
+    bar.set_length(bundle.metadata()?.len());
+    disk.import(BufReader::new(bar.wrap_read(bundle)))
+}
+
+/// The `readonly` setting restrains builds. It does not apply to a command that the user types.
+fn writable_disk(config: &Config) -> Disk {
     Disk::new(&config.dir, config.max_size, false)
 }
 
-/// Shown only on a terminal.
+/// Makes a bar that shows only on a terminal, and disappears when it is dropped.
 fn progress_bar() -> ProgressBar {
     ProgressBar::no_length().with_finish(ProgressFinish::AndClear)
 }
 
-fn progress() -> impl Fn(u64, u64) {
+fn progress_callback() -> impl Fn(u64, u64) {
     let bar = progress_bar();
     move |done, total| {
         bar.set_length(total);
@@ -70,102 +173,4 @@ fn progress() -> impl Fn(u64, u64) {
 
 fn entries(count: u64) -> String {
     style::count(count, "entry", "entries")
-}
-
-pub fn clear(config: &Config, older_than: Option<Duration>, source: Option<&Path>) -> Result<()> {
-    let (disk, absolute) = (
-        disk(config),
-        source
-            .map(std::path::absolute)
-            .transpose()?
-            .map(|path| lexical(&path)),
-    );
-    let is_doomed = |entry: &Entry, used: SystemTime| {
-        let made_from = as_path(&entry.source);
-        older_than.is_none_or(|age| used.elapsed().is_ok_and(|idle| idle > age))
-            && absolute.as_ref().is_none_or(|path| {
-                lexical(made_from).starts_with(path) || Some(made_from) == source
-            })
-    };
-    let before = disk.size();
-    let removed = disk
-        .clear(is_doomed, progress())
-        .with_context(|| format!("cannot clear {}", config.dir.display()))?;
-    if older_than.is_none() && source.is_none() {
-        history::forget_churn(&config.dir);
-    }
-    println!(
-        "Removed {}, {}.",
-        entries(removed),
-        style::size(before.saturating_sub(disk.size()))
-    );
-    Ok(())
-}
-
-pub fn verify(config: &Config) -> Result<ExitCode> {
-    let verified = disk(config)
-        .verify(progress())
-        .with_context(|| format!("cannot read {}", config.dir.display()))?;
-    println!(
-        "Checked {}: {} damaged and removed.",
-        style::count(verified.files, "file", "files"),
-        verified.damaged
-    );
-    if verified.incomplete > 0 {
-        println!(
-            "{} partly evicted or removed, and will miss.",
-            style::count(verified.incomplete, "entry is", "entries are")
-        );
-    }
-    Ok(if verified.damaged == 0 {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
-}
-
-pub fn export(config: &Config, file: &Path, last_build: bool) -> Result<()> {
-    let disk = disk(config);
-    let used = || {
-        journal::last_build(&config.dir)
-            .into_iter()
-            .flat_map(|call| call.entries)
-            .filter_map(|id| EntryId::from_text(&id))
-    };
-    let only = last_build.then(|| disk.with_related(used()));
-    ensure!(
-        file.metadata().map_or(true, |existing| existing.is_file()),
-        "{} is not a regular file",
-        file.display()
-    );
-    // An older bundle stays until the new one is whole.
-    let write = || -> Result<u64> {
-        let directory = std::path::absolute(file)?.with_file_name("");
-        let staged = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(directory)?;
-        let count = disk.export(only.as_ref(), BufWriter::new(staged.as_file()), progress())?;
-        Ok(staged.persist(file).map(|_| count)?)
-    };
-    let count = write().with_context(|| format!("cannot write {}", file.display()))?;
-    println!(
-        "Exported {} to {}, {}.",
-        entries(count),
-        file.display(),
-        style::size(file.metadata()?.len())
-    );
-    Ok(())
-}
-
-pub fn import(config: &Config, file: &Path) -> Result<()> {
-    let read = || {
-        let (bundle, bar) = (File::open(file)?, progress_bar());
-        bar.set_length(bundle.metadata()?.len());
-        disk(config).import(BufReader::new(bar.wrap_read(bundle)))
-    };
-    println!(
-        "Imported {}.",
-        entries(read().with_context(|| format!("cannot import {}", file.display()))?)
-    );
-    Ok(())
 }

@@ -1,7 +1,10 @@
-//! Links that stand in for a toolkit, for builds that call `$CUDA_HOME/bin/nvcc` or look for libraries beside it.
+//! This file makes mirrors. A mirror is a directory of links that looks like a toolkit, except that
+//! its `nvcc` leads to nvcache. It serves builds that call `$CUDA_HOME/bin/nvcc`, or look for
+//! libraries beside it.
 //!
-//! They live in the user's data directory, not the cache, and lead to a copy of nvcache there. So build directories
-//! that recorded them keep working after `clear`, an upgrade, or the removal of the environment that held nvcache.
+//! Mirrors live in the user's data directory, not in the cache, and lead to a copy of nvcache
+//! there. A build directory that recorded one therefore keeps working after `clear`, an upgrade, or
+//! the removal of the environment that held nvcache.
 
 use std::fs::{self, File};
 use std::io;
@@ -15,8 +18,9 @@ use crate::files;
 use crate::os::{Env, as_bytes};
 use crate::shim::locate::{self, marker_beside};
 
-/// A toolkit's `bin` may be a whole system's or conda's, which must not move to the front of `PATH`.
-const TOOLKIT_PROGRAMS: &[&str] = &[
+/// A mirror's `bin` gets only the names that start like these. The real `bin` may be a whole
+/// system's or conda's, and its other programs must not move to the front of `PATH`.
+const TOOLKIT_PROGRAM_PREFIXES: &[&str] = &[
     "nv",
     "__nv",
     "cuda",
@@ -33,90 +37,107 @@ const TOOLKIT_PROGRAMS: &[&str] = &[
 ];
 
 pub struct Mirrors {
+    /// The directory that holds all mirrors.
     root: PathBuf,
-    /// The copy of this program.
+    /// The copy of this program that mirrors lead to.
     pub launcher: PathBuf,
 }
 
 impl Mirrors {
+    /// Finds the user's mirrors, and brings the copy of this program up to date.
     pub fn open(env: &Env) -> io::Result<Self> {
         let data = env
             .xdg("XDG_DATA_HOME", ".local/share")
             .ok_or_else(|| io::Error::other("there is no home directory"))?;
-        let this = Self {
+        let launcher = data.join("nvcache/bin/nvcache");
+        copy_this_program(&launcher)?;
+        Ok(Self {
             root: data.join(locate::MIRRORS.trim_matches('/')),
-            launcher: data.join("nvcache/bin/nvcache"),
-        };
-        let (program, directory) = (
-            File::open("/proc/self/exe")?,
-            this.launcher.with_file_name(""),
-        );
-        let version = |file: fs::Metadata| Ok::<_, io::Error>((file.len(), file.modified()?));
-        let ours = version(program.metadata()?)?;
-        if this.launcher.metadata().and_then(version).ok() != Some(ours) {
-            fs::create_dir_all(&directory)?;
-            let mut copy = tempfile::NamedTempFile::new_in(directory)?;
-            io::copy(&mut &program, &mut copy)?;
-            copy.as_file()
-                .set_permissions(program.metadata()?.permissions())?;
-            copy.as_file().set_modified(ours.1)?;
-            // A file that is open for writing cannot be run.
-            copy.into_temp_path().persist(&this.launcher)?;
-        }
-        Ok(this)
+            launcher,
+        })
     }
 
-    /// The mirror of the toolkit that `nvcc` is in.
+    /// Makes or updates the mirror of the toolkit that `nvcc` is in, and returns its root.
     pub fn of_toolkit(&self, nvcc: &Path) -> io::Result<PathBuf> {
+        // Without its profile beside it, this nvcc is a link into the real toolkit.
         let nvcc = if nvcc.with_file_name("nvcc.profile").exists() {
             nvcc.into()
         } else {
             nvcc.canonicalize()?
         };
-        let (bin, mirror) = (nvcc.with_file_name(""), self.directory_for(&nvcc));
+        let bin = nvcc.with_file_name("");
+        let toolkit = bin.parent().unwrap_or(&bin);
+        let mirror = self.directory_for(&nvcc);
         self.link_compiler(&nvcc, &mirror.join("bin/nvcc"))?;
-        for child in
-            files::children(bin.parent().unwrap_or(&bin)).filter(|child| child.file_name() != "bin")
-        {
-            link(&child.path(), &mirror.join(child.file_name()))?;
+        for child in files::children(toolkit) {
+            if child.file_name() != "bin" {
+                link(&child.path(), &mirror.join(child.file_name()))?;
+            }
         }
-        for child in files::children(&bin) {
-            let name = child.file_name();
-            if name != "nvcc"
-                && name != "nvcache"
-                && TOOLKIT_PROGRAMS
-                    .iter()
-                    .any(|prefix| as_bytes(&name).starts_with_str(prefix))
-            {
-                link(&child.path(), &mirror.join("bin").join(name))?;
+        for program in files::children(&bin) {
+            let name = program.file_name();
+            if is_linked_as_it_is(as_bytes(&name)) {
+                link(&program.path(), &mirror.join("bin").join(name))?;
             }
         }
         Ok(mirror)
     }
 
+    /// Makes a link that runs this ptxas through the cache, and returns its path.
     pub fn of_ptxas(&self, ptxas: &Path) -> io::Result<PathBuf> {
         let path = self.directory_for(ptxas).join("bin/ptxas");
-        self.link_compiler(ptxas, &path).map(|()| path)
+        self.link_compiler(ptxas, &path)?;
+        Ok(path)
     }
 
     fn directory_for(&self, compiler: &Path) -> PathBuf {
         self.root.join(Digest::of(as_bytes(compiler)).short())
     }
 
+    /// Makes `path` lead to nvcache. A marker beside it tells the shim the real compiler.
     fn link_compiler(&self, real: &Path, path: &Path) -> io::Result<()> {
         link(real, &marker_beside(path))?;
         link(&self.launcher, path)
     }
 }
 
-/// Other builds may be using the link, or making it.
+fn is_linked_as_it_is(program: &[u8]) -> bool {
+    let belongs_to_toolkit = TOOLKIT_PROGRAM_PREFIXES
+        .iter()
+        .any(|prefix| program.starts_with_str(prefix));
+    belongs_to_toolkit && program != b"nvcc" && program != b"nvcache"
+}
+
+/// Copies the running program to `destination`, unless a file of its size and mtime is there.
+fn copy_this_program(destination: &Path) -> io::Result<()> {
+    let mut program = File::open("/proc/self/exe")?;
+    let original = program.metadata()?;
+    let modified = original.modified()?;
+    if let Ok(existing) = destination.metadata()
+        && existing.len() == original.len()
+        && existing.modified().ok() == Some(modified)
+    {
+        return Ok(());
+    }
+    let directory = destination.with_file_name("");
+    fs::create_dir_all(&directory)?;
+    let mut copy = tempfile::NamedTempFile::new_in(directory)?;
+    io::copy(&mut program, &mut copy)?;
+    copy.as_file().set_permissions(original.permissions())?;
+    copy.as_file().set_modified(modified)?;
+    // The copy is closed before it gets its name, since a file that is open for writing cannot run.
+    copy.into_temp_path().persist(destination)?;
+    Ok(())
+}
+
+/// Makes `path` a link to `target` in one step, because other builds may be using or making it.
 fn link(target: &Path, path: &Path) -> io::Result<()> {
     if fs::read_link(path).is_ok_and(|current| current == target) {
         return Ok(());
     }
     let directory = path.with_file_name("");
     fs::create_dir_all(&directory)?;
-    Ok(tempfile::Builder::new()
-        .make_in(directory, |staged| symlink(target, staged))?
-        .persist(path)?)
+    let staged = tempfile::Builder::new().make_in(directory, |name| symlink(target, name))?;
+    staged.persist(path)?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! `--show-stats`, as a table and as JSON.
+//! This file implements `--show-stats`, as a table for people and as JSON for scripts.
 
 use std::time::Duration;
 
@@ -7,13 +7,14 @@ use anstyle::Style;
 use serde_json::json;
 
 use super::args::Format;
-use super::style::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, paint};
-use crate::config::Config;
+use super::style::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, paint, printable};
 use crate::config::settings::without_credentials;
+use crate::config::{Config, Service};
 use crate::report::history::{self, Churn};
 use crate::report::stats::Stats;
 use crate::store::Disk;
 
+/// The table lists stages in the order in which a compile runs them.
 const STAGE_ORDER: &[&str] = &[
     "preprocess",
     "cudafe++",
@@ -26,15 +27,17 @@ const STAGE_ORDER: &[&str] = &[
 ];
 
 pub fn show(config: &Config, format: Format) {
-    let (stats, churning) = (Stats::read(&config.dir), history::churning(&config.dir));
+    let stats = Stats::read(&config.dir);
+    let churning = history::churning(&config.dir);
     let size = Disk::new(&config.dir, config.max_size, true).size();
     match format {
-        Format::Text => table(config, &stats, &churning, size),
+        Format::Text => print_table(config, &stats, &churning, size),
         Format::Json => println!("{}", to_json(config, &stats, &churning, size)),
     }
 }
 
-/// `stats` has sccache's fields, for the scripts that read them, but counts calls.
+/// The `stats` object has sccache's field names, so that scripts written for sccache can read it.
+/// Its numbers count calls, not stages.
 fn to_json(config: &Config, stats: &Stats, churning: &[Churn], size: u64) -> serde_json::Value {
     let counts = |count: u64| json!({ "counts": { "CUDA": count } });
     json!({
@@ -66,158 +69,139 @@ fn to_json(config: &Config, stats: &Stats, churning: &[Churn], size: u64) -> ser
     })
 }
 
-fn row(style: Style, label: &str, value: impl ToString, note: &str) {
-    let label = paint(style, format_args!("{label:<28}"));
-    println!(
-        "{}",
-        format!(
-            "{label}{:>10}  {}",
-            value.to_string(),
-            note.replace(char::is_control, "?")
-        )
-        .trim_end()
-    );
+fn print_table(config: &Config, stats: &Stats, churning: &[Churn], size: u64) {
+    print_calls(stats);
+    print_stages(stats);
+    println!();
+    print_totals(config, stats, size);
+    print_remote_cache(config, stats);
+    print_executor(config, stats);
+    if !churning.is_empty() {
+        println!("\n{}", paint(NOTABLE, "Outputs that keep missing"));
+        for line in describe_churn(churning) {
+            println!("  {}", printable(line));
+        }
+    }
 }
 
-fn table(config: &Config, stats: &Stats, churning: &[Churn], size: u64) {
+fn print_calls(stats: &Stats) {
     let calls = &stats.calls;
-    let share = |count| style::percent(count, calls.cacheable());
-    row(BOLD, "Calls", calls.total(), "");
-    row(GOOD, "  hit", calls.hit, &share(calls.hit));
-    if calls.hit > calls.direct {
-        row(
-            PLAIN,
-            "    after preprocessing",
-            calls.hit - calls.direct,
-            "",
+    let row_with_share = |style, label, count| {
+        print_row(
+            style,
+            label,
+            count,
+            &style::percent(count, calls.cacheable()),
         );
+    };
+    print_row(BOLD, "Calls", calls.total(), "");
+    row_with_share(GOOD, "  hit", calls.hit);
+    let indirect_hits = calls.hit.saturating_sub(calls.direct);
+    if indirect_hits > 0 {
+        print_row(PLAIN, "    after preprocessing", indirect_hits, "");
     }
-    row(
-        NOTABLE,
-        "  partly reused",
-        calls.partial,
-        &share(calls.partial),
-    );
-    row(BAD, "  miss", calls.miss, &share(calls.miss));
-    row(PLAIN, "  compile error", calls.failed, "");
-    row(PLAIN, "  bypassed", calls.bypassed, "");
-    stats
-        .bypass_reasons
-        .iter()
-        .for_each(|(reason, count)| row(PLAIN, &format!("    {reason}"), count, ""));
-    for (compiler, calls) in stats
-        .calls_by_compiler
-        .iter()
-        .filter(|(compiler, _)| *compiler != "nvcc")
-    {
-        row(
-            PLAIN,
-            &format!("  of them {compiler} calls"),
-            calls.total(),
-            &format!("{} hit", calls.hit),
-        );
+    row_with_share(NOTABLE, "  partly reused", calls.partial);
+    row_with_share(BAD, "  miss", calls.miss);
+    print_row(PLAIN, "  compile error", calls.failed, "");
+    print_row(PLAIN, "  bypassed", calls.bypassed, "");
+    for (reason, count) in &stats.bypass_reasons {
+        print_row(PLAIN, &format!("    {reason}"), count, "");
     }
+    for (compiler, calls) in &stats.calls_by_compiler {
+        if compiler != "nvcc" {
+            let label = format!("  of them {compiler} calls");
+            print_row(PLAIN, &label, calls.total(), &format!("{} hit", calls.hit));
+        }
+    }
+}
 
-    if !stats.stages.is_empty() {
-        println!(
-            "\n{}",
-            paint(
-                BOLD,
-                format_args!(
-                    "{:<18}{:>10}{:>10}{:>14}{:>14}",
-                    "Stage", "reused", "run", "time spent", "time saved"
-                )
-            )
-        );
+fn print_stages(stats: &Stats) {
+    if stats.stages.is_empty() {
+        return;
     }
-    for (name, stage) in STAGE_ORDER
-        .iter()
-        .filter_map(|name| Some((name, stats.stages.get(*name)?)))
-    {
-        let (spent, saved) = (
-            style::duration(stage.run_millis),
-            style::duration(stage.saved_millis),
-        );
+    let heading = format!(
+        "{:<18}{:>10}{:>10}{:>14}{:>14}",
+        "Stage", "reused", "run", "time spent", "time saved"
+    );
+    println!("\n{}", paint(BOLD, heading));
+    for &name in STAGE_ORDER {
+        let Some(stage) = stats.stages.get(name) else {
+            continue;
+        };
+        let spent = style::millis(stage.run_millis);
+        let saved = style::millis(stage.saved_millis);
         println!(
             "  {name:<16}{:>10}{:>10}{spent:>14}{saved:>14}",
             stage.hits, stage.runs
         );
     }
+}
 
-    println!();
-    row(
-        BOLD,
-        "Time saved",
-        style::duration(stats.time_saved_millis),
-        "",
-    );
-    row(
-        BOLD,
-        "Size",
-        style::size(size),
-        &format!(
-            "of {} in {}",
-            style::size(config.max_size),
-            config.dir.display()
-        ),
-    );
-    for (label, count) in [
-        ("Cache faults", stats.cache_faults),
-        ("Verify mismatches", stats.verify_mismatches),
-    ] {
-        if count > 0 {
-            row(BAD, label, count, "");
-        }
+fn print_totals(config: &Config, stats: &Stats, size: u64) {
+    let time_saved = style::millis(stats.time_saved_millis);
+    print_row(BOLD, "Time saved", time_saved, "");
+    let limit = style::size(config.max_size);
+    let limit_and_place = format!("of {limit} in {}", config.dir.display());
+    print_row(BOLD, "Size", style::size(size), &limit_and_place);
+    if stats.cache_faults > 0 {
+        print_row(BAD, "Cache faults", stats.cache_faults, "");
     }
-    let errors = |count: u64, last: &Option<String>| {
-        row(
-            if count > 0 { BAD } else { PLAIN },
-            "  errors",
-            count,
-            last.as_deref().unwrap_or_default(),
-        )
-    };
-    let url = |service: &Option<crate::config::Service>| {
-        service
-            .as_ref()
-            .map(|service| without_credentials(&service.url))
-            .unwrap_or_default()
-    };
-    if config.remote.is_some() || stats.remote.hits + stats.remote.uploads + stats.remote.errors > 0
-    {
-        row(BOLD, "Remote cache", "", &url(&config.remote));
-        row(PLAIN, "  entries fetched", stats.remote.hits, "");
-        row(PLAIN, "  entries uploaded", stats.remote.uploads, "");
-        errors(stats.remote.errors, &stats.remote.last_error);
-    }
-    if config.executor.is_some() || stats.executor.stages + stats.executor.errors > 0 {
-        row(BOLD, "Executor", "", &url(&config.executor));
-        row(PLAIN, "  stages run", stats.executor.stages, "");
-        errors(stats.executor.errors, &stats.executor.last_error);
-    }
-    if !churning.is_empty() {
-        println!("\n{}", paint(NOTABLE, "Outputs that keep missing"));
-        describe_churn(churning)
-            .iter()
-            .for_each(|line| println!("  {}", paint(PLAIN, line)));
+    if stats.verify_mismatches > 0 {
+        print_row(BAD, "Verify mismatches", stats.verify_mismatches, "");
     }
 }
 
+fn print_remote_cache(config: &Config, stats: &Stats) {
+    let remote = &stats.remote;
+    let was_used = remote.hits + remote.uploads + remote.errors > 0;
+    if config.remote.is_some() || was_used {
+        print_service_heading("Remote cache", config.remote.as_ref());
+        print_row(PLAIN, "  entries fetched", remote.hits, "");
+        print_row(PLAIN, "  entries uploaded", remote.uploads, "");
+        print_errors(remote.errors, remote.last_error.as_deref());
+    }
+}
+
+fn print_executor(config: &Config, stats: &Stats) {
+    let executor = &stats.executor;
+    let was_used = executor.stages + executor.errors > 0;
+    if config.executor.is_some() || was_used {
+        print_service_heading("Executor", config.executor.as_ref());
+        print_row(PLAIN, "  stages run", executor.stages, "");
+        print_errors(executor.errors, executor.last_error.as_deref());
+    }
+}
+
+fn print_service_heading(label: &str, service: Option<&Service>) {
+    let url = service.map(|service| without_credentials(&service.url));
+    print_row(BOLD, label, "", &url.unwrap_or_default());
+}
+
+fn print_errors(count: u64, last_error: Option<&str>) {
+    let style = if count > 0 { BAD } else { PLAIN };
+    print_row(style, "  errors", count, last_error.unwrap_or_default());
+}
+
+fn print_row(style: Style, label: &str, value: impl ToString, note: &str) {
+    let label = paint(style, format_args!("{label:<28}"));
+    let row = format!("{label}{:>10}  {}", value.to_string(), printable(note));
+    println!("{}", row.trim_end());
+}
+
+/// Returns a line for each of the first few outputs that miss in every build.
 pub fn describe_churn(churning: &[Churn]) -> Vec<String> {
-    const SHOWN: usize = 10;
-    let describe = |churn: &Churn| {
-        format!(
+    const MAX_SHOWN: usize = 10;
+    let mut lines = Vec::new();
+    for churn in churning.iter().take(MAX_SHOWN) {
+        lines.push(format!(
             "{}: {} misses in a row; what keeps changing: {}",
             churn.output,
             churn.misses,
             churn.inputs.join(", ")
-        )
-    };
-    let more = (churning.len() > SHOWN).then(|| format!("and {} more", churning.len() - SHOWN));
-    churning
-        .iter()
-        .take(SHOWN)
-        .map(describe)
-        .chain(more)
-        .collect()
+        ));
+    }
+    if churning.len() > MAX_SHOWN {
+        lines.push(format!("and {} more", churning.len() - MAX_SHOWN));
+    }
+    lines
 }

@@ -1,8 +1,11 @@
-//! How reports look. Colours are dropped in a pipe and under `NO_COLOR`.
+//! This file holds the colours and the number formats that all reports share. Reports print
+//! through `anstream`, which drops the colours in a pipe and under `NO_COLOR`.
 
 use std::fmt::Display;
 
 use anstyle::{AnsiColor, Style};
+
+use crate::report;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -11,21 +14,35 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const NOTABLE: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
-/// Paths and flags come from anywhere, and must not steer the terminal.
+/// Returns the text in a style, made [`printable`].
 pub fn paint(style: Style, text: impl Display) -> String {
-    format!(
-        "{style}{}{style:#}",
-        text.to_string().replace(char::is_control, "?")
-    )
+    format!("{style}{}{style:#}", printable(text))
 }
 
-pub fn duration(millis: u64) -> String {
-    match millis {
-        ..1000 => format!("{millis} ms"),
-        1000..60_000 => format!("{:.1} s", millis as f64 / 1000.0),
-        60_000..3_600_000 => format!("{} min {} s", millis / 60_000, millis / 1000 % 60),
-        _ => format!("{} h {} min", millis / 3_600_000, millis / 60_000 % 60),
+/// Replaces control characters. Paths and flags come from anywhere, and must not steer the
+/// terminal.
+pub fn printable(text: impl Display) -> String {
+    text.to_string().replace(char::is_control, "?")
+}
+
+pub fn millis(millis: u64) -> String {
+    let seconds = millis / 1000;
+    let minutes = seconds / 60;
+    match seconds {
+        0 => format!("{millis} ms"),
+        1..60 => format!("{:.1} s", millis as f64 / 1000.0),
+        60..3600 => format!("{minutes} min {} s", seconds % 60),
+        _ => format!("{} h {} min", minutes / 60, minutes % 60),
     }
+}
+
+pub fn micros(micros: u64) -> String {
+    millis(micros / 1000)
+}
+
+/// Formats the time since `start`, which is in microseconds since 1970.
+pub fn time_since(start: u64) -> String {
+    micros(report::now().saturating_sub(start))
 }
 
 pub fn size(bytes: u64) -> String {
@@ -33,11 +50,13 @@ pub fn size(bytes: u64) -> String {
 }
 
 pub fn percent(part: u64, whole: u64) -> String {
-    (part * 100)
-        .checked_div(whole)
-        .map_or("-".into(), |share| format!("{share}%"))
+    match (part * 100).checked_div(whole) {
+        Some(percent) => format!("{percent}%"),
+        None => "-".into(),
+    }
 }
 
-pub fn count(number: u64, one: &str, many: &str) -> String {
-    format!("{number} {}", if number == 1 { one } else { many })
+pub fn count(number: u64, singular: &str, plural: &str) -> String {
+    let noun = if number == 1 { singular } else { plural };
+    format!("{number} {noun}")
 }
