@@ -1,34 +1,49 @@
-//! Names this build by its sources, so that two builds with one version number never share a server, and links
-//! the program for a quick start.
+//! This script gives the build a name that is made from its sources, and links the program for a
+//! quick start.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
+    // The name keeps two builds with the same version number from sharing a server.
     let mut hasher = DefaultHasher::new();
     hash_tree(Path::new("src"), &mut hasher)?;
     println!("cargo::rustc-env=NVCACHE_BUILD={:016x}", hasher.finish());
-    // Relocating the network libraries' tables at each start would be a large part of a hit.
-    if env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|libc| libc == "gnu")
-        && !env::var("CARGO_CFG_TARGET_FEATURE")
-            .is_ok_and(|features| features.contains("crt-static"))
-    {
+    println!("cargo::rerun-if-changed=src");
+
+    // The program starts once for each call. If it were position-independent, the loader would
+    // first have to relocate every pointer in the tables of the network libraries, which the shim
+    // never uses. That would be a large part of the time of a hit.
+    //
+    // The price is that the program's own code and data are at fixed addresses, which makes a
+    // memory bug easier to exploit. The stack, the heap and shared libraries are still randomised.
+    if links_glibc_dynamically() {
         println!("cargo::rustc-link-arg-bins=-no-pie");
     }
-    println!("cargo::rerun-if-changed=src");
     Ok(())
 }
 
+/// A static link uses other start-up files, which do not go with `-no-pie`.
+fn links_glibc_dynamically() -> bool {
+    let c_library = env::var("CARGO_CFG_TARGET_ENV").unwrap_or_default();
+    let features = env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
+    c_library == "gnu" && !features.contains("crt-static")
+}
+
+/// Hashes the content of each file under `path`, in the order of their names.
 fn hash_tree(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     if path.is_file() {
-        return fs::read(path).map(|bytes| bytes.hash(hasher));
+        fs::read(path)?.hash(hasher);
+        return Ok(());
     }
-    let mut children = fs::read_dir(path)?
-        .map(|entry| Ok(entry?.path()))
-        .collect::<io::Result<Vec<_>>>()?;
+    let mut children = Vec::new();
+    for entry in fs::read_dir(path)? {
+        children.push(entry?.path());
+    }
     children.sort();
-    children
-        .iter()
-        .try_for_each(|child| hash_tree(child, hasher))
+    for child in children {
+        hash_tree(&child, hasher)?;
+    }
+    Ok(())
 }

@@ -1,15 +1,24 @@
-//! Paths, arguments and environments as the bytes that they are.
+//! This file holds small helpers for the operating system. Paths, arguments and variables need not
+//! be UTF-8, so nvcache keeps them as bytes, and converts them here.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bstr::{BStr, BString, ByteSlice};
 use nix::libc;
+use nix::unistd::{User, geteuid};
 use serde::{Deserialize, Serialize};
+
+pub fn as_os_str(bytes: &[u8]) -> &OsStr {
+    OsStr::from_bytes(bytes)
+}
 
 pub fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
@@ -19,15 +28,17 @@ pub fn as_bytes(path: &(impl AsRef<OsStr> + ?Sized)) -> &BStr {
     path.as_ref().as_bytes().as_bstr()
 }
 
+/// Returns what follows the last slash.
 pub fn file_name(path: &[u8]) -> &BStr {
-    path[path.rfind_byte(b'/').map_or(0, |slash| slash + 1)..].as_bstr()
+    let start = path.rfind_byte(b'/').map_or(0, |slash| slash + 1);
+    path[start..].as_bstr()
 }
 
-/// The path without the extension of its last component.
+/// Returns the path without the extension of its last component.
 pub fn without_extension(path: &[u8]) -> &[u8] {
     let name = file_name(path);
-    name.rfind_byte(b'.')
-        .map_or(path, |dot| &path[..path.len() - name.len() + dot])
+    let extension_length = name.rfind_byte(b'.').map_or(0, |dot| name.len() - dot);
+    &path[..path.len() - extension_length]
 }
 
 pub fn concat(parts: &[&[u8]]) -> BString {
@@ -39,16 +50,33 @@ pub fn is_executable(path: &Path) -> bool {
         .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
 }
 
-/// Whether the file is anything but a compiled program.
+/// Returns whether the file is anything but a compiled program.
 pub fn is_script(program: &Path) -> bool {
     let mut magic = [0; 4];
-    std::fs::File::open(program)
-        .and_then(|mut file| file.read_exact(&mut magic))
-        .is_err()
-        || magic != *b"\x7fELF"
+    let read = File::open(program).and_then(|mut file| file.read_exact(&mut magic));
+    read.is_err() || magic != *b"\x7fELF"
 }
 
-/// The width of the terminal on this process's standard error, if it is one.
+/// Returns whether the path leads to something that a process has open, as `/dev/stdout` does.
+pub fn names_descriptor(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+        .iter()
+        .any(|prefix| path.starts_with(prefix))
+}
+
+/// Prepares to run `program` with exactly this environment. `argv` starts with the name that the
+/// program is called by.
+pub fn command(program: &Path, argv: &[BString], cwd: &Path, env: &Env) -> Command {
+    let mut command = Command::new(program);
+    let mut words = argv.iter().map(|word| as_os_str(word));
+    command.arg0(words.next().unwrap_or_default());
+    command.args(words);
+    command.current_dir(cwd);
+    command.env_clear().envs(env.pairs());
+    command
+}
+
+/// Returns the width of the terminal on this process's standard error, if that is a terminal.
 pub fn terminal_width() -> Option<u16> {
     let mut size = nix::pty::Winsize {
         ws_row: 0,
@@ -56,26 +84,26 @@ pub fn terminal_width() -> Option<u16> {
         ws_xpixel: 0,
         ws_ypixel: 0,
     };
-    // SAFETY: the request writes a `winsize`, and `size` is one.
-    (unsafe { libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) } == 0)
-        .then_some(size.ws_col)
+    // SAFETY: The request writes a `winsize`, and `size` is one.
+    let status = unsafe { libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) };
+    (status == 0).then_some(size.ws_col)
 }
 
-/// A panic in one call must not take the shared state away from the others.
+/// Locks the mutex even if a thread panicked while holding it. A panic in one call must not take
+/// the shared state away from the other calls.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The variables of a process, as names and values in their original order.
 #[derive(Clone, Default, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Env(pub Vec<(BString, BString)>);
 
 impl Env {
     pub fn of_this_process() -> Self {
-        Self(
-            std::env::vars_os()
-                .map(|(name, value)| (name.into_vec().into(), value.into_vec().into()))
-                .collect(),
-        )
+        let variables = std::env::vars_os()
+            .map(|(name, value)| (name.into_vec().into(), value.into_vec().into()));
+        Self(variables.collect())
     }
 
     pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&BStr> {
@@ -85,7 +113,7 @@ impl Env {
             .map(|(_, value)| value.as_bstr())
     }
 
-    /// For variables where an empty value means the same as none.
+    /// Like `get`, for variables where an empty value means the same as none.
     pub fn non_empty(&self, name: &str) -> Option<&BStr> {
         self.get(name).filter(|value| !value.is_empty())
     }
@@ -101,50 +129,43 @@ impl Env {
             .map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)))
     }
 
-    /// `name` in each directory of a list such as `PATH`.
+    /// Returns the path of `name` in each directory that a variable such as `PATH` lists.
     pub fn candidates<'a>(
         &'a self,
-        list: &str,
+        variable: &str,
         name: &'a [u8],
     ) -> impl Iterator<Item = PathBuf> + use<'a> {
-        let directories = self
-            .get(list)
-            .into_iter()
-            .flat_map(|list| list.split_str(":"));
+        let list = self.get(variable);
+        let directories = list.into_iter().flat_map(|list| list.split_str(":"));
         directories.map(|directory| as_path(directory).join(as_path(name)))
     }
 
-    /// The file that a shell in `cwd` would run for `name`.
+    /// Returns the file that a shell in `cwd` would run for `name`.
     pub fn which(&self, name: &[u8], cwd: &Path) -> Option<PathBuf> {
         if name.contains(&b'/') {
-            return Some(cwd.join(as_path(name))).filter(|path| is_executable(path));
+            let path = cwd.join(as_path(name));
+            return is_executable(&path).then_some(path);
         }
         self.candidates("PATH", name)
             .map(|path| cwd.join(path))
             .find(|path| is_executable(path))
     }
 
-    /// An XDG base directory; the specification has relative values ignored.
+    /// Returns the XDG base directory that `variable` names, or else its default in the home
+    /// directory. The specification says to ignore a relative value.
     pub fn xdg(&self, variable: &str, under_home: &str) -> Option<PathBuf> {
-        let named = self
-            .get(variable)
-            .map(|path| as_path(path))
-            .filter(|path| path.is_absolute());
-        named
-            .map(Path::to_owned)
-            .or_else(|| Some(self.home()?.join(under_home)))
+        match self.get(variable).map(|value| as_path(value)) {
+            Some(path) if path.is_absolute() => Some(path.to_owned()),
+            _ => Some(self.home()?.join(under_home)),
+        }
     }
 
+    /// Returns `HOME`, or else the home directory of the user's account.
     pub fn home(&self) -> Option<PathBuf> {
-        let from_account = || {
-            Some(
-                nix::unistd::User::from_uid(nix::unistd::geteuid())
-                    .ok()??
-                    .dir,
-            )
-        };
-        self.non_empty("HOME")
-            .map(|home| as_path(home).to_owned())
-            .or_else(from_account)
+        if let Some(home) = self.non_empty("HOME") {
+            return Some(as_path(home).to_owned());
+        }
+        let account = User::from_uid(geteuid()).ok().flatten()?;
+        Some(account.dir)
     }
 }

@@ -39,13 +39,13 @@ pub fn main() -> ExitCode {
     let result = match &words[..] {
         // The program was started through a link with a compiler's name: `nvcc -c a.cu`.
         [program, ..] if shim::compiler_named(program).is_some() => {
-            return shim::run(words, in_process::compile);
+            return shim::run(words, in_process::SERVICES);
         }
         // A shim is starting the server.
         [_, flag, cache_dir, socket] if flag == launch::FLAG => serve(cache_dir, socket),
         // The program is a compiler's launcher: `nvcache nvcc -c a.cu`.
         [_, first, ..] if !is_meant_for_nvcache(first) => {
-            return shim::run(words.split_off(1), in_process::compile);
+            return shim::run(words.split_off(1), in_process::SERVICES);
         }
         _ => dispatch(Args::parse()),
     };

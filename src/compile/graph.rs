@@ -86,7 +86,10 @@ impl<'a> Build<'a> {
         let results: Vec<_> = std::thread::scope(|scope| {
             let build = &build;
             let threads: Vec<_> = (0..planned.plan.stages.len())
-                .map(|index| scope.spawn(move || build.run_stage(index)))
+                .map(|index| {
+                    let span = tracing::Span::current();
+                    scope.spawn(move || span.in_scope(|| build.run_stage(index)))
+                })
                 .collect();
             threads
                 .into_iter()

@@ -24,6 +24,7 @@ pub struct Config {
     pub idle_timeout: Duration,
     pub jobs: Option<usize>,
     pub delegate: Option<BString>,
+    /// The name of a level, or the absolute path of a file.
     pub log: Option<BString>,
     pub remote: Option<Service>,
     pub remote_readonly: bool,
@@ -88,6 +89,14 @@ impl Config {
             b"auto" => item.into(),
             _ => as_bytes(&resolve(item, *basedirs_origin)).to_owned(),
         };
+        let log = match bytes("log") {
+            Some(value) if settings::switch(&value.to_str_lossy()) == Some(false) => None,
+            // No level has a slash or a dot in its name.
+            Some(value) if value.find_byteset("/.").is_some() => {
+                path("log").map(|file| as_bytes(&file).into())
+            }
+            level => level,
+        };
         Self {
             dir: path("dir").unwrap_or_else(default_dir),
             max_size: settings::size(&text("max_size")).unwrap_or(u64::MAX),
@@ -109,8 +118,7 @@ impl Config {
             idle_timeout: duration("idle_timeout"),
             jobs: text("jobs").parse().ok(),
             delegate: bytes("delegate"),
-            log: bytes("log")
-                .filter(|value| settings::switch(&value.to_str_lossy()) != Some(false)),
+            log,
             remote: service("remote", "remote_headers"),
             remote_readonly: switch("remote_readonly"),
             executor: service("executor", "executor_headers"),

@@ -1,10 +1,12 @@
-//! What a stage inherits from the process that asked for it, though the server starts it.
+//! This file gives a stage what it would have inherited from the calling process: its limits,
+//! niceness, CPU affinity and umask. The server starts the stage, so it has to copy them.
 
 use std::{fs, io, ptr};
 
 use nix::libc;
 use nix::sched::{self, CpuSet};
 use nix::sys::resource::{self, Resource};
+use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
 
 const LIMITS: [Resource; 9] = [
@@ -19,7 +21,8 @@ const LIMITS: [Resource; 9] = [
     Resource::RLIMIT_STACK,
 ];
 
-/// What cannot be handed to a child, and so must be the same for the server.
+/// The lines of `/proc/PID/status` that the server cannot copy to a stage. They must already be
+/// the same for the server and the caller.
 const CREDENTIALS: [&str; 6] = [
     "Uid:",
     "Gid:",
@@ -29,10 +32,18 @@ const CREDENTIALS: [&str; 6] = [
     "Seccomp:",
 ];
 
+#[derive(Clone, Copy, Default)]
+struct Limit {
+    soft: u64,
+    hard: u64,
+}
+
+/// The process that made a call.
 #[derive(Clone, Copy)]
 pub struct Caller {
     pub pid: Pid,
-    limits: [(u64, u64); LIMITS.len()],
+    /// These are in the order of `LIMITS`.
+    limits: [Limit; LIMITS.len()],
     niceness: i32,
     affinity: CpuSet,
     umask: u32,
@@ -41,18 +52,27 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// `None` if this process cannot give its children what the caller's would get.
+    /// Returns `None` if this process cannot give its children what the caller's would get.
     pub fn of(pid: Pid, umask: u32, terminal: Option<u16>) -> Option<Self> {
-        let mut limits = [(0, 0); LIMITS.len()];
+        let mut limits = [Limit::default(); LIMITS.len()];
         for (resource, limit) in LIMITS.into_iter().zip(&mut limits) {
-            *limit = limit_of(pid, resource).filter(|&(_, hard)| {
-                resource::getrlimit(resource).is_ok_and(|ours| hard <= ours.1)
-            })?;
+            *limit = limit_of(pid, resource)?;
+            // A process cannot raise a hard limit.
+            let (_, our_hard_limit) = resource::getrlimit(resource).ok()?;
+            if limit.hard > our_hard_limit {
+                return None;
+            }
         }
-        let (niceness, this) = (niceness_of(pid), Pid::this());
-        let can_stand_in = pid == this
-            || (niceness >= niceness_of(this) && confinement_of(pid)? == confinement_of(this)?);
-        can_stand_in.then_some(Self {
+        let niceness = niceness_of(pid);
+        let this = Pid::this();
+        if pid != this {
+            // Nor can it lower its niceness.
+            let is_more_urgent = niceness < niceness_of(this);
+            if is_more_urgent || confinement_of(pid)? != confinement_of(this)? {
+                return None;
+            }
+        }
+        Some(Self {
             pid,
             limits,
             niceness,
@@ -62,54 +82,61 @@ impl Caller {
         })
     }
 
+    /// Returns how many CPUs the caller may use.
     pub fn cpus(&self) -> usize {
-        let allowed = (0..CpuSet::count())
+        let by_affinity = (0..CpuSet::count())
             .filter(|&cpu| self.affinity.is_set(cpu) == Ok(true))
             .count();
-        // This also counts the cgroup's quota, which the server shares with the caller.
-        std::thread::available_parallelism()
-            .map_or(1, usize::from)
-            .min(allowed)
+        // This reads the quota of our own cgroup, which is also the caller's.
+        let by_quota = std::thread::available_parallelism().map_or(1, usize::from);
+        by_affinity.min(by_quota)
     }
 
-    /// Runs between fork and exec, so it only makes system calls.
+    /// Makes the current process like the caller. This runs between fork and exec, so it may only
+    /// make system calls.
     pub(super) fn apply(&self) -> io::Result<()> {
-        for (resource, (soft, hard)) in LIMITS.into_iter().zip(self.limits) {
-            resource::setrlimit(resource, soft, hard)?;
+        for (resource, limit) in LIMITS.into_iter().zip(self.limits) {
+            resource::setrlimit(resource, limit.soft, limit.hard)?;
         }
-        // SAFETY: takes no pointers.
+        // SAFETY: The call takes no pointers.
         unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, self.niceness) };
-        // The scratch directory is private, and the server must be able to read what the stage writes there.
-        nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(self.umask & 0o077));
-        Ok(sched::sched_setaffinity(Pid::from_raw(0), &self.affinity)?)
+        // The owner's bits are left out, because the server must be able to read what the stage
+        // writes. The stage writes only to a private scratch directory.
+        umask(Mode::from_bits_truncate(self.umask & 0o077));
+        let current_process = Pid::from_raw(0);
+        sched::sched_setaffinity(current_process, &self.affinity)?;
+        Ok(())
     }
 }
 
-fn limit_of(pid: Pid, resource: Resource) -> Option<(u64, u64)> {
+fn limit_of(pid: Pid, resource: Resource) -> Option<Limit> {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
         rlim_max: 0,
     };
-    // SAFETY: nothing is set, and `limit` outlives the call that fills it.
+    // SAFETY: The null pointer means that nothing is set, and `limit` outlives the call.
     let status = unsafe { libc::prlimit(pid.as_raw(), resource as _, ptr::null(), &mut limit) };
-    (status == 0).then_some((limit.rlim_cur, limit.rlim_max))
+    (status == 0).then_some(Limit {
+        soft: limit.rlim_cur,
+        hard: limit.rlim_max,
+    })
 }
 
 fn niceness_of(pid: Pid) -> i32 {
-    // SAFETY: takes no pointers.
+    // SAFETY: The call takes no pointers.
     unsafe { libc::getpriority(libc::PRIO_PROCESS, pid.as_raw() as _) }
 }
 
+/// Returns the credentials and the cgroups of a process, as text to compare.
 fn confinement_of(pid: Pid) -> Option<Vec<String>> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let credentials = status
+    let mut confinement: Vec<String> = String::from_utf8_lossy(&status)
         .lines()
         .filter(|line| CREDENTIALS.iter().any(|name| line.starts_with(name)))
-        .map(String::from);
-    Some(
-        credentials
-            .chain(fs::read_to_string(format!("/proc/{pid}/cgroup")))
-            .collect(),
-    )
+        .map(String::from)
+        .collect();
+    if let Ok(cgroups) = fs::read_to_string(format!("/proc/{pid}/cgroup")) {
+        confinement.push(cgroups);
+    }
+    Some(confinement)
 }

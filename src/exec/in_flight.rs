@@ -1,44 +1,57 @@
-//! Lets one thread at a time work on a key. The next finds the result stored or, if the first gave up, takes over.
+//! This file lets one thread at a time work on a key, so that equal stages of concurrent calls run
+//! once. The next thread finds the result in the store. If the first gave up, the next takes over.
 
 use std::collections::HashSet;
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, Mutex, PoisonError};
 
 use super::{Cancelled, POLL};
 use crate::digest::Digest;
 use crate::os::lock;
 
+/// The keys that some thread is working on.
 #[derive(Default)]
 pub struct InFlight {
     keys: Mutex<HashSet<Digest>>,
-    landed: Condvar,
+    turn_ended: Condvar,
 }
 
-pub struct Turn<'a>(&'a InFlight, Digest);
+/// The right to work on a key. Dropping it lets the next thread in.
+pub struct Turn<'a> {
+    in_flight: &'a InFlight,
+    key: Digest,
+}
 
 impl InFlight {
+    /// Returns `None` if another thread is working on the key.
     pub fn try_turn(&self, key: Digest) -> Option<Turn<'_>> {
-        lock(&self.keys).insert(key).then(|| Turn(self, key))
+        self.claim(&mut lock(&self.keys), key)
     }
 
+    /// Waits until no other thread is working on the key. Returns `None` if it is cancelled.
     pub fn wait_for_turn(&self, key: Digest, cancelled: Cancelled) -> Option<Turn<'_>> {
         let mut keys = lock(&self.keys);
         while !cancelled() {
-            if keys.insert(key) {
-                return Some(Turn(self, key));
+            if let Some(turn) = self.claim(&mut keys, key) {
+                return Some(turn);
             }
-            keys = self
-                .landed
-                .wait_timeout(keys, POLL)
-                .unwrap_or_else(|poisoned| poisoned.into_inner())
-                .0;
+            let woken = self.turn_ended.wait_timeout(keys, POLL);
+            (keys, _) = woken.unwrap_or_else(PoisonError::into_inner);
         }
         None
+    }
+
+    fn claim(&self, keys: &mut HashSet<Digest>, key: Digest) -> Option<Turn<'_>> {
+        let was_free = keys.insert(key);
+        was_free.then(|| Turn {
+            in_flight: self,
+            key,
+        })
     }
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        lock(&self.0.keys).remove(&self.1);
-        self.0.landed.notify_all();
+        lock(&self.in_flight.keys).remove(&self.key);
+        self.in_flight.turn_ended.notify_all();
     }
 }

@@ -1,6 +1,8 @@
-//! A file that a program is given before its content is known. A lease keeps the program waiting in `open`.
+//! This file lets a program start before the content of one of its input files is known.
 //!
-//! A pipe would not do: the front ends ask for the file's size.
+//! We create the file and take a lease on it. The kernel then keeps the program waiting in `open`
+//! until we have filled the file and given up the lease. A pipe would not do, because the front
+//! ends ask for the size of the file.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,46 +13,49 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::libc;
 
+/// The libc crate does not define this command of `fcntl` for every target.
 const F_SETSIG: i32 = 10;
 
 pub struct LateFile {
-    /// Until it is filled.
+    /// This is `None` once the file is filled.
     leased: Option<File>,
-    /// Well before the kernel would break the lease, and let the program read an empty file.
+    /// The kernel breaks a lease after a while, and the program would then read an empty file.
+    /// This deadline is well before that.
     deadline: Instant,
 }
 
 impl LateFile {
-    /// Fails where there are no leases, as in some sandboxes.
+    /// Creates the file. This fails where there are no leases, as in some sandboxes.
     pub fn new(path: &Path) -> io::Result<Self> {
-        let seconds = fs::read_to_string("/proc/sys/fs/lease-break-time")?
-            .trim()
-            .parse()
-            .map_err(io::Error::other)?;
-        let (deadline, file) = (
-            Instant::now() + Duration::from_secs(seconds) / 2,
-            File::create_new(path)?,
-        );
-        // The usual notice of a waiting reader would end this process. This one is ignored.
-        control(&file, F_SETSIG, libc::SIGURG)?;
-        control(&file, libc::F_SETLEASE, libc::F_WRLCK)?;
+        let deadline = Instant::now() + lease_break_time()? / 2;
+        let file = File::create_new(path)?;
+        // The kernel announces a waiting reader with SIGIO, which would kill this process. SIGURG
+        // is ignored by default.
+        fcntl(&file, F_SETSIG, libc::SIGURG)?;
+        fcntl(&file, libc::F_SETLEASE, libc::F_WRLCK)?;
         Ok(Self {
             leased: Some(file),
             deadline,
         })
     }
 
-    /// Fills the file, if the content has come. After an error the program must be ended, and not believed.
+    /// Fills the file if `content` has arrived, and checks the deadline either way.
+    ///
+    /// After an error the program may read an incomplete file, so the caller must kill it and
+    /// discard its result.
     pub fn offer(&mut self, content: Option<&[u8]>) -> io::Result<()> {
         let Some(file) = &mut self.leased else {
             return Ok(());
         };
-        content.map_or(Ok(()), |content| file.write_all(content))?;
+        if let Some(content) = content {
+            file.write_all(content)?;
+        }
+        // This check follows the write, so passing it shows that the lease held throughout.
         if Instant::now() >= self.deadline {
             return Err(io::ErrorKind::TimedOut.into());
         }
         if content.is_some() {
-            control(file, libc::F_SETLEASE, libc::F_UNLCK)?;
+            fcntl(file, libc::F_SETLEASE, libc::F_UNLCK)?;
             self.leased = None;
         }
         Ok(())
@@ -61,9 +66,17 @@ impl LateFile {
     }
 }
 
-fn control(file: &File, command: i32, value: i32) -> io::Result<()> {
-    // SAFETY: these commands take a number, and touch no memory.
-    Ok(Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, value) }).map(drop)?)
+/// Returns how long the kernel lets a lease keep a reader waiting.
+fn lease_break_time() -> io::Result<Duration> {
+    let text = fs::read_to_string("/proc/sys/fs/lease-break-time")?;
+    let seconds = text.trim().parse().map_err(io::Error::other)?;
+    Ok(Duration::from_secs(seconds))
+}
+
+fn fcntl(file: &File, command: i32, value: i32) -> io::Result<()> {
+    // SAFETY: The commands that this file uses take a number, and touch no memory.
+    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })?;
+    Ok(())
 }
 
 #[cfg(test)]
@@ -75,7 +88,8 @@ mod tests {
     #[test]
     fn no_reader_gets_in_before_the_content_or_by_a_late_offer() {
         let directory = tempfile::tempdir().unwrap();
-        let [prompt, tardy] = ["prompt", "tardy"].map(|name| directory.path().join(name));
+        let prompt = directory.path().join("prompt");
+        let tardy = directory.path().join("tardy");
         let would_wait = |path| {
             let opened = File::options()
                 .read(true)
@@ -86,13 +100,16 @@ mod tests {
         let mut late = LateFile::new(&prompt).unwrap();
         late.offer(None).unwrap();
         assert!(would_wait(&prompt));
-        (0..2).for_each(|_| late.offer(Some(b"abc")).unwrap());
+        late.offer(Some(b"abc")).unwrap();
+        late.offer(Some(b"a second offer is ignored")).unwrap();
         assert_eq!(fs::read(&prompt).unwrap(), b"abc");
 
         let mut late = LateFile {
             deadline: Instant::now(),
             ..LateFile::new(&tardy).unwrap()
         };
-        assert!(late.offer(Some(b"abc")).is_err() && !late.is_filled() && would_wait(&tardy));
+        assert!(late.offer(Some(b"abc")).is_err());
+        assert!(!late.is_filled());
+        assert!(would_wait(&tardy));
     }
 }

@@ -1,4 +1,5 @@
-//! The shared libraries that a program loads, as its own loader lists them. The program itself is not run.
+//! This file finds the shared libraries that a program loads. It asks the program's own loader,
+//! as `ldd` does, and does not run the program.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -8,14 +9,13 @@ use object::read::ReadCache;
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, elf};
 
-use super::process::Process;
-use crate::os::{Env, as_bytes, as_path};
+use crate::os::{self, Env, as_bytes, as_path};
 
 #[derive(Default)]
 pub struct Libraries {
-    /// None for a script or a static program.
+    /// A script or a static program has no loader.
     pub loader: Option<PathBuf>,
-    /// Each name and the file that it leads to.
+    /// Each library's name, and the file that the loader found for it.
     pub needed: Vec<(BString, BString)>,
 }
 
@@ -23,38 +23,35 @@ pub fn of(program: &Path, cwd: &Path, env: &Env) -> std::io::Result<Libraries> {
     let Some(loader) = loader_of(program) else {
         return Ok(Libraries::default());
     };
-    // The loader resolves `$ORIGIN` from the path that it is given.
+    // The loader takes `$ORIGIN` from the path that it is given, so links are resolved first.
+    let program = program.canonicalize()?;
     let argv = [
         as_bytes(&loader).into(),
         "--list".into(),
-        as_bytes(&program.canonicalize()?).into(),
+        as_bytes(&program).into(),
     ];
-    let listing = Process {
-        program: &loader,
-        argv: &argv,
-        cwd,
-        env,
-    }
-    .command()
-    .output()?
-    .stdout;
-    let parse = |line: &[u8]| {
-        let (name, rest) = line.trim_ascii().split_once_str(" => ")?;
-        Some((name.into(), rest.rsplit_once_str(" (0x")?.0.into()))
-    };
+    let listing = os::command(&loader, &argv, cwd, env).output()?.stdout;
     Ok(Libraries {
         loader: Some(loader),
-        needed: listing.lines().filter_map(parse).collect(),
+        needed: listing.lines().filter_map(parse_line).collect(),
     })
 }
 
+/// Reads a line such as `libm.so.6 => /lib/libm.so.6 (0x00007f3a5c000000)`.
+fn parse_line(line: &[u8]) -> Option<(BString, BString)> {
+    let (name, rest) = line.trim_ascii().split_once_str(" => ")?;
+    let (path, _address) = rest.rsplit_once_str(" (0x")?;
+    Some((name.into(), path.into()))
+}
+
+/// Returns the loader that the program's ELF header names.
 fn loader_of(program: &Path) -> Option<PathBuf> {
     let data = &ReadCache::new(File::open(program).ok()?);
     let header = elf::FileHeader64::<Endianness>::parse(data).ok()?;
     let endian = header.endian().ok()?;
     let segments = header.program_headers(endian, data).ok()?;
-    segments
+    let loader = segments
         .iter()
-        .find_map(|segment| segment.interpreter(endian, data).ok()?)
-        .map(|path| as_path(path).into())
+        .find_map(|segment| segment.interpreter(endian, data).ok().flatten())?;
+    Some(as_path(loader).into())
 }

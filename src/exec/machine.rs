@@ -1,73 +1,91 @@
-//! How much of the machine is free right now.
+//! This file measures how much of the machine is free right now.
 
 use std::fs;
 use std::path::Path;
 
 use nix::unistd::{SysconfVar, sysconf};
 
-/// Whether fewer threads are runnable than there are CPUs, this one aside. That counts the build's other jobs.
+/// Where one version of cgroups keeps its figures for memory.
+struct MemoryFiles {
+    /// The directory of the hierarchy, under the mount point.
+    hierarchy: &'static str,
+    limit: &'static str,
+    usage: &'static str,
+    /// The line of `memory.stat` for cached files, which the kernel can drop to make room.
+    reclaimable_label: &'static str,
+}
+
+const CGROUP_V1: MemoryFiles = MemoryFiles {
+    hierarchy: "memory",
+    limit: "memory.limit_in_bytes",
+    usage: "memory.usage_in_bytes",
+    reclaimable_label: "total_inactive_file ",
+};
+
+const CGROUP_V2: MemoryFiles = MemoryFiles {
+    hierarchy: "",
+    limit: "memory.max",
+    usage: "memory.current",
+    reclaimable_label: "inactive_file ",
+};
+
+/// Returns whether a CPU has nothing to do, counting every process of the machine. If that cannot
+/// be found out, the answer is yes.
 pub fn has_idle_cpu() -> bool {
-    let runnable = || {
-        fs::read_to_string("/proc/loadavg")
-            .ok()?
-            .split([' ', '/'])
-            .nth(3)?
-            .parse::<i64>()
-            .ok()
-    };
-    runnable()
-        .zip(sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten())
-        .is_none_or(|(runnable, cpus)| runnable <= cpus)
+    match (runnable_threads(), sysconf(SysconfVar::_NPROCESSORS_ONLN)) {
+        // One of the runnable threads is the one that is asking.
+        (Some(runnable), Ok(Some(cpus))) => runnable - 1 < cpus,
+        _ => true,
+    }
 }
 
-/// The least of what the machine and each enclosing cgroup have left.
+/// Reads the 3 out of a line such as `0.20 0.18 0.12 3/80 11206`.
+fn runnable_threads() -> Option<i64> {
+    let line = fs::read_to_string("/proc/loadavg").ok()?;
+    line.split([' ', '/']).nth(3)?.parse().ok()
+}
+
+/// Returns the free bytes of the machine, or of an enclosing cgroup if that has fewer.
 pub fn free_memory() -> u64 {
-    let of_machine =
-        field(Path::new("/proc/meminfo"), "MemAvailable:").map_or(0, |kilobytes| kilobytes * 1024);
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    groups
+    let kilobytes = number_after("MemAvailable:", Path::new("/proc/meminfo")).unwrap_or(0);
+    let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    memberships
         .lines()
-        .filter_map(|line| free_in_cgroup(Path::new("/sys/fs/cgroup"), line))
-        .fold(of_machine, u64::min)
+        .filter_map(|membership| free_in_cgroup(Path::new("/sys/fs/cgroup"), membership))
+        .fold(kilobytes * 1024, u64::min)
 }
 
-fn free_in_cgroup(mount: &Path, line: &str) -> Option<u64> {
-    let (root, path, [limit, used, reclaimable]) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
-    {
-        [_, "", path] => (
-            mount.to_owned(),
-            path,
-            ["memory.max", "memory.current", "inactive_file "],
-        ),
-        [_, "memory", path] => (
-            mount.join("memory"),
-            path,
-            [
-                "memory.limit_in_bytes",
-                "memory.usage_in_bytes",
-                "total_inactive_file ",
-            ],
-        ),
+/// Returns the least that is free in a cgroup or its ancestors, or `None` if none has a limit.
+/// `membership` is a line of `/proc/self/cgroup`, of the form `NUMBER:CONTROLLERS:PATH`.
+fn free_in_cgroup(mount: &Path, membership: &str) -> Option<u64> {
+    let (_number, rest) = membership.split_once(':')?;
+    let (controllers, path) = rest.split_once(':')?;
+    let files = match controllers {
+        "" => CGROUP_V2,
+        "memory" => CGROUP_V1,
         _ => return None,
     };
-    let free = |group: &Path| {
-        let used = field(&group.join(used), "")?
-            .saturating_sub(field(&group.join("memory.stat"), reclaimable).unwrap_or(0));
-        Some(field(&group.join(limit), "")?.saturating_sub(used))
-    };
+    let root = mount.join(files.hierarchy);
     Path::new(path.trim_start_matches('/'))
         .ancestors()
-        .filter_map(|group| free(&root.join(group)))
+        .filter_map(|group| free_under_limit(&root.join(group), &files))
         .min()
 }
 
-fn field(file: &Path, prefix: &str) -> Option<u64> {
-    fs::read_to_string(file).ok()?.lines().find_map(|line| {
-        line.strip_prefix(prefix)?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
+fn free_under_limit(group: &Path, files: &MemoryFiles) -> Option<u64> {
+    let limit = number_after("", &group.join(files.limit))?;
+    let usage = number_after("", &group.join(files.usage))?;
+    let reclaimable = number_after(files.reclaimable_label, &group.join("memory.stat"));
+    let needed = usage.saturating_sub(reclaimable.unwrap_or(0));
+    Some(limit.saturating_sub(needed))
+}
+
+/// Returns the number from the first line of the file that is `label` and then a number.
+fn number_after(label: &str, file: &Path) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    text.lines().find_map(|line| {
+        let first_word = line.strip_prefix(label)?.split_whitespace().next()?;
+        first_word.parse().ok()
     })
 }
 

@@ -1,6 +1,8 @@
-//! Running things, here or on a cluster. Knows nothing of caching.
+//! This module runs programs, here or on a cluster, and decides when they may start. It knows
+//! nothing of caching.
 
 pub mod caller;
+mod capture;
 pub mod in_flight;
 mod jobserver;
 pub mod late_file;
@@ -12,7 +14,8 @@ pub mod slots;
 
 use std::time::Duration;
 
-/// Says whether the work is no longer wanted. Every wait asks it at least once per `POLL`.
+/// A function that returns whether the work is no longer wanted.
 pub type Cancelled<'a> = &'a (dyn Fn() -> bool + Sync);
 
+/// Code that waits asks `Cancelled` at least this often.
 pub const POLL: Duration = Duration::from_millis(25);

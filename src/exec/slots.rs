@@ -1,50 +1,61 @@
-//! Decides when a stage may start.
+//! This file decides when a stage may start. A stage runs only while it holds a slot.
 //!
-//! People choose `-j` to stay inside memory, so a call owns what nvcc would have used: one slot, or its `--threads`.
-//! Any more is an extra, and needs a free CPU, free memory and, if the build has a jobserver, a token.
+//! People choose `-j` so that their build stays inside memory. A call therefore owns only what
+//! nvcc would have used: one slot, or as many as its `--threads`. Any further slot is an extra. An
+//! extra needs a free CPU, free memory and, if the build has a jobserver, a token.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, Mutex, PoisonError};
 
 use super::caller::Caller;
 use super::jobserver::{Jobserver, Token};
 use super::{Cancelled, POLL, machine};
 use crate::os::{Env, lock};
 
+/// The slots of all the calls that one engine is working on.
 #[derive(Default)]
 pub struct Slots {
     load: Mutex<Load>,
     changed: Condvar,
 }
 
+/// What is running now, over all calls.
 #[derive(Default)]
 struct Load {
     running: usize,
+    /// How many of the running stages hold an extra.
     extras: usize,
-    /// Stages being rerun after the kernel killed them. No extra starts beside them.
+    /// How many of the running stages asked to be alone. No extra starts beside them.
     alone: usize,
-    /// What the running stages may yet grow to.
+    /// The memory that the running stages may yet grow to, in bytes.
     promised_memory: u64,
 }
 
 /// One call's claim on the slots.
 pub struct Share<'a> {
     slots: &'a Slots,
+    /// How many stages the call may run without asking.
     owned: usize,
     cpus: usize,
+    /// The call takes no extra while this many are in use over all calls.
     max_extras: usize,
     jobserver: Option<Jobserver>,
-    /// Changed only under the lock of `slots`.
+    /// This and `extras_in_use` change only while `slots.load` is locked.
     owned_in_use: AtomicUsize,
     extras_in_use: AtomicUsize,
 }
 
+/// What a stage needs in order to run.
 #[derive(Clone, Copy)]
 pub struct Need {
+    /// The expected peak, in bytes.
     pub memory: u64,
+    /// Whether no other stage of the call may be running when this one starts. A stage asks for
+    /// this when it runs again after the kernel killed it.
     pub alone: bool,
 }
 
+/// The right to run one stage. Dropping it frees the slot.
 pub struct Slot<'a> {
     share: &'a Share<'a>,
     need: Need,
@@ -52,8 +63,14 @@ pub struct Slot<'a> {
     _token: Option<Token<'a>>,
 }
 
+/// A slot that is free for a stage, but not yet counted as taken.
+enum Vacancy<'a> {
+    Owned,
+    Extra(Option<Token<'a>>),
+}
+
 impl Slots {
-    /// `threads` of 0 means one per CPU, as for nvcc.
+    /// Returns the share of a new call. As for nvcc, 0 `threads` means one for each CPU.
     pub fn share(
         &self,
         caller: &Caller,
@@ -61,10 +78,11 @@ impl Slots {
         threads: usize,
         max_extras: Option<usize>,
     ) -> Share<'_> {
+        let cpus = caller.cpus();
         Share {
             slots: self,
-            owned: if threads == 0 { caller.cpus() } else { threads },
-            cpus: caller.cpus(),
+            owned: if threads == 0 { cpus } else { threads },
+            cpus,
             max_extras: max_extras.unwrap_or(usize::MAX),
             jobserver: Jobserver::of(caller.pid, env),
             owned_in_use: AtomicUsize::new(0),
@@ -74,7 +92,10 @@ impl Slots {
 }
 
 impl Share<'_> {
-    /// Waits for a slot, and for as long as the stage is `outranked` by another of its call.
+    /// Waits for a slot. Returns `None` if the wait is cancelled.
+    ///
+    /// `outranked` says whether a more urgent stage of the same call is waiting. For as long as it
+    /// is, this stage takes no slot.
     pub fn acquire(
         &self,
         need: Need,
@@ -83,59 +104,60 @@ impl Share<'_> {
     ) -> Option<Slot<'_>> {
         let mut load = lock(&self.slots.load);
         while !cancelled() {
-            if let Some(slot) = (!outranked())
-                .then(|| self.try_acquire(&load, need))
-                .flatten()
+            if !outranked()
+                && let Some(vacancy) = self.find_vacancy(&load, need)
             {
-                self.counter(slot.is_extra).fetch_add(1, Relaxed);
-                load.running += 1;
-                load.extras += usize::from(slot.is_extra);
-                load.alone += usize::from(need.alone);
-                load.promised_memory += need.memory;
-                return Some(slot);
+                return Some(self.occupy(vacancy, &mut load, need));
             }
-            load = self
-                .slots
-                .changed
-                .wait_timeout(load, POLL)
-                .unwrap_or_else(|poisoned| poisoned.into_inner())
-                .0;
+            let woken = self.slots.changed.wait_timeout(load, POLL);
+            (load, _) = woken.unwrap_or_else(PoisonError::into_inner);
         }
         None
     }
 
-    fn try_acquire(&self, load: &Load, need: Need) -> Option<Slot<'_>> {
-        let (owned_in_use, extras_in_use) = (
-            self.owned_in_use.load(Relaxed),
-            self.extras_in_use.load(Relaxed),
-        );
-        let slot = |is_extra, token| {
-            Some(Slot {
-                share: self,
-                need,
-                is_extra,
-                _token: token,
-            })
-        };
+    fn find_vacancy(&self, load: &Load, need: Need) -> Option<Vacancy<'_>> {
+        let owned_in_use = self.owned_in_use.load(Relaxed);
         if need.alone {
-            return if owned_in_use + extras_in_use == 0 {
-                slot(false, None)
-            } else {
-                None
-            };
+            let is_call_idle = owned_in_use + self.extras_in_use.load(Relaxed) == 0;
+            return is_call_idle.then_some(Vacancy::Owned);
         }
         if owned_in_use < self.owned {
-            return slot(false, None);
+            return Some(Vacancy::Owned);
         }
-        let has_room = load.running < self.cpus
+        if !self.has_room_for_extra(load, need) {
+            return None;
+        }
+        let token = match &self.jobserver {
+            Some(jobserver) => Some(jobserver.try_take()?),
+            None => None,
+        };
+        Some(Vacancy::Extra(token))
+    }
+
+    fn has_room_for_extra(&self, load: &Load, need: Need) -> bool {
+        load.running < self.cpus
             && load.extras < self.max_extras
             && load.alone == 0
             && machine::has_idle_cpu()
-            && machine::free_memory() >= need.memory + load.promised_memory;
-        match &self.jobserver {
-            _ if !has_room => None,
-            Some(jobserver) => slot(true, Some(jobserver.try_take()?)),
-            None => slot(true, None),
+            && machine::free_memory() >= need.memory + load.promised_memory
+    }
+
+    /// Counts the slot as taken. Dropping the slot undoes each of these steps.
+    fn occupy<'s>(&'s self, vacancy: Vacancy<'s>, load: &mut Load, need: Need) -> Slot<'s> {
+        let is_extra = matches!(vacancy, Vacancy::Extra(_));
+        self.counter(is_extra).fetch_add(1, Relaxed);
+        load.running += 1;
+        load.extras += usize::from(is_extra);
+        load.alone += usize::from(need.alone);
+        load.promised_memory += need.memory;
+        Slot {
+            share: self,
+            need,
+            is_extra,
+            _token: match vacancy {
+                Vacancy::Owned => None,
+                Vacancy::Extra(token) => token,
+            },
         }
     }
 
@@ -147,8 +169,9 @@ impl Share<'_> {
         }
     }
 
-    /// Has the waiting stages look again, after a change in who outranks whom.
+    /// Makes the waiting stages check again. Call it when the answer of an `outranked` changes.
     pub fn wake(&self) {
+        // Without the lock, a stage could miss this between its check and its wait.
         let _load = lock(&self.slots.load);
         self.slots.changed.notify_all();
     }
@@ -172,28 +195,25 @@ mod tests {
 
     #[test]
     fn owned_slots_ignore_memory_and_extras_do_not() {
-        let (slots, caller) = (
-            Slots::default(),
-            Caller::of(nix::unistd::Pid::this(), 0, None).unwrap(),
-        );
+        let slots = Slots::default();
+        let caller = Caller::of(nix::unistd::Pid::this(), 0, None).unwrap();
         let share = slots.share(&caller, &Env::default(), 2, None);
-        let need = Need {
+        let huge = Need {
             memory: 1 << 60,
             alone: false,
         };
-        let owned = [(); 2].map(|()| share.acquire(need, || false, &|| false).unwrap());
-        assert!(owned.iter().all(|slot| !slot.is_extra));
-        assert!(share.try_acquire(&Load::default(), need).is_none());
-        assert!(
-            share
-                .try_acquire(
-                    &Load::default(),
-                    Need {
-                        memory: 0,
-                        alone: true
-                    }
-                )
-                .is_none()
-        );
+        let first = share.acquire(huge, || false, &|| false).unwrap();
+        let second = share.acquire(huge, || false, &|| false).unwrap();
+        assert!(!first.is_extra && !second.is_extra);
+        assert!(share.find_vacancy(&Load::default(), huge).is_none());
+
+        let alone = Need {
+            memory: 0,
+            alone: true,
+        };
+        drop(first);
+        assert!(share.find_vacancy(&Load::default(), alone).is_none());
+        drop(second);
+        assert!(share.find_vacancy(&Load::default(), alone).is_some());
     }
 }

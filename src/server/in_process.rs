@@ -1,59 +1,88 @@
-//! Runs the engine in the shim, where there is no server or it cannot stand in.
+//! This file runs the engine in the shim's own process, for a call that no server can take.
+//!
+//! Each stage has a process group of its own, so Ctrl-C does not reach it. The shim therefore
+//! catches the signal, lets the engine kill the stages and clean up, and only then dies of it.
 
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use nix::sys::signal::{self, SigHandler, Signal};
 use nix::unistd::Pid;
 
+use super::panics::fall_back_on_panic;
 use crate::compile::Engine;
 use crate::config::Config;
 use crate::logging;
-use crate::wire::{Answer, Request, Response};
+use crate::shim::Services;
+use crate::wire::{INTERNAL_ERROR, Request, Response};
 
-static CAUGHT: AtomicI32 = AtomicI32::new(0);
+/// What the program gives the shim to work with.
+pub const SERVICES: Services = Services {
+    log_panics: logging::log_panics,
+    call_span: logging::call_span,
+    compile_in_process: compile,
+};
 
-extern "C" fn note_signal(signal: i32) {
-    CAUGHT.store(signal, Relaxed);
-}
+const INTERRUPTS: [Signal; 4] = [
+    Signal::SIGINT,
+    Signal::SIGTERM,
+    Signal::SIGHUP,
+    Signal::SIGQUIT,
+];
 
-/// Stages are in process groups of their own, so an interrupt has to be passed on before it takes effect.
-pub fn compile(request: &Request, config: &Config) -> Response {
-    logging::configure(config, false);
-    let set = |signal, handler| {
-        // SAFETY: the only handler given stores to an atomic.
-        unsafe { signal::signal(signal, handler) }.unwrap_or(SigHandler::SigDfl)
-    };
-    let signals = [
-        Signal::SIGINT,
-        Signal::SIGTERM,
-        Signal::SIGHUP,
-        Signal::SIGQUIT,
-    ];
-    let caught = signals.map(|signal| {
-        matches!(set(signal, SigHandler::SigIgn), SigHandler::SigDfl).then_some(signal)
-    });
-    caught
-        .iter()
-        .flatten()
-        .for_each(|&signal| _ = set(signal, SigHandler::Handler(note_signal)));
-    set(Signal::SIGCHLD, SigHandler::SigDfl);
+/// The number of the signal that has arrived, or 0.
+static CAUGHT_SIGNAL: AtomicI32 = AtomicI32::new(0);
 
+/// The shim calls this inside the call's span.
+fn compile(request: &Request, config: &Config) -> Response {
     let engine = Engine::new(&config.dir);
-    let compile = || engine.compile(request, config, Pid::this(), &|| CAUGHT.load(Relaxed) != 0);
-    let response = std::panic::catch_unwind(std::panic::AssertUnwindSafe(compile));
+    // If the build ignores SIGCHLD, the kernel discards the exit status of each stage.
+    set_handler(Signal::SIGCHLD, SigHandler::SigDfl);
 
-    caught
-        .iter()
-        .flatten()
-        .for_each(|&signal| _ = set(signal, SigHandler::SigDfl));
-    if let Ok(signal) = Signal::try_from(CAUGHT.load(Relaxed)) {
+    let handled = catch_interrupts();
+    let response = fall_back_on_panic(request.compiler, || {
+        let cancelled = || caught_signal().is_some();
+        engine.compile(request, config, Pid::this(), &cancelled)
+    });
+    for signal in handled {
+        set_handler(signal, SigHandler::SigDfl);
+    }
+
+    if let Some(signal) = caught_signal() {
+        tracing::info!("cancelled by {signal}");
+        // The response may own a scratch directory, which dropping it removes.
         drop(response);
         let _ = signal::raise(signal);
         std::process::exit(128 + signal as i32);
     }
     engine.remotes.drain();
-    response.ok().flatten().unwrap_or(Response {
-        answer: Answer::RunCompiler,
-        warning: Some("internal error; running without the cache".into()),
-    })
+    // Only a signal cancels a call, so a missing response is a bug.
+    response.unwrap_or_else(|| Response::after_fault(INTERNAL_ERROR, request.compiler))
+}
+
+/// Returns the signals that are now caught. One that the build ignores, as under `nohup`, stays
+/// ignored.
+fn catch_interrupts() -> Vec<Signal> {
+    let mut handled = Vec::new();
+    for signal in INTERRUPTS {
+        let previous = set_handler(signal, SigHandler::SigIgn);
+        if matches!(previous, SigHandler::SigDfl) {
+            set_handler(signal, SigHandler::Handler(note_signal));
+            handled.push(signal);
+        }
+    }
+    handled
+}
+
+extern "C" fn note_signal(signal: i32) {
+    CAUGHT_SIGNAL.store(signal, Relaxed);
+}
+
+fn caught_signal() -> Option<Signal> {
+    Signal::try_from(CAUGHT_SIGNAL.load(Relaxed)).ok()
+}
+
+/// Returns the previous handler.
+fn set_handler(signal: Signal, handler: SigHandler) -> SigHandler {
+    // SAFETY: The only function that this file installs does nothing but store to an atomic.
+    unsafe { signal::signal(signal, handler) }.unwrap_or(SigHandler::SigDfl)
 }

@@ -1,176 +1,190 @@
-//! The front of every compile. It parses nothing and starts no runtime, and it is the one place that falls back.
+//! The shim is the front of every call. It hands the call to the cache and delivers the result.
+//!
+//! It parses no flags and starts no runtime, because its start-up is much of the time of a hit.
+//! It is also the one place that falls back to the real compiler, whatever went wrong before.
 
+mod cached;
 mod deliver;
+mod link;
 pub mod locate;
+mod plain;
+mod warning;
 
-use std::ffi::OsStr;
-use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use bstr::BString;
 use nix::sys::stat::{Mode, umask};
 
 use crate::config::Config;
-use crate::os::terminal_width;
-use crate::os::{Env, as_bytes, as_path, concat, file_name};
-use crate::wire::client::Client;
-use crate::wire::protocol::{Command, Reply};
-use crate::wire::{Answer, Compiler, Request, Response};
+use crate::os::{Env, as_bytes, file_name, terminal_width};
+use crate::wire::{Compiler, INTERNAL_ERROR, Request};
+use cached::Outcome;
+pub use cached::Services;
+use warning::OneWarning;
+pub use warning::warn;
 
-/// Runs the engine in this process, for a call that no server can take.
-pub type InProcess = fn(&Request, &Config) -> Response;
+/// A call, as the build made it.
+struct Call {
+    /// How the build named the compiler: by a path, or by a name to look for.
+    named: BString,
+    args: Vec<BString>,
+    env: Env,
+    /// This is empty if the directory has been deleted.
+    cwd: PathBuf,
+}
 
-const NOT_FOUND: u8 = 127;
-
+/// Returns the compiler that `word` names, if it is one that nvcache caches.
 pub fn compiler_named(word: &[u8]) -> Option<Compiler> {
     [Compiler::Nvcc, Compiler::Ptxas]
         .into_iter()
         .find(|compiler| file_name(word) == compiler.name())
 }
 
-/// `words` are a compiler and its arguments.
-pub fn run(mut words: Vec<BString>, in_process: InProcess) -> ExitCode {
-    // A call wrapped twice is cached once.
-    while words.len() > 1
-        && (file_name(&words[0]) == "nvcache"
-            || (locate::is_launcher(&words[0]) && compiler_named(&words[1]).is_some()))
-    {
-        words.remove(0);
-    }
-    let (named, args): (_, Vec<_>) = (
-        words.remove(0),
-        words.into_iter().map(locate::without_mirrors).collect(),
-    );
-    let (env, cwd) = (
-        Env::of_this_process(),
-        std::env::current_dir().unwrap_or_default(),
-    );
-    let config = Config::load(&env, &cwd);
-    let Some(compiler) = compiler_named(&named) else {
-        if let Some(delegate) = config.delegate.filter(|delegate| {
-            !config.disable && !locate::is_launcher(&named) && file_name(delegate) != "nvcache"
-        }) {
-            let error = execute(
-                &delegate,
-                &[std::slice::from_ref(&named), &args].concat(),
-                None,
-            );
-            warn(&format!("cannot run the delegate {delegate}: {error}"));
+/// Handles one call. `words` are a compiler and its arguments.
+pub fn run(words: Vec<BString>, services: Services) -> ExitCode {
+    let call = Call::of_this_process(words);
+    (services.log_panics)();
+    let outcome = surviving_panics(&call, services, &OneWarning::default());
+    // Nothing is left to fall back to after this point, so a panic has to be visible again.
+    drop(panic::take_hook());
+    match outcome {
+        Outcome::Finished(status) => status.into(),
+        Outcome::RunCompiler if compiler_named(&call.named).is_some() => {
+            plain::run_real_compiler(&call.named, &call.args, &call.env, &call.cwd)
         }
-        return fail(&named, &execute(&named, &args, None));
-    };
-    let Some(program) = locate::real_compiler(&named, &env, &cwd) else {
-        return fail(
-            &named,
-            &io::Error::other("there is no such compiler, other than nvcache itself"),
-        );
-    };
-    let mask = umask(Mode::empty());
-    umask(mask);
-    let (program, terminal) = (as_bytes(&program).to_owned(), terminal_width());
-    let request = Request {
-        compiler,
-        program,
-        args,
-        cwd: as_bytes(&cwd).into(),
-        env,
-        umask: mask.bits(),
-        terminal,
-    };
-    let command = Command::Compile(request);
-    let Command::Compile(request) = &command else {
-        unreachable!()
-    };
-    if !config.disable
-        && cwd.is_absolute()
-        && let Some(status) = compile(&command, request, &config, in_process)
-    {
-        return status.into();
+        Outcome::RunCompiler => plain::run_program(&call.named, &call.args),
     }
-    let tried = concat(&[
-        request.env.get(locate::TRIED_VARIABLE).unwrap_or_default(),
-        b"\n",
-        &request.program,
-    ]);
-    // The real nvcc never calls back, and must not hand the variable to a build that `--run` starts.
-    let is_real = as_path(&request.program)
-        .with_file_name("nvcc.profile")
-        .exists()
-        && !crate::os::is_script(as_path(&request.program));
-    fail(
-        &request.program,
-        &execute(
-            &request.program,
-            &request.args,
-            (!is_real).then_some(&tried),
-        ),
-    )
 }
 
-/// The exit status, or `None` if the real compiler has to run.
-fn compile(
-    command: &Command,
-    request: &Request,
-    config: &Config,
-    in_process: InProcess,
-) -> Option<u8> {
-    let mut warning = config.sources.problems.first().cloned();
-    let mut response = None;
-    if !config.no_daemon {
-        match Client::connect_or_start(config, &request.env).map(|client| client.ask(command)) {
-            Ok(Ok(Reply::Compiled(answer, _))) => {
-                response =
-                    Some(answer).filter(|answer| !matches!(answer.answer, Answer::RunInProcess))
-            }
-            Err(error) => warning = Some(format!("no server: {error}; compiling in this process")),
-            Ok(failed) => {
-                let cause = failed
-                    .err()
-                    .map_or("the server's answer is not understood".into(), |error| {
-                        error.to_string()
-                    });
-                response = Some(Response {
-                    answer: Answer::RunCompiler,
-                    warning: Some(format!(
-                        "{cause}; running {} without the cache",
-                        request.compiler.name()
-                    )),
-                });
-            }
-        }
-    }
-    let response = response.unwrap_or_else(|| in_process(request, config));
-    if let Some(warning) = response.warning.or(warning) {
-        warn(&warning);
-    }
-    let Answer::Deliver(delivery) = response.answer else {
-        return None;
-    };
-    // Where an output cannot be written, the compiler has its own words and status for that.
-    deliver::outputs(&delivery.outputs).ok()?;
-    deliver::messages(&delivery.messages);
-    delivery.link.map_or(Some(delivery.status), |link| {
-        deliver::link(&link, Path::new(as_path(&request.cwd))).ok()
+fn surviving_panics(call: &Call, services: Services, warning: &OneWarning) -> Outcome {
+    let attempt = AssertUnwindSafe(|| try_cache(call, services, warning));
+    panic::catch_unwind(attempt).unwrap_or_else(|_| {
+        let compiler = file_name(&call.named);
+        warning.give(&format!(
+            "{INTERNAL_ERROR}; running {compiler} without the cache"
+        ));
+        Outcome::RunCompiler
     })
 }
 
-/// Returns only if the program cannot be run.
-fn execute(program: &[u8], args: &[BString], tried: Option<&BString>) -> io::Error {
-    let mut command = std::process::Command::new(OsStr::from_bytes(program));
-    command.args(args.iter().map(|arg| OsStr::from_bytes(arg)));
-    command
-        .envs(tried.map(|tried| (locate::TRIED_VARIABLE, OsStr::from_bytes(tried))))
-        .exec()
+fn try_cache(call: &Call, services: Services, warning: &OneWarning) -> Outcome {
+    let config = Config::load(&call.env, &call.cwd);
+    if config.disable {
+        return Outcome::RunCompiler;
+    }
+    let Some(compiler) = compiler_named(&call.named) else {
+        if let Some(delegate) = &config.delegate {
+            plain::try_delegate(delegate, &call.named, &call.args);
+        }
+        return Outcome::RunCompiler;
+    };
+    match call.request(compiler) {
+        Some(request) => cached::compile(&request, &config, services, warning),
+        None => Outcome::RunCompiler,
+    }
 }
 
-pub fn warn(warning: &str) {
-    let _ = io::stderr().write_all(format!("nvcache: warning: {warning}\n").as_bytes());
+impl Call {
+    fn of_this_process(mut words: Vec<BString>) -> Self {
+        // A call that is wrapped twice, as in `nvcache ccache nvcc`, is cached once.
+        while starts_with_needless_launcher(&words) {
+            words.remove(0);
+        }
+        let named = words.remove(0);
+        Self {
+            named,
+            args: words.into_iter().map(locate::without_mirrors).collect(),
+            env: Env::of_this_process(),
+            cwd: std::env::current_dir().unwrap_or_default(),
+        }
+    }
+
+    /// Returns `None` if the real compiler or the working directory cannot be found.
+    fn request(&self, compiler: Compiler) -> Option<Request> {
+        if !self.cwd.is_absolute() {
+            return None;
+        }
+        let program = locate::real_compiler(&self.named, &self.env, &self.cwd)?;
+        Some(Request {
+            compiler,
+            program: as_bytes(&program).into(),
+            args: self.args.clone(),
+            cwd: as_bytes(&self.cwd).into(),
+            env: self.env.clone(),
+            umask: current_umask(),
+            terminal: terminal_width(),
+        })
+    }
 }
 
-fn fail(program: &BString, error: &io::Error) -> ExitCode {
-    let _ = writeln!(io::stderr(), "nvcache: cannot run {program}: {error}");
-    NOT_FOUND.into()
+fn starts_with_needless_launcher(words: &[BString]) -> bool {
+    let [first, second, ..] = words else {
+        return false;
+    };
+    let wraps_our_compiler = locate::is_launcher(first) && compiler_named(second).is_some();
+    file_name(first) == "nvcache" || wraps_our_compiler
+}
+
+/// The system call that reads the umask also sets it, so a second one puts it back.
+fn current_umask() -> u32 {
+    let mask = umask(Mode::empty());
+    umask(mask);
+    mask.bits()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use tracing::Span;
+
+    use super::*;
+
+    #[test]
+    fn a_panic_falls_back_to_the_compiler_with_one_warning() {
+        let directory = tempfile::tempdir().unwrap();
+        let nvcc = directory.path().join("nvcc");
+        std::fs::write(&nvcc, "").unwrap();
+        std::fs::set_permissions(&nvcc, PermissionsExt::from_mode(0o755)).unwrap();
+        let mut env = Env::default();
+        env.set("HOME", as_bytes(directory.path()));
+        env.set("NVCACHE_NO_DAEMON", "1");
+        let call = Call {
+            named: "./nvcc".into(),
+            args: Vec::new(),
+            env,
+            cwd: directory.path().into(),
+        };
+        let broken_engine = Services {
+            log_panics: || (),
+            call_span: |_, _| Span::none(),
+            compile_in_process: |_, _| panic!("a bug in the engine"),
+        };
+        let broken_log = Services {
+            call_span: |_, _| panic!("a bug before the engine"),
+            ..broken_engine
+        };
+        for services in [broken_engine, broken_log] {
+            let warning = OneWarning::default();
+            let outcome = surviving_panics(&call, services, &warning);
+            assert_eq!(outcome, Outcome::RunCompiler);
+            let expected = format!("{INTERNAL_ERROR}; running nvcc without the cache");
+            assert_eq!(warning.given.get(), Some(&expected));
+        }
+    }
+
+    #[test]
+    fn only_launchers_that_would_cache_a_call_again_are_dropped() {
+        for (line, compiler) in [
+            ("nvcache ccache /bin/nvcc -c", "/bin/nvcc"),
+            ("/bin/nvcache gcc -c", "gcc"),
+            ("ccache gcc -c", "ccache"),
+            ("nvcache", "nvcache"),
+        ] {
+            let words = line.split(' ').map(Into::into).collect();
+            assert_eq!(Call::of_this_process(words).named, compiler);
+        }
+    }
 }

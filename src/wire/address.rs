@@ -1,4 +1,5 @@
-//! Where the server for a cache listens: a socket in a directory that only its user can enter.
+//! This file says where the server for a cache listens: on a socket in a directory that only its
+//! user can enter.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -15,90 +16,104 @@ use crate::digest::Digest;
 use crate::files::{self, Locked};
 use crate::os::{Env, as_bytes, as_path};
 
-/// The room in `sockaddr_un`.
+/// The longest path that fits into a `sockaddr_un`.
 const MAX_PATH_BYTES: usize = 107;
 
+/// The path of a server's socket.
 #[derive(Clone)]
 pub struct Address(pub PathBuf);
 
+/// Tells one server's socket from a later one at the same path. File systems reuse inode numbers,
+/// so the time is part of it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct SocketId {
+    inode: u64,
+    seconds: i64,
+    nanoseconds: i64,
+}
+
 impl Address {
     pub fn of(cache_dir: &Path, env: &Env) -> io::Result<Self> {
-        let user = geteuid().as_raw();
-        // The server must see the files that the caller sees.
-        let root = fs::metadata("/").map(|root| (root.dev(), root.ino()))?;
-        let mounts = fs::read_link("/proc/self/ns/mnt").unwrap_or_default();
-        let identity = (
-            user,
-            nix::unistd::gethostname()?,
-            as_bytes(cache_dir),
-            protocol::BUILD,
-            as_bytes(&mounts),
-            root,
-        );
-        let name = Digest::of(&codec::encode(&identity)).short();
-        let runtime = env
+        let name = socket_name(cache_dir)?;
+        let preferred = env
             .get("XDG_RUNTIME_DIR")
             .map(|directory| as_path(directory).join("nvcache"))
             .filter(|directory| directory.is_absolute());
-        let fallback = PathBuf::from(format!("/tmp/nvcache-{user}"));
-        let is_usable = |directory: &PathBuf| {
-            directory.as_os_str().len() + 1 + name.len() <= MAX_PATH_BYTES && is_private(directory)
-        };
-        let directory = runtime
-            .into_iter()
-            .chain([fallback.clone()])
-            .find(is_usable);
-        let unusable = || {
-            io::Error::other(format!(
-                "{} is not a private directory of this user",
-                fallback.display()
-            ))
-        };
-        directory
-            .map(|directory| Self(directory.join(&name)))
-            .ok_or_else(unusable)
+        let fallback = PathBuf::from(format!("/tmp/nvcache-{}", geteuid()));
+        for directory in preferred.iter().chain([&fallback]) {
+            let socket = directory.join(&name);
+            if socket.as_os_str().len() <= MAX_PATH_BYTES && ensure_private(directory) {
+                return Ok(Self(socket));
+            }
+        }
+        Err(io::Error::other(format!(
+            "{} is not a private directory of this user",
+            fallback.display()
+        )))
     }
 
-    /// Held while a socket is made or removed.
+    /// Takes the lock that a process holds while it makes or removes a socket.
     pub fn lock(&self) -> io::Result<Locked> {
         files::open_locked(&self.0.with_file_name("lock"))
     }
 
-    /// Tells one server's socket from its successor's.
-    pub fn inode(&self) -> Option<(u64, i64, i64)> {
-        self.0
-            .symlink_metadata()
-            .ok()
-            .map(|socket| (socket.ino(), socket.mtime(), socket.mtime_nsec()))
+    /// Identifies the socket that is at this address now, if there is one.
+    pub fn socket_id(&self) -> Option<SocketId> {
+        let socket = self.0.symlink_metadata().ok()?;
+        Some(SocketId {
+            inode: socket.ino(),
+            seconds: socket.mtime(),
+            nanoseconds: socket.mtime_nsec(),
+        })
     }
 
-    /// Removes the socket, unless another server's has taken its place.
-    pub fn remove(&self, inode: Option<(u64, i64, i64)>) {
+    /// Removes the `expected` socket, unless another server's has taken its place.
+    pub fn remove(&self, expected: Option<SocketId>) {
         let _lock = self.lock();
-        if self.inode() == inode {
+        if self.socket_id() == expected {
             let _ = fs::remove_file(&self.0);
         }
     }
 }
 
-fn is_private(directory: &Path) -> bool {
+/// Returns a name made from all that must be equal for two callers to share a server.
+fn socket_name(cache_dir: &Path) -> io::Result<String> {
+    // The server must see the same files as the caller, so a container or a chroot gets its own.
+    let root = fs::metadata("/")?;
+    let mount_namespace = fs::read_link("/proc/self/ns/mnt").unwrap_or_default();
+    let identity = (
+        geteuid().as_raw(),
+        nix::unistd::gethostname()?,
+        as_bytes(cache_dir),
+        protocol::BUILD,
+        as_bytes(&mount_namespace),
+        (root.dev(), root.ino()),
+    );
+    Ok(Digest::of(&codec::encode(&identity)).short())
+}
+
+/// Makes the directory if it is missing. Returns whether it is ours and closed to other users.
+fn ensure_private(directory: &Path) -> bool {
     let found = directory.symlink_metadata().or_else(|_| {
         let _ = DirBuilder::new().mode(0o700).create(directory);
         directory.symlink_metadata()
     });
-    found.is_ok_and(|found| {
-        found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0
-    })
+    let Ok(found) = found else {
+        return false;
+    };
+    let is_ours = found.uid() == geteuid().as_raw();
+    let is_closed_to_others = found.mode() & 0o077 == 0;
+    found.is_dir() && is_ours && is_closed_to_others
 }
 
-/// The process at the other end, if it is this user's.
+/// Returns the process at the other end of the socket, or an error if it is another user's.
 pub fn trusted_peer(socket: &impl AsFd) -> io::Result<Pid> {
     let peer = getsockopt(socket, PeerCredentials)?;
-    match peer.uid() == geteuid().as_raw() {
-        true => Ok(Pid::from_raw(peer.pid())),
-        false => Err(io::Error::new(
+    if peer.uid() != geteuid().as_raw() {
+        return Err(io::Error::new(
             io::ErrorKind::PermissionDenied,
             "the other end of the socket belongs to another user",
-        )),
+        ));
     }
+    Ok(Pid::from_raw(peer.pid()))
 }

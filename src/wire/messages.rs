@@ -1,4 +1,5 @@
-//! What a compiler printed. The store keeps this form too, so its encoding must not change.
+//! This file holds what a compiler printed. The store keeps messages in this form too, so the
+//! encoding of these types must not change.
 
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
@@ -9,35 +10,34 @@ pub enum Stream {
     Stderr,
 }
 
-/// What was printed, in order.
+/// The pieces of text that were printed, in order, each with the stream that it went to.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Messages(pub Vec<(Stream, BString)>);
 
 impl Messages {
     pub fn new(stdout: &[u8], stderr: &[u8]) -> Self {
-        let both = [(Stream::Stdout, stdout), (Stream::Stderr, stderr)];
-        Self(
-            both.into_iter()
-                .filter(|(_, text)| !text.is_empty())
-                .map(|(stream, text)| (stream, text.into()))
-                .collect(),
-        )
+        let mut pieces = Vec::new();
+        for (stream, text) in [(Stream::Stdout, stdout), (Stream::Stderr, stderr)] {
+            if !text.is_empty() {
+                pieces.push((stream, text.into()));
+            }
+        }
+        Self(pieces)
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Returns whether any piece contains `text`.
     pub fn mention(&self, text: &[u8]) -> bool {
         self.0.iter().any(|(_, message)| message.contains_str(text))
     }
 
+    /// Applies `change` to the text of each piece.
     pub fn map(self, change: impl Fn(BString) -> BString) -> Self {
-        Self(
-            self.0
-                .into_iter()
-                .map(|(stream, text)| (stream, change(text)))
-                .collect(),
-        )
+        let pieces = self.0.into_iter();
+        let changed = pieces.map(|(stream, text)| (stream, change(text)));
+        Self(changed.collect())
     }
 }

@@ -1,4 +1,5 @@
-//! What travels between the shim and the engine, and the socket that carries it.
+//! This module defines what travels between the shim and the engine, and the client's side of
+//! the socket that carries it.
 
 pub mod address;
 pub mod client;
@@ -10,5 +11,7 @@ mod response;
 
 pub use messages::{Messages, Stream};
 pub use protocol::Running;
-pub use request::{Compiler, Request};
-pub use response::{Answer, Delivery, Link, LinkCommand, Output, Placement, Response};
+pub use request::{CallId, Compiler, Request};
+pub use response::{
+    Answer, Delivery, INTERNAL_ERROR, Link, LinkCommand, Output, Placement, Response,
+};

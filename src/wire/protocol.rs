@@ -1,43 +1,71 @@
-//! What the shim and the server say to each other: one request, heartbeats, one reply.
+//! This file defines what a client and the server say to each other. On each connection the client
+//! sends one command, and the server sends any number of heartbeats and then one reply.
 //!
-//! A message is its length in 32 bits and its encoding. The outputs of a call follow its reply as they are.
+//! A message is its length, in 32 bits, and then its encoding. The contents of a call's outputs
+//! follow the reply as raw bytes.
 
 use std::io;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::request::Request;
-use super::response::Response;
+use super::request::{CallId, Request};
+use super::response::{Answer, Output, Response};
 use crate::codec;
 
-/// Part of the socket's name, and checked again in each request.
+/// Identifies this build of nvcache. Only a client and a server of the same build talk to each
+/// other: this is part of the socket's name, and is checked again in each command.
 pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("NVCACHE_BUILD"));
-/// Above what Linux lets a process have as arguments and environment.
+/// This is more than Linux lets a process have as arguments and environment.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 pub const MAX_REPLY_BYTES: usize = codec::LIMIT;
 
 #[derive(PartialEq, Debug, Serialize, Deserialize)]
 pub enum Command {
-    Compile(Request),
+    Compile(CallId, Request),
     Status,
-    /// Answered when the uploads are done.
+    /// The server replies with its status once the uploads are done.
     Drain,
-    /// Answered when the calls and the uploads are done.
+    /// The server replies with its status once the calls and the uploads are done, and exits.
     Stop,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
+    /// The server is still working on the command.
     Heartbeat,
-    /// With the length of each output.
+    /// The numbers are the lengths of the outputs, whose contents follow this message.
     Compiled(Response, Vec<u64>),
     Status(Status),
+}
+
+impl Reply {
+    pub fn compiled(response: Response) -> Self {
+        let outputs = outputs_of(&response).iter();
+        let lengths = outputs.map(|output| output.bytes.len() as u64).collect();
+        Self::Compiled(response, lengths)
+    }
+
+    /// Returns the outputs whose contents follow this message.
+    pub fn outputs(&self) -> &[Output] {
+        match self {
+            Self::Compiled(response, _) => outputs_of(response),
+            Self::Heartbeat | Self::Status(_) => &[],
+        }
+    }
+}
+
+fn outputs_of(response: &Response) -> &[Output] {
+    match &response.answer {
+        Answer::Deliver(delivery) => &delivery.outputs,
+        Answer::RunCompiler | Answer::RunInProcess => &[],
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub pid: u32,
+    /// The number of calls in progress.
     pub calls: usize,
     pub waiting_uploads: usize,
     pub running: Vec<Running>,
@@ -48,26 +76,30 @@ pub struct Status {
 pub struct Running {
     pub source: String,
     pub stage: String,
+    /// Where the stage runs, in words for the user.
     pub place: String,
+    /// When the stage started, in microseconds since 1970.
     pub start: u64,
 }
 
+/// Encodes a message, with its length in front.
 pub fn frame(message: &impl Serialize) -> Vec<u8> {
     let body = codec::encode(message);
-    [
-        &u32::try_from(body.len()).unwrap_or(u32::MAX).to_le_bytes()[..],
-        &body,
-    ]
-    .concat()
+    // A length that does not fit becomes one that the receiver refuses.
+    let length = u32::try_from(body.len()).unwrap_or(u32::MAX);
+    [&length.to_le_bytes()[..], &body].concat()
 }
 
-/// The length that a message's first bytes announce, unless it is past `limit`.
+/// Returns the length that a message's header announces, or an error if that is above `limit`.
 pub fn length(header: [u8; 4], limit: usize) -> io::Result<usize> {
-    Some(u32::from_le_bytes(header) as usize)
-        .filter(|&length| length <= limit)
-        .ok_or_else(|| io::Error::other("a message is too long"))
+    let length = u32::from_le_bytes(header) as usize;
+    if length > limit {
+        return Err(io::Error::other("a message is too long"));
+    }
+    Ok(length)
 }
 
+/// Decodes what follows a message's header.
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
     codec::decode(body).ok_or_else(|| io::Error::other("a message is not understood"))
 }
@@ -82,10 +114,21 @@ mod tests {
 
     proptest! {
         #[test]
-        fn any_bytes_travel_and_no_part_of_a_message_passes_for_one(args: Vec<Vec<u8>>, cwd: Vec<u8>, cut: prop::sample::Index) {
-            let args = args.into_iter().map(Into::into).collect();
-            let request = Request { compiler: Compiler::Nvcc, program: "n".into(), args, cwd: cwd.into(), env: Env::default(), umask: 0o22, terminal: None };
-            let command = Command::Compile(request);
+        fn any_bytes_travel_and_no_part_of_a_message_passes_for_one(
+            args: Vec<Vec<u8>>,
+            cwd: Vec<u8>,
+            cut: prop::sample::Index,
+        ) {
+            let request = Request {
+                compiler: Compiler::Nvcc,
+                program: "n".into(),
+                args: args.into_iter().map(Into::into).collect(),
+                cwd: cwd.into(),
+                env: Env::default(),
+                umask: 0o22,
+                terminal: None,
+            };
+            let command = Command::Compile(CallId::random(), request);
             let framed = frame(&command);
             let (header, body) = framed.split_first_chunk().unwrap();
             prop_assert_eq!(length(*header, MAX_REQUEST_BYTES).unwrap(), body.len());
@@ -94,7 +137,9 @@ mod tests {
         }
 
         #[test]
-        fn noise_is_refused_or_means_what_it_encodes(noise in prop::collection::vec(prop_oneof![0..4u8, any::<u8>()], 0..24)) {
+        fn noise_is_refused_or_means_what_it_encodes(
+            noise in prop::collection::vec(prop_oneof![0..4u8, any::<u8>()], 0..24),
+        ) {
             if let Ok(command) = parse::<Command>(&noise) {
                 prop_assert_eq!(parse::<Command>(&frame(&command)[4..]).unwrap(), command);
             }

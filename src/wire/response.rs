@@ -1,10 +1,16 @@
-//! What the engine tells the shim to do about a call.
+//! This file describes what the engine tells the shim to do about a call.
+
+use std::fmt::Display;
 
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use super::messages::Messages;
+use super::request::Compiler;
 use crate::os::Env;
+
+/// The cause that a warning gives after a panic.
+pub const INTERNAL_ERROR: &str = "internal error (NVCACHE_LOG=FILE.log records the details)";
 
 #[derive(Serialize, Deserialize)]
 pub struct Response {
@@ -13,19 +19,35 @@ pub struct Response {
     pub warning: Option<String>,
 }
 
+impl Response {
+    /// Returns the response that has the shim name `cause` in a warning and run the real compiler.
+    pub fn after_fault(cause: impl Display, compiler: Compiler) -> Self {
+        let compiler = compiler.name();
+        Self {
+            answer: Answer::RunCompiler,
+            warning: Some(format!("{cause}; running {compiler} without the cache")),
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
+    /// The call is compiled, and the shim puts the results in place.
     Deliver(Delivery),
+    /// The shim runs the real compiler.
     RunCompiler,
-    /// The server cannot stand in for this caller.
+    /// The server cannot act for this caller, so the shim runs the engine itself.
     RunInProcess,
 }
 
+/// Everything that the real compiler would have left behind.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Delivery {
     pub messages: Messages,
     pub outputs: Vec<Output>,
+    /// The exit status.
     pub status: u8,
+    /// A call that links always runs in the shim's process, so this never crosses the socket.
     #[serde(skip)]
     pub link: Option<Link>,
 }
@@ -34,7 +56,7 @@ pub struct Delivery {
 pub struct Output {
     pub path: BString,
     pub placement: Placement,
-    /// Sent after the message, so that it is not copied into it.
+    /// The content follows the reply on the socket, which saves copying it into the reply.
     #[serde(skip)]
     pub bytes: Vec<u8>,
 }
@@ -42,17 +64,19 @@ pub struct Output {
 /// What the real tool does to a file that is already there.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Placement {
-    /// Makes a new file, as assemblers do.
+    /// The tool makes a new file, as assemblers do.
     Replace,
-    /// Writes through links, and keeps the mode.
+    /// The tool writes into the file, so links to it and its mode stay.
     Overwrite,
+    /// The tool deletes the file and leaves none.
     Remove,
 }
 
-/// The commands that follow the compiles. They find their objects in `scratch`.
+/// The commands that follow the compiles, such as the linker.
 pub struct Link {
     pub commands: Vec<LinkCommand>,
     pub env: Env,
+    /// The directory that holds the objects to link. Dropping it deletes them.
     pub _scratch: tempfile::TempDir,
 }
 

@@ -18,6 +18,7 @@ mod executor;
 mod explain;
 mod faults;
 mod library;
+mod logging;
 mod manage;
 mod modes;
 mod module_id;

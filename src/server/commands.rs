@@ -1,0 +1,139 @@
+//! This file holds the state that the server's connections share, and carries out their commands.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use nix::unistd::Pid;
+use tokio::sync::Notify;
+
+use super::panics::fall_back_on_panic;
+use crate::compile::Engine;
+use crate::config::Config;
+use crate::exec::{Cancelled, POLL};
+use crate::logging;
+use crate::os::{as_path, lock, names_descriptor};
+use crate::wire::protocol::{Command, Reply, Status};
+use crate::wire::{Answer, CallId, Request, Response};
+
+/// This holds until the first call brings its own setting.
+const FIRST_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub struct Server {
+    engine: Engine,
+    calls_in_progress: AtomicUsize,
+    /// The setting of the latest call.
+    idle_timeout: Mutex<Duration>,
+    pub stop_requested: Notify,
+}
+
+impl Server {
+    pub fn new(cache_dir: &Path) -> Self {
+        Self {
+            engine: Engine::new(cache_dir),
+            calls_in_progress: AtomicUsize::new(0),
+            idle_timeout: Mutex::new(FIRST_IDLE_TIMEOUT),
+            stop_requested: Notify::new(),
+        }
+    }
+
+    pub fn idle_timeout(&self) -> Duration {
+        *lock(&self.idle_timeout)
+    }
+
+    pub fn waiting_uploads(&self) -> usize {
+        self.engine.remotes.waiting_uploads()
+    }
+
+    pub fn drain_uploads(&self) {
+        self.engine.remotes.drain();
+    }
+
+    /// Blocks until the command is done. Returns `None` if the client went away before that.
+    pub fn handle_command(
+        &self,
+        command: Command,
+        client: Pid,
+        cancelled: Cancelled,
+    ) -> Option<Reply> {
+        match command {
+            Command::Compile(id, request) => {
+                let compile = || self.compile(id, &request, client, cancelled);
+                return fall_back_on_panic(request.compiler, compile).map(Reply::compiled);
+            }
+            Command::Status => {}
+            Command::Drain => self.drain_uploads(),
+            Command::Stop => self.stop(),
+        }
+        Some(Reply::Status(self.status()))
+    }
+
+    fn compile(
+        &self,
+        id: CallId,
+        request: &Request,
+        caller: Pid,
+        cancelled: Cancelled,
+    ) -> Option<Response> {
+        let _counted = CountedCall::new(&self.calls_in_progress);
+        let config = Config::load(&request.env, as_path(&request.cwd));
+        *lock(&self.idle_timeout) = config.idle_timeout;
+
+        // The kernel gives 0 for a caller in another PID namespace, whose limits we cannot read.
+        let is_caller_hidden = caller.as_raw() == 0;
+        if is_caller_hidden || logs_to_callers_descriptor(&config) {
+            return Some(Response {
+                answer: Answer::RunInProcess,
+                warning: None,
+            });
+        }
+
+        let _in_call = logging::call_span(&config, id).entered();
+        tracing::debug!("server {} takes the call", std::process::id());
+        let response = self.engine.compile(request, &config, caller, cancelled);
+        if response.is_none() {
+            tracing::info!("cancelled, because the caller went away");
+        }
+        response
+    }
+
+    fn stop(&self) {
+        self.stop_requested.notify_one();
+        while self.calls_in_progress.load(Relaxed) > 0 {
+            std::thread::sleep(POLL);
+        }
+        self.drain_uploads();
+    }
+
+    fn status(&self) -> Status {
+        Status {
+            pid: std::process::id(),
+            calls: self.calls_in_progress.load(Relaxed),
+            waiting_uploads: self.waiting_uploads(),
+            running: self.engine.running(),
+        }
+    }
+}
+
+/// A log such as `/dev/stderr` or `/dev/fd/5` would be some other file in the server.
+pub fn logs_to_callers_descriptor(config: &Config) -> bool {
+    let setting = config.log.as_ref();
+    setting.is_some_and(|log| names_descriptor(as_path(log)))
+}
+
+/// Counts a call as in progress until it is dropped, which also happens in a panic.
+struct CountedCall<'a>(&'a AtomicUsize);
+
+impl<'a> CountedCall<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for CountedCall<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}

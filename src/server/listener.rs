@@ -1,0 +1,86 @@
+//! This file accepts the server's connections, and decides when the server stops.
+
+use std::io;
+use std::os::unix::net::UnixListener as StdListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::commands::Server;
+use super::connection::serve_client;
+use super::memory;
+use crate::logging;
+use crate::wire::address::{Address, SocketId};
+
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+type Connections = JoinSet<io::Result<()>>;
+
+/// Serves clients until there is a reason to stop, and then finishes with those that it has.
+pub async fn listen(
+    server: &Arc<Server>,
+    socket: StdListener,
+    address: &Address,
+) -> io::Result<()> {
+    let our_socket = address.socket_id();
+    let listener = UnixListener::from_std(socket)?;
+    let mut connections = Connections::new();
+    let reason = accept_until_stop(server, &listener, &mut connections, address, our_socket).await;
+    logging::in_every_log(|| tracing::info!("the server is stopping, because {reason}"));
+
+    // Clients that connected before the socket was removed are still served. Later ones start a
+    // new server.
+    address.remove(our_socket);
+    let listener = listener.into_std()?;
+    while let Ok((stream, _)) = listener.accept() {
+        stream.set_nonblocking(true)?;
+        connections.spawn(serve_client(server.clone(), UnixStream::from_std(stream)?));
+    }
+    drop(listener);
+    while connections.join_next().await.is_some() {}
+    Ok(())
+}
+
+/// Returns the reason to stop, in words for the log.
+async fn accept_until_stop(
+    server: &Arc<Server>,
+    listener: &UnixListener,
+    connections: &mut Connections,
+    address: &Address,
+    our_socket: Option<SocketId>,
+) -> &'static str {
+    let mut last_busy = Instant::now();
+    let mut has_memory_to_release = false;
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok((stream, _)) => {
+                    connections.spawn(serve_client(server.clone(), stream));
+                }
+                // Most likely we are out of descriptors. The client keeps its place in the queue.
+                Err(_) => sleep(ACCEPT_RETRY_PAUSE).await,
+            },
+            Some(_) = connections.join_next() => {
+                last_busy = Instant::now();
+                has_memory_to_release = true;
+            }
+            () = server.stop_requested.notified() => return "a client asked it to",
+            () = sleep(IDLE_CHECK_INTERVAL), if connections.is_empty() => {
+                if last_busy.elapsed() >= server.idle_timeout() {
+                    return "it has been idle for its idle_timeout";
+                }
+                if address.socket_id() != our_socket {
+                    return "its socket was removed or replaced";
+                }
+                if has_memory_to_release && server.waiting_uploads() == 0 {
+                    memory::release_memory();
+                    has_memory_to_release = false;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! This file takes a call through the cache. It gets an answer from the server, or from an engine
+//! in this process, and then does what the answer says.
+
+use bstr::BString;
+use tracing::Span;
+
+use super::warning::OneWarning;
+use super::{deliver, link};
+use crate::config::Config;
+use crate::os::as_path;
+use crate::wire::client::Client;
+use crate::wire::{Answer, CallId, Delivery, Request, Response, protocol};
+
+/// What the shim needs from the rest of the program. It is passed in, so that the shim depends on
+/// neither the engine nor the log's machinery.
+#[derive(Clone, Copy)]
+pub struct Services {
+    /// Sends the reports of panics to the log instead of the terminal.
+    pub log_panics: fn(),
+    /// Returns the span that leads to the call's log.
+    pub call_span: fn(&Config, CallId) -> Span,
+    /// Runs the engine in this process, for a call that no server can take.
+    pub compile_in_process: fn(&Request, &Config) -> Response,
+}
+
+#[derive(PartialEq, Debug)]
+pub enum Outcome {
+    /// The call is done, with this exit status.
+    Finished(u8),
+    /// The compiler has to run without the cache.
+    RunCompiler,
+}
+
+pub fn compile(
+    request: &Request,
+    config: &Config,
+    services: Services,
+    warning: &OneWarning,
+) -> Outcome {
+    let id = CallId::random();
+    let _in_call = (services.call_span)(config, id).entered();
+    tracing::info!(
+        "nvcache {} in {}: {}",
+        protocol::BUILD,
+        request.cwd,
+        command_line(request)
+    );
+
+    let response = get_response(id, request, config, services);
+    if let Some(text) = response
+        .warning
+        .as_ref()
+        .or(config.sources.problems.first())
+    {
+        warning.give(text);
+    }
+    let outcome = match response.answer {
+        Answer::Deliver(delivery) => finish(&delivery, request),
+        Answer::RunCompiler | Answer::RunInProcess => Outcome::RunCompiler,
+    };
+    match outcome {
+        Outcome::Finished(status) => tracing::debug!("finished with status {status}"),
+        Outcome::RunCompiler => tracing::debug!("running {} itself", request.program),
+    }
+    outcome
+}
+
+/// Returns the call's words, quoted so that a reader of the log can paste them into a shell.
+fn command_line(request: &Request) -> BString {
+    let words = std::iter::once(&request.program).chain(&request.args);
+    let joined = shlex::bytes::try_join(words.map(|word| word.as_slice()));
+    joined.unwrap_or_default().into()
+}
+
+fn get_response(id: CallId, request: &Request, config: &Config, services: Services) -> Response {
+    let compile_here = || {
+        tracing::debug!("running the engine in the calling process");
+        (services.compile_in_process)(request, config)
+    };
+    if config.no_daemon {
+        return compile_here();
+    }
+    let client = match Client::connect_or_start(config, &request.env) {
+        Ok(client) => client,
+        Err(error) => {
+            let warning = format!("no server: {error}; compiling in this process");
+            let mut response = compile_here();
+            response.warning.get_or_insert(warning);
+            return response;
+        }
+    };
+    match client.compile(id, request) {
+        Ok(response) if matches!(response.answer, Answer::RunInProcess) => compile_here(),
+        Ok(response) => response,
+        // What broke the server might break an engine in this process too.
+        Err(error) => Response::after_fault(error, request.compiler),
+    }
+}
+
+/// Writes the outputs, prints the messages, and runs the link if there is one.
+///
+/// If that fails, the real compiler runs. It has its own words and its own exit status for an
+/// output that cannot be written.
+fn finish(delivery: &Delivery, request: &Request) -> Outcome {
+    for output in &delivery.outputs {
+        if let Err(error) = deliver::write_output(output) {
+            tracing::info!("cannot write {}: {error}", output.path);
+            return Outcome::RunCompiler;
+        }
+        tracing::debug!(bytes = output.bytes.len(), "delivered {}", output.path);
+    }
+    deliver::print_messages(&delivery.messages);
+    let Some(link) = &delivery.link else {
+        return Outcome::Finished(delivery.status);
+    };
+    match link::run(link, as_path(&request.cwd)) {
+        Ok(status) => Outcome::Finished(status),
+        Err(error) => {
+            tracing::info!("cannot run the link: {error}");
+            Outcome::RunCompiler
+        }
+    }
+}
