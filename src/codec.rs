@@ -1,9 +1,12 @@
-//! The binary encoding of records and messages. No other module names bincode.
+//! This file encodes values as bytes, for the store, for keys and for messages to the server.
+//!
+//! No other module names bincode. The encoding holds no field names, so a type that is stored or
+//! hashed must keep the order and the types of its fields, and the order of its variants.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Decoding never allocates more than this, whatever lengths the input claims.
+/// Decoding never allocates more bytes than this, whatever lengths the input claims.
 pub const LIMIT: usize = 64 << 20;
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -11,9 +14,9 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
         .expect("plain data always encodes")
 }
 
-/// `None` unless the bytes are exactly one value.
+/// Returns `None` unless the bytes are exactly one value, with nothing left over.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     let config = bincode::config::standard().with_limit::<LIMIT>();
-    let (value, used) = bincode::serde::decode_from_slice(bytes, config).ok()?;
-    (used == bytes.len()).then_some(value)
+    let (value, bytes_read) = bincode::serde::decode_from_slice(bytes, config).ok()?;
+    (bytes_read == bytes.len()).then_some(value)
 }

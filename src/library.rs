@@ -1,8 +1,9 @@
-//! The public API: nvcache's store for compilers that run inside a program.
+//! This file is the crate's public API. It offers nvcache's store to programs that run a compiler,
+//! such as NVRTC or OpenCL, in their own process.
 
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -18,14 +19,16 @@ use crate::report::history::{History, Snapshot};
 use crate::report::{Event, Outcome};
 use crate::store::{Blob, Entry, EntryId, Store};
 
+/// The name of the library's entries in keys, in the store and in the statistics.
 const KIND: &str = "library";
-/// After this long, whoever is compiling the same thing is taken to be stuck.
-const PATIENCE: Duration = Duration::from_secs(600);
+/// Another caller that compiles the same thing for longer than this is assumed to be stuck.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
+const LOCK_RETRY_PAUSE: Duration = Duration::from_millis(5);
 
 /// The user's cache: the same directory, size limit and switches as the `nvcache` program has.
 ///
-/// No method fails or panics because of the cache. A missing, empty, damaged or unwritable entry is a miss,
-/// logged through [`tracing`].
+/// No method fails or panics because of the cache. An entry that is missing, empty, damaged or
+/// cannot be written is a miss, and the fault is logged through [`tracing`].
 pub struct Cache {
     config: Config,
     env: Env,
@@ -33,8 +36,8 @@ pub struct Cache {
 
 /// Everything that decides a compiler's output, as labelled parts.
 ///
-/// Two compilations share an entry when they have the same name and the same parts in the same order. Whatever
-/// is left out can change without a miss.
+/// Two compilations share an entry when they have the same name and the same parts in the same
+/// order. So add everything that matters: a change to something left out does not cause a miss.
 #[derive(Clone, Debug)]
 pub struct Compilation {
     name: String,
@@ -49,11 +52,9 @@ impl Cache {
     /// Opens the cache that the `NVCACHE_*` variables and the configuration file describe.
     pub fn open() -> Self {
         let config = Config::of_this_process();
-        config
-            .sources
-            .problems
-            .iter()
-            .for_each(|problem| tracing::warn!("{problem}"));
+        for problem in &config.sources.problems {
+            tracing::warn!("{problem}");
+        }
         Self {
             config,
             env: Env::of_this_process(),
@@ -69,12 +70,12 @@ impl Cache {
 
     /// Returns the stored artifacts, or runs `compile` and stores what it returns.
     ///
-    /// Callers with the same compilation, in any thread or process, wait for the first and share its result.
-    /// A result without a single byte is not stored.
+    /// Callers with the same compilation, in any thread or process, wait for the first and share
+    /// its result. A result whose artifacts are all empty is not stored.
     ///
     /// # Errors
     ///
-    /// Only those of `compile`. They are not stored.
+    /// The only errors are those that `compile` returns. They are not stored.
     pub fn get_or_compile<E>(
         &self,
         compilation: &Compilation,
@@ -83,53 +84,42 @@ impl Cache {
         if self.config.disable {
             return compile();
         }
-        let (store, id) = (Store::new(&self.config, None), compilation.id());
-        let mut event = Event::begin(KIND, &self.env);
-        (event.source, event.output) = (compilation.name.clone(), compilation.name.clone());
-        event.entries.push(id.to_text());
+        let store = Store::new(&self.config, None);
+        let id = compilation.id();
+        let mut event = self.begin_event(compilation);
         let history = History::of(&self.config.dir, &event);
-        let snapshot = || Snapshot {
-            call: compilation.fields.clone(),
-            stages: Vec::new(),
-        };
 
-        let find = || {
-            if self.config.recache {
-                None
-            } else {
-                find(&store, id.key)
+        let mut compile_lock = None;
+        let mut stored = self.find(&store, id.key);
+        if stored.is_none() {
+            compile_lock = lock_key(&self.config.dir, id.key);
+            // Another caller may have compiled the same thing while this one waited for the lock.
+            stored = self.find(&store, id.key);
+        }
+
+        let result = match stored {
+            Some(stored) if !self.config.verify => {
+                event.outcome = Outcome::Hit;
+                event.direct = true;
+                event.saved_millis = stored.compile_millis;
+                history.note_hit(id, || compilation.snapshot());
+                Ok(stored.artifacts)
             }
-        };
-        let mut turn = None;
-        let found = find().or_else(|| {
-            turn = self.wait_for_turn(id.key);
-            find()
-        });
-        let result = match found {
-            Some((artifacts, millis)) if !self.config.verify => {
-                (event.outcome, event.direct, event.saved_millis) = (Outcome::Hit, true, millis);
-                history.note_hit(id, snapshot);
-                Ok(artifacts)
-            }
-            stale => {
+            _ => {
                 let started = Instant::now();
                 let result = compile();
                 if let Ok(artifacts) = &result {
-                    event.verify_mismatch = stale.is_some_and(|(stored, _)| stored != *artifacts);
-                    let stored = put(&store, compilation, artifacts, started.elapsed());
-                    history.explain(
-                        &mut event,
-                        snapshot(),
-                        stored.into_iter().collect(),
-                        &store.disk,
-                    );
+                    event.verify_mismatch = stored.is_some_and(|old| old.artifacts != *artifacts);
+                    let new_entry = put(&store, compilation, artifacts, started.elapsed());
+                    let new_entries = Vec::from_iter(new_entry);
+                    history.explain(&mut event, compilation.snapshot(), new_entries, &store.disk);
                 } else {
                     event.outcome = Outcome::Failed;
                 }
                 result
             }
         };
-        drop(turn);
+        drop(compile_lock);
         event.publish(&self.config, &store.usage());
         result
     }
@@ -139,88 +129,109 @@ impl Cache {
         if self.config.disable || self.config.readonly {
             return;
         }
-        if let Err(error) = Store::new(&self.config, None)
-            .disk
-            .update(compilation.id().key, |record| record.0.clear())
-        {
+        let store = Store::new(&self.config, None);
+        let key = compilation.id().key;
+        if let Err(error) = store.disk.update_list(key, |list| list.entries.clear()) {
             tracing::warn!("cannot discard {}: {error}", compilation.name);
         }
     }
 
-    /// Locks one byte of a shared file, chosen by the key. The kernel frees it when the holder ends, however it ends.
-    fn wait_for_turn(&self, key: Digest) -> Option<File> {
-        let path = self.config.dir.join("v1/compiling");
-        let file = files::creating_parent(&path, || {
-            OpenOptions::new().create(true).append(true).open(&path)
-        })
-        .ok()?;
-        let offset = key.0[..7]
-            .iter()
-            .fold(0, |offset, &byte| offset << 8 | libc::off_t::from(byte));
-        let byte = libc::flock {
-            l_type: libc::F_WRLCK as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: offset,
-            l_len: 1,
-            l_pid: 0,
-        };
-        let started = Instant::now();
-        while matches!(
-            fcntl(&file, FcntlArg::F_OFD_SETLK(&byte)),
-            Err(Errno::EAGAIN | Errno::EACCES)
-        ) && started.elapsed() < PATIENCE
-        {
-            std::thread::sleep(Duration::from_millis(5));
+    fn begin_event(&self, compilation: &Compilation) -> Event {
+        Event {
+            source: compilation.name.clone(),
+            output: compilation.name.clone(),
+            entries: vec![compilation.id().to_text()],
+            ..Event::begin(KIND, &self.env)
         }
-        Some(file)
+    }
+
+    fn find(&self, store: &Store, key: Digest) -> Option<Stored> {
+        if self.config.recache {
+            return None;
+        }
+        // The library's entries have no condition, so any entry under the key applies.
+        let found = store.find(key, |_entry, _condition| Some(()))?;
+        let names = found.entry.parts.into_iter().map(|(name, _blob)| name);
+        Some(Stored {
+            artifacts: Artifacts(names.zip(found.parts).collect()),
+            compile_millis: found.entry.millis,
+        })
     }
 }
 
-fn find(store: &Store, key: Digest) -> Option<(Artifacts, u64)> {
-    let found = store.find(key, |_, _| Some(()))?;
-    let names = found.entry.parts.into_iter().map(|(name, _)| name);
-    Some((
-        Artifacts(names.zip(found.parts).collect()),
-        found.entry.millis,
-    ))
+/// What the store holds for a compilation.
+struct Stored {
+    artifacts: Artifacts,
+    compile_millis: u64,
 }
 
 fn put(
     store: &Store,
     compilation: &Compilation,
     artifacts: &Artifacts,
-    took: Duration,
+    compile_time: Duration,
 ) -> Option<EntryId> {
-    if artifacts.0.values().all(Vec::is_empty) {
-        tracing::warn!(
-            "{} compiled to nothing, which is not stored",
-            compilation.name
-        );
+    let contents: Vec<&[u8]> = artifacts.iter().map(|(_name, bytes)| bytes).collect();
+    if contents.iter().all(|bytes| bytes.is_empty()) {
+        let name = &compilation.name;
+        tracing::warn!("{name} compiled to nothing, which is not stored");
         return None;
     }
+    let parts = artifacts
+        .iter()
+        .map(|(name, bytes)| (name.to_owned(), Blob::of(bytes)))
+        .collect();
     let entry = Entry {
         kind: KIND.into(),
         source: compilation.name.as_str().into(),
-        millis: took.as_millis() as u64,
-        parts: artifacts
-            .0
-            .iter()
-            .map(|(name, bytes)| (name.clone(), Blob::of(bytes)))
-            .collect(),
+        millis: compile_time.as_millis() as u64,
+        parts,
         ..Entry::default()
     };
-    store.put(
-        compilation.id().key,
-        &entry,
-        &[],
-        &artifacts.0.values().collect::<Vec<_>>(),
-    )
+    store.put(compilation.id().key, &entry, &[], &contents)
+}
+
+/// Waits until no other thread or process is compiling `key`, and then keeps the others waiting
+/// until the returned file is closed. After a fault or a timeout the caller goes on without a lock.
+///
+/// All keys share one empty file, in which each key locks a byte of its own. The kernel releases
+/// such a lock when its holder ends, even by a crash, so nothing is left to clean up.
+fn lock_key(cache_dir: &Path, key: Digest) -> Option<File> {
+    let path = cache_dir.join("v1/compiling");
+    let open = || OpenOptions::new().create(true).append(true).open(&path);
+    let file = files::creating_parent(&path, open).ok()?;
+
+    // Offsets are signed, so only seven of the key's bytes are used.
+    let mut offset: libc::off_t = 0;
+    for &byte in &key.0[..7] {
+        offset = (offset << 8) | libc::off_t::from(byte);
+    }
+    let one_byte = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: offset,
+        l_len: 1,
+        l_pid: 0,
+    };
+
+    let started = Instant::now();
+    loop {
+        // An OFD lock belongs to the open file and not to the process, so it also excludes threads.
+        let attempt = fcntl(&file, FcntlArg::F_OFD_SETLK(&one_byte));
+        let is_held_by_another = matches!(attempt, Err(Errno::EAGAIN | Errno::EACCES));
+        if !is_held_by_another || started.elapsed() >= LOCK_TIMEOUT {
+            return Some(file);
+        }
+        std::thread::sleep(LOCK_RETRY_PAUSE);
+    }
 }
 
 impl Compilation {
-    /// Starts a description. `name` is what `nvcache explain` calls it, so give each kernel its own.
+    /// Starts to describe a compilation. `nvcache explain` finds it by `name`, so give each kernel
+    /// a name of its own.
     ///
-    /// `compiler` and `version` identify the compiler, and are required because they are so often forgotten.
+    /// `compiler` and `version` identify the compiler. They are required because a key that forgets
+    /// them gives stale code after an upgrade.
     pub fn new(name: &str, compiler: &str, version: &str) -> Self {
         let mut fields = Fields::default();
         fields.text(Label::Input, "the name", name);
@@ -248,9 +259,9 @@ impl Compilation {
     /// Adds the compiler's options.
     #[must_use]
     pub fn options(mut self, options: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        options
-            .into_iter()
-            .for_each(|option| self.fields.flag(option));
+        for option in options {
+            self.fields.flag(option);
+        }
         self
     }
 
@@ -276,6 +287,13 @@ impl Compilation {
         self
     }
 
+    fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            call: self.fields.clone(),
+            stages: Vec::new(),
+        }
+    }
+
     fn id(&self) -> EntryId {
         EntryId {
             key: self.fields.key(KIND),
@@ -285,7 +303,7 @@ impl Compilation {
 }
 
 impl Artifacts {
-    /// No artifacts yet.
+    /// Returns an empty set of artifacts.
     pub fn new() -> Self {
         Self::default()
     }
@@ -297,12 +315,12 @@ impl Artifacts {
         self
     }
 
-    /// The artifact of that name.
+    /// Returns the artifact of that name.
     pub fn get(&self, name: &str) -> Option<&[u8]> {
         self.0.get(name).map(Vec::as_slice)
     }
 
-    /// Every artifact, in the order of the names.
+    /// Returns every artifact, sorted by name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.0
             .iter()

@@ -19,7 +19,7 @@ use crate::config::{Config, Service};
 use crate::os::Env;
 use crate::report::{self, Outcome, RUN_VARIABLE, history, journal};
 use crate::shim::locate;
-use crate::store::Disk;
+use crate::store::{Access, Disk};
 use crate::wire::client::Client;
 use crate::wire::protocol;
 use crate::{exec, store};
@@ -88,7 +88,7 @@ fn check_cache(config: &Config) -> Result<String> {
     }
     let volume =
         nix::sys::statvfs::statvfs(&config.dir).with_context(|| format!("cannot use {place}"))?;
-    let size = style::size(Disk::new(&config.dir, config.max_size, true).size());
+    let size = style::size(Disk::new(&config.dir, config.max_size, Access::ReadOnly).size());
     let limit = style::size(config.max_size);
     let free = style::size(volume.blocks_available() * volume.fragment_size());
     Ok(format!(
@@ -219,8 +219,8 @@ impl Drop for TrialCompile<'_> {
 }
 
 fn check_remote_cache(service: &Service, config: &Config, env: &Env) -> Result<String> {
-    let readonly = config.remote_readonly || config.readonly;
-    store::remote::check(service, env, readonly).map_err(|failure| anyhow!(failure))?;
+    let access = Access::read_only_if(config.remote_readonly || config.readonly);
+    store::remote::check(service, env, access).map_err(|failure| anyhow!(failure))?;
     Ok(without_credentials(&service.url))
 }
 

@@ -21,7 +21,7 @@ use crate::config::sources::Origin;
 use crate::os::as_path;
 use crate::report::stats::{self, Stats};
 use crate::report::{history, journal};
-use crate::store::{Disk, Entry, EntryId};
+use crate::store::{Access, Disk, Entry, EntryId};
 
 pub fn show_config(config: &Config) {
     let file = config
@@ -155,7 +155,7 @@ fn read_bundle(disk: &Disk, file: &Path) -> io::Result<u64> {
 
 /// The `readonly` setting restrains builds. It does not apply to a command that the user types.
 fn writable_disk(config: &Config) -> Disk {
-    Disk::new(&config.dir, config.max_size, false)
+    Disk::new(&config.dir, config.max_size, Access::ReadWrite)
 }
 
 /// Makes a bar that shows only on a terminal, and disappears when it is dropped.

@@ -12,7 +12,7 @@ use crate::config::settings::without_credentials;
 use crate::config::{Config, Service};
 use crate::report::history::{self, Churn};
 use crate::report::stats::Stats;
-use crate::store::Disk;
+use crate::store::{Access, Disk};
 
 /// The table lists stages in the order in which a compile runs them.
 const STAGE_ORDER: &[&str] = &[
@@ -29,7 +29,7 @@ const STAGE_ORDER: &[&str] = &[
 pub fn show(config: &Config, format: Format) {
     let stats = Stats::read(&config.dir);
     let churning = history::churning(&config.dir);
-    let size = Disk::new(&config.dir, config.max_size, true).size();
+    let size = Disk::new(&config.dir, config.max_size, Access::ReadOnly).size();
     match format {
         Format::Text => print_table(config, &stats, &churning, size),
         Format::Json => println!("{}", to_json(config, &stats, &churning, size)),

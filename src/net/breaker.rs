@@ -1,5 +1,9 @@
-//! Leaves a failing service alone for a while. A file tells calls in other processes to do the same.
+//! A circuit breaker leaves a failing service alone for a minute, so that a build waits for its
+//! timeout once and not in every call.
+//!
+//! A marker file in the cache directory tells other processes to do the same.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -10,47 +14,64 @@ use crate::digest::Digest;
 use crate::files;
 use crate::os::lock;
 
+/// How long a service rests after a failure.
 const REST: Duration = Duration::from_secs(60);
 
 pub struct Breaker {
-    file: PathBuf,
-    tripped: Mutex<Option<Instant>>,
+    /// This file's modification time is the time of the last failure in any process.
+    marker: PathBuf,
+    /// The last failure in this process. It also works when the marker cannot be written.
+    last_failure: Mutex<Option<Instant>>,
+}
+
+/// Whether a failure is worth telling the user about.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Trip {
+    /// This process has seen no other failure in the last minute.
+    First,
+    Repeated,
 }
 
 impl Breaker {
-    /// Other `credentials` get another chance. One byte of their digest is enough for that, and gives none away.
+    /// Makes the breaker for one use of a service, such as reading from it, which `role` names.
+    /// `credentials` are the secrets that the service's URL and headers do not hold already.
     pub fn new(cache_dir: &Path, role: &str, service: &Service, credentials: &[&[u8]]) -> Self {
-        let secrets = [service.url.as_bytes()]
-            .into_iter()
-            .chain(service.headers.iter().map(|(_, value)| value.as_bytes()));
-        let [attempt, ..] = Digest::of_parts(secrets.chain(credentials.iter().copied())).0;
-        let name = Digest::of_parts([
-            role.as_bytes(),
-            without_credentials(&service.url).as_bytes(),
-            &[attempt],
-        ])
-        .short();
+        let public_url = without_credentials(&service.url);
+        let fingerprint = [secrets_fingerprint(service, credentials)];
+        let name = Digest::of_parts([role.as_bytes(), public_url.as_bytes(), &fingerprint]);
         Self {
-            file: cache_dir.join("v1/resting").join(name),
-            tripped: Mutex::default(),
+            marker: cache_dir.join("v1/resting").join(name.short()),
+            last_failure: Mutex::default(),
         }
     }
 
     pub fn is_resting(&self) -> bool {
-        let noted = || self.file.metadata().ok()?.modified().ok()?.elapsed().ok();
-        lock(&self.tripped)
-            .map(|at| at.elapsed())
-            .into_iter()
-            .chain(noted())
-            .any(|age| age < REST)
+        let failed_here = lock(&self.last_failure).is_some_and(|time| time.elapsed() < REST);
+        failed_here || files::age(&self.marker).is_some_and(|age| age < REST)
     }
 
-    /// Returns whether this is news.
-    pub fn trip(&self) -> bool {
-        let mut tripped = lock(&self.tripped);
-        let is_news = tripped.is_none_or(|at| at.elapsed() >= REST);
-        *tripped = Some(Instant::now());
-        let _ = files::creating_parent(&self.file, || std::fs::write(&self.file, "\n"));
-        is_news
+    /// Notes a failure, and so starts the rest or extends it.
+    pub fn trip(&self) -> Trip {
+        let mut last_failure = lock(&self.last_failure);
+        let trip = match *last_failure {
+            Some(time) if time.elapsed() < REST => Trip::Repeated,
+            _ => Trip::First,
+        };
+        *last_failure = Some(Instant::now());
+        let _ = files::creating_parent(&self.marker, || fs::write(&self.marker, "\n"));
+        trip
     }
+}
+
+/// Returns one byte that depends on all the secrets.
+///
+/// With this byte in the marker's name, a user who corrects a password need not wait for the rest
+/// to end. A whole digest would let anyone who can list the cache test guesses of the password.
+fn secrets_fingerprint(service: &Service, credentials: &[&[u8]]) -> u8 {
+    let mut secrets = vec![service.url.as_bytes()];
+    for (_name, value) in &service.headers {
+        secrets.push(value.as_bytes());
+    }
+    secrets.extend(credentials);
+    Digest::of_parts(secrets).0[0]
 }

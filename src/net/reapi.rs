@@ -1,34 +1,269 @@
-//! A connection to a Remote Execution API v2 service, and its content-addressed storage.
+//! This file connects to a service that speaks version 2 of Bazel's Remote Execution API, and moves
+//! blobs to and from its content-addressed storage. The remote cache and the executor both use it.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
 use bazel_remote_apis::google::bytestream::byte_stream_client::ByteStreamClient;
 use bazel_remote_apis::google::bytestream::{ReadRequest, WriteRequest};
+use futures::TryFutureExt;
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 use tonic::metadata::MetadataMap;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig};
-use tonic::{Code, Request, Status};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Code, Status};
+use url::Url;
 
-use super::{Failure, within};
+use super::failure::{Failure, system_cause};
+use super::request::Request;
+use super::runtime::RUNTIME;
+use super::service;
 use crate::config::Service;
-use crate::digest::Blob;
-use crate::digest::Digest;
+use crate::digest::{Blob, Digest};
+use api::capabilities_client::CapabilitiesClient;
 use api::content_addressable_storage_client::ContentAddressableStorageClient;
 
-/// Well under gRPC's usual limit on a message, whatever the server allows.
+/// A batch stays well under gRPC's usual limit of 4 MiB for a message, whatever the server allows.
 const MAX_BATCH_BYTES: u64 = 2 << 20;
-/// Room for a blob's digest and framing in a batch.
-const ITEM_OVERHEAD: u64 = 256;
+/// The room that a blob's digest and framing take in a batch.
+const BATCH_ITEM_OVERHEAD: u64 = 256;
+const MIN_CHUNK_BYTES: usize = 1024;
+const MAX_RECEIVED_CHUNK_BYTES: usize = 16 << 20;
+/// HTTP/2's flow control would slow down large blobs on a distant server with its default windows.
+const STREAM_WINDOW_BYTES: u32 = 8 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
 
 pub struct Connection {
     pub channel: Channel,
+    /// The instance name, which selects one of a server's caches or clusters.
     pub instance: String,
     pub timeout: Duration,
     headers: MetadataMap,
     batch_limit: OnceCell<u64>,
+}
+
+impl Connection {
+    /// Sets up a connection, which is opened on first use. The URL's path is the instance name.
+    pub fn new(service: &Service) -> Result<Self, Failure> {
+        let url = service::parse_url(service)?;
+        let endpoint = endpoint(service, &url)?;
+        let _runtime = RUNTIME.enter();
+        Ok(Self {
+            channel: endpoint.connect_lazy(),
+            instance: url.path().trim_matches('/').into(),
+            timeout: service.timeout,
+            headers: MetadataMap::from_headers(service::headers(service)?),
+            batch_limit: OnceCell::new(),
+        })
+    }
+
+    /// Wraps a message with the headers that the user configured.
+    pub fn with_headers<T>(&self, message: T) -> tonic::Request<T> {
+        tonic::Request::from_parts(self.headers.clone(), Default::default(), message)
+    }
+
+    pub async fn capabilities(&self) -> Result<api::ServerCapabilities, Failure> {
+        let message = self.with_headers(api::GetCapabilitiesRequest {
+            instance_name: self.instance.clone(),
+        });
+        let mut client = CapabilitiesClient::new(self.channel.clone());
+        let exchange = client.get_capabilities(message).map_err(status_failure);
+        let request = Request::new("get capabilities");
+        let response = request.send(self.timeout, exchange).await?;
+        Ok(response.into_inner())
+    }
+
+    /// Returns those of the blobs that the server lacks.
+    pub async fn missing(
+        &self,
+        blobs: impl IntoIterator<Item = Blob>,
+    ) -> Result<Vec<Blob>, Failure> {
+        let message = self.with_headers(api::FindMissingBlobsRequest {
+            instance_name: self.instance.clone(),
+            blob_digests: blobs.into_iter().map(to_api).collect(),
+            ..Default::default()
+        });
+        let mut client = ContentAddressableStorageClient::new(self.channel.clone());
+        let exchange = client.find_missing_blobs(message).map_err(status_failure);
+        let request = Request::new("find missing blobs");
+        let response = request.send(self.timeout, exchange).await?;
+        let missing = response.into_inner().missing_blob_digests;
+        Ok(missing.iter().filter_map(from_api).collect())
+    }
+
+    /// Uploads, all at once, those of the blobs that the server lacks.
+    pub async fn upload(&self, contents: &HashMap<Blob, &[u8]>) -> Result<(), Failure> {
+        let mut writes = Vec::new();
+        for blob in self.missing(contents.keys().copied()).await? {
+            if let Some(content) = contents.get(&blob) {
+                writes.push(self.write(blob, content.to_vec()));
+            }
+        }
+        try_join_all(writes).await?;
+        Ok(())
+    }
+
+    /// Uploads one blob: in a single message if it fits, and otherwise as a stream.
+    pub async fn write(&self, blob: Blob, content: Vec<u8>) -> Result<(), Failure> {
+        let batch_limit = self.batch_limit().await?;
+        let request = Request::new("put blob")
+            .about(blob.digest)
+            .transferring(blob.size);
+        if blob.size + BATCH_ITEM_OVERHEAD <= batch_limit {
+            let exchange = self.write_batch(blob, content);
+            request.send(self.timeout, exchange).await
+        } else {
+            let chunk_bytes = (batch_limit as usize / 2).max(MIN_CHUNK_BYTES);
+            let exchange = self.write_stream(blob, content, chunk_bytes);
+            request.send(self.timeout, exchange).await
+        }
+    }
+
+    /// Downloads a blob, or returns `None` if the server lacks it. The caller must check the bytes
+    /// against the digest.
+    pub async fn read(&self, blob: Blob) -> Result<Option<Vec<u8>>, Failure> {
+        if blob.size == 0 {
+            return Ok(Some(Vec::new()));
+        }
+        // A stream serves every size, so a read need not ask for the server's batch limit first.
+        let exchange = async { none_if_not_found(self.read_stream(blob).await) };
+        Request::new("get blob")
+            .about(blob.digest)
+            .transferring(blob.size)
+            .fetch(self.timeout, exchange, Vec::len)
+            .await
+    }
+
+    /// Returns the most bytes to put in one batch. The server is asked only once.
+    async fn batch_limit(&self) -> Result<u64, Failure> {
+        let ask_server = || async {
+            let cache = self.capabilities().await?.cache_capabilities;
+            let server_limit = cache.map_or(0, |cache| cache.max_batch_total_size_bytes);
+            // A server that has no limit states 0.
+            if server_limit > 0 {
+                Ok(MAX_BATCH_BYTES.min(server_limit as u64))
+            } else {
+                Ok(MAX_BATCH_BYTES)
+            }
+        };
+        self.batch_limit.get_or_try_init(ask_server).await.copied()
+    }
+
+    async fn write_batch(&self, blob: Blob, content: Vec<u8>) -> Result<(), Failure> {
+        let item = api::batch_update_blobs_request::Request {
+            digest: Some(to_api(blob)),
+            data: content,
+            compressor: api::compressor::Value::Identity.into(),
+        };
+        let message = self.with_headers(api::BatchUpdateBlobsRequest {
+            instance_name: self.instance.clone(),
+            requests: vec![item],
+            ..Default::default()
+        });
+        let mut client = ContentAddressableStorageClient::new(self.channel.clone());
+        let response = client.batch_update_blobs(message).await;
+        // A batch can succeed as a whole while the server refuses its items.
+        for item in response.map_err(status_failure)?.into_inner().responses {
+            if let Some(status) = item.status
+                && status.code != Code::Ok as i32
+            {
+                return Err(code_failure(status.code));
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_stream(
+        &self,
+        blob: Blob,
+        content: Vec<u8>,
+        chunk_bytes: usize,
+    ) -> Result<(), Failure> {
+        let upload_id = unique_upload_id(blob);
+        let resource_name = self.in_instance(&format!("uploads/{upload_id}/{}", blob_path(blob)));
+        let chunk_starts = (0..content.len()).step_by(chunk_bytes);
+        let chunks = chunk_starts.map(move |start| {
+            let end = content.len().min(start + chunk_bytes);
+            WriteRequest {
+                resource_name: resource_name.clone(),
+                write_offset: start as i64,
+                finish_write: end == content.len(),
+                data: content[start..end].to_vec(),
+            }
+        });
+        let messages = self.with_headers(futures::stream::iter(chunks));
+        let mut client = ByteStreamClient::new(self.channel.clone());
+        client.write(messages).await.map_err(status_failure)?;
+        Ok(())
+    }
+
+    async fn read_stream(&self, blob: Blob) -> Result<Vec<u8>, Status> {
+        let message = self.with_headers(ReadRequest {
+            resource_name: self.in_instance(&blob_path(blob)),
+            ..Default::default()
+        });
+        let mut client = ByteStreamClient::new(self.channel.clone())
+            .max_decoding_message_size(MAX_RECEIVED_CHUNK_BYTES);
+        let mut chunks = client.read(message).await?.into_inner();
+        let mut content = Vec::new();
+        // Content that is longer than the blob is wrong already, so the rest is not read.
+        while content.len() as u64 <= blob.size
+            && let Some(chunk) = chunks.message().await?
+        {
+            content.extend(chunk.data);
+        }
+        Ok(content)
+    }
+
+    /// Returns the name by which the ByteStream service knows `path`.
+    fn in_instance(&self, path: &str) -> String {
+        if self.instance.is_empty() {
+            path.into()
+        } else {
+            format!("{}/{path}", self.instance)
+        }
+    }
+}
+
+fn endpoint(service: &Service, url: &Url) -> Result<Endpoint, Failure> {
+    let (scheme, default_port) = match url.scheme() {
+        "grpc" => ("http", 80),
+        "grpcs" => ("https", 443),
+        other => {
+            let problem = format!("the scheme is {other}, not grpc or grpcs");
+            return Err(Failure::other(problem));
+        }
+    };
+    let host = url.host_str().unwrap_or_default();
+    let port = url.port().unwrap_or(default_port);
+    let endpoint = Channel::from_shared(format!("{scheme}://{host}:{port}"))
+        .map_err(|_| Failure::other("the address is not valid"))?
+        .connect_timeout(service.timeout)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+    if scheme == "http" {
+        return Ok(endpoint);
+    }
+    let tls = match service::read_ca(service)? {
+        Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+        None => ClientTlsConfig::new().with_native_roots(),
+    };
+    endpoint
+        .tls_config(tls)
+        .map_err(|error| Failure::other(format!("cannot set up TLS: {error}")))
+}
+
+fn blob_path(blob: Blob) -> String {
+    format!("blobs/{}/{}", blob.digest, blob.size)
+}
+
+/// Returns an id in the form of a UUID, by which the server tells concurrent uploads apart.
+fn unique_upload_id(blob: Blob) -> String {
+    let seed = format!("{:?} {} {blob:?}", SystemTime::now(), std::process::id());
+    let digits = Digest::of(seed.as_bytes()).to_string();
+    let groups = [0..8, 8..12, 12..16, 16..20, 20..32];
+    groups.map(|group| &digits[group]).join("-")
 }
 
 pub fn to_api(blob: Blob) -> api::Digest {
@@ -38,6 +273,7 @@ pub fn to_api(blob: Blob) -> api::Digest {
     }
 }
 
+/// Returns `None` if the hash is not a SHA-256 digest or the size is negative.
 pub fn from_api(digest: &api::Digest) -> Option<Blob> {
     Some(Blob {
         digest: Digest::from_hex(&digest.hash)?,
@@ -45,242 +281,21 @@ pub fn from_api(digest: &api::Digest) -> Option<Blob> {
     })
 }
 
-/// A server's own message could repeat a credential, so only the code is kept.
-pub fn failure(status: Status) -> Failure {
-    super::system_cause(&status).unwrap_or_else(|| describe_code(status.code() as i32))
+/// Converts a gRPC error. The server's own message is dropped, since it could repeat a credential.
+pub fn status_failure(status: Status) -> Failure {
+    system_cause(&status).unwrap_or_else(|| code_failure(status.code() as i32))
 }
 
-pub fn describe_code(code: i32) -> Failure {
-    format!("the server answered {:?}", Code::from(code))
+/// Converts a gRPC status code that came inside a response.
+pub fn code_failure(code: i32) -> Failure {
+    Failure::other(format!("the server answered {:?}", Code::from(code)))
 }
 
-impl Connection {
-    /// Connects on first use. The URL's path is the instance name.
-    pub fn new(service: &Service) -> Result<Self, Failure> {
-        let url = super::parse_url(service)?;
-        let (scheme, port) = match url.scheme() {
-            "grpc" => ("http", 80),
-            "grpcs" => ("https", 443),
-            other => return Err(format!("the scheme is {other}, not grpc or grpcs")),
-        };
-        let address = format!(
-            "{scheme}://{}:{}",
-            url.host_str().unwrap_or_default(),
-            url.port().unwrap_or(port)
-        );
-        let mut endpoint = Channel::from_shared(address)
-            .map_err(|_| "the address is not valid")?
-            .connect_timeout(service.timeout);
-        endpoint = endpoint
-            .initial_stream_window_size(8 << 20)
-            .initial_connection_window_size(32 << 20);
-        if scheme == "https" {
-            let tls = match super::read_ca(service)? {
-                Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
-                None => ClientTlsConfig::new().with_native_roots(),
-            };
-            endpoint = endpoint
-                .tls_config(tls)
-                .map_err(|error| format!("cannot set up TLS: {error}"))?;
-        }
-        let _runtime = super::RUNTIME.enter();
-        Ok(Self {
-            channel: endpoint.connect_lazy(),
-            instance: url.path().trim_matches('/').into(),
-            timeout: service.timeout,
-            headers: MetadataMap::from_headers(super::headers(service)?),
-            batch_limit: OnceCell::new(),
-        })
-    }
-
-    pub fn request<T>(&self, message: T) -> Request<T> {
-        Request::from_parts(self.headers.clone(), Default::default(), message)
-    }
-
-    pub async fn capabilities(&self) -> Result<api::ServerCapabilities, Failure> {
-        let mut client = api::capabilities_client::CapabilitiesClient::new(self.channel.clone());
-        let request = self.request(api::GetCapabilitiesRequest {
-            instance_name: self.instance.clone(),
-        });
-        within(self.timeout, 0, async {
-            client
-                .get_capabilities(request)
-                .await
-                .map(tonic::Response::into_inner)
-                .map_err(failure)
-        })
-        .await
-    }
-
-    pub async fn batch_limit(&self) -> Result<u64, Failure> {
-        let ask = || async {
-            let stated = self
-                .capabilities()
-                .await?
-                .cache_capabilities
-                .map_or(0, |cache| cache.max_batch_total_size_bytes);
-            Ok(if stated > 0 {
-                MAX_BATCH_BYTES.min(stated as u64)
-            } else {
-                MAX_BATCH_BYTES
-            })
-        };
-        self.batch_limit.get_or_try_init(ask).await.copied()
-    }
-
-    fn storage(&self) -> ContentAddressableStorageClient<Channel> {
-        ContentAddressableStorageClient::new(self.channel.clone())
-    }
-
-    fn resource(&self, infix: &str, blob: Blob) -> String {
-        format!(
-            "{}/{infix}blobs/{}/{}",
-            self.instance, blob.digest, blob.size
-        )
-        .trim_start_matches('/')
-        .into()
-    }
-
-    pub async fn missing(
-        &self,
-        blobs: impl IntoIterator<Item = Blob>,
-    ) -> Result<Vec<Blob>, Failure> {
-        let blob_digests = blobs.into_iter().map(to_api).collect();
-        let request = self.request(api::FindMissingBlobsRequest {
-            instance_name: self.instance.clone(),
-            blob_digests,
-            ..Default::default()
-        });
-        let response = within(self.timeout, 0, async {
-            self.storage()
-                .find_missing_blobs(request)
-                .await
-                .map_err(failure)
-        })
-        .await?;
-        Ok(response
-            .into_inner()
-            .missing_blob_digests
-            .iter()
-            .filter_map(from_api)
-            .collect())
-    }
-
-    /// Uploads those of the blobs that the server lacks.
-    pub async fn upload(&self, blobs: &HashMap<Blob, &[u8]>) -> Result<(), Failure> {
-        let missing = self.missing(blobs.keys().copied()).await?;
-        try_join_all(
-            missing
-                .into_iter()
-                .filter_map(|blob| Some(self.write(blob, blobs.get(&blob)?.to_vec()))),
-        )
-        .await
-        .map(drop)
-    }
-
-    pub async fn write(&self, blob: Blob, content: Vec<u8>) -> Result<(), Failure> {
-        let limit = self.batch_limit().await?;
-        if blob.size + ITEM_OVERHEAD <= limit {
-            let requests = vec![api::batch_update_blobs_request::Request {
-                digest: Some(to_api(blob)),
-                data: content,
-                compressor: 0,
-            }];
-            let request = self.request(api::BatchUpdateBlobsRequest {
-                instance_name: self.instance.clone(),
-                requests,
-                ..Default::default()
-            });
-            let response = within(self.timeout, blob.size, async {
-                self.storage()
-                    .batch_update_blobs(request)
-                    .await
-                    .map_err(failure)
-            })
-            .await?;
-            let refusal = response
-                .into_inner()
-                .responses
-                .into_iter()
-                .filter_map(|item| item.status)
-                .find(|status| status.code != 0);
-            return refusal.map_or(Ok(()), |status| Err(describe_code(status.code)));
-        }
-        let unique = hex::encode(
-            &Digest::of(
-                format!(
-                    "{:?} {} {blob:?}",
-                    std::time::SystemTime::now(),
-                    std::process::id()
-                )
-                .as_bytes(),
-            )
-            .0[..16],
-        );
-        let uuid = [
-            &unique[..8],
-            &unique[8..12],
-            &unique[12..16],
-            &unique[16..20],
-            &unique[20..],
-        ]
-        .join("-");
-        let (resource_name, chunk) = (
-            self.resource(&format!("uploads/{uuid}/"), blob),
-            (limit as usize / 2).max(1024),
-        );
-        let chunks = (0..content.len()).step_by(chunk).map(move |start| {
-            let end = content.len().min(start + chunk);
-            WriteRequest {
-                resource_name: resource_name.clone(),
-                write_offset: start as i64,
-                finish_write: end == content.len(),
-                data: content[start..end].to_vec(),
-            }
-        });
-        let (mut client, request) = (
-            ByteStreamClient::new(self.channel.clone()),
-            self.request(futures::stream::iter(chunks)),
-        );
-        within(self.timeout, blob.size, async {
-            client.write(request).await.map(drop).map_err(failure)
-        })
-        .await
-    }
-
-    /// The bytes that the server gives for a blob, unchecked but for their length. `None` if it has none.
-    pub async fn read(&self, blob: Blob) -> Result<Option<Vec<u8>>, Failure> {
-        if blob.size == 0 {
-            return Ok(Some(Vec::new()));
-        }
-        // A stream serves every size, and needs no question about limits first.
-        let request = self.request(ReadRequest {
-            resource_name: self.resource("", blob),
-            ..Default::default()
-        });
-        let receive = async {
-            let (mut stream, mut content) = (
-                ByteStreamClient::new(self.channel.clone())
-                    .max_decoding_message_size(16 << 20)
-                    .read(request)
-                    .await?
-                    .into_inner(),
-                Vec::new(),
-            );
-            while content.len() as u64 <= blob.size
-                && let Some(chunk) = stream.message().await?
-            {
-                content.extend(chunk.data);
-            }
-            Ok(content)
-        };
-        within(self.timeout, blob.size, async { found(receive.await) }).await
-    }
-}
-
-pub fn found<T>(result: Result<T, Status>) -> Result<Option<T>, Failure> {
+/// Converts the result of a look-up, for which `NotFound` is a normal answer.
+pub fn none_if_not_found<T>(result: Result<T, Status>) -> Result<Option<T>, Failure> {
     match result {
+        Ok(value) => Ok(Some(value)),
         Err(status) if status.code() == Code::NotFound => Ok(None),
-        result => result.map(Some).map_err(failure),
+        Err(status) => Err(status_failure(status)),
     }
 }

@@ -1,5 +1,10 @@
-//! The last call for each output, kept to explain the next one and to notice keys that never repeat.
+//! The history keeps the last call for each output. Comparing the next call with it explains a
+//! miss, and shows when the same input changes in every build.
+//!
+//! A history file starts with a digest that names the entry which the call hit, or with zeros if it
+//! had to do work. The rest is a [`LastCall`], encoded and compressed with zstd.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -7,91 +12,132 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::causes::{self, Cause};
-use super::{Event, Outcome, StageOutcome};
+use super::churn;
+pub use super::churn::Churn;
+#[cfg(feature = "cli")]
+pub use super::churn::{churning, forget_churn};
+use super::event::{Event, Outcome, StageOutcome};
 use crate::digest::Digest;
 use crate::fields::Fields;
 use crate::store::{Disk, EntryId};
 use crate::{codec, files};
 
 const DIRECTORY: &str = "v1/history";
-/// An input that changed in this many misses in a row is flagged.
-const CHURN_THRESHOLD: u32 = 3;
+/// The files are spread over 256 subdirectories, each of which keeps its newest ones.
 const MAX_FILES_PER_SHARD: usize = 64;
+/// An output churns once the same input has changed in this many misses in a row.
+const CHURN_THRESHOLD: u32 = 3;
+/// The digest at the start of the file of a call that was not a direct hit.
+const NO_HIT: Digest = Digest([0; 32]);
+const COMPRESSION_LEVEL: i32 = 1;
 
 /// Everything that a call's result depends on.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub call: Fields,
+    /// The name of each stage, as `StageEvent::name` gives it, and the fields of its key.
     pub stages: Vec<(String, Fields)>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Past {
-    snapshot: Snapshot,
-    /// The misses in a row so far, and the inputs that changed in every one.
-    streak: u32,
-    changing: Vec<String>,
-    /// What those misses stored, until it is demoted.
-    stored: Vec<EntryId>,
+impl Snapshot {
+    fn stage(&self, wanted: &str) -> Option<&Fields> {
+        let (_name, fields) = self.stages.iter().find(|(name, _fields)| name == wanted)?;
+        Some(fields)
+    }
 }
 
-/// An output that keeps missing.
+/// What a history file holds. The order and the types of the fields are a stored format.
 #[derive(Serialize, Deserialize)]
-pub struct Churn {
-    pub output: String,
-    pub misses: u32,
-    pub inputs: Vec<String>,
+struct LastCall {
+    snapshot: Snapshot,
+    streak: Streak,
 }
 
-/// The history of one output.
+/// A series of misses in which the same inputs changed every time.
+#[derive(Default, Serialize, Deserialize)]
+struct Streak {
+    /// The number of misses. The call that the first of them was compared with is not counted.
+    length: u32,
+    /// The inputs that changed in every one of the misses.
+    inputs: Vec<String>,
+    /// The entries that these calls stored, and that have not been demoted yet.
+    entries: Vec<EntryId>,
+}
+
+impl Streak {
+    /// Returns the state after a call that stored `entries` but is not part of any streak.
+    fn none(entries: Vec<EntryId>) -> Self {
+        Self {
+            entries,
+            ..Self::default()
+        }
+    }
+
+    /// Returns the streak after one more miss, which `changed_inputs` caused and which stored
+    /// `entries`.
+    fn after_miss(self, changed_inputs: Vec<String>, mut entries: Vec<EntryId>) -> Self {
+        let mut changed_again = changed_inputs.clone();
+        changed_again.retain(|input| self.inputs.contains(input));
+        if !changed_again.is_empty() {
+            entries.extend(self.entries);
+            return Self {
+                length: self.length + 1,
+                inputs: changed_again,
+                entries,
+            };
+        }
+        // A new streak begins. The call before it stored the first value of the changing input, so
+        // its entries belong to the streak, unless that call was part of another one.
+        if self.length == 0 {
+            entries.extend(self.entries);
+        }
+        Self {
+            length: 1,
+            inputs: changed_inputs,
+            entries,
+        }
+    }
+}
+
+/// The history of one output. Every call is written to both of its files.
 pub struct History {
-    own: PathBuf,
-    /// The last call with the same file names in any directory, for builds that never reuse a directory.
-    namesake: PathBuf,
-    churn_directory: PathBuf,
+    cache_dir: PathBuf,
+    /// The file for the output's whole path.
+    by_path: PathBuf,
+    /// The file for the source's and the output's names without their directories. It serves builds
+    /// that use a new directory each time.
+    by_names: PathBuf,
 }
 
 impl History {
-    pub fn of(dir: &Path, event: &Event) -> Self {
-        let path = |parts: [&str; 2]| {
-            let name = Digest::of_parts(parts).short();
-            dir.join(DIRECTORY).join(&name[..2]).join(name)
+    pub fn of(cache_dir: &Path, event: &Event) -> Self {
+        let file_for = |source: &str, output: &str| {
+            let name = Digest::of_parts([source, output]).short();
+            let shard = &name[..2];
+            cache_dir.join(DIRECTORY).join(shard).join(&name)
         };
-        let name = |path: &'_ str| path.rsplit('/').next().unwrap_or_default().to_owned();
-        let namesake = path([&name(&event.source), &name(&event.output)]);
         Self {
-            own: path(["", &event.output]),
-            namesake,
-            churn_directory: dir.join("v1/churn"),
+            cache_dir: cache_dir.into(),
+            by_path: file_for("", &event.output),
+            by_names: file_for(base_name(&event.source), base_name(&event.output)),
         }
     }
 
-    fn churn_file(&self, of: &Path) -> PathBuf {
-        self.churn_directory
-            .join(of.file_name().unwrap_or_default())
-    }
-
-    /// Notes a hit on `entry`. The usual case, the same hit as last time, costs one short read.
+    /// Notes a hit on `entry`. The usual case is the same hit as last time, which costs one short
+    /// read and does not call `snapshot`.
     pub fn note_hit(&self, entry: EntryId, snapshot: impl FnOnce() -> Snapshot) {
-        let mut noted = Digest::default();
-        let identity = Digest::of_parts([entry.key, entry.variant]);
-        if File::open(&self.own)
-            .and_then(|mut file| file.read_exact(&mut noted.0))
-            .is_err()
-            || noted != identity
-        {
-            self.write(
-                identity,
-                &Past {
-                    snapshot: snapshot(),
-                    ..Past::default()
-                },
-            );
-            self.clear_churn();
+        let hit = Digest::of_parts([entry.key, entry.variant]);
+        if read_hit(&self.by_path) == Some(hit) {
+            return;
         }
+        self.save(hit, snapshot(), Streak::default());
+        self.clear_churn();
     }
 
-    /// Fills in the causes of a call that had to do work. `stored` are the entries that it made.
+    /// Fills in the causes of a call that had to do work, and notes the call for next time.
+    ///
+    /// `stored` are the entries that the call made. If the output churns they will never be hit, so
+    /// they are made the first to be evicted from `disk`.
     pub fn explain(
         &self,
         event: &mut Event,
@@ -99,145 +145,142 @@ impl History {
         stored: Vec<EntryId>,
         disk: &Disk,
     ) {
-        let own = read(&self.own);
-        let subject = if own.is_some() {
-            &self.own
-        } else {
-            &self.namesake
+        let Some((file, last_call)) = self.find_last_call() else {
+            let cause = "this is the first call for this output";
+            event.causes.push(cause.into());
+            self.save(NO_HIT, snapshot, Streak::none(stored));
+            return;
         };
-        let Some(past) = own.or_else(|| read(&self.namesake)) else {
-            event
-                .causes
-                .push("this is the first call for this output".into());
-            return self.write(
-                Digest::default(),
-                &Past {
-                    snapshot,
-                    stored,
-                    ..Past::default()
-                },
-            );
-        };
-        let mut changes = causes::between(&past.snapshot.call, &snapshot.call);
-        let mut stage_changes = Vec::new();
-        for stage in event
-            .stages
-            .iter_mut()
-            .filter(|stage| matches!(stage.outcome, StageOutcome::Miss | StageOutcome::Remote))
-        {
-            let name = stage.name();
-            let [before, after] = [&past.snapshot, &snapshot]
-                .map(|of| of.stages.iter().find(|stage| stage.0 == name));
-            let Some(((_, before), (_, after))) = before.zip(after) else {
-                continue;
-            };
-            let changes = causes::between(before, after);
-            stage.causes = texts(&changes);
-            stage_changes.extend(changes);
-        }
-        if changes.is_empty() {
-            changes = stage_changes.into_iter().take(1).collect();
-        }
-        if changes.is_empty() && event.causes.is_empty() {
-            event.causes.push(
-                "nothing changed: the entry was evicted or cleared (see NVCACHE_MAX_SIZE)".into(),
-            );
-        }
-        event.causes.extend(texts(&changes));
 
-        let mut changing: Vec<String> = changes
-            .into_iter()
-            .map(|cause| cause.input)
-            .filter(|input| !input.is_empty())
-            .collect();
-        changing.dedup();
-        let mut next = Past {
-            snapshot,
-            stored,
-            ..Past::default()
+        let changes = explain_changes(event, &last_call.snapshot, &snapshot);
+        let changed_inputs = input_names(changes);
+        let mut streak = if event.outcome == Outcome::Hit || changed_inputs.is_empty() {
+            Streak::none(stored)
+        } else {
+            last_call.streak.after_miss(changed_inputs, stored)
         };
-        if event.outcome != Outcome::Hit && !changing.is_empty() {
-            let again: Vec<String> = changing
-                .iter()
-                .filter(|input| past.changing.contains(input))
-                .cloned()
-                .collect();
-            (next.streak, next.changing) = if again.is_empty() {
-                (1, changing)
-            } else {
-                (past.streak + 1, again)
-            };
-            if next.streak > 1 || past.streak == 0 {
-                next.stored.extend(past.stored);
+
+        if streak.length >= CHURN_THRESHOLD {
+            for entry in streak.entries.drain(..) {
+                disk.demote(entry);
             }
-        }
-        if next.streak >= CHURN_THRESHOLD {
-            next.stored.drain(..).for_each(|id| disk.demote(id));
             let churn = Churn {
                 output: event.output.clone(),
-                misses: next.streak + 1,
-                inputs: next.changing.clone(),
+                misses: streak.length + 1,
+                inputs: streak.inputs.clone(),
             };
-            let json = serde_json::to_vec(&churn).unwrap_or_default();
-            let _ =
-                files::write_atomically(&self.churn_file(subject), &self.churn_directory, &json);
+            churn::save(&self.cache_dir, churn_note_name(file), &churn);
         } else {
             self.clear_churn();
         }
-        self.write(Digest::default(), &next);
+        self.save(NO_HIT, snapshot, streak);
+    }
+
+    /// Returns the output's files, with the more exact one first.
+    fn files(&self) -> [&Path; 2] {
+        [&self.by_path, &self.by_names]
+    }
+
+    /// Returns the last call, and the file that it was found in.
+    fn find_last_call(&self) -> Option<(&Path, LastCall)> {
+        for file in self.files() {
+            if let Some(last_call) = read_last_call(file) {
+                return Some((file, last_call));
+            }
+        }
+        None
     }
 
     fn clear_churn(&self) {
-        for subject in [&self.own, &self.namesake] {
-            let _ = fs::remove_file(self.churn_file(subject));
+        for file in self.files() {
+            churn::remove(&self.cache_dir, churn_note_name(file));
         }
     }
 
-    fn write(&self, identity: Digest, past: &Past) {
-        let Ok(packed) = zstd::bulk::compress(&codec::encode(past), 1) else {
+    /// Writes both files. The history is safe to lose, so a fault is ignored.
+    fn save(&self, hit: Digest, snapshot: Snapshot, streak: Streak) {
+        let encoded = codec::encode(&LastCall { snapshot, streak });
+        let Ok(compressed) = zstd::bulk::compress(&encoded, COMPRESSION_LEVEL) else {
             return;
         };
-        let bytes = [identity.as_ref(), &packed].concat();
-        for path in [&self.own, &self.namesake] {
-            let shard = path.parent().unwrap_or(path);
-            // Some file systems flush a file that is renamed over another.
-            let is_new = fs::remove_file(path).is_err();
-            if files::write_atomically(path, shard, &bytes).is_ok() && is_new {
+        let bytes = [hit.as_ref(), &compressed].concat();
+        for file in self.files() {
+            let shard = file.parent().unwrap_or(file);
+            // The old file is removed first, because some file systems flush a file to the disk
+            // when it is renamed over another, which is slow.
+            let is_new = fs::remove_file(file).is_err();
+            let is_written = files::write_atomically(file, shard, &bytes).is_ok();
+            if is_new && is_written {
                 files::keep_newest(shard, MAX_FILES_PER_SHARD);
             }
         }
     }
 }
 
-fn read(path: &Path) -> Option<Past> {
-    let mut encoded = Vec::new();
-    let bytes = fs::read(path).ok()?;
-    zstd::Decoder::new(bytes.get(32..)?)
-        .ok()?
-        .take(codec::LIMIT as u64)
-        .read_to_end(&mut encoded)
-        .ok()?;
-    codec::decode(&encoded)
+/// Adds the differences between two calls to the event and to its stages that missed. Returns those
+/// that it gave as the causes of the whole call.
+fn explain_changes(event: &mut Event, before: &Snapshot, after: &Snapshot) -> Vec<Cause> {
+    let mut first_stage_change = None;
+    for stage in &mut event.stages {
+        let name = stage.name();
+        if matches!(stage.outcome, StageOutcome::Miss | StageOutcome::Remote)
+            && let Some(old_fields) = before.stage(&name)
+            && let Some(new_fields) = after.stage(&name)
+        {
+            let changes = causes::between(old_fields, new_fields);
+            stage.causes = texts(&changes);
+            if first_stage_change.is_none() {
+                first_stage_change = changes.into_iter().next();
+            }
+        }
+    }
+
+    let mut changes = causes::between(&before.call, &after.call);
+    if changes.is_empty() {
+        // The changes in later stages usually follow from the first.
+        changes.extend(first_stage_change);
+    }
+    event.causes.extend(texts(&changes));
+    if event.causes.is_empty() {
+        let cause = "nothing changed: the entry was evicted or cleared (see NVCACHE_MAX_SIZE)";
+        event.causes.push(cause.into());
+    }
+    changes
 }
 
 fn texts(causes: &[Cause]) -> Vec<String> {
     causes.iter().map(|cause| cause.text.clone()).collect()
 }
 
-/// The outputs that keep missing, the worst first.
-pub fn churning(dir: &Path) -> Vec<Churn> {
-    let read = |file: fs::DirEntry| serde_json::from_slice(&fs::read(file.path()).ok()?).ok();
-    let mut all: Vec<Churn> = files::children(&dir.join("v1/churn"))
-        .filter_map(read)
-        .collect();
-    all.sort_by(|a, b| {
-        b.misses
-            .cmp(&a.misses)
-            .then_with(|| a.output.cmp(&b.output))
-    });
-    all
+fn input_names(causes: Vec<Cause>) -> Vec<String> {
+    let mut names: Vec<String> = causes.into_iter().map(|cause| cause.input).collect();
+    names.retain(|name| !name.is_empty());
+    // A flag with a new value appears twice: once as removed and once as added.
+    names.dedup();
+    names
 }
 
-pub fn forget_churn(dir: &Path) {
-    let _ = fs::remove_dir_all(dir.join("v1/churn"));
+fn read_hit(file: &Path) -> Option<Digest> {
+    let mut hit = Digest::default();
+    File::open(file).ok()?.read_exact(&mut hit.0).ok()?;
+    Some(hit)
+}
+
+fn read_last_call(file: &Path) -> Option<LastCall> {
+    let bytes = fs::read(file).ok()?;
+    let compressed = bytes.get(size_of::<Digest>()..)?;
+    let decoder = zstd::Decoder::new(compressed).ok()?;
+    let mut bounded = decoder.take(codec::LIMIT as u64);
+    let mut encoded = Vec::new();
+    bounded.read_to_end(&mut encoded).ok()?;
+    codec::decode(&encoded)
+}
+
+/// A note about churn has the name of the history file in which the streak was found.
+fn churn_note_name(history_file: &Path) -> &OsStr {
+    history_file.file_name().unwrap_or_default()
+}
+
+fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
 }

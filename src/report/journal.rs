@@ -1,4 +1,7 @@
-//! The recent calls, one JSON line each, in two files that take turns.
+//! The journal keeps the events of recent calls, each as one line of JSON.
+//!
+//! It has two files. When the current one is full it replaces the previous one, which bounds the
+//! journal's size without ever rewriting it.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -6,61 +9,71 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::Event;
+use super::event::Event;
 
 const CURRENT: &str = "v1/journal.jsonl";
 const PREVIOUS: &str = "v1/journal.old.jsonl";
-const MAX_BYTES: u64 = 16 << 20;
-/// Without `nvcache run`, a pause this long separates two builds.
-const BUILD_GAP_MICROS: u64 = 300_000_000;
+const MAX_FILE_BYTES: u64 = 16 << 20;
+/// Outside `nvcache run`, a pause of five minutes between calls separates two builds.
+const BUILD_GAP_MICROS: u64 = 5 * 60 * 1_000_000;
 
-/// The caller holds the lock of the statistics.
-pub(super) fn append(dir: &Path, event: &Event) -> io::Result<()> {
-    let mut file = OpenOptions::new()
-        .append(true)
-        .create(true)
-        .open(dir.join(CURRENT))?;
-    // The newline comes first, so a line cut short by a full disk spoils no other.
+/// Adds an event. The caller must hold the lock of the statistics, which also guards the journal.
+pub(super) fn append(cache_dir: &Path, event: &Event) -> io::Result<()> {
+    let path = cache_dir.join(CURRENT);
+    let mut file = OpenOptions::new().append(true).create(true).open(&path)?;
+    // The newline comes first, so that a line which a full disk cut short does not spoil this one.
     let mut line = vec![b'\n'];
     serde_json::to_writer(&mut line, event)?;
     file.write_all(&line)?;
-    if file.metadata()?.len() > MAX_BYTES {
-        fs::rename(dir.join(CURRENT), dir.join(PREVIOUS))?;
+    if file.metadata()?.len() > MAX_FILE_BYTES {
+        fs::rename(path, cache_dir.join(PREVIOUS))?;
     }
     Ok(())
 }
 
-/// The events whose line holds `needle`, oldest first.
-pub fn read(dir: &Path, needle: &str) -> Vec<Event> {
+/// Returns the events whose JSON contains `needle`, oldest first. Searching the text is much
+/// quicker than parsing every line. Damaged lines are skipped.
+pub fn read(cache_dir: &Path, needle: &str) -> Vec<Event> {
     let mut events = Vec::new();
-    for text in [PREVIOUS, CURRENT]
-        .into_iter()
-        .filter_map(|name| fs::read(dir.join(name)).ok())
-    {
-        let lines = text.lines().filter(|line| line.contains_str(needle));
-        events.extend(lines.filter_map(|line| serde_json::from_slice::<Event>(line).ok()));
+    for name in [PREVIOUS, CURRENT] {
+        let text = fs::read(cache_dir.join(name)).unwrap_or_default();
+        for line in text.lines() {
+            if line.contains_str(needle)
+                && let Ok(event) = serde_json::from_slice(line)
+            {
+                events.push(event);
+            }
+        }
     }
     events
 }
 
-/// The calls of the last `nvcache run`, or else those since the last long pause.
-pub fn last_build(dir: &Path) -> Vec<Event> {
-    let mut events = read(dir, "");
-    if let Some(run) = events.last().and_then(|event| event.run.clone()) {
-        events.retain(|event| event.run.as_ref() == Some(&run));
+/// Returns the events of the latest build, oldest first.
+///
+/// If the latest call was made under `nvcache run`, the build is that run. Otherwise it reaches
+/// back to the last long pause or the last run.
+pub fn last_build(cache_dir: &Path) -> Vec<Event> {
+    let mut events = read(cache_dir, "");
+    let Some(latest) = events.last() else {
+        return events;
+    };
+    if latest.run.is_some() {
+        let run = latest.run.clone();
+        events.retain(|event| event.run == run);
         return events;
     }
-    let mut build_start = events.last().map_or(0, |event| event.start);
-    let belongs = |event: &Event| {
-        let is_near = event.start + event.micros + BUILD_GAP_MICROS >= build_start;
+
+    // Events are in the order in which calls ended, so an earlier one may have started later.
+    let mut build_start = latest.start;
+    let mut build = Vec::new();
+    for event in events.into_iter().rev() {
+        let end = event.start + event.micros;
+        if event.run.is_some() || end + BUILD_GAP_MICROS < build_start {
+            break;
+        }
         build_start = build_start.min(event.start);
-        is_near && event.run.is_none()
-    };
-    let count = events
-        .iter()
-        .rev()
-        .map(belongs)
-        .take_while(|&belongs| belongs)
-        .count();
-    events.split_off(events.len() - count)
+        build.push(event);
+    }
+    build.reverse();
+    build
 }

@@ -1,42 +1,59 @@
-//! Totals since the last `--zero-stats`, in a file that every server and library user updates.
+//! This file keeps the totals since the last `--zero-stats`.
+//!
+//! They are one JSON file, which every server and every user of the library updates under a lock.
+//! Other releases read the same file, so a field must keep its name.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Outcome, StageOutcome};
+use super::event::{Event, Outcome, StageEvent, StageOutcome};
 use crate::files;
 use crate::store::Usage;
 
 const FILE: &str = "v1/stats.json";
+/// A buffer of this size usually takes the whole file in one read.
+const USUAL_FILE_BYTES: usize = 4096;
+/// No more than this is read, in case the file is damaged.
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
+/// All the totals.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Stats {
     pub calls: Calls,
     pub calls_by_compiler: BTreeMap<String, Calls>,
     pub bypass_reasons: BTreeMap<String, u64>,
+    /// The totals of the stages, by tool.
     pub stages: BTreeMap<String, StageStats>,
     pub time_saved_millis: u64,
+    /// The time spent in calls that were hits.
     pub hit_micros: u64,
+    /// The time spent in all other calls.
     pub compile_micros: u64,
+    /// The time spent writing to the local store.
     pub write_micros: u64,
+    /// The calls that wrote to the store, and whose writes all succeeded.
     pub calls_stored: u64,
+    /// The calls in which a write failed.
     pub calls_not_stored: u64,
+    /// The calls that met at least one fault of the local store.
     pub cache_faults: u64,
     pub verify_mismatches: u64,
     pub remote: RemoteStats,
     pub executor: ExecutorStats,
 }
 
+/// The number of calls with each outcome.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Calls {
     pub hit: u64,
-    /// Those of the hits that started no process.
+    /// The hits that started no process. They are also counted in `hit`.
     pub direct: u64,
     pub partial: u64,
     pub miss: u64,
@@ -44,6 +61,7 @@ pub struct Calls {
     pub failed: u64,
 }
 
+/// The totals of one tool's stages.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StageStats {
@@ -53,6 +71,7 @@ pub struct StageStats {
     pub saved_millis: u64,
 }
 
+/// The totals of the remote cache.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RemoteStats {
@@ -62,61 +81,46 @@ pub struct RemoteStats {
     pub last_error: Option<String>,
 }
 
+/// The totals of the executor.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ExecutorStats {
+    /// The stages that ran on the executor.
     pub stages: u64,
     pub errors: u64,
     pub last_error: Option<String>,
 }
 
-impl Calls {
-    fn count(&mut self, event: &Event) {
-        self.direct += u64::from(event.direct);
-        *match event.outcome {
-            Outcome::Hit => &mut self.hit,
-            Outcome::Partial => &mut self.partial,
-            Outcome::Miss => &mut self.miss,
-            Outcome::Bypassed => &mut self.bypassed,
-            Outcome::Failed => &mut self.failed,
-        } += 1;
-    }
-
-    pub fn total(&self) -> u64 {
-        self.cacheable() + self.bypassed + self.failed
-    }
-
-    pub fn cacheable(&self) -> u64 {
-        self.hit + self.partial + self.miss
-    }
-}
-
 impl Stats {
-    pub fn read(dir: &Path) -> Self {
-        // Under the lock if the cache can be written; one that cannot is not changing.
-        let _lock = dir
-            .join(FILE)
-            .exists()
-            .then(|| files::open_locked(&dir.join(FILE)));
-        std::fs::read(dir.join(FILE))
-            .ok()
-            .and_then(|json| serde_json::from_slice(&json).ok())
-            .unwrap_or_default()
+    /// Reads the totals. If the file is missing or damaged, they are all zero.
+    pub fn read(cache_dir: &Path) -> Self {
+        let path = cache_dir.join(FILE);
+        // Locking would create the file, which merely looking at the totals must not do.
+        if !path.exists() {
+            return Self::default();
+        }
+        // Locking fails in a cache that cannot be written, but such a cache is not changing.
+        let _lock = files::open_locked(&path);
+        let json = std::fs::read(&path).unwrap_or_default();
+        serde_json::from_slice(&json).unwrap_or_default()
     }
 
+    /// Adds one call and its stages.
     pub fn count(&mut self, event: &Event) {
         self.calls.count(event);
-        self.calls_by_compiler
-            .entry(event.compiler.clone())
-            .or_default()
-            .count(event);
+        let compiler = event.compiler.clone();
+        let calls_of_compiler = self.calls_by_compiler.entry(compiler).or_default();
+        calls_of_compiler.count(event);
+
         self.time_saved_millis += event.saved_millis;
-        self.verify_mismatches += u64::from(event.verify_mismatch);
-        *(if event.outcome == Outcome::Hit {
-            &mut self.hit_micros
+        if event.outcome == Outcome::Hit {
+            self.hit_micros += event.micros;
         } else {
-            &mut self.compile_micros
-        }) += event.micros;
+            self.compile_micros += event.micros;
+        }
+        if event.verify_mismatch {
+            self.verify_mismatches += 1;
+        }
         if let Some(reason) = &event.bypass_reason {
             *self.bypass_reasons.entry(reason.clone()).or_default() += 1;
         }
@@ -125,28 +129,63 @@ impl Stats {
             self.executor.last_error = Some(fault.clone());
         }
         for stage in &event.stages {
-            let totals = self.stages.entry(stage.tool.clone()).or_default();
-            if stage.outcome == StageOutcome::Hit {
-                totals.hits += 1;
-                totals.saved_millis += stage.saved_millis;
-            } else {
-                totals.runs += 1;
-                totals.run_millis += stage.micros / 1000;
-            }
-            self.executor.stages += u64::from(stage.outcome == StageOutcome::Remote);
+            self.count_stage(stage);
         }
     }
 
+    fn count_stage(&mut self, stage: &StageEvent) {
+        let totals = self.stages.entry(stage.tool.clone()).or_default();
+        if stage.outcome == StageOutcome::Hit {
+            totals.hits += 1;
+            totals.saved_millis += stage.saved_millis;
+        } else {
+            totals.runs += 1;
+            totals.run_millis += stage.micros / 1000;
+        }
+        if stage.outcome == StageOutcome::Remote {
+            self.executor.stages += 1;
+        }
+    }
+
+    /// Adds what one call did with the store.
     pub fn count_usage(&mut self, usage: &Usage) {
-        self.calls_stored += u64::from(usage.writes > 0 && usage.write_errors == 0);
-        self.calls_not_stored += u64::from(usage.write_errors > 0);
+        if usage.write_errors > 0 {
+            self.calls_not_stored += 1;
+        } else if usage.writes > 0 {
+            self.calls_stored += 1;
+        }
         self.write_micros += usage.write_time.as_micros() as u64;
-        self.cache_faults += u64::from(!usage.faults.is_empty());
+        if !usage.faults.is_empty() {
+            self.cache_faults += 1;
+        }
         self.remote.hits += usage.remote_hits;
-        usage
-            .remote_faults
-            .iter()
-            .for_each(|fault| self.remote.count_error(fault));
+        for fault in &usage.remote_faults {
+            self.remote.count_error(fault);
+        }
+    }
+}
+
+impl Calls {
+    fn count(&mut self, event: &Event) {
+        match event.outcome {
+            Outcome::Hit => self.hit += 1,
+            Outcome::Partial => self.partial += 1,
+            Outcome::Miss => self.miss += 1,
+            Outcome::Bypassed => self.bypassed += 1,
+            Outcome::Failed => self.failed += 1,
+        }
+        if event.direct {
+            self.direct += 1;
+        }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.cacheable() + self.bypassed + self.failed
+    }
+
+    /// Returns the number of calls that could have been hits.
+    pub fn cacheable(&self) -> u64 {
+        self.hit + self.partial + self.miss
     }
 }
 
@@ -157,9 +196,9 @@ impl RemoteStats {
     }
 }
 
-/// Uploads end after their calls have been counted.
-pub fn count_upload(dir: &Path, result: Result<(), String>) {
-    let _ = update(dir, |stats| {
+/// Adds the outcome of an upload. Uploads are counted apart because they outlast their calls.
+pub fn count_upload(cache_dir: &Path, result: Result<(), String>) {
+    let _ = update(cache_dir, |stats| {
         match &result {
             Ok(()) => stats.remote.uploads += 1,
             Err(fault) => stats.remote.count_error(fault),
@@ -168,15 +207,27 @@ pub fn count_upload(dir: &Path, result: Result<(), String>) {
     });
 }
 
-/// Runs `change` under the file's lock. A damaged file starts again from zero.
-pub fn update(dir: &Path, change: impl FnOnce(&mut Stats) -> io::Result<()>) -> io::Result<()> {
-    let mut locked = files::open_locked(&dir.join(FILE))?;
-    let mut old = Vec::with_capacity(4096);
-    locked.0.by_ref().take(1 << 20).read_to_end(&mut old)?;
-    let mut stats = serde_json::from_slice(&old).unwrap_or_default();
-    let changed = change(&mut stats);
-    let mut new = serde_json::to_vec(&stats)?;
-    // Padding instead of truncating makes this one write, which a kill cannot cut in two.
-    new.resize(new.len().max(old.len()), b' ');
-    locked.0.write_all_at(&new, 0).and(changed)
+/// Changes the totals while holding the file's lock. A damaged file starts again from zero.
+///
+/// The totals are saved even if `change` returns an error, which is then passed on.
+pub fn update(
+    cache_dir: &Path,
+    change: impl FnOnce(&mut Stats) -> io::Result<()>,
+) -> io::Result<()> {
+    let locked = files::open_locked(&cache_dir.join(FILE))?;
+    let file: &File = &locked;
+    let mut old_json = Vec::with_capacity(USUAL_FILE_BYTES);
+    file.take(MAX_FILE_BYTES).read_to_end(&mut old_json)?;
+
+    let mut stats = serde_json::from_slice(&old_json).unwrap_or_default();
+    let result_of_change = change(&mut stats);
+
+    // Shorter text is padded, so that the file need not be truncated. The update is then a single
+    // write, and a process that is killed cannot leave it half done.
+    let mut new_json = serde_json::to_vec(&stats)?;
+    if new_json.len() < old_json.len() {
+        new_json.resize(old_json.len(), b' ');
+    }
+    file.write_all_at(&new_json, 0)?;
+    result_of_change
 }

@@ -1,181 +1,261 @@
-//! A part of the store as one file.
+//! This file exports a part of the store as one file, called a bundle, and imports such files.
 //!
-//! The magic line, then items (a tag byte, a 64-bit length, a packed file), then the tag `.` and the SHA-256 of
-//! the items' digests. Blobs come before the records that name them.
+//! A bundle starts with the line [`MAGIC`]. Each item that follows is a tag byte, a 64-bit
+//! little-endian length, and a packed file. Blobs come before the lists that name them. The bundle
+//! ends with [`END_TAG`] and a checksum, which is the digest of all the items' digests.
 
 use std::collections::HashSet;
 use std::io::{self, Read, Seek, Write};
 
-use super::disk::{Class, Disk};
+use super::disk::Disk;
+use super::entry::{Entry, EntryId, EntryList, MAX_BLOB_BYTES};
 use super::frame;
-use super::record::{EntryId, MAX_BLOB_BYTES, Record};
+use super::layout::Class;
 use crate::digest::Digest;
 
 const MAGIC: &[u8] = b"nvcache bundle 1\n";
-
-enum Item {
-    Blob(Digest, Vec<u8>),
-    Record(Digest, Record),
-}
+/// The first line of every version of the format starts with this.
+const MAGIC_OF_ANY_VERSION: &[u8] = b"nvcache bundle ";
+const BLOB_TAG: u8 = b'b';
+const LIST_TAG: u8 = b'r';
+const END_TAG: u8 = b'.';
 
 impl Disk {
-    /// The given entries, and those that they were made from.
+    /// Returns the given entries together with those that they were made from.
     pub fn with_related(&self, ids: impl IntoIterator<Item = EntryId>) -> HashSet<EntryId> {
-        let mut all: HashSet<_> = ids.into_iter().collect();
-        for id in all.clone() {
-            let entries = self
-                .peek_record(id.key)
-                .ok()
-                .flatten()
-                .unwrap_or_default()
-                .0;
-            all.extend(
-                entries
-                    .into_iter()
-                    .filter(|entry| entry.variant == id.variant)
-                    .flat_map(|entry| entry.related),
-            );
+        let given: HashSet<EntryId> = ids.into_iter().collect();
+        let mut all = given.clone();
+        for id in given {
+            if let Some(entry) = self.peek_list_or_empty(id.key).get(id.variant) {
+                all.extend(&entry.related);
+            }
         }
         all
     }
 
-    /// Writes every complete entry, or just those in `only`. Returns their number.
+    /// Writes a bundle of every complete entry, or just of those in `only`, and returns their
+    /// number. `progress` is called with the number of keys done and the number of all keys.
     pub fn export(
         &self,
         only: Option<&HashSet<EntryId>>,
-        mut to: impl Write,
+        to: impl Write,
         progress: impl Fn(u64, u64),
     ) -> io::Result<u64> {
         let mut keys: Vec<Digest> = match only {
             Some(ids) => ids.iter().map(|id| id.key).collect(),
-            None => self.files(Class::Record).map(|file| file.name).collect(),
+            None => self.files(Class::List).map(|file| file.name).collect(),
         };
         keys.sort();
         keys.dedup();
-        to.write_all(MAGIC)?;
-        let (mut digests, mut written_blobs, mut count) = (Vec::new(), HashSet::new(), 0);
-        let mut write = |tag: u8, packed: &[u8]| {
-            digests.push(Digest::of(packed));
-            [&[tag][..], &(packed.len() as u64).to_le_bytes(), packed]
-                .iter()
-                .try_for_each(|part| to.write_all(part))
-        };
+
+        let mut writer = Writer::start(to)?;
+        let mut entry_count = 0;
         for (done, &key) in keys.iter().enumerate() {
             progress(done as u64, keys.len() as u64);
-            let mut record = self.peek_record(key).ok().flatten().unwrap_or_default();
-            record.0.retain(|entry| {
-                only.is_none_or(|ids| {
-                    ids.contains(&EntryId {
-                        key,
-                        variant: entry.variant,
-                    })
-                })
-            });
-            for blob in record.0.iter().flat_map(|entry| entry.blobs()) {
-                if !written_blobs.contains(&blob.digest)
-                    && let Ok(Some(packed)) = self.packed_blob(blob.digest)
-                {
-                    write(b'b', &packed)?;
-                    written_blobs.insert(blob.digest);
-                }
+            let mut list = self.peek_list_or_empty(key);
+            if let Some(ids) = only {
+                list.entries
+                    .retain(|entry| ids.contains(&entry.id_under(key)));
             }
-            record.0.retain(|entry| {
-                entry
-                    .blobs()
-                    .all(|blob| written_blobs.contains(&blob.digest))
-            });
-            if !record.0.is_empty() {
-                write(b'r', &frame::pack_record(key, &record)?)?;
-                count += record.0.len() as u64;
+            self.export_blobs(&list, &mut writer)?;
+            list.entries.retain(|entry| writer.has_blobs_of(entry));
+            if !list.entries.is_empty() {
+                writer.write_list(key, &list)?;
+                entry_count += list.entries.len() as u64;
             }
         }
-        to.write_all(&[b".", Digest::of_parts(digests).as_ref()].concat())?;
-        to.flush().map(|()| count)
+        writer.finish()?;
+        Ok(entry_count)
     }
 
-    /// Checks the whole bundle before it stores any of it. Returns the number of entries.
+    /// Writes those blobs of `list` that the store has and the bundle does not have yet.
+    fn export_blobs(&self, list: &EntryList, writer: &mut Writer<impl Write>) -> io::Result<()> {
+        for blob in list.entries.iter().flat_map(Entry::blobs) {
+            if !writer.has_blob(blob.digest)
+                && let Ok(Some(packed)) = self.peek_packed_blob(blob.digest)
+            {
+                writer.write_blob(blob.digest, &packed)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a bundle's entries to the store, and returns their number.
     pub fn import(&self, mut bundle: impl Read + Seek) -> io::Result<u64> {
-        read_items(&mut bundle, |_| Ok(()))?;
+        // The first pass only checks, so that a damaged bundle leaves the store as it was.
+        let mut checker = Reader::start(&mut bundle)?;
+        while checker.next_item()?.is_some() {}
         bundle.rewind()?;
-        let mut count = 0;
-        read_items(&mut bundle, |item| {
+
+        let mut reader = Reader::start(&mut bundle)?;
+        let mut entry_count = 0;
+        while let Some(item) = reader.next_item()? {
             match item {
-                Item::Blob(digest, packed) => self.put_packed_blob(digest, &packed)?,
-                Item::Record(key, imported) => {
-                    count += imported.0.len() as u64;
-                    self.update(key, |record| {
-                        imported
-                            .0
-                            .into_iter()
-                            .rev()
-                            .for_each(|entry| record.put_first(entry))
-                    })?;
+                Item::Blob { digest, packed } => self.put_packed_blob(digest, &packed)?,
+                Item::List { key, list } => {
+                    entry_count += list.entries.len() as u64;
+                    self.import_list(key, list)?;
                 }
             }
-            self.keep_within_limit()
-        })?;
-        Ok(count)
+            self.keep_within_limit()?;
+        }
+        Ok(entry_count)
+    }
+
+    /// Puts the imported entries, in their order, in front of those that the key has already.
+    fn import_list(&self, key: Digest, imported: EntryList) -> io::Result<()> {
+        self.update_list(key, |list| {
+            for entry in imported.entries.into_iter().rev() {
+                list.put_first(entry);
+            }
+        })
     }
 }
 
-fn read_items(
-    bundle: &mut impl Read,
-    mut take: impl FnMut(Item) -> io::Result<()>,
-) -> io::Result<()> {
-    let invalid = |why: &str| io::Error::new(io::ErrorKind::InvalidData, why);
-    // Grows with what arrives, so a false length allocates nothing.
-    let mut read = |count: u64| -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        bundle.by_ref().take(count).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 == count {
-            Ok(bytes)
-        } else {
-            Err(invalid("the bundle is cut short"))
-        }
-    };
-    match read(MAGIC.len() as u64) {
-        Ok(magic) if magic == MAGIC => {}
-        Ok(magic) if magic.starts_with(b"nvcache bundle ") => {
-            return Err(invalid("the bundle is of a later format"));
-        }
-        Err(error) if error.kind() != io::ErrorKind::InvalidData => return Err(error),
-        _ => return Err(invalid("this is not an nvcache bundle")),
+struct Writer<W> {
+    output: W,
+    item_digests: Vec<Digest>,
+    written_blobs: HashSet<Digest>,
+}
+
+impl<W: Write> Writer<W> {
+    fn start(mut output: W) -> io::Result<Self> {
+        output.write_all(MAGIC)?;
+        Ok(Self {
+            output,
+            item_digests: Vec::new(),
+            written_blobs: HashSet::new(),
+        })
     }
-    let mut digests = Vec::new();
-    loop {
-        let tag = read(1)?[0];
-        if tag == b'.' {
-            let is_whole = read(32)? == Digest::of_parts(digests).0;
-            return if is_whole {
-                Ok(())
-            } else {
-                Err(invalid("the bundle is damaged: its checksum is wrong"))
-            };
-        }
-        let damaged = || {
-            invalid(&format!(
-                "the bundle is damaged at item {}",
-                digests.len() + 1
-            ))
-        };
-        let length = u64::from_le_bytes(read(8)?.try_into().map_err(|_| damaged())?);
-        if length > frame::packed_limit(MAX_BLOB_BYTES) {
-            return Err(damaged());
-        }
-        let packed = read(length)?;
-        let (header, digest) = (
-            frame::header(&packed).ok_or_else(damaged)?,
-            Digest::of(&packed),
-        );
-        let item = match tag {
-            b'b' => {
-                frame::unpack_checked(header, &packed).map(|_| Item::Blob(header.digest, packed))
+
+    fn has_blob(&self, digest: Digest) -> bool {
+        self.written_blobs.contains(&digest)
+    }
+
+    fn has_blobs_of(&self, entry: &Entry) -> bool {
+        entry.blobs().all(|blob| self.has_blob(blob.digest))
+    }
+
+    fn write_blob(&mut self, digest: Digest, packed: &[u8]) -> io::Result<()> {
+        self.written_blobs.insert(digest);
+        self.write_item(BLOB_TAG, packed)
+    }
+
+    fn write_list(&mut self, key: Digest, list: &EntryList) -> io::Result<()> {
+        self.write_item(LIST_TAG, &frame::pack_list(key, list)?)
+    }
+
+    fn write_item(&mut self, tag: u8, packed: &[u8]) -> io::Result<()> {
+        self.item_digests.push(Digest::of(packed));
+        let length = packed.len() as u64;
+        self.output.write_all(&[tag])?;
+        self.output.write_all(&length.to_le_bytes())?;
+        self.output.write_all(packed)
+    }
+
+    fn finish(mut self) -> io::Result<()> {
+        let checksum = Digest::of_parts(&self.item_digests);
+        self.output.write_all(&[END_TAG])?;
+        self.output.write_all(checksum.as_ref())?;
+        self.output.flush()
+    }
+}
+
+/// An item of a bundle that has passed its checks.
+enum Item {
+    Blob { digest: Digest, packed: Vec<u8> },
+    List { key: Digest, list: EntryList },
+}
+
+impl Item {
+    /// Returns `None` if the tag is unknown or the file is damaged.
+    fn parse(tag: u8, packed: Vec<u8>) -> Option<Self> {
+        let header = frame::header(&packed)?;
+        match tag {
+            BLOB_TAG => {
+                frame::unpack_checked(header, &packed)?;
+                let digest = header.digest;
+                Some(Self::Blob { digest, packed })
             }
-            b'r' => frame::unpack_record(header.digest, &packed)
-                .map(|record| Item::Record(header.digest, record)),
+            LIST_TAG => {
+                let key = header.digest;
+                let list = frame::unpack_list(key, &packed)?;
+                Some(Self::List { key, list })
+            }
             _ => None,
-        };
-        take(item.ok_or_else(damaged)?)?;
-        digests.push(digest);
+        }
     }
+}
+
+struct Reader<R> {
+    input: R,
+    item_digests: Vec<Digest>,
+}
+
+impl<R: Read> Reader<R> {
+    fn start(input: R) -> io::Result<Self> {
+        let mut reader = Self {
+            input,
+            item_digests: Vec::new(),
+        };
+        let first_line = reader.read_up_to(MAGIC.len() as u64)?;
+        if first_line == MAGIC {
+            Ok(reader)
+        } else if first_line.len() == MAGIC.len() && first_line.starts_with(MAGIC_OF_ANY_VERSION) {
+            Err(invalid("the bundle is of a later format"))
+        } else {
+            Err(invalid("this is not an nvcache bundle"))
+        }
+    }
+
+    /// Returns the next item, or `None` at the end of a bundle whose checksum is right.
+    fn next_item(&mut self) -> io::Result<Option<Item>> {
+        let [tag] = self.read_array()?;
+        if tag == END_TAG {
+            let checksum = Digest(self.read_array()?);
+            if checksum != Digest::of_parts(&self.item_digests) {
+                return Err(invalid("the bundle is damaged: its checksum is wrong"));
+            }
+            return Ok(None);
+        }
+        let length = u64::from_le_bytes(self.read_array()?);
+        if length > frame::packed_limit(MAX_BLOB_BYTES) {
+            return Err(self.damaged_item());
+        }
+        let packed = self.read_exactly(length)?;
+        let item_digest = Digest::of(&packed);
+        let item = Item::parse(tag, packed).ok_or_else(|| self.damaged_item())?;
+        self.item_digests.push(item_digest);
+        Ok(Some(item))
+    }
+
+    fn damaged_item(&self) -> io::Error {
+        let number = self.item_digests.len() + 1;
+        invalid(&format!("the bundle is damaged at item {number}"))
+    }
+
+    fn read_array<const LENGTH: usize>(&mut self) -> io::Result<[u8; LENGTH]> {
+        let mut array = [0; LENGTH];
+        array.copy_from_slice(&self.read_exactly(LENGTH as u64)?);
+        Ok(array)
+    }
+
+    fn read_exactly(&mut self, length: u64) -> io::Result<Vec<u8>> {
+        let bytes = self.read_up_to(length)?;
+        if bytes.len() as u64 != length {
+            return Err(invalid("the bundle is cut short"));
+        }
+        Ok(bytes)
+    }
+
+    /// The buffer grows only as bytes arrive, so a false length in a bundle costs no memory.
+    fn read_up_to(&mut self, length: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.input.by_ref().take(length).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+fn invalid(message: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, message)
 }

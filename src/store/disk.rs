@@ -1,300 +1,320 @@
-//! The local store: one file per record and per blob. A file's mtime is its last use.
+//! This file reads and writes the local store, which has one file for each list of entries and one
+//! for each blob.
+//!
+//! A file's modification time is the time of its last use, and eviction goes by it. The methods
+//! whose names start with `peek` read a file without counting that as a use.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use nix::fcntl::AT_FDCWD;
-use nix::sys::stat;
+use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
 
+use super::entry::{EntryId, EntryList, MAX_LIST_BYTES};
 use super::frame;
-use super::record::{Blob, EntryId, MAX_RECORD_BYTES, Record};
-use crate::digest::Digest;
-use crate::files::{self, Locked};
+use super::layout::{self, Class};
+use super::ledger::Ledger;
+use crate::digest::{Blob, Digest};
+use crate::files;
 
-const TAG: &str =
+/// Backup programs skip a directory that has a `CACHEDIR.TAG` with this signature.
+const CACHEDIR_TAG: &str =
     "Signature: 8a477f597d28d172789f06886806bc55\n# This is nvcache's cache directory.\n";
+/// A file that was used this recently is not marked again, which saves a write.
+const JUST_USED: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Class {
-    Record,
-    Blob,
-}
-
+/// The local store.
 #[derive(Clone)]
 pub struct Disk {
     pub(super) root: PathBuf,
     pub(super) max_size: u64,
-    readonly: bool,
+    access: Access,
 }
 
+/// Whether a store may be changed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    ReadOnly,
+    ReadWrite,
+}
+
+impl Access {
+    /// Converts one of the `readonly` settings.
+    pub fn read_only_if(setting: bool) -> Self {
+        if setting {
+            Self::ReadOnly
+        } else {
+            Self::ReadWrite
+        }
+    }
+}
+
+/// A file that a scan of the store found.
 pub struct StoredFile {
     pub class: Class,
     pub name: Digest,
     pub size: u64,
-    pub used: SystemTime,
+    pub last_used: SystemTime,
+}
+
+/// Whether reading a file counts as a use, which delays its eviction.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    Use,
+    Peek,
+}
+
+/// Says whether a read failed because the file was damaged, and not because of the file system.
+pub fn is_damage(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::InvalidData
 }
 
 impl Disk {
-    pub fn new(dir: &Path, max_size: u64, readonly: bool) -> Self {
+    pub fn new(cache_dir: &Path, max_size: u64, access: Access) -> Self {
         Self {
-            root: dir.join("v1"),
+            root: cache_dir.join(layout::ROOT),
             max_size,
-            readonly,
+            access,
         }
     }
 
-    fn directory(&self, class: Class) -> PathBuf {
-        self.root.join(if class == Class::Record {
-            "records"
-        } else {
-            "blobs"
-        })
+    pub fn is_writable(&self) -> bool {
+        self.access == Access::ReadWrite
     }
 
     pub(super) fn path(&self, class: Class, name: Digest) -> PathBuf {
-        let name = name.to_string();
-        self.directory(class).join(&name[..2]).join(&name)
+        self.root.join(class.path(name))
     }
 
+    /// Returns the directory in which files are written before they are renamed into place.
     pub(super) fn staging(&self) -> PathBuf {
         self.root.join("tmp")
     }
 
-    pub fn record(&self, key: Digest) -> io::Result<Option<Record>> {
-        self.read(Class::Record, key, MAX_RECORD_BYTES, true, |packed| {
-            frame::unpack_record(key, &packed)
-        })
+    pub fn list(&self, key: Digest) -> io::Result<Option<EntryList>> {
+        self.read_list(key, Reading::Use)
+    }
+
+    pub fn peek_list(&self, key: Digest) -> io::Result<Option<EntryList>> {
+        self.read_list(key, Reading::Peek)
+    }
+
+    /// Like [`Self::peek_list`], but a list that is absent or cannot be read counts as empty.
+    pub fn peek_list_or_empty(&self, key: Digest) -> EntryList {
+        self.peek_list(key).ok().flatten().unwrap_or_default()
     }
 
     pub fn blob(&self, blob: Blob) -> io::Result<Option<Vec<u8>>> {
-        self.read(Class::Blob, blob.digest, blob.size, true, |packed| {
-            frame::unpack(blob, &packed)
-        })
+        self.read_blob(blob, Reading::Use)
     }
 
-    /// Reads a blob that may turn out to be of no use.
     pub fn peek_blob(&self, blob: Blob) -> io::Result<Option<Vec<u8>>> {
-        self.read(Class::Blob, blob.digest, blob.size, false, |packed| {
-            frame::unpack(blob, &packed)
-        })
+        self.read_blob(blob, Reading::Peek)
     }
 
-    pub fn mark_used(&self, blob: Blob) {
-        let (path, now) = (self.path(Class::Blob, blob.digest), TimeSpec::UTIME_NOW);
-        let _ = stat::utimensat(
-            AT_FDCWD,
-            &path,
-            &now,
-            &now,
-            stat::UtimensatFlags::FollowSymlink,
-        );
-    }
-
-    /// Reads a record without counting that as a use.
-    pub fn peek_record(&self, key: Digest) -> io::Result<Option<Record>> {
-        self.read(Class::Record, key, MAX_RECORD_BYTES, false, |packed| {
-            frame::unpack_record(key, &packed)
-        })
-    }
-
-    /// The blob as stored, checked against its digest. This is not a use either.
-    pub fn packed_blob(&self, digest: Digest) -> io::Result<Option<Vec<u8>>> {
-        self.read(Class::Blob, digest, u64::MAX, false, |packed| {
-            frame::unpack_checked(
-                Blob {
-                    digest,
-                    size: frame::header(&packed)?.size,
-                },
-                &packed,
-            )
-            .map(|_| packed)
-        })
-    }
-
-    /// A file that `unpack` refuses is damaged: it is removed, and that is the error.
-    fn read<T>(
-        &self,
-        class: Class,
-        name: Digest,
-        limit: u64,
-        is_use: bool,
-        unpack: impl FnOnce(Vec<u8>) -> Option<T>,
-    ) -> io::Result<Option<T>> {
-        let path = self.path(class, name);
-        let mut file = match File::open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            opened => opened?,
+    /// Returns a blob in its stored form, after checking its content against its digest.
+    pub fn peek_packed_blob(&self, digest: Digest) -> io::Result<Option<Vec<u8>>> {
+        let check = |packed: Vec<u8>| {
+            let size = frame::header(&packed)?.size;
+            frame::unpack_checked(Blob { digest, size }, &packed)?;
+            Some(packed)
         };
-        let metadata = file.metadata()?;
-        if metadata.len() <= frame::packed_limit(limit) {
-            let mut packed = vec![0; metadata.len() as usize];
-            if let Some(value) = file
-                .read_exact(&mut packed)
-                .ok()
-                .and_then(|()| unpack(packed))
-            {
-                let is_fresh = metadata
-                    .modified()?
-                    .elapsed()
-                    .is_ok_and(|age| age < Duration::from_secs(1));
-                if is_use && !is_fresh && !self.readonly {
-                    let _ = file.set_modified(SystemTime::now());
-                }
-                return Ok(Some(value));
-            }
-        }
-        if !self.readonly {
-            self.remove(class, name);
-        }
-        Err(io::Error::new(
-            io::ErrorKind::InvalidData,
-            format!("discarded the damaged file {}", path.display()),
-        ))
+        self.read(Class::Blob, digest, u64::MAX, Reading::Peek, check)
     }
 
     pub fn has_blob(&self, digest: Digest) -> bool {
         self.path(Class::Blob, digest).exists()
     }
 
+    fn read_list(&self, key: Digest, reading: Reading) -> io::Result<Option<EntryList>> {
+        let unpack = |packed: Vec<u8>| frame::unpack_list(key, &packed);
+        self.read(Class::List, key, MAX_LIST_BYTES, reading, unpack)
+    }
+
+    fn read_blob(&self, blob: Blob, reading: Reading) -> io::Result<Option<Vec<u8>>> {
+        let unpack = |packed: Vec<u8>| frame::unpack(blob, &packed);
+        self.read(Class::Blob, blob.digest, blob.size, reading, unpack)
+    }
+
+    /// Reads and unpacks one file. Returns `None` if there is no such file.
+    ///
+    /// A file is damaged if it is too long for `max_content_bytes`, or if `unpack` refuses it.
+    /// It is then removed, and the error is one that [`is_damage`] recognises.
+    fn read<T>(
+        &self,
+        class: Class,
+        name: Digest,
+        max_content_bytes: u64,
+        reading: Reading,
+        unpack: impl FnOnce(Vec<u8>) -> Option<T>,
+    ) -> io::Result<Option<T>> {
+        let path = self.path(class, name);
+        let file = match File::open(&path) {
+            Ok(file) => file,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let metadata = file.metadata()?;
+        let packed = read_packed(&file, &metadata, max_content_bytes);
+        let Some(value) = packed.and_then(unpack) else {
+            if self.is_writable() {
+                self.remove(class, name);
+            }
+            let message = format!("discarded the damaged file {}", path.display());
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        };
+        let age = metadata.modified()?.elapsed();
+        let was_just_used = age.is_ok_and(|age| age < JUST_USED);
+        if reading == Reading::Use && !was_just_used && self.is_writable() {
+            let _ = file.set_modified(SystemTime::now());
+        }
+        Ok(Some(value))
+    }
+
+    /// Counts a use of a blob that was only peeked at.
+    pub fn mark_used(&self, blob: Blob) {
+        if self.is_writable() {
+            let path = self.path(Class::Blob, blob.digest);
+            let now = TimeSpec::UTIME_NOW;
+            let _ = utimensat(AT_FDCWD, &path, &now, &now, UtimensatFlags::FollowSymlink);
+        }
+    }
+
+    /// Makes an entry's files the first to be evicted. A later hit undoes that.
+    pub fn demote(&self, id: EntryId) {
+        let list = self.peek_list_or_empty(id.key);
+        let Some(entry) = list.get(id.variant) else {
+            return;
+        };
+        for blob in entry.blobs() {
+            mark_never_used(&self.path(Class::Blob, blob.digest));
+        }
+        // The list keeps its place if other entries need it.
+        if list.entries.len() == 1 {
+            mark_never_used(&self.path(Class::List, id.key));
+        }
+    }
+
     pub fn put_blob(&self, blob: Blob, content: &[u8]) -> io::Result<()> {
-        // Reading what is there proves it sound, and marks it used.
+        // Reading an existing copy proves that it is intact, and marks it as used.
         if matches!(self.blob(blob), Ok(Some(_))) {
             return Ok(());
         }
-        self.put_packed_blob(blob.digest, &frame::pack(blob.digest, content)?)
+        let packed = frame::pack(blob.digest, content)?;
+        self.put_packed_blob(blob.digest, &packed)
     }
 
     pub fn put_packed_blob(&self, digest: Digest, packed: &[u8]) -> io::Result<()> {
         let path = self.path(Class::Blob, digest);
-        let replaced = size_of_file(&path);
-        // A ledger that is first counted after the write would count this file twice.
+        let old_size = size_of_file(&path);
+        // The ledger must exist before the write. If it were made afterwards, its first scan would
+        // count this file, and then the file would be added again.
         drop(self.ledger()?);
         files::write_atomically(&path, &self.staging(), packed)?;
-        self.ledger()?.add(packed.len() as i64 - replaced)
+        self.ledger()?.note_resize(old_size, packed.len() as u64)
     }
 
-    /// Changes a record under the store's lock. A record left empty is removed.
-    pub fn update(&self, key: Digest, change: impl FnOnce(&mut Record)) -> io::Result<()> {
+    /// Changes the list under `key` while holding the store's lock. A list that is absent or
+    /// damaged starts empty, and one that ends up empty is removed.
+    pub fn update_list(&self, key: Digest, change: impl FnOnce(&mut EntryList)) -> io::Result<()> {
         let ledger = self.ledger()?;
-        let path = self.path(Class::Record, key);
-        let before = size_of_file(&path);
-        let stored = (before as u64 <= frame::packed_limit(MAX_RECORD_BYTES))
-            .then(|| fs::read(&path).ok())
-            .flatten();
-        let mut record = stored
-            .and_then(|packed| frame::unpack_record(key, &packed))
-            .unwrap_or_default();
-        change(&mut record);
-        if record.0.is_empty() {
+        let path = self.path(Class::List, key);
+        let old_size = size_of_file(&path);
+
+        // `Self::read` cannot be used here, because it takes the lock to remove a damaged file.
+        let mut list = EntryList::default();
+        if old_size <= frame::packed_limit(MAX_LIST_BYTES)
+            && let Ok(packed) = fs::read(&path)
+            && let Some(stored) = frame::unpack_list(key, &packed)
+        {
+            list = stored;
+        }
+        change(&mut list);
+
+        if list.entries.is_empty() {
             let _ = fs::remove_file(&path);
         } else {
-            files::write_atomically(&path, &self.staging(), &frame::pack_record(key, &record)?)?;
+            let packed = frame::pack_list(key, &list)?;
+            files::write_atomically(&path, &self.staging(), &packed)?;
         }
-        ledger.add(size_of_file(&path) - before)
+        ledger.note_resize(old_size, size_of_file(&path))
     }
 
     pub fn remove(&self, class: Class, name: Digest) {
         let path = self.path(class, name);
-        let size = size_of_file(&path);
-        if fs::remove_file(path).is_ok() {
-            let _ = self.ledger().and_then(|ledger| ledger.add(-size));
-        }
-    }
-
-    /// Makes an entry, and those it was made from, the first to be evicted. A later hit undoes that.
-    pub fn demote(&self, id: EntryId) {
-        let entries = self
-            .peek_record(id.key)
-            .ok()
-            .flatten()
-            .unwrap_or_default()
-            .0;
-        let Some(entry) = entries.iter().find(|entry| entry.variant == id.variant) else {
-            return;
-        };
-        let record = (entries.len() == 1).then(|| self.path(Class::Record, id.key));
-        for path in entry
-            .blobs()
-            .map(|blob| self.path(Class::Blob, blob.digest))
-            .chain(record)
+        let old_size = size_of_file(&path);
+        if fs::remove_file(path).is_ok()
+            && let Ok(ledger) = self.ledger()
         {
-            let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH));
+            let _ = ledger.note_resize(old_size, 0);
         }
     }
 
+    /// Scans the store for the files of one class.
     pub fn files(&self, class: Class) -> impl Iterator<Item = StoredFile> + use<> {
-        files::children(&self.directory(class))
+        let shards = files::children(&self.root.join(class.directory()));
+        shards
             .flat_map(|shard| files::children(&shard.path()))
-            .filter_map(move |file| {
-                let (name, metadata) = (
-                    Digest::from_hex(file.file_name().to_str()?)?,
-                    file.metadata().ok()?,
-                );
-                Some(StoredFile {
-                    class,
-                    name,
-                    size: metadata.len(),
-                    used: metadata.modified().ok()?,
-                })
-            })
+            .filter_map(move |file| describe_file(class, &file))
     }
 
+    /// Scans the whole store. All lists come before all blobs.
+    pub(super) fn all_files(&self) -> impl Iterator<Item = StoredFile> + use<> {
+        self.files(Class::List).chain(self.files(Class::Blob))
+    }
+
+    /// Returns the total size of the lists and blobs, in bytes.
     pub fn size(&self) -> u64 {
-        File::open(self.root.join("size"))
-            .ok()
-            .and_then(|file| read_size(&file))
-            .unwrap_or_else(|| self.count_size())
+        Ledger::peek(&self.root).unwrap_or_else(|| self.size_by_scanning())
     }
 
-    fn count_size(&self) -> u64 {
-        self.files(Class::Record)
-            .chain(self.files(Class::Blob))
-            .map(|file| file.size)
-            .sum()
+    fn size_by_scanning(&self) -> u64 {
+        self.all_files().map(|file| file.size).sum()
     }
 
+    /// Locks the store. A ledger that is new or damaged is filled in by a scan.
     pub(super) fn ledger(&self) -> io::Result<Ledger> {
-        let ledger = Ledger(files::open_locked(&self.root.join("size"))?);
-        if read_size(&ledger.0.0).is_none() {
-            ledger.set(self.count_size())?;
-            // The tag keeps the store out of backups. It is not in the parent, which may hold the user's files.
-            let _ = fs::write(self.root.join("CACHEDIR.TAG"), TAG);
+        let ledger = Ledger::lock(&self.root)?;
+        if !ledger.is_valid() {
+            ledger.set_size(self.size_by_scanning())?;
+            // The tag does not go in the parent directory, which may also hold the user's files.
+            let _ = fs::write(self.root.join("CACHEDIR.TAG"), CACHEDIR_TAG);
         }
         Ok(ledger)
     }
 }
 
-/// The store's size, kept in a file so that nothing has to scan the store. Holding it is the store's lock.
-pub(super) struct Ledger(Locked);
-
-impl Ledger {
-    pub fn get(&self) -> u64 {
-        read_size(&self.0.0).unwrap_or(0)
+/// Reads a whole file, unless it is longer than `max_content_bytes` can be when packed.
+fn read_packed(mut file: &File, metadata: &Metadata, max_content_bytes: u64) -> Option<Vec<u8>> {
+    if metadata.len() > frame::packed_limit(max_content_bytes) {
+        return None;
     }
+    let mut packed = vec![0; metadata.len() as usize];
+    file.read_exact(&mut packed).ok()?;
+    Some(packed)
+}
 
-    /// The complement beside the number shows damage.
-    pub fn set(&self, size: u64) -> io::Result<()> {
-        self.0
-            .0
-            .write_all_at(&[size.to_le_bytes(), (!size).to_le_bytes()].concat(), 0)
-    }
+/// Returns `None` for a file that is not the store's, or that has just been removed.
+fn describe_file(class: Class, file: &fs::DirEntry) -> Option<StoredFile> {
+    let name = Digest::from_hex(file.file_name().to_str()?)?;
+    let metadata = file.metadata().ok()?;
+    Some(StoredFile {
+        class,
+        name,
+        size: metadata.len(),
+        last_used: metadata.modified().ok()?,
+    })
+}
 
-    fn add(&self, change: i64) -> io::Result<()> {
-        self.set(self.get().saturating_add_signed(change))
+fn mark_never_used(path: &Path) {
+    if let Ok(file) = File::open(path) {
+        let _ = file.set_modified(SystemTime::UNIX_EPOCH);
     }
 }
 
-fn read_size(file: &File) -> Option<u64> {
-    let mut words = [[0; 8]; 2];
-    file.read_exact_at(words.as_flattened_mut(), 0).ok()?;
-    let [size, complement] = words.map(u64::from_le_bytes);
-    (size == !complement).then_some(size)
-}
-
-fn size_of_file(path: &Path) -> i64 {
-    path.metadata().map_or(0, |metadata| metadata.len() as i64)
+fn size_of_file(path: &Path) -> u64 {
+    path.metadata().map_or(0, |metadata| metadata.len())
 }

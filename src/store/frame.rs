@@ -1,86 +1,98 @@
-//! The form of a stored file, on disk, in a bundle and in a remote store.
+//! This file packs and unpacks stored files. They have the same form on disk, in a bundle and in a
+//! remote object store:
 //!
-//! `nvc1`, the 32 bytes of the file's name, the content's length, and one checksummed zstd frame.
+//! | bytes | content                                              |
+//! | ----- | ---------------------------------------------------- |
+//! | 4     | `nvc1`                                               |
+//! | 32    | the file's name: a blob's digest, or a list's key    |
+//! | 8     | the length of the content, little-endian             |
+//! | rest  | the content, as one zstd frame that has a checksum   |
 
 use std::cell::RefCell;
 use std::io;
 
 use zstd::zstd_safe::DCtx;
 
-use super::record::{Blob, MAX_BLOB_BYTES, MAX_ENTRIES, MAX_RECORD_BYTES, Record};
+use super::entry::{EntryList, MAX_BLOB_BYTES, MAX_ENTRIES, MAX_LIST_BYTES};
 use crate::codec;
-use crate::digest::Digest;
+use crate::digest::{Blob, Digest};
 
 const MAGIC: &[u8; 4] = b"nvc1";
-const HEADER_BYTES: usize = 44;
+const HEADER_BYTES: usize = MAGIC.len() + size_of::<Digest>() + size_of::<u64>();
+/// Compression is on the path of every miss, so it uses a fast level.
+const COMPRESSION_LEVEL: i32 = 1;
 
 thread_local! {
-    /// Making one costs more than unpacking a small file.
+    /// Each thread keeps its decompressor, because making one costs more than unpacking a small
+    /// file.
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
 pub fn pack(name: Digest, content: &[u8]) -> io::Result<Vec<u8>> {
-    let mut compressor = zstd::bulk::Compressor::new(1)?;
+    let mut compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
     compressor.include_checksum(true)?;
-    Ok([
-        &MAGIC[..],
-        &name.0[..],
-        &(content.len() as u64).to_le_bytes(),
-        &compressor.compress(content)?,
-    ]
-    .concat())
+    let compressed = compressor.compress(content)?;
+    let length = (content.len() as u64).to_le_bytes();
+    Ok([MAGIC, name.as_ref(), &length, &compressed].concat())
 }
 
-/// The most that a packed file of this much content can take.
+/// Returns the most bytes that this much content can take when it is packed. Content that does not
+/// compress grows a little.
 pub fn packed_limit(content_bytes: u64) -> u64 {
-    content_bytes.saturating_add(content_bytes / 128 + 1024)
+    let overhead = content_bytes / 128 + 1024;
+    content_bytes.saturating_add(overhead)
 }
 
-/// The blob that a packed file claims to be.
+/// Returns the name and the length that a packed file claims to have.
 pub fn header(packed: &[u8]) -> Option<Blob> {
-    let (name, size) = packed
-        .get(..HEADER_BYTES)?
-        .strip_prefix(MAGIC)?
-        .split_first_chunk()?;
+    let after_magic = packed.strip_prefix(MAGIC)?;
+    let (name, after_name) = after_magic.split_first_chunk()?;
+    let length = after_name.first_chunk()?;
     Some(Blob {
         digest: Digest(*name),
-        size: u64::from_le_bytes(size.try_into().ok()?),
+        size: u64::from_le_bytes(*length),
     })
 }
 
-/// Relies on the checksum, which finds damage but not forgery.
-pub fn unpack(blob: Blob, packed: &[u8]) -> Option<Vec<u8>> {
-    if header(packed)? != blob || blob.size > MAX_BLOB_BYTES {
+/// Unpacks a file that this machine wrote. This relies on zstd's checksum, which is quick and finds
+/// damage, but does not find forgery.
+pub fn unpack(expected: Blob, packed: &[u8]) -> Option<Vec<u8>> {
+    if header(packed)? != expected || expected.size > MAX_BLOB_BYTES {
         return None;
     }
+    let compressed = &packed[HEADER_BYTES..];
+    // zstd writes no more than the vector's capacity, so the header bounds the memory used.
     let mut content = Vec::new();
-    content.try_reserve_exact(blob.size as usize).ok()?;
+    content.try_reserve_exact(expected.size as usize).ok()?;
     DECOMPRESSOR
-        .with_borrow_mut(|context| context.decompress(&mut content, &packed[HEADER_BYTES..]))
+        .with_borrow_mut(|decompressor| decompressor.decompress(&mut content, compressed))
         .ok()?;
-    (content.len() as u64 == blob.size).then_some(content)
+    (content.len() as u64 == expected.size).then_some(content)
 }
 
-/// For bytes from elsewhere: also checks the digest.
-pub fn unpack_checked(blob: Blob, packed: &[u8]) -> Option<Vec<u8>> {
-    unpack(blob, packed).filter(|content| Digest::of(content) == blob.digest)
+/// Unpacks a blob and also checks its digest. Use this for bytes that come from elsewhere.
+pub fn unpack_checked(expected: Blob, packed: &[u8]) -> Option<Vec<u8>> {
+    let content = unpack(expected, packed)?;
+    (Digest::of(&content) == expected.digest).then_some(content)
 }
 
-pub fn pack_record(key: Digest, record: &Record) -> io::Result<Vec<u8>> {
-    let encoded = codec::encode(record);
-    if encoded.len() as u64 > MAX_RECORD_BYTES {
+pub fn pack_list(key: Digest, list: &EntryList) -> io::Result<Vec<u8>> {
+    let encoded = codec::encode(list);
+    if encoded.len() as u64 > MAX_LIST_BYTES {
         return Err(io::Error::other("the record is over the size limit"));
     }
     pack(key, &encoded)
 }
 
-pub fn unpack_record(key: Digest, packed: &[u8]) -> Option<Record> {
+/// Returns `None` if the list is damaged, is over a limit, or belongs to another key.
+pub fn unpack_list(key: Digest, packed: &[u8]) -> Option<EntryList> {
     let size = header(packed)?.size;
-    if size > MAX_RECORD_BYTES {
+    if size > MAX_LIST_BYTES {
         return None;
     }
-    codec::decode(&unpack(Blob { digest: key, size }, packed)?)
-        .filter(|record: &Record| record.0.len() <= MAX_ENTRIES)
+    let encoded = unpack(Blob { digest: key, size }, packed)?;
+    let list: EntryList = codec::decode(&encoded)?;
+    (list.entries.len() <= MAX_ENTRIES).then_some(list)
 }
 
 #[cfg(test)]
@@ -88,19 +100,25 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::store::Entry;
+    use crate::store::entry::Entry;
 
-    fn record() -> Record {
-        Record(vec![Entry {
-            kind: "cicc".into(),
-            parts: vec![("ptx".into(), Blob::of(b"x"))],
-            ..Entry::default()
-        }])
+    fn list() -> EntryList {
+        EntryList {
+            entries: vec![Entry {
+                kind: "cicc".into(),
+                parts: vec![("ptx".into(), Blob::of(b"x"))],
+                ..Entry::default()
+            }],
+        }
     }
 
     proptest! {
         #[test]
-        fn damage_never_gives_other_content(content: Vec<u8>, at: prop::sample::Index, bit in 0..8_u8) {
+        fn damage_never_gives_other_content(
+            content: Vec<u8>,
+            at: prop::sample::Index,
+            bit in 0..8_u8,
+        ) {
             let blob = Blob::of(&content);
             let mut packed = pack(blob.digest, &content).unwrap();
             prop_assert!(packed.len() as u64 <= packed_limit(blob.size));
@@ -112,29 +130,31 @@ mod tests {
         }
 
         #[test]
-        fn a_mutated_record_is_refused_or_well_formed(at: prop::sample::Index, noise: Vec<u8>) {
+        fn a_mutated_list_is_refused_or_well_formed(at: prop::sample::Index, noise: Vec<u8>) {
             let key = Digest::of(b"key");
-            let mut encoded = codec::encode(&record());
+            let mut encoded = codec::encode(&list());
             let at = at.index(encoded.len());
             encoded.splice(at..at + 1, noise);
-            if let Some(read) = unpack_record(key, &pack(key, &encoded).unwrap()) {
-                prop_assert_eq!(unpack_record(key, &pack_record(key, &read).unwrap()), Some(read));
+            if let Some(read) = unpack_list(key, &pack(key, &encoded).unwrap()) {
+                prop_assert_eq!(unpack_list(key, &pack_list(key, &read).unwrap()), Some(read));
             }
         }
     }
 
     #[test]
-    fn a_record_is_bound_to_its_key_and_limit() {
+    fn a_list_is_bound_to_its_key_and_limit() {
         let key = Digest::of(b"key");
-        let packed = pack_record(key, &record()).unwrap();
-        assert_eq!(unpack_record(key, &packed), Some(record()));
-        assert_eq!(unpack_record(Digest::of(b"other"), &packed), None);
-        let huge = Record(vec![Entry {
-            source: vec![0; MAX_RECORD_BYTES as usize].into(),
-            ..Entry::default()
-        }]);
+        let packed = pack_list(key, &list()).unwrap();
+        assert_eq!(unpack_list(key, &packed), Some(list()));
+        assert_eq!(unpack_list(Digest::of(b"other"), &packed), None);
+        let huge = EntryList {
+            entries: vec![Entry {
+                source: vec![0; MAX_LIST_BYTES as usize].into(),
+                ..Entry::default()
+            }],
+        };
         assert_eq!(
-            unpack_record(key, &pack(key, &codec::encode(&huge)).unwrap()),
+            unpack_list(key, &pack(key, &codec::encode(&huge)).unwrap()),
             None
         );
     }

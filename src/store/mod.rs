@@ -1,14 +1,20 @@
-//! Bytes by key, in a local tier and an optional remote one. Knows nothing of CUDA.
+//! The store keeps bytes by key, on the local disk and optionally in a remote cache. It knows
+//! nothing of CUDA.
 //!
-//! No operation here fails: a fault is a miss, and is noted for the caller to report.
+//! A key leads to a short list of entries, and each entry names its content as blobs. No operation
+//! of [`Store`] fails: a fault counts as a miss, and is noted in [`Usage`] for the caller to
+//! report.
 
 #[cfg(feature = "cli")]
 mod bundle;
 mod disk;
+mod entry;
 mod frame;
-mod record;
+mod layout;
+mod ledger;
 #[cfg(feature = "cli")]
 pub mod remote;
+mod remote_tier;
 mod upkeep;
 
 use std::io;
@@ -16,30 +22,27 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
+pub use crate::digest::Blob;
 use crate::digest::Digest;
 use crate::os::lock;
-pub use disk::Disk;
-pub use record::{Blob, Entry, EntryId, Record};
+pub use disk::{Access, Disk};
+pub use entry::{Entry, EntryId};
+pub use remote_tier::{RemoteFault, RemoteTier};
 
-/// A store that others share. Everything that it returns has been checked against its digest.
-pub trait RemoteTier: Send + Sync {
-    fn record(&self, key: Digest) -> Result<Option<Record>, RemoteFault>;
-    /// One round trip for all of them.
-    fn blobs(&self, blobs: &[Blob]) -> Result<Vec<Option<Vec<u8>>>, RemoteFault>;
-    /// Sends a local entry in the background.
-    fn upload(self: Arc<Self>, from: Disk, id: EntryId);
-}
-
-pub enum RemoteFault {
-    New(String),
-    /// The remote failed lately, and is being left alone.
-    Resting,
+/// One call's view of the store.
+pub struct Store {
+    pub disk: Disk,
+    remote: Option<Arc<dyn RemoteTier>>,
+    remote_access: Access,
+    usage: Mutex<Usage>,
 }
 
 /// What one call did with the store.
 #[derive(Clone, Default)]
 pub struct Usage {
+    /// The faults of the local store, as messages for the user.
     pub faults: Vec<String>,
+    /// The faults of the remote cache, as messages for the user.
     pub remote_faults: Vec<String>,
     pub remote_hits: u64,
     pub writes: u64,
@@ -47,31 +50,22 @@ pub struct Usage {
     pub write_time: Duration,
 }
 
-/// One call's view of the store.
-pub struct Store {
-    pub disk: Disk,
-    remote: Option<Arc<dyn RemoteTier>>,
-    readonly: bool,
-    uploads: bool,
-    usage: Mutex<Usage>,
-}
-
+/// An entry that [`Store::find`] found, with its content.
 pub struct Found<T> {
     pub entry: Entry,
-    /// What `applies` made of the entry's condition.
+    /// What the caller's `applies` function returned for the entry's condition.
     pub verdict: T,
-    /// The contents of `entry.parts`.
+    /// The contents of `entry.parts`, in the same order.
     pub parts: Vec<Vec<u8>>,
 }
 
 impl Store {
     pub fn new(config: &Config, remote: Option<Arc<dyn RemoteTier>>) -> Self {
-        let disk = Disk::new(&config.dir, config.max_size, config.readonly);
+        let access = Access::read_only_if(config.readonly);
         Self {
-            disk,
+            disk: Disk::new(&config.dir, config.max_size, access),
             remote,
-            readonly: config.readonly,
-            uploads: !config.remote_readonly,
+            remote_access: Access::read_only_if(config.remote_readonly),
             usage: Mutex::default(),
         }
     }
@@ -80,7 +74,11 @@ impl Store {
         lock(&self.usage).clone()
     }
 
-    /// The first whole entry under `key` whose condition `applies`. An entry without one is offered no bytes.
+    /// Returns the first complete entry under `key` that applies, from the local store if it has
+    /// one and otherwise from the remote cache.
+    ///
+    /// `applies` gets each entry and the bytes of its condition, which are empty if it has none.
+    /// It accepts the entry by returning `Some`.
     pub fn find<T>(
         &self,
         key: Digest,
@@ -90,99 +88,9 @@ impl Store {
             .or_else(|| self.find_remote(key, &mut applies))
     }
 
-    pub fn find_local<T>(
-        &self,
-        key: Digest,
-        applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
-    ) -> Option<Found<T>> {
-        let record = self.noting(self.disk.record(key))??;
-        record.0.into_iter().enumerate().find_map(|(rank, entry)| {
-            let condition = entry.condition.map_or(Some(Vec::new()), |blob| {
-                self.noting(self.disk.peek_blob(blob))?
-            })?;
-            let verdict = applies(&entry, &condition)?;
-            entry
-                .condition
-                .filter(|_| !self.readonly)
-                .into_iter()
-                .for_each(|blob| self.disk.mark_used(blob));
-            let parts = entry
-                .parts
-                .iter()
-                .map(|&(_, blob)| self.local_blob(blob))
-                .collect::<Option<_>>()?;
-            if rank > 0 && !self.readonly {
-                let _ = self
-                    .disk
-                    .update(key, |record| record.put_first(entry.clone()));
-            }
-            Some(Found {
-                entry,
-                verdict,
-                parts,
-            })
-        })
-    }
-
-    /// Three round trips: the record, its entries' conditions, and the parts of the one that applies.
-    fn find_remote<T>(
-        &self,
-        key: Digest,
-        applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
-    ) -> Option<Found<T>> {
-        let remote = self.remote.as_deref()?;
-        let record = self.noting_remote(remote.record(key))??;
-        let conditions: Vec<Blob> = record
-            .0
-            .iter()
-            .filter_map(|entry| entry.condition)
-            .collect();
-        let mut conditions = self.fetch(remote, &conditions)?.into_iter();
-        let (entry, condition, verdict) = record.0.into_iter().find_map(|entry| {
-            let condition = if entry.condition.is_some() {
-                conditions.next()??
-            } else {
-                Vec::new()
-            };
-            applies(&entry, &condition).map(|verdict| (entry, condition, verdict))
-        })?;
-        let wanted: Vec<Blob> = entry.parts.iter().map(|&(_, blob)| blob).collect();
-        let parts: Vec<_> = self
-            .fetch(remote, &wanted)?
-            .into_iter()
-            .collect::<Option<_>>()?;
-        lock(&self.usage).remote_hits += 1;
-        self.put_local(key, &entry, &condition, &parts);
-        Some(Found {
-            entry,
-            verdict,
-            parts,
-        })
-    }
-
-    fn fetch(&self, remote: &dyn RemoteTier, blobs: &[Blob]) -> Option<Vec<Option<Vec<u8>>>> {
-        let local: Vec<_> = blobs.iter().map(|&blob| self.local_blob(blob)).collect();
-        let missing: Vec<_> = blobs
-            .iter()
-            .zip(&local)
-            .filter(|(_, have)| have.is_none())
-            .map(|(&blob, _)| blob)
-            .collect();
-        let fetched = if missing.is_empty() {
-            Vec::new()
-        } else {
-            self.noting_remote(remote.blobs(&missing))?
-        };
-        let mut fetched = fetched.into_iter();
-        Some(
-            local
-                .into_iter()
-                .map(|have| have.or_else(|| fetched.next()?))
-                .collect(),
-        )
-    }
-
-    /// `parts` holds the contents of `entry.parts`.
+    /// Stores an entry and starts its upload. Returns `None` if nothing was stored.
+    ///
+    /// `condition` is the content of `entry.condition`, and `parts` are those of `entry.parts`.
     pub fn put(
         &self,
         key: Digest,
@@ -191,10 +99,123 @@ impl Store {
         parts: &[impl AsRef<[u8]>],
     ) -> Option<EntryId> {
         let id = self.put_local(key, entry, condition, parts)?;
-        if let Some(remote) = self.remote.clone().filter(|_| self.uploads) {
-            remote.upload(self.disk.clone(), id);
+        if let Some(remote) = &self.remote
+            && self.remote_access == Access::ReadWrite
+        {
+            Arc::clone(remote).upload(self.disk.clone(), id);
         }
         Some(id)
+    }
+
+    fn find_local<T>(
+        &self,
+        key: Digest,
+        applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
+    ) -> Option<Found<T>> {
+        let list = self.found_on_disk(self.disk.list(key))?;
+        for (position, entry) in list.entries.into_iter().enumerate() {
+            let Some(found) = self.try_local_entry(entry, applies) else {
+                continue;
+            };
+            if position > 0 && self.disk.is_writable() {
+                // The order only decides which entry is tried first, so a fault costs nothing.
+                let entry = found.entry.clone();
+                let _ = self.disk.update_list(key, |list| list.put_first(entry));
+            }
+            return Some(found);
+        }
+        None
+    }
+
+    /// Reads the entry's parts, if its condition applies and none of its blobs was evicted.
+    fn try_local_entry<T>(
+        &self,
+        entry: Entry,
+        applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
+    ) -> Option<Found<T>> {
+        // A condition counts as used only if it applies. Otherwise every look-up would protect
+        // the conditions of stale entries from eviction.
+        let condition = match entry.condition {
+            Some(blob) => self.found_on_disk(self.disk.peek_blob(blob))?,
+            None => Vec::new(),
+        };
+        let verdict = applies(&entry, &condition)?;
+        if let Some(blob) = entry.condition {
+            self.disk.mark_used(blob);
+        }
+        let parts = entry
+            .part_blobs()
+            .map(|blob| self.local_blob(blob))
+            .collect::<Option<_>>()?;
+        Some(Found {
+            entry,
+            verdict,
+            parts,
+        })
+    }
+
+    /// Looks in the remote cache, and copies what it finds to the local store.
+    ///
+    /// This takes three round trips: one for the list, one for all of its entries' conditions, and
+    /// one for the parts of the entry that applies.
+    fn find_remote<T>(
+        &self,
+        key: Digest,
+        applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
+    ) -> Option<Found<T>> {
+        let remote = self.remote.as_deref()?;
+        let list = self.note_remote_fault(remote.list(key)).flatten()?;
+        let condition_blobs = list.entries.iter().filter_map(|entry| entry.condition);
+        let mut conditions = self.fetch(remote, condition_blobs)?.into_iter();
+
+        for entry in list.entries {
+            let condition = match entry.condition {
+                Some(_) => conditions.next().flatten(),
+                None => Some(Vec::new()),
+            };
+            let Some(condition) = condition else {
+                continue;
+            };
+            let Some(verdict) = applies(&entry, &condition) else {
+                continue;
+            };
+            let fetched = self.fetch(remote, entry.part_blobs())?;
+            let parts: Vec<Vec<u8>> = fetched.into_iter().collect::<Option<_>>()?;
+            lock(&self.usage).remote_hits += 1;
+            self.put_local(key, &entry, &condition, &parts);
+            return Some(Found {
+                entry,
+                verdict,
+                parts,
+            });
+        }
+        None
+    }
+
+    /// Returns the content of each blob that either store has, or `None` if the remote failed.
+    /// The remote is asked only for the blobs that the local store lacks.
+    fn fetch(
+        &self,
+        remote: &dyn RemoteTier,
+        blobs: impl Iterator<Item = Blob>,
+    ) -> Option<Vec<Option<Vec<u8>>>> {
+        let mut contents = Vec::new();
+        let mut missing = Vec::new();
+        for blob in blobs {
+            let content = self.local_blob(blob);
+            if content.is_none() {
+                missing.push(blob);
+            }
+            contents.push(content);
+        }
+        if !missing.is_empty() {
+            let downloads = self.note_remote_fault(remote.blobs(&missing))?;
+            let gaps = contents.iter_mut().filter(|content| content.is_none());
+            for (gap, download) in gaps.zip(downloads) {
+                *gap = download;
+            }
+        }
+        Some(contents)
     }
 
     fn put_local(
@@ -204,60 +225,74 @@ impl Store {
         condition: &[u8],
         parts: &[impl AsRef<[u8]>],
     ) -> Option<EntryId> {
-        if self.readonly {
+        if !self.disk.is_writable() {
             return None;
         }
         let started = Instant::now();
-        let contents = entry
-            .condition
-            .map(|_| condition)
-            .into_iter()
-            .chain(parts.iter().map(AsRef::as_ref));
-        // Blobs first: a record never names what has not been written.
-        let written = (entry.blobs().zip(contents))
-            .try_for_each(|(blob, content)| self.disk.put_blob(blob, content))
-            .and_then(|()| {
-                self.disk
-                    .update(key, |record| record.put_first(entry.clone()))
-            })
-            .and_then(|()| self.disk.keep_within_limit());
-        let written = self.noting(written);
+        let written = self.note_disk_fault(self.write_entry(key, entry, condition, parts));
         let mut usage = lock(&self.usage);
         usage.write_time += started.elapsed();
-        *(if written.is_some() {
-            &mut usage.writes
-        } else {
-            &mut usage.write_errors
-        }) += 1;
-        written.map(|()| EntryId {
-            key,
-            variant: entry.variant,
-        })
+        if written.is_none() {
+            usage.write_errors += 1;
+            return None;
+        }
+        usage.writes += 1;
+        Some(entry.id_under(key))
+    }
+
+    fn write_entry(
+        &self,
+        key: Digest,
+        entry: &Entry,
+        condition: &[u8],
+        parts: &[impl AsRef<[u8]>],
+    ) -> io::Result<()> {
+        // The blobs go first, so that a list never names a blob that has not been written yet.
+        if let Some(blob) = entry.condition {
+            self.disk.put_blob(blob, condition)?;
+        }
+        for (blob, content) in entry.part_blobs().zip(parts) {
+            self.disk.put_blob(blob, content.as_ref())?;
+        }
+        self.disk
+            .update_list(key, |list| list.put_first(entry.clone()))?;
+        self.disk.keep_within_limit()
     }
 
     fn local_blob(&self, blob: Blob) -> Option<Vec<u8>> {
-        self.noting(self.disk.blob(blob))?
+        self.found_on_disk(self.disk.blob(blob))
     }
 
-    fn noting<T>(&self, result: io::Result<T>) -> Option<T> {
-        let note = |error: io::Error| {
-            let fault = match error.kind() {
-                io::ErrorKind::InvalidData => error.to_string(),
-                _ => format!(
-                    "cannot use the cache in {}: {error}",
-                    self.disk.root.display()
-                ),
-            };
-            tracing::warn!("{fault}");
-            lock(&self.usage).faults.push(fault);
+    /// Treats a fault while reading like a file that is absent, after noting it.
+    fn found_on_disk<T>(&self, read: io::Result<Option<T>>) -> Option<T> {
+        self.note_disk_fault(read).flatten()
+    }
+
+    fn note_disk_fault<T>(&self, result: io::Result<T>) -> Option<T> {
+        let error = match result {
+            Ok(value) => return Some(value),
+            Err(error) => error,
         };
-        result.map_err(note).ok()
+        let fault = if disk::is_damage(&error) {
+            // This error names the damaged file itself.
+            error.to_string()
+        } else {
+            let root = self.disk.root.display();
+            format!("cannot use the cache in {root}: {error}")
+        };
+        tracing::warn!("{fault}");
+        lock(&self.usage).faults.push(fault);
+        None
     }
 
-    fn noting_remote<T>(&self, result: Result<T, RemoteFault>) -> Option<T> {
-        if let Err(RemoteFault::New(fault)) = &result {
-            lock(&self.usage).remote_faults.push(fault.clone());
+    fn note_remote_fault<T>(&self, result: Result<T, RemoteFault>) -> Option<T> {
+        match result {
+            Ok(value) => Some(value),
+            Err(RemoteFault::New(fault)) => {
+                lock(&self.usage).remote_faults.push(fault);
+                None
+            }
+            Err(RemoteFault::Resting) => None,
         }
-        result.ok()
     }
 }

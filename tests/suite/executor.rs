@@ -3,7 +3,7 @@
 
 use nix::sys::signal::Signal;
 
-use crate::remote::{assert_no_secret, build};
+use crate::remote::{assert_logged, assert_no_secret, build};
 use crate::support::services::{Kind, Relay, SECRET, Service};
 use crate::support::*;
 
@@ -51,9 +51,11 @@ fn over_tls_with_a_header() {
         &format!("{KERNEL}{WARNING}__global__ void wave(double* x) {{ *x = sin(*x); }}\n"),
     );
     let args = format!("{SM80} {SM90} -c a.cu");
+    project.set("NVCACHE_LOG", "debug");
     project.caches(&args);
     project.set("NVCACHE_RECACHE", "1").same(&args);
     assert_eq!(places(&project), ["remote"]);
+    assert_logged(&project, &[r#"kind="execute""#, "exit code 0"]);
     assert_no_secret(&project, SECRET);
 
     project.write("a.cu", "void f() { undeclared(); }\n");

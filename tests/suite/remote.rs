@@ -36,6 +36,13 @@ pub fn build(project: &Project, args: &str) -> (Observation, String) {
     (facts, warning)
 }
 
+/// Checks that one line of the server's log has all of `words`.
+pub fn assert_logged(project: &Project, words: &[&str]) {
+    let log = fs::read_to_string(project.cache.join("nvcache.log")).unwrap();
+    let has_all_words = |line: &str| words.iter().all(|word| line.contains(word));
+    assert!(log.lines().any(has_all_words), "no {words:?} in:\n{log}");
+}
+
 pub fn assert_no_secret(project: &Project, secret: &str) {
     let shown = ["-s", "-s --stats-format=json", "config", "explain"]
         .map(|args| project.cli(args))
@@ -61,6 +68,8 @@ pub fn shares(connect: impl Fn(&mut Project)) -> Observation {
     let second = machine(&connect);
     assert!(build(&second, ARGS) == (expected.clone(), String::new()));
     second.assert_direct_hit();
+    assert_logged(&first, &["upload{", "put blob", r#"outcome="ok""#]);
+    assert_logged(&second, &["get entries", "bytes=", r#"outcome="found""#]);
     assert!(build(&second, &format!("-DUNUSED {ARGS}")).0 == expected && second.ran().is_empty());
     assert_no_secret(&first, SECRET);
     assert_no_secret(&second, SECRET);

@@ -1,318 +1,179 @@
-//! Runs a tool on a Remote Execution API service. The tool, its loader and its libraries travel in the input root.
+//! This module runs a program on an executor, which is a cluster that speaks Bazel's Remote
+//! Execution API.
+//!
+//! A job is packed (`package`), uploaded, run (`operation`), and its outputs are fetched
+//! (`download`). Whenever that gives no result, the caller runs the program on this machine.
 
+mod download;
+mod job;
 mod operation;
+mod package;
 mod tree;
 
-use std::borrow::Cow;
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use bstr::{BString, ByteSlice};
-use futures::future::try_join_all;
-use prost::Message;
-
-use super::{Cancelled, libraries};
 use crate::config::{Config, Service};
-use crate::digest::Digest;
-use crate::net::breaker::Breaker;
-use crate::net::reapi::{self, Connection, api};
+use crate::exec::Cancelled;
+use crate::net::breaker::{Breaker, Trip};
+use crate::net::reapi::Connection;
 use crate::net::{self, Failure, RUNTIME};
-use crate::os::{Env, lock};
-use crate::store::{Blob, RemoteFault};
-use tree::Tree;
+use crate::os::lock;
+use crate::store::RemoteFault;
+pub use job::{RemoteJob, RemoteResult, WORK_DIRECTORY};
+use package::Package;
 
+/// What the service is called in messages.
 const ROLE: &str = "executor";
-/// Where inputs and outputs are, relative to the input root.
-pub const WORK_DIRECTORY: &str = "nvcache-work";
-const LOADER: &str = "tool/bin/loader";
+/// With this many executors, all are forgotten. Short-lived tokens would otherwise make them pile
+/// up.
+const MAX_EXECUTORS: usize = 8;
 
-pub struct RemoteJob<'a> {
-    pub program: &'a Path,
-    /// These go into the `libdevice` directory beside the program's.
-    pub data_files: &'a [PathBuf],
-    pub args: Vec<BString>,
-    /// For finding the program's libraries here.
-    pub local_env: &'a Env,
-    pub env: Env,
-    pub inputs: Vec<(BString, Cow<'a, [u8]>)>,
-    pub outputs: Vec<BString>,
-    pub digest_of: &'a dyn Fn(&Path) -> Option<Digest>,
-}
-
-pub struct RemoteResult {
-    pub stdout: Vec<u8>,
-    pub stderr: Vec<u8>,
-    pub outputs: HashMap<BString, Vec<u8>>,
-}
-
+/// The executors that calls have asked for. Calls with the same settings share a connection.
 #[derive(Default)]
 pub struct Executors(Mutex<Vec<Arc<Executor>>>);
 
 pub struct Executor {
     service: Service,
+    /// The platform properties, by which the cluster chooses a worker.
     properties: Vec<(String, String)>,
+    /// Settings that are not valid are kept as a failure, which the first job reports.
     connection: Result<Connection, Failure>,
     breaker: Breaker,
-    /// Stages that start together upload their tools once.
-    uploading_tools: tokio::sync::Mutex<()>,
-}
-
-/// An action, ready to be sent.
-struct Prepared<'a> {
-    action: Blob,
-    tools: HashMap<Blob, PathBuf>,
-    contents: Vec<(Blob, Cow<'a, [u8]>)>,
+    /// This is held while tool files are uploaded, so that jobs which start together do not all
+    /// send the same compiler.
+    tool_upload_lock: tokio::sync::Mutex<()>,
 }
 
 impl Executors {
+    /// Returns the executor for a call, if its settings name one.
     pub fn get(&self, config: &Config) -> Option<Arc<Executor>> {
-        let (service, mut known) = (config.executor.as_ref()?, lock(&self.0));
-        if let Some(executor) = known.iter().find(|known| {
-            known.service == *service && known.properties == config.executor_properties
-        }) {
-            return Some(executor.clone());
+        let service = config.executor.as_ref()?;
+        let properties = &config.executor_properties;
+        let mut executors = lock(&self.0);
+        for executor in executors.iter() {
+            if executor.service == *service && executor.properties == *properties {
+                return Some(executor.clone());
+            }
         }
-        if known.len() >= 8 {
-            known.clear();
+        if executors.len() >= MAX_EXECUTORS {
+            executors.clear();
         }
-        known.push(Arc::new(Executor {
-            service: service.clone(),
-            properties: config.executor_properties.clone(),
-            connection: Connection::new(service),
-            breaker: Breaker::new(&config.dir, ROLE, service, &[]),
-            uploading_tools: Default::default(),
-        }));
-        known.last().cloned()
+        let executor = Arc::new(Executor::new(&config.dir, service, properties));
+        executors.push(executor.clone());
+        Some(executor)
     }
 }
 
-/// Asks the service whether it executes, however it fared lately.
-pub fn check(service: &Service) -> Result<(), String> {
-    let capabilities =
-        Connection::new(service).and_then(|connection| RUNTIME.block_on(connection.capabilities()));
-    let executes = |all: api::ServerCapabilities| {
-        all.execution_capabilities
-            .filter(|execution| execution.exec_enabled)
-            .map(drop)
-            .ok_or("it does not execute actions".into())
-    };
-    capabilities
-        .and_then(executes)
-        .map_err(|failure| net::describe(ROLE, service, &failure))
-}
-
 impl Executor {
-    /// `None` if the job cannot be sent, was cancelled, or failed there. A failure is only believed when it is local.
+    fn new(cache_dir: &Path, service: &Service, properties: &[(String, String)]) -> Self {
+        Self {
+            service: service.clone(),
+            properties: properties.to_vec(),
+            connection: Connection::new(service),
+            breaker: Breaker::new(cache_dir, ROLE, service, &[]),
+            tool_upload_lock: Default::default(),
+        }
+    }
+
+    /// Runs a job and waits for its outputs.
+    ///
+    /// Returns `None` if the job cannot be sent, was cancelled, or ended with an error. Such an
+    /// error may be the worker's fault, so only a local run may report that a compile failed.
     pub fn run(
         &self,
         job: &RemoteJob,
         cancelled: Cancelled,
     ) -> Result<Option<RemoteResult>, RemoteFault> {
+        let _span = tracing::debug_span!("executor").entered();
         if self.breaker.is_resting() {
+            tracing::debug!("not asking the executor, which is resting after a failure");
             return Err(RemoteFault::Resting);
         }
-        let Some(prepared) = self.prepare(job) else {
+        let Some(package) = Package::new(job, &self.properties) else {
+            tracing::debug!("this program or its arguments cannot be sent to an executor");
             return Ok(None);
         };
-        let result = self
-            .connection
-            .as_ref()
-            .map_err(Clone::clone)
-            .and_then(|connection| {
-                RUNTIME.block_on(async {
-                    tokio::select! {
-                        uploaded = self.upload(connection, &prepared) => uploaded?,
-                        () = operation::until(cancelled) => return Ok(None),
-                    }
-                    match operation::execute(connection, prepared.action, cancelled).await? {
-                        Some(result) if result.exit_code == 0 => {
-                            download(connection, result, &job.outputs).await.map(Some)
-                        }
-                        _ => Ok(None),
-                    }
-                })
-            });
-        result.map_err(|failure| match self.breaker.trip() {
-            true => RemoteFault::New(net::describe(
-                ROLE,
-                &self.service,
-                &format!("{failure}; compiling here for a minute"),
-            )),
-            false => RemoteFault::Resting,
-        })
+        RUNTIME
+            .block_on(self.run_package(job, &package, cancelled))
+            .map_err(|failure| self.rest(&failure))
     }
 
-    /// `None` for what the protocol cannot carry, such as names that are not UTF-8.
-    fn prepare<'a>(&self, job: &'a RemoteJob) -> Option<Prepared<'a>> {
-        let text = |bytes: &BString| bytes.to_str().ok().map(String::from);
-        let name = |path: &Path| path.file_name()?.to_str().map(String::from);
-        let libraries = libraries::of(job.program, Path::new("/"), job.local_env).ok()?;
-        let program = format!("tool/bin/{}", name(job.program)?);
-        let mut shipped = vec![
-            (LOADER.to_owned(), libraries.loader?),
-            (program.clone(), job.program.into()),
-        ];
-        for (needed, path) in libraries
-            .needed
+    async fn run_package(
+        &self,
+        job: &RemoteJob<'_>,
+        package: &Package<'_>,
+        cancelled: Cancelled<'_>,
+    ) -> Result<Option<RemoteResult>, Failure> {
+        let connection = self.connection.as_ref().map_err(Failure::clone)?;
+        tokio::select! {
+            uploaded = self.upload(connection, package) => uploaded?,
+            () = operation::until(cancelled) => return Ok(None),
+        }
+        let Some(result) = operation::execute(connection, package.action, cancelled).await? else {
+            return Ok(None);
+        };
+        if result.exit_code != 0 {
+            return Ok(None);
+        }
+        let outputs = download::outputs(connection, &result, &job.outputs).await?;
+        Ok(Some(outputs))
+    }
+
+    async fn upload(&self, connection: &Connection, package: &Package<'_>) -> Result<(), Failure> {
+        self.upload_tool_files(connection, package).await?;
+        let contents = package
+            .contents
             .iter()
-            .filter(|(needed, _)| !needed.contains(&b'/'))
-        {
-            shipped.push((
-                format!("tool/lib/{}", text(needed)?),
-                crate::os::as_path(path).into(),
-            ));
-        }
-        for path in job.data_files {
-            shipped.push((format!("tool/libdevice/{}", name(path)?), path.clone()));
-        }
-        let (mut tree, mut tools, mut contents) = (Tree::default(), HashMap::new(), Vec::new());
-        for (place, path) in shipped {
-            let blob = Blob {
-                digest: (job.digest_of)(&path)?,
-                size: path.metadata().ok()?.len(),
-            };
-            tree.insert(&place, blob, true);
-            tools.insert(blob, path);
-        }
-        for (path, bytes) in &job.inputs {
-            contents.push((Blob::of(bytes), Cow::Borrowed(&bytes[..])));
-            tree.insert(&text(path)?, contents.last()?.0, false);
-        }
-
-        let mut env = job.env.clone();
-        env.set("NVVMIR_LIBRARY_DIR", "tool/libdevice");
-        env.set("TMPDIR", WORK_DIRECTORY);
-        env.0.sort();
-        let variable = |(name, value): &(BString, BString)| {
-            Some(api::command::EnvironmentVariable {
-                name: text(name)?,
-                value: text(value)?,
-            })
-        };
-        let mut properties = self.properties.clone();
-        properties.sort();
-        let platform = api::Platform {
-            properties: properties
-                .into_iter()
-                .map(|(name, value)| api::platform::Property { name, value })
-                .collect(),
-        };
-        let mut output_paths = job.outputs.iter().map(text).collect::<Option<Vec<_>>>()?;
-        output_paths.sort();
-        let launch = [
-            format!("./{LOADER}"),
-            "--library-path".into(),
-            "tool/lib".into(),
-            format!("./{program}"),
-        ];
-        #[expect(deprecated, reason = "servers older than v2.2 read the platform here")]
-        let command = api::Command {
-            arguments: launch
-                .into_iter()
-                .map(Some)
-                .chain(job.args.iter().map(text))
-                .collect::<Option<_>>()?,
-            environment_variables: env.0.iter().map(variable).collect::<Option<_>>()?,
-            output_paths,
-            platform: Some(platform.clone()),
-            ..Default::default()
-        };
-        let mut add = |encoded: Vec<u8>| {
-            let blob = Blob::of(&encoded);
-            contents.push((blob, encoded.into()));
-            blob
-        };
-        let (command_digest, input_root_digest) = (
-            Some(reapi::to_api(add(command.encode_to_vec()))),
-            Some(reapi::to_api(tree.encode(&mut add))),
-        );
-        // Results are cached by nvcache, under keys that are the same for more calls.
-        let action = api::Action {
-            command_digest,
-            input_root_digest,
-            platform: Some(platform),
-            do_not_cache: true,
-            ..Default::default()
-        };
-        Some(Prepared {
-            action: add(action.encode_to_vec()),
-            tools,
-            contents,
-        })
+            .map(|(&blob, content)| (blob, content.as_ref()))
+            .collect();
+        connection.upload(&contents).await
     }
 
-    async fn upload(
+    async fn upload_tool_files(
         &self,
         connection: &Connection,
-        prepared: &Prepared<'_>,
+        package: &Package<'_>,
     ) -> Result<(), Failure> {
-        if !connection
-            .missing(prepared.tools.keys().copied())
-            .await?
-            .is_empty()
-        {
-            let _turn = self.uploading_tools.lock().await;
-            for blob in connection.missing(prepared.tools.keys().copied()).await? {
-                let content = prepared
-                    .tools
-                    .get(&blob)
-                    .and_then(|path| std::fs::read(path).ok());
-                connection
-                    .write(blob, content.ok_or("a tool cannot be read")?)
-                    .await?;
-            }
+        let find_missing = || connection.missing(package.tool_files.keys().copied());
+        if find_missing().await?.is_empty() {
+            return Ok(());
         }
-        connection
-            .upload(
-                &prepared
-                    .contents
-                    .iter()
-                    .map(|(blob, bytes)| (*blob, &bytes[..]))
-                    .collect(),
-            )
-            .await
+        let _upload_lock = self.tool_upload_lock.lock().await;
+        // Another job may have sent the files while this one waited for the lock.
+        for blob in find_missing().await? {
+            let path = package.tool_files.get(&blob);
+            let content = path
+                .and_then(|path| std::fs::read(path).ok())
+                .ok_or_else(|| Failure::other("a tool cannot be read"))?;
+            connection.write(blob, content).await?;
+        }
+        Ok(())
+    }
+
+    /// Stops using the executor for a minute, and returns the fault to report.
+    fn rest(&self, failure: &Failure) -> RemoteFault {
+        match self.breaker.trip() {
+            Trip::First => {
+                let problem = format!("{failure}; compiling here for a minute");
+                RemoteFault::New(net::service::describe(ROLE, &self.service, problem))
+            }
+            Trip::Repeated => RemoteFault::Resting,
+        }
     }
 }
 
-async fn download(
-    connection: &Connection,
-    result: api::ActionResult,
-    wanted: &[BString],
-) -> Result<RemoteResult, Failure> {
-    let fetch = async |digest: Option<&api::Digest>, inline: &[u8]| -> Result<Vec<u8>, Failure> {
-        let Some(digest) = digest else {
-            return Ok(inline.to_vec());
-        };
-        let blob = reapi::from_api(digest).ok_or("a digest is not valid")?;
-        let content = if inline.is_empty() {
-            connection.read(blob).await?
-        } else {
-            Some(inline.to_vec())
-        };
-        content
-            .filter(|content| Blob::of(content) == blob)
-            .ok_or("an output is missing or damaged".into())
-    };
-    // Only what was asked for is taken, so a server cannot name a file.
-    let files = result
-        .output_files
-        .iter()
-        .filter(|file| wanted.iter().any(|path| *path == file.path));
-    let outputs = try_join_all(files.map(async |file| {
-        Ok::<_, Failure>((
-            file.path.as_str().into(),
-            fetch(file.digest.as_ref(), &file.contents).await?,
-        ))
-    }));
-    let (stdout, stderr) = (
-        fetch(result.stdout_digest.as_ref(), &result.stdout_raw),
-        fetch(result.stderr_digest.as_ref(), &result.stderr_raw),
-    );
-    let (outputs, stdout, stderr) = tokio::try_join!(outputs, stdout, stderr)?;
-    Ok(RemoteResult {
-        stdout,
-        stderr,
-        outputs: outputs.into_iter().collect(),
-    })
+/// Tests that the service answers and can run programs. It is asked even if it is resting after a
+/// failure. The error is a message for the user.
+pub fn check(service: &Service) -> Result<(), String> {
+    check_capabilities(service).map_err(|failure| net::service::describe(ROLE, service, failure))
+}
+
+fn check_capabilities(service: &Service) -> Result<(), Failure> {
+    let connection = Connection::new(service)?;
+    let capabilities = RUNTIME.block_on(connection.capabilities())?;
+    match capabilities.execution_capabilities {
+        Some(execution) if execution.exec_enabled => Ok(()),
+        _ => Err(Failure::other("it does not execute actions")),
+    }
 }

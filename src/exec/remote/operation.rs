@@ -1,186 +1,239 @@
-//! Follows one action from `Execute` to its result, across dropped connections.
+//! This file asks the service to run an action, and follows it to its result.
+//!
+//! The service calls a running action an operation, and streams updates about it. An operation has
+//! a name, by which it can be followed again after a dropped connection, or be cancelled.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use bazel_remote_apis::google::longrunning::operations_client::OperationsClient;
 use bazel_remote_apis::google::longrunning::{CancelOperationRequest, Operation, operation};
+use futures::TryFutureExt;
 use prost::Message;
 use tonic::{Code, Status, Streaming};
 
+use crate::digest::Blob;
 use crate::exec::{Cancelled, POLL};
 use crate::net::reapi::{self, Connection, api};
-use crate::net::{Failure, within};
+use crate::net::{Failure, Request};
 use crate::os::lock;
-use crate::store::Blob;
 use api::execution_client::ExecutionClient;
 
-/// Attempts in a row that bring no news of the operation.
+/// The most reconnections in a row that may bring no update.
 const MAX_RECONNECTS: u32 = 3;
+/// The pause before a reconnection is this, doubled for each failure in a row.
+const BACKOFF_UNIT: Duration = Duration::from_millis(50);
 /// A cluster that takes longer than this to find a worker is no help.
-const MAX_QUEUED: Duration = Duration::from_secs(60);
-const MAX_TOTAL: Duration = Duration::from_secs(3600);
+const MAX_QUEUE_TIME: Duration = Duration::from_secs(60);
+const MAX_TOTAL_TIME: Duration = Duration::from_secs(3600);
+/// Cancelling is a courtesy to the cluster, so it may delay a call only briefly.
+const CANCEL_TIMEOUT: Duration = Duration::from_millis(500);
 
-#[derive(Default)]
-struct Progress {
-    name: Option<String>,
-    is_queued: bool,
+/// What the service last said about the operation.
+enum Progress {
+    /// The service has not named an operation yet, or has forgotten it.
+    Unknown,
+    Queued {
+        name: String,
+    },
+    Started {
+        name: String,
+    },
 }
 
-/// `None` if it was cancelled. The server is told whenever the result is no longer awaited.
+impl Progress {
+    fn of(update: &Operation) -> Self {
+        let name = update.name.clone();
+        if let Some(encoded) = &update.metadata
+            && let Ok(metadata) = api::ExecuteOperationMetadata::decode(&encoded.value[..])
+            && metadata.stage() == api::execution_stage::Value::Queued
+        {
+            Self::Queued { name }
+        } else {
+            Self::Started { name }
+        }
+    }
+
+    fn operation_name(&self) -> Option<String> {
+        match self {
+            Self::Unknown => None,
+            Self::Queued { name } | Self::Started { name } => Some(name.clone()),
+        }
+    }
+
+    /// Returns how long after its submission an operation may still be in this state.
+    fn time_limit(&self) -> Duration {
+        match self {
+            Self::Unknown | Self::Queued { .. } => MAX_QUEUE_TIME,
+            Self::Started { .. } => MAX_TOTAL_TIME,
+        }
+    }
+}
+
+/// Runs an action whose inputs have been uploaded. Returns `None` if the caller cancelled it.
 pub async fn execute(
     connection: &Connection,
     action: Blob,
     cancelled: Cancelled<'_>,
 ) -> Result<Option<api::ActionResult>, Failure> {
-    let progress = Mutex::new(Progress::default());
+    let execution = Execution {
+        connection,
+        action,
+        progress: Mutex::new(Progress::Unknown),
+    };
+    let request = Request::new("execute").about(action.digest);
     let result = tokio::select! {
-        result = follow(connection, action, &progress) => result.map(Some),
-        failure = watch(connection, &progress) => Err(failure),
+        result = execution.follow() => result.map(Some),
+        failure = execution.watchdog() => Err(failure),
         () = until(cancelled) => Ok(None),
     };
-    let name = lock(&progress).name.take();
-    if let Some(name) = name.filter(|_| !matches!(result, Ok(Some(_)))) {
-        let (mut client, request) = (
-            OperationsClient::new(connection.channel.clone()),
-            connection.request(CancelOperationRequest { name }),
-        );
-        let _ = within(Duration::from_millis(500), 0, async {
-            client
-                .cancel_operation(request)
-                .await
-                .map_err(reapi::failure)
-        })
-        .await;
+    match &result {
+        Ok(Some(finished)) => request.log(format!("exit code {}", finished.exit_code)),
+        Ok(None) => {
+            request.log("cancelled");
+            execution.cancel().await;
+        }
+        Err(failure) => {
+            request.log(failure);
+            execution.cancel().await;
+        }
     }
     result
 }
 
+/// Completes when the work is no longer wanted.
 pub async fn until(cancelled: Cancelled<'_>) {
     while !cancelled() {
         tokio::time::sleep(POLL).await;
     }
 }
 
-/// A running action may be silent for minutes, so the server's pulse is taken apart from it.
-async fn watch(connection: &Connection, progress: &Mutex<Progress>) -> Failure {
-    let started = Instant::now();
-    loop {
-        tokio::time::sleep(connection.timeout).await;
-        if let Err(failure) = connection.capabilities().await
-            && failure.starts_with("no answer")
-        {
-            return failure;
-        }
-        let progress = lock(progress);
-        if started.elapsed()
-            > if progress.is_queued || progress.name.is_none() {
-                MAX_QUEUED
+/// One action on its way through the service.
+struct Execution<'a> {
+    connection: &'a Connection,
+    action: Blob,
+    progress: Mutex<Progress>,
+}
+
+impl Execution<'_> {
+    /// Starts the action and waits for its result, reconnecting when the stream of updates breaks.
+    async fn follow(&self) -> Result<api::ActionResult, Failure> {
+        let mut failures_in_a_row = 0;
+        let mut has_restarted = false;
+        loop {
+            let status = match self.receive_updates(&mut failures_in_a_row).await {
+                Ok(last_update) => return result_of(last_update),
+                Err(status) => status,
+            };
+            failures_in_a_row += 1;
+            if status.code() == Code::NotFound && !has_restarted {
+                tracing::debug!("the executor has forgotten the operation; starting it again");
+                has_restarted = true;
+                *lock(&self.progress) = Progress::Unknown;
+            } else if is_transient(status.code()) && failures_in_a_row <= MAX_RECONNECTS {
+                tracing::debug!(code = ?status.code(), "the stream of updates broke; reconnecting");
+                tokio::time::sleep(BACKOFF_UNIT * 2_u32.pow(failures_in_a_row)).await;
             } else {
-                MAX_TOTAL
+                return Err(reapi::status_failure(status));
             }
-        {
-            return format!(
-                "an action is not done after {} s",
-                started.elapsed().as_secs()
-            );
         }
+    }
+
+    /// Reads one stream of updates, and returns the update that says that the operation is done.
+    /// Every update resets `failures_in_a_row`, since it shows that the service works.
+    async fn receive_updates(&self, failures_in_a_row: &mut u32) -> Result<Operation, Status> {
+        let mut updates = self.open_stream().await?;
+        while let Some(update) = updates.message().await? {
+            *failures_in_a_row = 0;
+            *lock(&self.progress) = Progress::of(&update);
+            if update.done {
+                return Ok(update);
+            }
+        }
+        Err(Status::unavailable("the stream ended early"))
+    }
+
+    /// Rejoins the operation if there is one, and otherwise submits the action.
+    async fn open_stream(&self) -> Result<Streaming<Operation>, Status> {
+        let connection = self.connection;
+        let mut client = ExecutionClient::new(connection.channel.clone());
+        let operation_name = lock(&self.progress).operation_name();
+        let response = if let Some(name) = operation_name {
+            let message = connection.with_headers(api::WaitExecutionRequest { name });
+            client.wait_execution(message).await?
+        } else {
+            let message = connection.with_headers(api::ExecuteRequest {
+                instance_name: connection.instance.clone(),
+                action_digest: Some(reapi::to_api(self.action)),
+                skip_cache_lookup: true,
+                ..Default::default()
+            });
+            client.execute(message).await?
+        };
+        Ok(response.into_inner())
+    }
+
+    /// Completes only if the service stops answering or the operation takes too long.
+    ///
+    /// A healthy operation may send no update for minutes, so its stream cannot have a timeout.
+    /// This sends a cheap request from time to time instead. Any answer will do, even an error.
+    async fn watchdog(&self) -> Failure {
+        let started = Instant::now();
+        loop {
+            tokio::time::sleep(self.connection.timeout).await;
+            if let Err(silence @ Failure::NoAnswer(_)) = self.connection.capabilities().await {
+                return silence;
+            }
+            let elapsed = started.elapsed();
+            if elapsed > lock(&self.progress).time_limit() {
+                let seconds = elapsed.as_secs();
+                return Failure::other(format!("an action is not done after {seconds} s"));
+            }
+        }
+    }
+
+    /// Tells the service that nobody waits for the result any more, so that it frees the worker.
+    async fn cancel(&self) {
+        let Some(name) = lock(&self.progress).operation_name() else {
+            return;
+        };
+        let message = self
+            .connection
+            .with_headers(CancelOperationRequest { name });
+        let mut client = OperationsClient::new(self.connection.channel.clone());
+        let exchange = client
+            .cancel_operation(message)
+            .map_err(reapi::status_failure);
+        let request = Request::new("cancel").about(self.action.digest);
+        let _ = request.send(CANCEL_TIMEOUT, exchange).await;
     }
 }
 
-async fn follow(
-    connection: &Connection,
-    action: Blob,
-    progress: &Mutex<Progress>,
-) -> Result<api::ActionResult, Failure> {
-    let (mut fruitless, mut restarts) = (0, 0);
-    loop {
-        let name = lock(progress).name.clone();
-        let receive = async {
-            let mut updates = open(connection, action, name).await?;
-            while let Some(update) = updates.message().await? {
-                fruitless = 0;
-                let metadata = update
-                    .metadata
-                    .as_ref()
-                    .and_then(|any| api::ExecuteOperationMetadata::decode(&any.value[..]).ok());
-                let is_queued = metadata.is_some_and(|metadata| {
-                    metadata.stage() == api::execution_stage::Value::Queued
-                });
-                *lock(progress) = Progress {
-                    name: Some(update.name.clone()),
-                    is_queued,
-                };
-                if update.done {
-                    return Ok(update);
-                }
-            }
-            Err(Status::unavailable("the stream ended early"))
-        };
-        let status = match receive.await {
-            Ok(done) => return result_of(done),
-            Err(status) => status,
-        };
-        fruitless += 1;
-        match status.code() {
-            // The server has forgotten the operation.
-            Code::NotFound if restarts == 0 => (restarts, lock(progress).name) = (1, None),
-            Code::Unavailable
+/// Says whether a dropped connection or a restarting server can cause this code.
+fn is_transient(code: Code) -> bool {
+    matches!(
+        code,
+        Code::Unavailable
             | Code::Unknown
             | Code::Internal
             | Code::Cancelled
             | Code::DeadlineExceeded
-                if fruitless <= MAX_RECONNECTS =>
-            {
-                tokio::time::sleep(Duration::from_millis(50 << fruitless)).await;
-            }
-            _ => return Err(reapi::failure(status)),
-        }
-    }
+    )
 }
 
-async fn open(
-    connection: &Connection,
-    action: Blob,
-    name: Option<String>,
-) -> Result<Streaming<Operation>, Status> {
-    let mut client = ExecutionClient::new(connection.channel.clone());
-    let response = match name {
-        Some(name) => {
-            client
-                .wait_execution(connection.request(api::WaitExecutionRequest { name }))
-                .await
-        }
-        None => {
-            let (instance_name, action_digest) =
-                (connection.instance.clone(), Some(reapi::to_api(action)));
-            client
-                .execute(connection.request(api::ExecuteRequest {
-                    instance_name,
-                    action_digest,
-                    skip_cache_lookup: true,
-                    ..Default::default()
-                }))
-                .await
-        }
-    };
-    response.map(tonic::Response::into_inner)
-}
-
+/// Takes the action's result out of an operation that is done.
 fn result_of(done: Operation) -> Result<api::ActionResult, Failure> {
-    let response = match done.result {
-        Some(operation::Result::Response(any)) => api::ExecuteResponse::decode(&any.value[..]).ok(),
-        Some(operation::Result::Error(status)) => return Err(reapi::describe_code(status.code)),
-        None => None,
+    let no_result = || Failure::other("an operation ended without a result");
+    let encoded = match done.result {
+        Some(operation::Result::Response(encoded)) => encoded,
+        Some(operation::Result::Error(status)) => return Err(reapi::code_failure(status.code)),
+        None => return Err(no_result()),
     };
-    match response.map(|response| {
-        (
-            response.status.map_or(0, |status| status.code),
-            response.result,
-        )
-    }) {
-        Some((0, Some(result))) => Ok(result),
-        Some((code @ 1.., _)) => Err(reapi::describe_code(code)),
-        _ => Err("an operation ended without a result".into()),
+    let response = api::ExecuteResponse::decode(&encoded.value[..]).map_err(|_| no_result())?;
+    // This status is the service's, and 0 means success. The program's own is in the result.
+    match response.status.map_or(0, |status| status.code) {
+        0 => response.result.ok_or_else(no_result),
+        code @ 1.. => Err(reapi::code_failure(code)),
+        _ => Err(no_result()),
     }
 }

@@ -1,52 +1,58 @@
-//! An input root, as the Merkle tree that the protocol asks for.
+//! This file builds an input root, which is the directory that a worker runs a program in.
+//!
+//! The protocol describes it as a Merkle tree: each directory is a message that names its files and
+//! its subdirectories by their digests.
 
 use std::collections::BTreeMap;
 
 use prost::Message;
 
+use crate::digest::Blob;
 use crate::net::reapi::{self, api};
-use crate::store::Blob;
 
-/// The maps give the order that the specification requires.
+/// One directory. The protocol requires names in sorted order, which the maps provide.
 #[derive(Default)]
 pub struct Tree {
-    files: BTreeMap<String, (Blob, bool)>,
+    files: BTreeMap<String, (Blob, FileMode)>,
     directories: BTreeMap<String, Tree>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileMode {
+    Plain,
+    Executable,
+}
+
 impl Tree {
-    pub fn insert(&mut self, path: &str, blob: Blob, is_executable: bool) {
-        match path.split_once('/') {
-            Some((directory, rest)) => self
-                .directories
-                .entry(directory.into())
-                .or_default()
-                .insert(rest, blob, is_executable),
-            None => _ = self.files.insert(path.into(), (blob, is_executable)),
+    /// Adds a file at a relative path, together with the directories that lead to it.
+    pub fn insert(&mut self, path: &str, blob: Blob, mode: FileMode) {
+        if let Some((name, rest)) = path.split_once('/') {
+            let directory = self.directories.entry(name.into()).or_default();
+            directory.insert(rest, blob, mode);
+        } else {
+            self.files.insert(path.into(), (blob, mode));
         }
     }
 
-    /// Gives each encoded directory to `add`, and returns what that made of the root.
-    pub fn encode(self, add: &mut impl FnMut(Vec<u8>) -> Blob) -> Blob {
-        let file = |(name, (blob, is_executable))| api::FileNode {
-            name,
-            digest: Some(reapi::to_api(blob)),
-            is_executable,
-            node_properties: None,
-        };
-        let directory = |(name, tree): (String, Tree)| api::DirectoryNode {
-            name,
-            digest: Some(reapi::to_api(tree.encode(add))),
-        };
-        let (files, directories) = (
-            self.files.into_iter().map(file).collect(),
-            self.directories.into_iter().map(directory).collect(),
-        );
-        add(api::Directory {
-            files,
-            directories,
-            ..Default::default()
+    /// Encodes this directory and all below it, and returns the blob of this one. Each encoded
+    /// directory is handed to `add_message`, which keeps it and returns its blob.
+    pub fn encode(self, add_message: &mut impl FnMut(Vec<u8>) -> Blob) -> Blob {
+        let mut message = api::Directory::default();
+        for (name, (blob, mode)) in self.files {
+            message.files.push(api::FileNode {
+                name,
+                digest: Some(reapi::to_api(blob)),
+                is_executable: mode == FileMode::Executable,
+                node_properties: None,
+            });
         }
-        .encode_to_vec())
+        for (name, directory) in self.directories {
+            let blob = directory.encode(add_message);
+            message.directories.push(api::DirectoryNode {
+                name,
+                digest: Some(reapi::to_api(blob)),
+            });
+        }
+        add_message(message.encode_to_vec())
     }
 }

@@ -1,139 +1,163 @@
-//! Records in the action cache of the Remote Execution API, and blobs in its storage.
+//! This file uses a Remote Execution API service as a remote cache.
 //!
-//! A key becomes an action that is never run. Its result carries the record as its standard output, and names the
-//! blobs as output files, so that the server keeps them together.
+//! Blobs go in the service's content-addressed storage. Its only mutable table is the action cache,
+//! which maps actions to their results. So each key is turned into a placeholder action that is
+//! never run. The result of that action carries the list of entries as its standard output, and
+//! names the entries' blobs as output files, so that the server keeps them together.
 
 use std::collections::{HashMap, HashSet};
 
+use futures::TryFutureExt;
 use prost::Message;
+use tonic::transport::Channel;
 
 use crate::config::Service;
-use crate::digest::Digest;
+use crate::digest::{Blob, Digest};
 use crate::net::reapi::{self, Connection, api};
-use crate::net::{Failure, within};
-use crate::store::{Blob, Entry, Record};
+use crate::net::{Failure, Request};
+use crate::store::entry::{Entry, EntryList, MAX_LIST_BYTES};
 use api::action_cache_client::ActionCacheClient;
 
-pub struct ActionCache(Connection);
+pub struct ActionCache {
+    connection: Connection,
+}
 
-/// The encoded action and its command.
-fn action(key: Digest) -> [Vec<u8>; 2] {
-    let command = api::Command {
-        arguments: vec!["nvcache-v1".into(), key.to_string()],
-        ..Default::default()
-    }
-    .encode_to_vec();
-    let [command_digest, input_root_digest] =
-        [&command[..], b""].map(|bytes| Some(reapi::to_api(Blob::of(bytes))));
-    [
-        api::Action {
-            command_digest,
-            input_root_digest,
+/// The encoded messages of the action that stands for a key.
+struct Placeholder {
+    action: Vec<u8>,
+    command: Vec<u8>,
+}
+
+impl Placeholder {
+    fn for_key(key: Digest) -> Self {
+        let command = api::Command {
+            arguments: vec!["nvcache-v1".into(), key.to_string()],
             ..Default::default()
+        };
+        let command = command.encode_to_vec();
+        let empty_directory = b"";
+        let action = api::Action {
+            command_digest: Some(api_digest(&command)),
+            input_root_digest: Some(api_digest(empty_directory)),
+            ..Default::default()
+        };
+        Self {
+            action: action.encode_to_vec(),
+            command,
         }
-        .encode_to_vec(),
-        command,
-    ]
+    }
 }
 
 impl ActionCache {
     pub fn new(service: &Service) -> Result<Self, Failure> {
-        Connection::new(service).map(Self)
+        let connection = Connection::new(service)?;
+        Ok(Self { connection })
     }
 
-    fn client(&self) -> ActionCacheClient<tonic::transport::Channel> {
-        ActionCacheClient::new(self.0.channel.clone())
-    }
-
-    pub async fn record(&self, key: Digest) -> Result<Option<Vec<u8>>, Failure> {
-        let action_digest = Some(reapi::to_api(Blob::of(&action(key)[0])));
-        let request = api::GetActionResultRequest {
-            instance_name: self.0.instance.clone(),
-            action_digest,
-            inline_stdout: true,
-            ..Default::default()
-        };
-        let ask = async {
-            reapi::found(
-                self.client()
-                    .get_action_result(self.0.request(request))
-                    .await,
-            )
-        };
-        let Some(result) = within(self.0.timeout, 0, ask)
-            .await?
-            .map(tonic::Response::into_inner)
-        else {
+    pub async fn packed_list(&self, key: Digest) -> Result<Option<Vec<u8>>, Failure> {
+        let Some(result) = self.get_result(key).await? else {
             return Ok(None);
         };
-        match result.stdout_digest.as_ref().and_then(reapi::from_api) {
-            // A server need not inline.
-            Some(blob)
-                if result.stdout_raw.is_empty()
-                    && blob.size <= crate::store::record::MAX_RECORD_BYTES =>
-            {
-                self.0.read(blob).await
-            }
-            _ => Ok(Some(result.stdout_raw)),
+        // A server may ignore the wish to have the output inline, and give only its digest.
+        if result.stdout_raw.is_empty()
+            && let Some(blob) = result.stdout_digest.as_ref().and_then(reapi::from_api)
+            && blob.size <= MAX_LIST_BYTES
+        {
+            return self.connection.read(blob).await;
         }
+        Ok(Some(result.stdout_raw))
     }
 
     pub async fn blob(&self, blob: Blob) -> Result<Option<Vec<u8>>, Failure> {
-        self.0.read(blob).await
+        self.connection.read(blob).await
     }
 
     pub async fn put_blob(&self, blob: Blob, content: &[u8]) -> Result<(), Failure> {
-        self.0.upload(&HashMap::from([(blob, content)])).await
+        let contents = HashMap::from([(blob, content)]);
+        self.connection.upload(&contents).await
     }
 
-    pub async fn put_record(
+    /// Stores a list under `key`. `packed` is the packed form of `list`.
+    pub async fn put_list(
         &self,
         key: Digest,
-        record: &Record,
+        list: &EntryList,
         packed: Vec<u8>,
     ) -> Result<(), Failure> {
-        let [action, command] = action(key);
-        self.0
-            .upload(
-                &[&action, &command, &packed]
-                    .into_iter()
-                    .map(|bytes| (Blob::of(bytes), &bytes[..]))
-                    .collect(),
-            )
-            .await?;
-        // Servers refuse a result that names a blob which they lack, as an older entry's may be.
-        let mut blobs: HashSet<Blob> = record.0.iter().flat_map(Entry::blobs).collect();
-        self.0
-            .missing(blobs.clone())
-            .await?
-            .iter()
-            .for_each(|blob| _ = blobs.remove(blob));
-        let file = |blob: Blob| api::OutputFile {
-            path: blob.digest.to_string(),
-            digest: Some(reapi::to_api(blob)),
-            ..Default::default()
-        };
-        let mut output_files: Vec<_> = blobs.into_iter().map(file).collect();
-        output_files.sort_by(|a, b| a.path.cmp(&b.path));
+        // The protocol requires the action and its command to be stored before their result is.
+        let placeholder = Placeholder::for_key(key);
+        let mut contents = HashMap::new();
+        for content in [&placeholder.action, &placeholder.command, &packed] {
+            contents.insert(Blob::of(content), content.as_slice());
+        }
+        self.connection.upload(&contents).await?;
+
         let result = api::ActionResult {
-            output_files,
-            stdout_digest: Some(reapi::to_api(Blob::of(&packed))),
+            output_files: self.output_files(list).await?,
+            stdout_digest: Some(api_digest(&packed)),
             stdout_raw: packed,
             ..Default::default()
         };
-        let request = api::UpdateActionResultRequest {
-            instance_name: self.0.instance.clone(),
-            action_digest: Some(reapi::to_api(Blob::of(&action))),
-            action_result: Some(result),
-            ..Default::default()
-        };
-        within(self.0.timeout, 0, async {
-            self.client()
-                .update_action_result(self.0.request(request))
-                .await
-                .map(drop)
-                .map_err(reapi::failure)
-        })
-        .await
+        let message = self
+            .connection
+            .with_headers(api::UpdateActionResultRequest {
+                instance_name: self.connection.instance.clone(),
+                action_digest: Some(api_digest(&placeholder.action)),
+                action_result: Some(result),
+                ..Default::default()
+            });
+        let mut client = self.client();
+        let exchange = client
+            .update_action_result(message)
+            .map_err(reapi::status_failure);
+        let request = Request::new("put entries").about(key);
+        request.send(self.connection.timeout, exchange).await?;
+        Ok(())
     }
+
+    async fn get_result(&self, key: Digest) -> Result<Option<api::ActionResult>, Failure> {
+        let message = self.connection.with_headers(api::GetActionResultRequest {
+            instance_name: self.connection.instance.clone(),
+            action_digest: Some(api_digest(&Placeholder::for_key(key).action)),
+            inline_stdout: true,
+            ..Default::default()
+        });
+        let exchange = async {
+            let response = self.client().get_action_result(message).await;
+            reapi::none_if_not_found(response.map(tonic::Response::into_inner))
+        };
+        Request::new("get entries")
+            .about(key)
+            .fetch(self.connection.timeout, exchange, Message::encoded_len)
+            .await
+    }
+
+    /// Describes the list's blobs as output files.
+    ///
+    /// The server may have evicted a blob of an older entry. It would refuse a result that names
+    /// such a blob, so those are left out.
+    async fn output_files(&self, list: &EntryList) -> Result<Vec<api::OutputFile>, Failure> {
+        let mut blobs: HashSet<Blob> = list.entries.iter().flat_map(Entry::blobs).collect();
+        for evicted in self.connection.missing(blobs.clone()).await? {
+            blobs.remove(&evicted);
+        }
+        let mut files = Vec::new();
+        for blob in blobs {
+            files.push(api::OutputFile {
+                path: blob.digest.to_string(),
+                digest: Some(reapi::to_api(blob)),
+                ..Default::default()
+            });
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(files)
+    }
+
+    fn client(&self) -> ActionCacheClient<Channel> {
+        ActionCacheClient::new(self.connection.channel.clone())
+    }
+}
+
+fn api_digest(content: &[u8]) -> api::Digest {
+    reapi::to_api(Blob::of(content))
 }

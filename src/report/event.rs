@@ -1,0 +1,126 @@
+//! This file defines the report of one call and its stages.
+//!
+//! The journal stores these types as JSON and users' scripts read them, so a field must keep its
+//! name. A new field is safe: other releases ignore it or give it its default.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::os::Env;
+
+/// `nvcache run` sets this variable, so that it can tell the calls of its build from others.
+pub const RUN_VARIABLE: &str = "NVCACHE_RUN_ID";
+
+/// Returns the time in microseconds since 1970, which is how every `start` is given.
+pub fn now() -> u64 {
+    let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    since_1970.as_micros() as u64
+}
+
+/// The report of one call.
+#[derive(Clone, Default, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Event {
+    /// When the call began, as [`now`] gives it.
+    pub start: u64,
+    /// How long the call took.
+    pub micros: u64,
+    /// How much compiling the cache spared the call.
+    pub saved_millis: u64,
+    /// What was called: `nvcc`, `ptxas` or `library`.
+    pub compiler: String,
+    pub source: String,
+    pub output: String,
+    pub outcome: Outcome,
+    /// Whether the call was a hit that started no process.
+    pub direct: bool,
+    pub bypass_reason: Option<String>,
+    /// Why the call was not a direct hit, in words for the user.
+    pub causes: Vec<String>,
+    pub stages: Vec<StageEvent>,
+    /// The value of [`RUN_VARIABLE`], if the call was made under `nvcache run`.
+    pub run: Option<String>,
+    /// The ids of the store's entries that the call used or made.
+    pub entries: Vec<String>,
+    /// Whether `NVCACHE_VERIFY` found that a stored result differs from a fresh one.
+    pub verify_mismatch: bool,
+    /// The message about the executor's fault, if one happened during the call.
+    pub executor_fault: Option<String>,
+    /// The shortcuts that the call could not take.
+    pub refused_shortcuts: Vec<RefusedShortcut>,
+}
+
+impl Event {
+    /// Starts the report of a call that begins now.
+    pub fn begin(compiler: &str, env: &Env) -> Self {
+        Self {
+            start: now(),
+            compiler: compiler.into(),
+            run: env.non_empty(RUN_VARIABLE).map(ToString::to_string),
+            ..Self::default()
+        }
+    }
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// Nothing was compiled, though the preprocessor may have run.
+    Hit,
+    /// Some stages came from the store, and others ran.
+    Partial,
+    #[default]
+    Miss,
+    /// The call was handed to the compiler, without the cache.
+    Bypassed,
+    /// The source did not compile.
+    Failed,
+}
+
+/// The report of one stage. Its times mean the same as those of an [`Event`].
+#[derive(Clone, Default, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StageEvent {
+    pub tool: String,
+    /// The GPU architecture. It is empty for a stage that has none.
+    pub target: String,
+    pub outcome: StageOutcome,
+    pub start: u64,
+    pub micros: u64,
+    pub saved_millis: u64,
+    /// Why the stage missed, in words for the user.
+    pub causes: Vec<String>,
+}
+
+impl StageEvent {
+    /// Returns the tool's name, followed by the target if there is one.
+    pub fn name(&self) -> String {
+        format!("{} {}", self.tool, self.target).trim_end().into()
+    }
+}
+
+/// Where a stage's result came from.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StageOutcome {
+    Hit,
+    /// The stage missed, and ran on this machine.
+    #[default]
+    Miss,
+    /// The stage missed, and ran on the executor.
+    Remote,
+    /// The stage always runs: it is too quick to be worth storing, or keys are made from its
+    /// output.
+    Uncached,
+}
+
+/// A shortcut that a stage could not take, and why.
+#[derive(Clone, Default, PartialEq, Eq, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RefusedShortcut {
+    pub shortcut: String,
+    pub stage: String,
+    pub reason: String,
+}

@@ -1,0 +1,33 @@
+//! This file names the store's files. The local store and remote object stores use the same names.
+
+use crate::digest::Digest;
+
+/// The directory that holds this version of the store's format.
+pub const ROOT: &str = "v1";
+
+/// The two kinds of file that the store holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Class {
+    /// The list of the entries under a key. The file is named by that key.
+    List,
+    /// Content. The file is named by the content's digest.
+    Blob,
+}
+
+impl Class {
+    /// Returns the directory of this class's files, relative to [`ROOT`].
+    pub fn directory(self) -> &'static str {
+        match self {
+            Self::List => "records",
+            Self::Blob => "blobs",
+        }
+    }
+
+    /// Returns the path of a file, relative to [`ROOT`]. The files are spread over 256
+    /// subdirectories, so that none grows large.
+    pub fn path(self, name: Digest) -> String {
+        let name = name.to_string();
+        let shard = &name[..2];
+        format!("{}/{shard}/{name}", self.directory())
+    }
+}

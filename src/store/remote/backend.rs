@@ -1,0 +1,90 @@
+//! This file gives the two families of remote cache one interface, and checks what they return.
+
+use super::action_cache::ActionCache;
+use super::objects::Objects;
+use crate::config::Service;
+use crate::digest::{Blob, Digest};
+use crate::net::{Failure, RUNTIME};
+use crate::os::Env;
+use crate::store::entry::EntryList;
+use crate::store::frame;
+
+pub enum Backend {
+    /// A store of named objects. It holds files in the same packed form as the local store.
+    Objects(Objects),
+    /// A Remote Execution API service. It checks digests itself, so it holds blobs unpacked.
+    ActionCache(ActionCache),
+}
+
+/// What a service gave when it was asked for a list or a blob.
+pub enum Download<T> {
+    Intact(T),
+    Absent,
+    Damaged,
+}
+
+impl<T> Download<T> {
+    /// Classifies the bytes that were received, if any. `check` returns `None` for damaged ones.
+    fn checked(received: Option<Vec<u8>>, check: impl FnOnce(Vec<u8>) -> Option<T>) -> Self {
+        let Some(bytes) = received else {
+            return Self::Absent;
+        };
+        match check(bytes) {
+            Some(value) => Self::Intact(value),
+            None => Self::Damaged,
+        }
+    }
+}
+
+impl Backend {
+    pub fn new(service: &Service, credentials: &Env) -> Result<Self, Failure> {
+        let _runtime = RUNTIME.enter();
+        if service.url.starts_with("grpc") {
+            ActionCache::new(service).map(Self::ActionCache)
+        } else {
+            Objects::new(service, credentials).map(Self::Objects)
+        }
+    }
+
+    pub async fn list(&self, key: Digest) -> Result<Download<EntryList>, Failure> {
+        let received = match self {
+            Self::Objects(objects) => objects.packed_list(key).await?,
+            Self::ActionCache(cache) => cache.packed_list(key).await?,
+        };
+        let unpack = |packed: Vec<u8>| frame::unpack_list(key, &packed);
+        Ok(Download::checked(received, unpack))
+    }
+
+    pub async fn blob(&self, blob: Blob) -> Result<Download<Vec<u8>>, Failure> {
+        match self {
+            Self::Objects(objects) => {
+                let unpack = |packed: Vec<u8>| frame::unpack_checked(blob, &packed);
+                Ok(Download::checked(objects.packed_blob(blob).await?, unpack))
+            }
+            Self::ActionCache(cache) => {
+                let check = |content: Vec<u8>| (Blob::of(&content) == blob).then_some(content);
+                Ok(Download::checked(cache.blob(blob).await?, check))
+            }
+        }
+    }
+
+    pub async fn put_list(&self, key: Digest, list: &EntryList) -> Result<(), Failure> {
+        let packed =
+            frame::pack_list(key, list).map_err(|error| Failure::other(error.to_string()))?;
+        match self {
+            Self::Objects(objects) => objects.put_list(key, packed).await,
+            Self::ActionCache(cache) => cache.put_list(key, list, packed).await,
+        }
+    }
+
+    pub async fn put_blob(&self, blob: Blob, packed: Vec<u8>) -> Result<(), Failure> {
+        match self {
+            Self::Objects(objects) => objects.put_blob(blob, packed).await,
+            Self::ActionCache(cache) => {
+                let content = frame::unpack(blob, &packed)
+                    .ok_or_else(|| Failure::other("a local blob is damaged"))?;
+                cache.put_blob(blob, &content).await
+            }
+        }
+    }
+}
