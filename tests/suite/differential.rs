@@ -210,8 +210,9 @@ impl Sequence {
         );
         println!("{summary}");
         // A round makes one small change, so most calls can reuse something.
-        let floor = self.compiled.div_ceil(4).max(1);
-        assert!(self.reused >= floor && self.repeated >= floor, "{summary}");
+        assert!(self.reused > self.compiled / 2, "{summary}");
+        // Rounds with a fault have no calls that must be hits, and they must not be all there is.
+        assert!(self.repeated > self.compiled / 4, "{summary}");
     }
 
     /// Changes one place in the sources and one group of flags.
