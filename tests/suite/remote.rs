@@ -68,7 +68,7 @@ pub fn shares(connect: impl Fn(&mut Project)) -> Observation {
     let second = machine(&connect);
     assert!(build(&second, ARGS) == (expected.clone(), String::new()));
     second.assert_direct_hit();
-    assert_logged(&first, &["upload{", "put blob", r#"outcome="ok""#]);
+    assert_logged(&first, &["upload key=", "put blob", r#"outcome="ok""#]);
     assert_logged(&second, &["get entries", "bytes=", r#"outcome="found""#]);
     assert!(build(&second, &format!("-DUNUSED {ARGS}")).0 == expected && second.ran().is_empty());
     assert_no_secret(&first, SECRET);
