@@ -39,7 +39,7 @@ mod bypass;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
-mod compile;
+mod engine;
 #[cfg(feature = "cli")]
 mod exec;
 #[cfg(feature = "cli")]
@@ -58,6 +58,8 @@ mod nvcc;
 mod server;
 #[cfg(feature = "cli")]
 mod shim;
+#[cfg(feature = "cli")]
+mod toolchain;
 #[cfg(feature = "cli")]
 mod wire;
 #[cfg(feature = "cli")]

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::shortcuts::Switches;
+
 pub struct Setting {
     /// The key in the file. The variable is `NVCACHE_` and the key in capitals.
     pub key: &'static str,
@@ -19,11 +21,13 @@ pub enum Kind {
     Path,
     /// Items joined by this separator, or an array in the file.
     List(char),
-    /// May hold credentials after `user:`.
+    /// A URL, which may hold credentials before its `@` or in its query.
     Url,
     /// `name=value` items whose values are credentials.
     Headers,
     Choice(&'static [&'static str]),
+    /// A level, and the shortcuts to leave out.
+    Shortcuts,
 }
 
 const fn setting(key: &'static str, kind: Kind, default: &'static str) -> Setting {
@@ -39,6 +43,7 @@ pub const SETTINGS: &[Setting] = &[
     setting("readonly", Kind::Switch, "false"),
     setting("recache", Kind::Switch, "false"),
     setting("verify", Kind::Switch, "false"),
+    setting("shortcuts", Kind::Shortcuts, "auto"),
     setting("no_daemon", Kind::Switch, "false"),
     setting("idle_timeout", Kind::Duration, "10m"),
     setting("jobs", Kind::Count, ""),
@@ -62,7 +67,7 @@ impl Setting {
 }
 
 impl Kind {
-    /// On failure, what was expected.
+    /// Checks the text of a value. The error says what was expected.
     pub fn check(self, text: &str) -> Result<(), String> {
         let (valid, expected) = match self {
             Kind::Switch => (switch(text).is_some(), "1 or 0, true or false".into()),
@@ -78,6 +83,7 @@ impl Kind {
                 duration(text).is_some(),
                 "a duration such as 30s or 10m".into(),
             ),
+            Kind::Shortcuts => (Switches::parse(text).is_some(), Switches::expected()),
             Kind::Choice(choices) => (choices.contains(&text), choices.join(" or ")),
             Kind::Text | Kind::Path | Kind::List(_) | Kind::Url | Kind::Headers => return Ok(()),
         };

@@ -1,4 +1,4 @@
-//! Finds each setting's value: a variable, else the file, else the default.
+//! Finds the text of each setting. A variable wins over the file, and the file over the default.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -17,7 +17,7 @@ pub enum Origin {
 
 pub struct Sources {
     pub file: Option<PathBuf>,
-    /// In the order of `SETTINGS`.
+    /// The text of each setting and where it came from, in the order of `SETTINGS`.
     pub values: Vec<(BString, Origin)>,
     /// What was ignored, and why. None of it fails a build.
     pub problems: Vec<String>,
@@ -140,6 +140,7 @@ fn position(key: &str) -> Option<usize> {
     SETTINGS.iter().position(|setting| setting.key == key)
 }
 
+/// The setting whose key is spelled most like this one, and the number of edits between them.
 fn nearest(key: &str) -> (&'static Setting, usize) {
     let key = key.to_lowercase();
     let key = key.trim_start_matches("nvcache_");
@@ -155,7 +156,7 @@ fn nearest(key: &str) -> (&'static Setting, usize) {
 fn flatten(value: &toml::Value, kind: Kind) -> Option<String> {
     let separator = match kind {
         Kind::List(separator) => Some(separator.to_string()),
-        Kind::Headers => Some(",".into()),
+        Kind::Headers | Kind::Shortcuts => Some(",".into()),
         _ => None,
     };
     match value {

@@ -1,94 +1,45 @@
-//! Digests of files, remembered by what `stat` says of them.
+//! Remembers what has been learnt from files, by their stamps, so that a hit reads none of them.
 
 use std::fs::{self, File};
-use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bstr::BString;
 use foldhash::{HashMap, HashSet};
-use nix::sys::stat::{self, FileStat};
-use nix::sys::statfs;
-use serde::Serialize;
+use nix::fcntl::AtFlags;
+use nix::sys::{stat, statfs};
 
 use super::directives::Directives;
+use super::stamp::Stamp;
 use crate::digest::Digest;
-use crate::os::lock;
+use crate::os::{as_path, lock};
 use crate::{codec, files};
 
-/// Digests of files this large, which are compilers, also survive the process.
-const PERSISTED_FROM_BYTES: u64 = 1 << 20;
-/// Each table starts afresh at this size, which bounds the server's memory.
-const MAX_REMEMBERED: usize = 50_000;
-
-/// Changes whenever the file does, unless it changed within the same tick of the clock before.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Serialize)]
-pub struct Stamp {
-    device: u64,
-    inode: u64,
-    pub size: u64,
-    pub mtime: (i64, i64),
-    pub ctime: (i64, i64),
-    kind: u32,
-}
-
-impl From<FileStat> for Stamp {
-    fn from(found: FileStat) -> Self {
-        Self {
-            device: found.st_dev,
-            inode: found.st_ino,
-            size: found.st_size as u64,
-            mtime: (found.st_mtime, found.st_mtime_nsec),
-            ctime: (found.st_ctime, found.st_ctime_nsec),
-            kind: found.st_mode & nix::libc::S_IFMT,
-        }
-    }
-}
-
-impl Stamp {
-    pub fn of(path: &Path) -> Option<Self> {
-        stat::stat(path).ok().map(Self::from)
-    }
-
-    pub fn is_same_file(&self, other: &Self) -> bool {
-        (self.device, self.inode) == (other.device, other.inode)
-    }
-
-    pub fn is_file(&self) -> bool {
-        self.kind == nix::libc::S_IFREG
-    }
-
-    pub fn is_directory(&self) -> bool {
-        self.kind == nix::libc::S_IFDIR
-    }
-
-    /// Whether the last change was so long before `moment` that any change since then gives another stamp.
-    pub fn settled_by(&self, moment: SystemTime) -> bool {
-        let has_whole_seconds_only = self.ctime.1 == 0;
-        let tick = Duration::from_millis(if has_whole_seconds_only { 2000 } else { 20 });
-        SystemTime::UNIX_EPOCH
-            + Duration::new(self.ctime.0.max(0) as u64, self.ctime.1 as u32)
-            + tick
-            < moment
-    }
-}
+/// The digests of files this large, which are compilers, are also noted on disk for other processes.
+const LARGE_BYTES: u64 = 1 << 20;
+const MAX_NOTES: usize = 512;
+/// Each table starts afresh at its limit, which bounds the server's memory.
+const MAX_FILES: usize = 50_000;
+const MAX_SCANS: usize = 10_000;
+const MAX_DIRECTORIES: usize = 1000;
+const MAX_LISTS_PER_DIRECTORY: usize = 32;
 
 pub struct Digests {
-    persisted: PathBuf,
+    notes: PathBuf,
     files: Mutex<HashMap<Stamp, Digest>>,
-    /// Large files being read, so that calls which start together hash each only once.
+    /// The large files that are being read, so that calls which start together hash each only once.
     reading: Mutex<HashMap<Stamp, Arc<OnceLock<Option<Digest>>>>>,
+    /// For each directory, the lists of names that were found absent from it.
     absent: Mutex<HashMap<Stamp, HashSet<BString>>>,
     directives: Mutex<HashMap<Digest, Arc<Directives>>>,
 }
 
 impl Digests {
     pub fn new(cache_dir: &Path) -> Self {
-        let persisted = cache_dir.join("v1/digests");
         Self {
-            persisted,
+            notes: cache_dir.join("v1/digests"),
             files: Mutex::default(),
             reading: Mutex::default(),
             absent: Mutex::default(),
@@ -100,8 +51,8 @@ impl Digests {
         lock(&self.files).get(&stamp).copied()
     }
 
-    /// The digest of the file at `path`, which `stamp` was just taken of. Anything but a regular file has the
-    /// zero digest. `None` if the file cannot be read, or is changing.
+    /// The digest of the file at `path`, whose stamp has just been taken. Anything but a regular
+    /// file has the zero digest. `None` if the file cannot be read, or is changing.
     pub fn of(&self, path: &Path, stamp: Stamp) -> Option<Digest> {
         if !stamp.is_file() {
             return Some(Digest::default());
@@ -109,73 +60,73 @@ impl Digests {
         if let Some(digest) = self.remembered(stamp) {
             return Some(digest);
         }
+        // The file could still change and keep this stamp, so its digest must not be remembered.
         if !stamp.settled_by(SystemTime::now()) {
-            return read(path, stamp);
+            return hash(path, stamp);
         }
-        let digest = if stamp.size < PERSISTED_FROM_BYTES {
-            read(path, stamp)
+        let digest = if stamp.size < LARGE_BYTES {
+            hash(path, stamp)?
         } else {
             let reading = lock(&self.reading).entry(stamp).or_default().clone();
             let digest = *reading.get_or_init(|| self.of_large_file(path, stamp));
             lock(&self.reading).remove(&stamp);
-            digest
-        }?;
-        bounded(&mut lock(&self.files), MAX_REMEMBERED).insert(stamp, digest);
+            digest?
+        };
+        with_room(&mut lock(&self.files), MAX_FILES).insert(stamp, digest);
         Some(digest)
     }
 
+    /// A note holds the digest, and a second digest that shows damage.
     fn of_large_file(&self, path: &Path, stamp: Stamp) -> Option<Digest> {
-        // The cache directory may be shared between machines, whose inode numbers mean different files.
+        // Machines may share the cache directory, and their inode numbers mean different files.
         let host = nix::unistd::gethostname().unwrap_or_default();
         let name = Digest::of(&codec::encode(&(host, path.as_os_str(), stamp)));
-        let note = self.persisted.join(name.to_string());
-        let checked = |digest: Digest| (digest, Digest::of_parts([name, digest]));
-        let noted = fs::read(&note)
-            .ok()
-            .and_then(|bytes| codec::decode::<(Digest, Digest)>(&bytes));
-        if let Some((digest, _)) = noted.filter(|noted| *noted == checked(noted.0)) {
+        let note = self.notes.join(name.to_string());
+        let check_of = |digest: Digest| Digest::of_parts([name, digest]);
+        if let Ok(bytes) = fs::read(&note)
+            && let Some((digest, check)) = codec::decode::<(Digest, Digest)>(&bytes)
+            && check == check_of(digest)
+        {
             return Some(digest);
         }
-        let digest = read(path, stamp)?;
-        if files::write_atomically(&note, &self.persisted, &codec::encode(&checked(digest))).is_ok()
-        {
-            files::keep_newest(&self.persisted, 512);
+        let digest = hash(path, stamp)?;
+        let encoded = codec::encode(&(digest, check_of(digest)));
+        if files::write_atomically(&note, &self.notes, &encoded).is_ok() {
+            files::keep_newest(&self.notes, MAX_NOTES);
         }
         Some(digest)
     }
 
-    /// Whether none of `names`, each ended by a NUL, is in the directory. While the directory's own stamp stays, that costs one `fstat`.
+    /// Whether none of `names`, each of which ends in a NUL, is in the directory. While the
+    /// directory's own stamp stays the same, the answer costs one `fstat`.
     pub fn all_absent(&self, directory: impl AsFd, names: &BString) -> bool {
-        let (now, Ok(stamp)) = (SystemTime::now(), stat::fstat(&directory).map(Stamp::from)) else {
+        let now = SystemTime::now();
+        let Ok(stamp) = stat::fstat(&directory).map(Stamp::from) else {
             return false;
         };
-        if lock(&self.absent)
-            .get(&stamp)
-            .is_some_and(|known| known.contains(names))
+        if let Some(known) = lock(&self.absent).get(&stamp)
+            && known.contains(names)
         {
             return true;
         }
-        let look =
-            |name: &[u8], flags| stat::fstatat(&directory, crate::os::as_path(name), flags).is_ok();
-        // A dangling link is absent, but can come alive with no change to this directory.
-        let links: Vec<_> = names
-            .split(|&byte| byte == 0)
-            .filter(|name| look(name, nix::fcntl::AtFlags::AT_SYMLINK_NOFOLLOW))
-            .collect();
-        if links.is_empty() && stamp.settled_by(now) && has_reliable_directory_times(&directory) {
+        let exists = |name: &[u8], flags| stat::fstatat(&directory, as_path(name), flags).is_ok();
+        let mut present: Vec<_> = names.split(|&byte| byte == 0).collect();
+        present.retain(|name| exists(name, AtFlags::AT_SYMLINK_NOFOLLOW));
+        // A dangling link counts as absent, but it can come alive with no change to this directory.
+        if present.is_empty() && stamp.settled_by(now) && has_reliable_times(&directory) {
             let mut absent = lock(&self.absent);
-            let known = bounded(&mut absent, 1000).entry(stamp).or_default();
-            if known.len() >= 32 {
+            let known = with_room(&mut absent, MAX_DIRECTORIES)
+                .entry(stamp)
+                .or_default();
+            if known.len() >= MAX_LISTS_PER_DIRECTORY {
                 known.clear();
             }
             known.insert(names.clone());
         }
-        !links
-            .iter()
-            .any(|name| look(name, nix::fcntl::AtFlags::empty()))
+        !present.iter().any(|name| exists(name, AtFlags::empty()))
     }
 
-    /// The directives of the file at `path`, whose content must have this digest.
+    /// The directives of the file at `path`. `None` unless its content has this digest.
     pub(super) fn directives(&self, path: &Path, digest: Digest) -> Option<Arc<Directives>> {
         if let Some(known) = lock(&self.directives).get(&digest) {
             return Some(known.clone());
@@ -184,42 +135,35 @@ impl Digests {
             .ok()
             .filter(|text| Digest::of(text) == digest)?;
         let directives = Arc::new(Directives::scan(&text));
-        bounded(&mut lock(&self.directives), MAX_REMEMBERED / 5).insert(digest, directives.clone());
+        with_room(&mut lock(&self.directives), MAX_SCANS).insert(digest, directives.clone());
         Some(directives)
     }
 }
 
-fn bounded<K, V>(table: &mut HashMap<K, V>, limit: usize) -> &mut HashMap<K, V> {
+fn with_room<K, V>(table: &mut HashMap<K, V>, limit: usize) -> &mut HashMap<K, V> {
     if table.len() >= limit {
         table.clear();
     }
     table
 }
 
-fn read(path: &Path, stamp: Stamp) -> Option<Digest> {
-    let hash = || -> io::Result<_> {
-        let file = File::open(path)?;
-        Ok((Digest::of_reader(&file)?, Stamp::from(stat::fstat(&file)?)))
-    };
-    hash()
-        .ok()
-        .filter(|&(_, after)| after == stamp)
-        .map(|(digest, _)| digest)
+/// `None` unless the file has the stamp when it has been read.
+fn hash(path: &Path, stamp: Stamp) -> Option<Digest> {
+    let file = File::open(path).ok()?;
+    let digest = Digest::of_reader(&file).ok()?;
+    let after = Stamp::from(stat::fstat(&file).ok()?);
+    (after == stamp).then_some(digest)
 }
 
-/// Network and FUSE file systems may not touch a directory when a file appears in it.
-fn has_reliable_directory_times(directory: impl AsFd) -> bool {
-    use statfs::{
-        BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, TMPFS_MAGIC,
-        XFS_SUPER_MAGIC,
-    };
+/// Network and FUSE file systems may leave a directory's times alone when a file appears in it.
+fn has_reliable_times(directory: impl AsFd) -> bool {
     let local = [
-        EXT4_SUPER_MAGIC,
-        XFS_SUPER_MAGIC,
-        BTRFS_SUPER_MAGIC,
-        F2FS_SUPER_MAGIC,
-        TMPFS_MAGIC,
-        OVERLAYFS_SUPER_MAGIC,
+        statfs::BTRFS_SUPER_MAGIC,
+        statfs::EXT4_SUPER_MAGIC,
+        statfs::F2FS_SUPER_MAGIC,
+        statfs::OVERLAYFS_SUPER_MAGIC,
+        statfs::TMPFS_MAGIC,
+        statfs::XFS_SUPER_MAGIC,
     ];
     statfs::fstatfs(directory).is_ok_and(|found| local.contains(&found.filesystem_type()))
 }

@@ -1,55 +1,16 @@
-//! Retraces the preprocessor's search: every file that it read, and every place where it may have looked in vain.
+//! Retraces the preprocessor's search. It observes every file that was read, and every place where
+//! the preprocessor may have looked in vain, since a header that appears there would be read instead.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::collections::{BTreeSet, HashSet};
 
 use bstr::{BString, ByteSlice};
 
-use super::digests::Stamp;
+use super::before::Before;
 use super::directives::Lookup;
 use super::observer::Observer;
 use crate::digest::Digest;
 use crate::host::probe::SearchPath;
-use crate::os::{as_bytes, as_path, concat, file_name};
-
-/// The state before the preprocessor ran. A file that `__has_include` found, and that is gone by the time it is
-/// observed, leaves no other trace.
-pub struct Before {
-    pub moment: SystemTime,
-    listings: HashMap<PathBuf, HashSet<OsString>>,
-}
-
-impl Before {
-    /// Lists the directories that builds write to while they compile. Others are judged by their timestamps.
-    pub fn take(directories: impl IntoIterator<Item = PathBuf>) -> Self {
-        let list = |directory: PathBuf| {
-            let names = crate::files::children(&directory)
-                .map(|child| child.file_name())
-                .collect();
-            (directory, names)
-        };
-        let directories: HashSet<_> = directories.into_iter().collect();
-        Self {
-            listings: directories.into_iter().map(list).collect(),
-            moment: SystemTime::now(),
-        }
-    }
-
-    fn was_absent(&self, path: &Path) -> bool {
-        let nearest = path
-            .ancestors()
-            .zip(path.ancestors().skip(1))
-            .find_map(|(child, parent)| Some((child, parent, Stamp::of(parent)?)));
-        nearest.is_none_or(|(child, parent, stamp)| {
-            let is_unlisted = |names: &HashSet<OsString>| {
-                child.file_name().is_some_and(|name| !names.contains(name))
-            };
-            stamp.settled_by(self.moment) || self.listings.get(parent).is_some_and(is_unlisted)
-        })
-    }
-}
+use crate::os::{as_bytes, concat, file_name};
 
 /// One run of the preprocessor, or several with the same search path.
 pub struct Pass<'a> {
@@ -58,89 +19,85 @@ pub struct Pass<'a> {
     pub read: &'a BTreeSet<BString>,
     /// The names given to `-include`.
     pub forced: &'a [BString],
-    /// The source was an intermediate file, which is not among those read.
+    /// The source was an intermediate file. It is not among those read, so its directives are unknown.
     pub has_generated_source: bool,
     pub before: &'a Before,
 }
 
+/// What the files of a pass may have asked the preprocessor to look for.
+#[derive(Default)]
+struct Requests {
+    /// Each with the directory in which the search for a quoted name starts.
+    lookups: HashSet<(BString, Lookup)>,
+    /// The directories of the files that have an `#include MACRO`.
+    computed_origins: BTreeSet<BString>,
+}
+
 pub fn observe(observer: &mut Observer, pass: &Pass) {
-    let directory_of = |file: &BString| BString::from(&file[..file.len() - file_name(file).len()]);
-    let all_directories: BTreeSet<BString> = pass.read.iter().map(directory_of).collect();
-    // Where `#include MACRO` starts to look.
-    let mut unspelled_origins = BTreeSet::new();
-    let mut lookups: HashSet<(BString, Lookup)> = HashSet::new();
-    for file in pass.read {
-        let digest = observer.file(file);
-        let directives = digest.and_then(|digest| {
-            observer
-                .view
-                .digests
-                .directives(&observer.resolve(file), digest)
-        });
-        let Some(directives) = directives else {
-            observer.doubt(format!(
-                "{file} changed during the compile, or cannot be read"
-            ));
-            continue;
-        };
-        if let Some(what) = directives.untraceable {
-            observer.doubt(format!("{file} uses {what}"));
-        }
-        observer
-            .read_once
-            .extend(digest.filter(|_| directives.is_read_once));
-        if directives.has_computed_include {
-            unspelled_origins.insert(directory_of(file));
-        }
-        for lookup in &directives.lookups {
-            match (lookup.is_quoted, lookup.is_in_macro) {
-                (true, true) => lookups.extend(
-                    all_directories
-                        .iter()
-                        .map(|origin| (origin.clone(), lookup.clone())),
-                ),
-                (true, false) => lookups.extend([(directory_of(file), lookup.clone())]),
-                (false, _) => lookups.extend([(BString::default(), lookup.clone())]),
-            }
-        }
-    }
-    let plain = |name: &[u8], is_quoted| Lookup {
-        name: name.into(),
-        is_quoted,
-        is_next: false,
-        is_test: false,
-        is_in_macro: false,
-    };
-    lookups.extend(
-        pass.forced
-            .iter()
-            .map(|name| (BString::default(), plain(name, true))),
-    );
-    // gcc includes this one by itself.
-    lookups.insert((BString::default(), plain(b"stdc-predef.h", false)));
-    follow_those_reached(observer, pass, &lookups);
-    if pass.has_generated_source || !unspelled_origins.is_empty() {
-        observe_shadows(observer, pass, &unspelled_origins);
+    let requests = read_directives(observer, pass);
+    follow_those_reached(observer, pass, &requests.lookups);
+    if pass.has_generated_source || !requests.computed_origins.is_empty() {
+        observe_shadows(observer, pass, &requests.computed_origins);
     }
     for directory in &pass.search.missing {
         observer.file(directory.trim_end_with(|c| c == '/'));
     }
 }
 
-fn join(directory: &[u8], name: &[u8]) -> BString {
-    let separator: &[u8] = if directory.is_empty() || directory.ends_with(b"/") {
-        b""
-    } else {
-        b"/"
-    };
-    if name.starts_with(b"/") {
-        name.into()
-    } else {
-        concat(&[directory, separator, name])
+fn read_directives(observer: &mut Observer, pass: &Pass) -> Requests {
+    let all_directories: BTreeSet<BString> = pass.read.iter().map(directory_of).collect();
+    let mut requests = Requests::default();
+    for file in pass.read {
+        let path = observer.resolve(file);
+        let digest = observer.file(file);
+        let directives = digest.and_then(|digest| observer.view.digests.directives(&path, digest));
+        let Some((digest, directives)) = digest.zip(directives) else {
+            observer.distrust(format!(
+                "{file} changed during the compile, or cannot be read"
+            ));
+            continue;
+        };
+        if let Some(what) = directives.untraceable {
+            observer.distrust(format!("{file} uses {what}"));
+        }
+        if directives.is_read_once {
+            observer.read_once(digest);
+        }
+        if directives.has_computed_include {
+            requests.computed_origins.insert(directory_of(file));
+        }
+        for lookup in &directives.lookups {
+            let origins = match (lookup.is_quoted, lookup.is_in_macro) {
+                // Any file may expand the macro.
+                (true, true) => all_directories.iter().cloned().collect(),
+                (true, false) => vec![directory_of(file)],
+                (false, _) => vec![BString::default()],
+            };
+            let lookups = origins.into_iter().map(|origin| (origin, lookup.clone()));
+            requests.lookups.extend(lookups);
+        }
     }
+
+    let mut include_from_cwd = |name: &[u8], is_quoted| {
+        let lookup = Lookup {
+            name: name.into(),
+            is_quoted,
+            is_next: false,
+            is_test: false,
+            is_in_macro: false,
+        };
+        requests.lookups.insert((BString::default(), lookup));
+    };
+    for name in pass.forced {
+        include_from_cwd(name, true);
+    }
+    // gcc includes this one by itself.
+    include_from_cwd(b"stdc-predef.h", false);
+    requests
 }
 
-/// An `#include` that leads to nothing that was read, by name or by content, stands in a skipped branch.
+/// An `#include` that leads to nothing that was read, by name or by content, stands in a branch that
+/// was skipped. It is left out, so that an edit of what it names causes no miss.
 fn follow_those_reached(
     observer: &mut Observer,
     pass: &Pass,
@@ -152,59 +109,62 @@ fn follow_those_reached(
         .iter()
         .filter_map(|file| observer.file(file))
         .collect();
-    let mut doubtful = Observer::new(observer.view);
+    let mut trial = Observer::new(observer.view);
     for (origin, lookup) in lookups {
-        if lookup.is_test
-            || names.contains(file_name(&lookup.name))
-            || follow(&mut doubtful, pass, origin, lookup)
-                .iter()
-                .any(|found| contents.contains(found))
-        {
+        let mut leads_to_read_content = || {
+            let found = follow(&mut trial, pass, origin, lookup);
+            found.iter().any(|content| contents.contains(content))
+        };
+        if lookup.is_test || names.contains(file_name(&lookup.name)) || leads_to_read_content() {
             follow(observer, pass, origin, lookup);
         }
     }
-    // Unless what it leads to has come since.
-    doubtful.require_settled_by(pass.before.moment);
-    doubtful.confirm().unwrap_or_else(|why| observer.doubt(why));
+    // That reasoning fails if what an `#include` leads to has changed since the preprocessor ran.
+    trial.require_settled_by(pass.before.moment);
+    if let Err(why) = trial.confirm() {
+        observer.distrust(why);
+    }
 }
 
-/// Returns the contents that it comes upon.
+/// Observes each place where the preprocessor looks, and returns the contents that it comes upon.
 fn follow(observer: &mut Observer, pass: &Pass, origin: &BString, lookup: &Lookup) -> Vec<Digest> {
     let mut contents = Vec::new();
-    let mut look = |directory: &BString| {
+    let mut look_in = |directory: &BString| {
         let path = join(directory, &lookup.name);
-        let is_found = observer
-            .file(&path)
-            .map(|digest| contents.push(digest))
-            .is_some();
-        if lookup.is_test && !is_found && !pass.before.was_absent(&observer.resolve(&path)) {
-            observer.doubt(format!(
+        let found = observer.file(&path);
+        contents.extend(found);
+        if lookup.is_test && found.is_none() && !pass.before.was_absent(&observer.resolve(&path)) {
+            observer.distrust(format!(
                 "the directory of {path} changed during the compile"
             ));
         }
-        is_found
+        found.is_some()
     };
-    pass.search
-        .repeated
+    // The compiler dropped these as repeats of another directory, which they may cease to be.
+    for directory in &pass.search.repeated {
+        look_in(directory);
+    }
+    // `#include_next` goes on from wherever its own file was found, so it may look anywhere.
+    let own_directory = lookup.is_quoted.then_some(origin);
+    let quoted = pass
+        .search
+        .quoted
         .iter()
-        .for_each(|directory| _ = look(directory));
-    // `#include_next` goes on from wherever its own file was found.
-    let quoted = [origin].into_iter().filter(|_| lookup.is_quoted).chain(
-        pass.search
-            .quoted
-            .iter()
-            .filter(|_| lookup.is_quoted || lookup.is_next),
-    );
-    for directory in quoted.chain(&pass.search.angled) {
-        if look(directory) && !lookup.is_next {
+        .filter(|_| lookup.is_quoted || lookup.is_next);
+    for directory in own_directory
+        .into_iter()
+        .chain(quoted)
+        .chain(&pass.search.angled)
+    {
+        if look_in(directory) && !lookup.is_next {
             break;
         }
     }
     contents
 }
 
-/// A computed name led to one of the files that were read. So each is taken as found under every name that it
-/// could have had, and all earlier places for that name are observed.
+/// A name that no directive spells led to one of the files that were read. So each file is taken as
+/// found under every name that it could have had, and all earlier places for that name are observed.
 fn observe_shadows(observer: &mut Observer, pass: &Pass, origins: &BTreeSet<BString>) {
     let directories: Vec<&BString> = pass
         .search
@@ -213,27 +173,21 @@ fn observe_shadows(observer: &mut Observer, pass: &Pass, origins: &BTreeSet<BStr
         .chain(&pass.search.angled)
         .collect();
     for (index, &directory) in directories.iter().enumerate() {
-        // gcc names system headers by their real path when that is shorter.
-        let real = observer
-            .resolve(directory)
-            .canonicalize()
-            .map(|real| as_bytes(&real).to_owned());
-        let prefixes: Vec<BString> = [directory.clone()]
-            .into_iter()
-            .chain(real)
-            .map(|prefix| join(&prefix, b""))
-            .collect();
-        for name in pass.read.iter().filter_map(|file| {
-            prefixes
+        let mut prefixes = vec![join(directory, b"")];
+        // gcc names a system header by its real path when that is shorter.
+        if let Ok(real) = observer.resolve(directory).canonicalize() {
+            prefixes.push(join(as_bytes(&real), b""));
+        }
+        for file in pass.read {
+            let Some(name) = prefixes
                 .iter()
                 .find_map(|prefix| file.strip_prefix(&prefix[..]))
-        }) {
-            for earlier in origins
-                .iter()
-                .chain(&pass.search.repeated)
-                .chain(directories[..=index].iter().copied())
-            {
-                observer.file(&join(earlier, name));
+            else {
+                continue;
+            };
+            let earlier = directories[..=index].iter().copied();
+            for place in origins.iter().chain(&pass.search.repeated).chain(earlier) {
+                observer.file(&join(place, name));
             }
         }
     }
@@ -245,21 +199,112 @@ pub fn precompiled_header<'a>(
     search: &SearchPath,
     names: impl IntoIterator<Item = &'a BString>,
 ) -> Option<BString> {
-    let here = BString::default();
-    let directories: Vec<_> = [&here]
-        .into_iter()
-        .chain(&search.quoted)
-        .chain(&search.angled)
-        .collect();
-    let places = names.into_iter().flat_map(|name| {
-        directories
-            .iter()
-            .map(move |directory| join(directory, name))
-    });
-    places
-        .flat_map(|place| [concat(&[&place, b".gch"]), concat(&[&place, b".pch"])])
-        .find(|path| {
-            observer.file(path);
-            observer.view.cwd.join(as_path(path)).exists()
-        })
+    let cwd = BString::default();
+    for name in names {
+        for directory in [&cwd]
+            .into_iter()
+            .chain(&search.quoted)
+            .chain(&search.angled)
+        {
+            for ending in [".gch", ".pch"] {
+                let path = concat(&[&join(directory, name), ending.as_bytes()]);
+                observer.file(&path);
+                if observer.resolve(&path).exists() {
+                    return Some(path);
+                }
+            }
+        }
+    }
+    None
+}
+
+/// With its final slash, or empty.
+fn directory_of(file: &BString) -> BString {
+    file[..file.len() - file_name(file).len()].into()
+}
+
+/// Spells the path as the preprocessor does.
+fn join(directory: &[u8], name: &[u8]) -> BString {
+    if name.starts_with(b"/") {
+        name.into()
+    } else if directory.is_empty() || directory.ends_with(b"/") {
+        concat(&[directory, name])
+    } else {
+        concat(&[directory, b"/", name])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::inputs::condition::Condition;
+    use crate::inputs::testing::Tree;
+
+    /// The condition of a pass over `a.cu` that searched `first` and `second`, and read `headers`.
+    fn retrace(tree: &Tree, headers: &[&str]) -> Result<Condition, String> {
+        let search = SearchPath {
+            angled: vec!["first".into(), "second".into()],
+            ..SearchPath::default()
+        };
+        let pass = Pass {
+            search: &search,
+            read: &headers
+                .iter()
+                .chain(&["a.cu"])
+                .map(|&path| path.into())
+                .collect(),
+            forced: &[],
+            has_generated_source: false,
+            before: &Before::take(Vec::new()),
+        };
+        let mut observer = Observer::new(tree.view());
+        observe(&mut observer, &pass);
+        observer.confirm().map(|()| observer.condition())
+    }
+
+    /// Whether the record of `source`, which read `second/h.h`, outlasts a write to `written`.
+    fn survives(source: &str, written: &str) -> bool {
+        let files = [
+            ("a.cu", source),
+            ("first/old.h", "old"),
+            ("second/h.h", "h"),
+        ];
+        let tree = Tree::new(&files);
+        let condition = retrace(&tree, &["second/h.h"]).unwrap();
+        assert!(tree.view().satisfies(&condition));
+        tree.write(written, "new");
+        tree.view().satisfies(&condition)
+    }
+
+    #[test]
+    fn a_header_that_would_be_found_first_ends_the_record() {
+        assert!(!survives("#include <h.h>", "first/h.h"));
+        assert!(!survives("#include \"h.h\"", "h.h"));
+        assert!(!survives("#include NAME", "first/h.h"));
+        assert!(!survives(
+            "#include <h.h>\n#if __has_include(<x.h>)",
+            "second/x.h"
+        ));
+    }
+
+    #[test]
+    fn files_that_the_preprocessor_would_not_come_upon_do_not() {
+        assert!(survives("#include <h.h>", "h.h"));
+        assert!(survives("#include <h.h>", "first/new.h"));
+        assert!(survives(
+            "#include <h.h>\n#if 0\n#include <old.h>",
+            "first/old.h"
+        ));
+    }
+
+    #[test]
+    fn a_search_that_cannot_be_retraced_gives_no_record() {
+        let tree = Tree::new(&[("a.cu", "#if __has_include(NAME)")]);
+        assert!(
+            retrace(&tree, &[])
+                .err()
+                .unwrap()
+                .contains("__has_include of a macro")
+        );
+    }
 }

@@ -1,7 +1,35 @@
 //! What is on disk now, and whether it is what a stored entry saw.
+//!
+//! An [`observer::Observer`] looks at the files that a compile depends on, and makes a
+//! [`condition::Condition`] of them. Later a [`view::View`] checks that condition against the disk.
 
+pub mod before;
 pub mod condition;
 pub mod digests;
 mod directives;
 pub mod includes;
 pub mod observer;
+pub mod stamp;
+pub mod view;
+
+#[cfg(test)]
+mod testing;
+
+use std::path::Path;
+
+use bstr::ByteSlice;
+
+use crate::bypass::{Bypass, Reason};
+use crate::os::as_path;
+
+/// Refuses any other kind of file: reading a pipe would take its content from the real compiler.
+pub fn read_regular_file(cwd: &Path, path: &[u8]) -> Result<Vec<u8>, Bypass> {
+    let resolved = cwd.join(as_path(path));
+    if resolved.is_file()
+        && let Ok(content) = std::fs::read(resolved)
+    {
+        return Ok(content);
+    }
+    let detail = format!("{} is no readable regular file", path.as_bstr());
+    Err(Reason::SpecialFile.because(detail))
+}

@@ -1,226 +1,271 @@
 //! Collects what a compile depends on, and notices if any of it changes meanwhile.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use bstr::{BString, ByteSlice};
-use nix::sys::stat;
 
-use super::condition::{Condition, Directory, Search, Timestamp, Twins, View};
-use super::digests::Stamp;
+use super::condition::{Condition, Directory, Search, Timestamp, Twins};
+use super::stamp::Stamp;
+use super::view::View;
 use crate::digest::Digest;
 use crate::os::{as_path, file_name};
 
-/// Paths are local, and spelled as the compiler spells them.
-#[derive(Clone)]
-pub struct Observer<'a> {
-    pub view: View<'a>,
-    /// `None` for what is absent.
-    seen: BTreeMap<BString, Option<(Stamp, Digest)>>,
+/// What has been seen so far, as plain data. Paths are local, and spelled as the compiler does.
+#[derive(Clone, Default)]
+pub struct Observations {
+    /// `None` for a path that is absent.
+    paths: BTreeMap<BString, Option<Seen>>,
     searches: BTreeSet<Search>,
     tools: BTreeSet<BString>,
-    pub timestamps: BTreeSet<Timestamp>,
+    timestamps: BTreeSet<Timestamp>,
     /// The contents that have `#pragma once`.
-    pub read_once: HashSet<Digest>,
-    /// Why the observations cannot stand in for running the preprocessor.
-    doubt: Option<String>,
+    read_once: HashSet<Digest>,
+    /// Why checking these observations cannot stand in for running the tools.
+    why_untrusted: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Seen {
+    stamp: Stamp,
+    /// Zero for anything but a regular file.
+    digest: Digest,
+}
+
+pub struct Observer<'a> {
+    pub view: View<'a>,
+    seen: Observations,
+}
+
+impl Observations {
+    /// A copy that only serves to notice a change of the files.
+    pub fn only_files(&self) -> Self {
+        Self {
+            paths: self.paths.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Checks that the observations can be trusted, and that the files are still as they were.
+    pub fn confirm(&self, view: View) -> Result<(), String> {
+        if let Some(why) = &self.why_untrusted {
+            return Err(why.clone());
+        }
+        for (path, seen) in self.regular_files() {
+            let resolved = view.cwd.join(as_path(path));
+            // The stamp alone would not do for a file that had only just changed when it was seen.
+            if Stamp::of(&resolved) != Some(seen.stamp)
+                || view.digests.of(&resolved, seen.stamp) != Some(seen.digest)
+            {
+                return Err(changed(path));
+            }
+        }
+        Ok(())
+    }
+
+    fn regular_files(&self) -> impl Iterator<Item = (&BString, Seen)> {
+        let present = self
+            .paths
+            .iter()
+            .filter_map(|(path, seen)| Some((path, (*seen)?)));
+        present.filter(|(_, seen)| seen.stamp.is_file())
+    }
 }
 
 impl<'a> Observer<'a> {
     pub fn new(view: View<'a>) -> Self {
         Self {
             view,
-            seen: BTreeMap::new(),
-            searches: BTreeSet::new(),
-            tools: BTreeSet::new(),
-            timestamps: BTreeSet::new(),
-            read_once: HashSet::new(),
-            doubt: None,
+            seen: Observations::default(),
         }
     }
 
-    /// A copy that only watches the files for changes.
-    pub fn only_files(&self) -> Self {
-        Self {
-            seen: self.seen.clone(),
-            ..Self::new(self.view)
-        }
+    pub fn finish(self) -> Observations {
+        self.seen
     }
 
     pub fn resolve(&self, path: &[u8]) -> PathBuf {
         self.view.cwd.join(as_path(path))
     }
 
-    pub fn doubt(&mut self, why: impl Into<String>) {
-        self.doubt.get_or_insert(why.into());
+    /// Makes [`Self::confirm`] fail. The first reason is kept.
+    pub fn distrust(&mut self, why: impl Into<String>) {
+        self.seen.why_untrusted.get_or_insert(why.into());
     }
 
     /// Notes what is at `path`, and returns its digest if it is a regular file.
     pub fn file(&mut self, path: &[u8]) -> Option<Digest> {
-        if !self.seen.contains_key(path.as_bstr()) {
-            let resolved = self.resolve(path);
-            let Some(stamp) = Stamp::of(&resolved).filter(|_| !file_name(path).is_empty()) else {
-                self.absent(path);
-                return None;
-            };
-            let digest = self.view.digests.of(&resolved, stamp);
-            if digest.is_none() || !(stamp.is_file() || stamp.is_directory()) {
-                self.doubt(format!(
-                    "{} is changing, unreadable or no regular file",
-                    path.as_bstr()
-                ));
-            }
-            self.seen
-                .insert(path.into(), Some((stamp, digest.unwrap_or_default())));
+        let seen = match self.seen.paths.get(path.as_bstr()) {
+            Some(known) => *known,
+            None => self.look_at(path),
+        };
+        Some(seen?.digest).filter(|digest| *digest != Digest::default())
+    }
+
+    fn look_at(&mut self, path: &[u8]) -> Option<Seen> {
+        let resolved = self.resolve(path);
+        let Some(stamp) = Stamp::of(&resolved).filter(|_| !file_name(path).is_empty()) else {
+            self.note_absent(path);
+            return None;
+        };
+        let digest = self.view.digests.of(&resolved, stamp);
+        if digest.is_none() || !(stamp.is_file() || stamp.is_directory()) {
+            let path = path.as_bstr();
+            self.distrust(format!("{path} is changing, unreadable or no regular file"));
         }
-        self.seen[path.as_bstr()]
-            .map(|(_, digest)| digest)
-            .filter(|digest| *digest != Digest::default())
+        let seen = Seen {
+            stamp,
+            digest: digest.unwrap_or_default(),
+        };
+        self.seen.paths.insert(path.into(), Some(seen));
+        Some(seen)
     }
 
-    pub fn tool(&mut self, path: &[u8]) -> Option<Digest> {
-        self.tools.insert(self.view.bases.portable(path));
-        self.file(path)
-    }
-
-    /// Notes the first missing component, which stands for everything below it.
-    fn absent(&mut self, mut path: &[u8]) {
-        while let Some((parent, _)) = path
-            .rsplit_once_str("/")
-            .filter(|(parent, _)| !parent.is_empty())
-        {
-            if self.seen.get(parent.as_bstr()) == Some(&None) {
+    /// Notes the first missing component of the path, which stands for everything below it.
+    fn note_absent(&mut self, mut path: &[u8]) {
+        while let Some((parent, _)) = path.rsplit_once_str("/") {
+            if matches!(self.seen.paths.get(parent.as_bstr()), Some(None)) {
                 return;
             }
-            if self.resolve(parent).exists() {
+            if parent.is_empty() || self.resolve(parent).exists() {
                 break;
             }
             path = parent;
         }
         if !file_name(path).is_empty() && !path.contains(&0) {
-            self.seen.entry(path.into()).or_insert(None);
+            self.seen.paths.entry(path.into()).or_insert(None);
         }
     }
 
-    pub fn search(&mut self, variable: &str, name: &[u8]) {
-        self.searches.insert(self.view.search(variable, name));
+    /// Notes a file that was read earlier, and must still have the digest that it had then.
+    pub fn expect_file(&mut self, path: &[u8], digest: Digest) {
+        if self.file(path) != Some(digest) {
+            self.distrust(format!("{} changed during the compile", path.as_bstr()));
+        }
     }
 
-    pub fn merge(&mut self, other: &Self) {
-        for (path, state) in &other.seen {
-            let digest = |state: &Option<(Stamp, Digest)>| state.map(|(_, digest)| digest);
-            if digest(self.seen.entry(path.clone()).or_insert(*state)) != digest(state) {
-                self.doubt(changed(path));
+    /// Like [`Self::file`], for a file that `explain` should call a tool.
+    pub fn tool(&mut self, path: &[u8]) -> Option<Digest> {
+        self.seen.tools.insert(self.view.bases.portable(path));
+        self.file(path)
+    }
+
+    /// Notes what the list of directories in `variable` gives for a name.
+    pub fn search(&mut self, variable: &str, name: &[u8]) {
+        self.seen.searches.insert(self.view.search(variable, name));
+    }
+
+    pub fn timestamp(&mut self, timestamp: Timestamp) {
+        self.seen.timestamps.insert(timestamp);
+    }
+
+    /// Notes that the header with this content has `#pragma once`.
+    pub(super) fn read_once(&mut self, content: Digest) {
+        self.seen.read_once.insert(content);
+    }
+
+    pub fn merge(&mut self, other: &Observations) {
+        let digest = |seen: &Option<Seen>| seen.map(|seen| seen.digest);
+        for (path, theirs) in &other.paths {
+            let ours = self.seen.paths.entry(path.clone()).or_insert(*theirs);
+            if digest(ours) != digest(theirs) {
+                self.distrust(changed(path));
             }
         }
-        self.searches.extend(other.searches.iter().cloned());
-        self.tools.extend(other.tools.iter().cloned());
-        self.timestamps.extend(other.timestamps.iter().cloned());
-        self.doubt = self.doubt.take().or(other.doubt.clone());
-    }
-
-    /// For files that were observed only after a tool read them: doubts any that may have changed since `moment`,
-    /// or that the path may not have led to then.
-    pub fn require_settled_by(&mut self, moment: SystemTime) {
-        let files = self.seen.iter().filter_map(|(path, state)| {
-            Some((path, state.filter(|(stamp, _)| stamp.is_file())?.0))
-        });
-        let mut checked = HashSet::new();
-        let mut was_redirected = |path: &BString| {
-            as_path(path)
-                .ancestors()
-                .take_while(|step| checked.insert(step.to_path_buf()))
-                .any(|step| {
-                    let Ok(stamp) = stat::lstat(&self.view.cwd.join(step)).map(Stamp::from) else {
-                        return true;
-                    };
-                    // A new entry sets both of a directory's times; renaming the directory sets only this one.
-                    !stamp.settled_by(moment)
-                        && (!stamp.is_directory() || stamp.ctime != stamp.mtime)
-                })
-        };
-        let unsettled = files
-            .into_iter()
-            .find(|(path, stamp)| !stamp.settled_by(moment) || was_redirected(path));
-        if let Some(why) = unsettled.map(|(path, _)| changed(path)) {
-            self.doubt(why);
+        self.seen.searches.extend(other.searches.iter().cloned());
+        self.seen.tools.extend(other.tools.iter().cloned());
+        self.seen
+            .timestamps
+            .extend(other.timestamps.iter().cloned());
+        if let Some(why) = &other.why_untrusted {
+            self.distrust(why);
         }
     }
 
-    /// Checks that the files are still as they were observed.
-    pub fn confirm(&self) -> Result<(), String> {
-        let has_changed = |(path, state): &(&BString, &Option<(Stamp, Digest)>)| {
-            let resolved = self.resolve(path);
-            state.is_some_and(|(stamp, digest)| {
-                stamp.is_file()
-                    && (Stamp::of(&resolved) != Some(stamp)
-                        || self.view.digests.of(&resolved, stamp) != Some(digest))
-            })
+    /// For files that were observed only after a tool had read them. It distrusts any that may have
+    /// changed since `moment`, or that its path may not have led to then.
+    pub fn require_settled_by(&mut self, moment: SystemTime) {
+        let mut checked = HashSet::new();
+        let is_unsettled = |(path, seen): &(&BString, Seen)| {
+            let components = as_path(path).ancestors();
+            let mut unchecked = components.take_while(|step| checked.insert(step.to_path_buf()));
+            !seen.stamp.settled_by(moment)
+                || unchecked.any(|step| may_have_moved(&self.view.cwd.join(step), moment))
         };
-        let why = self.doubt.clone().or_else(|| {
-            self.seen
-                .iter()
-                .find(has_changed)
-                .map(|(path, _)| changed(path))
-        });
-        why.map_or(Ok(()), Err)
+        let unsettled = self.seen.regular_files().find(is_unsettled);
+        if let Some(why) = unsettled.map(|(path, _)| changed(path)) {
+            self.distrust(why);
+        }
+    }
+
+    pub fn confirm(&self) -> Result<(), String> {
+        self.seen.confirm(self.view)
     }
 
     pub fn condition(&self) -> Condition {
-        let mut directories: BTreeMap<&[u8], Directory> = BTreeMap::new();
-        for (path, state) in &self.seen {
-            let name = file_name(path);
-            let parent = &path[..path.len() - name.len()];
-            let new = || Directory::new(self.view.bases.portable(parent));
-            directories
-                .entry(parent)
-                .or_insert_with(new)
-                .add(name, state.map(|(_, digest)| digest));
-        }
-        // What people edit is checked first, so that a stale entry is given up soon.
-        let newest = |parent: &[u8], directory: &Directory| {
-            let ctime = |(name, _): (&[u8], Digest)| {
-                self.seen[crate::os::concat(&[parent, name]).as_bstr()]
-                    .map(|(stamp, _)| stamp.ctime)
-            };
-            std::cmp::Reverse(directory.files().filter_map(ctime).max())
-        };
-        let mut directories: Vec<_> = directories.into_iter().collect();
-        directories.sort_by_cached_key(|(parent, directory)| newest(parent, directory));
         Condition {
-            directories: directories
-                .into_iter()
-                .map(|(_, directory)| directory)
-                .collect(),
-            searches: self.searches.iter().cloned().collect(),
-            tools: self.tools.iter().cloned().collect(),
-            timestamps: self.timestamps.iter().cloned().collect(),
+            directories: self.directories(),
+            searches: self.seen.searches.iter().cloned().collect(),
+            tools: self.seen.tools.iter().cloned().collect(),
+            timestamps: self.seen.timestamps.iter().cloned().collect(),
             twins: self.twins(),
             ..Condition::default()
         }
     }
 
-    fn twins(&self) -> Vec<Twins> {
-        let mut groups: BTreeMap<[u8; 32], (Vec<BString>, Vec<Stamp>)> = BTreeMap::new();
-        for (path, state) in &self.seen {
-            if let Some((stamp, digest)) =
-                state.filter(|(_, digest)| self.read_once.contains(digest))
-            {
-                groups
-                    .entry(digest.0)
-                    .or_default()
-                    .extend([(self.view.bases.portable(path), stamp)]);
+    /// The directory with the newest file comes first. That is where people edit, so a stale entry
+    /// is given up soon.
+    fn directories(&self) -> Vec<Directory> {
+        let mut by_path = BTreeMap::new();
+        for (path, seen) in &self.seen.paths {
+            let name = file_name(path);
+            let parent = &path[..path.len() - name.len()];
+            let new = || (None, Directory::new(self.view.bases.portable(parent)));
+            let (newest, directory) = by_path.entry(parent).or_insert_with(new);
+            match seen {
+                Some(seen) => directory.add_present(name, seen.digest),
+                None => directory.add_absent(name),
             }
+            *newest = seen.map(|seen| seen.stamp.ctime).max(*newest);
         }
-        let groups = groups.into_values().filter(|(paths, _)| paths.len() > 1);
-        groups
-            .map(|(paths, stamps)| Twins {
-                paths,
-                likeness: Twins::likeness(&stamps),
-            })
+        let mut directories: Vec<_> = by_path.into_values().collect();
+        directories.sort_by_key(|(newest, _)| Reverse(*newest));
+        directories
+            .into_iter()
+            .map(|(_, directory)| directory)
             .collect()
     }
+
+    fn twins(&self) -> Vec<Twins> {
+        let mut by_content: BTreeMap<Digest, (Vec<BString>, Vec<Stamp>)> = BTreeMap::new();
+        for (path, seen) in self.seen.regular_files() {
+            if self.seen.read_once.contains(&seen.digest) {
+                let (paths, stamps) = by_content.entry(seen.digest).or_default();
+                paths.push(self.view.bases.portable(path));
+                stamps.push(seen.stamp);
+            }
+        }
+        let repeated = by_content
+            .into_values()
+            .filter(|(paths, _)| paths.len() > 1);
+        let twins = repeated.map(|(paths, stamps)| Twins {
+            paths,
+            likeness: Twins::likeness(&stamps),
+        });
+        twins.collect()
+    }
+}
+
+/// Whether one component of a path may have been renamed or linked there since `moment`.
+fn may_have_moved(component: &Path, moment: SystemTime) -> bool {
+    let Some(stamp) = Stamp::without_following(component) else {
+        return true;
+    };
+    // A new file in a directory sets both of its times. Renaming the directory sets only the ctime.
+    let only_gained_a_file = stamp.is_directory() && stamp.ctime == stamp.mtime;
+    !stamp.settled_by(moment) && !only_gained_a_file
 }
 
 fn changed(path: &[u8]) -> String {
@@ -228,4 +273,59 @@ fn changed(path: &[u8]) -> String {
         "{} changed during the compile, or just before it",
         path.as_bstr()
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::inputs::testing::Tree;
+
+    #[test]
+    fn a_file_that_changes_after_it_was_seen_is_not_confirmed() {
+        let tree = Tree::new(&[("a.h", "one")]);
+        let mut observer = Observer::new(tree.view());
+        observer.file(b"a.h");
+        assert_eq!(observer.confirm(), Ok(()));
+        tree.write("a.h", "two");
+        assert!(observer.confirm().unwrap_err().starts_with("a.h changed"));
+    }
+
+    #[test]
+    fn a_file_that_was_written_or_moved_in_since_the_tool_started_is_distrusted() {
+        type Change = fn(&Tree);
+        let changes: [(Change, bool); 3] = [
+            (|tree| tree.write("dir/other.h", ""), true),
+            (|tree| tree.write("dir/a.h", "two"), false),
+            (
+                |tree| {
+                    fs::rename(tree.path("dir"), tree.path("old")).unwrap();
+                    fs::rename(tree.path("new"), tree.path("dir")).unwrap();
+                },
+                false,
+            ),
+        ];
+        for (change, is_trusted) in changes {
+            let tree = Tree::new(&[("dir/a.h", "one"), ("new/a.h", "two")]);
+            let started = SystemTime::now();
+            change(&tree);
+            let mut observer = Observer::new(tree.view());
+            observer.file(b"dir/a.h");
+            observer.require_settled_by(started);
+            assert_eq!(observer.confirm().is_ok(), is_trusted);
+        }
+    }
+
+    #[test]
+    fn two_observers_must_agree() {
+        let tree = Tree::new(&[]);
+        let mut earlier = Observer::new(tree.view());
+        earlier.file(b"a.h");
+        tree.write("a.h", "");
+        let mut later = Observer::new(tree.view());
+        later.file(b"a.h");
+        later.merge(&earlier.finish());
+        assert!(later.confirm().is_err());
+    }
 }

@@ -9,8 +9,8 @@ use nix::unistd::Pid;
 use tokio::sync::Notify;
 
 use super::panics::fall_back_on_panic;
-use crate::compile::Engine;
 use crate::config::Config;
+use crate::engine::Engine;
 use crate::exec::{Cancelled, POLL};
 use crate::logging;
 use crate::os::{as_path, lock, names_descriptor};
@@ -43,11 +43,11 @@ impl Server {
     }
 
     pub fn waiting_uploads(&self) -> usize {
-        self.engine.remotes.waiting_uploads()
+        self.engine.waiting_uploads()
     }
 
     pub fn drain_uploads(&self) {
-        self.engine.remotes.drain();
+        self.engine.drain_uploads();
     }
 
     /// Blocks until the command is done. Returns `None` if the client went away before that.

@@ -9,8 +9,8 @@ use nix::sys::signal::{self, SigHandler, Signal};
 use nix::unistd::Pid;
 
 use super::panics::fall_back_on_panic;
-use crate::compile::Engine;
 use crate::config::Config;
+use crate::engine::Engine;
 use crate::logging;
 use crate::shim::Services;
 use crate::wire::{INTERNAL_ERROR, Request, Response};
@@ -54,7 +54,7 @@ fn compile(request: &Request, config: &Config) -> Response {
         let _ = signal::raise(signal);
         std::process::exit(128 + signal as i32);
     }
-    engine.remotes.drain();
+    engine.drain_uploads();
     // Only a signal cancels a call, so a missing response is a bug.
     response.unwrap_or_else(|| Response::after_fault(INTERNAL_ERROR, request.compiler))
 }

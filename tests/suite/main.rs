@@ -30,4 +30,5 @@ mod reuse;
 mod scheduling;
 mod server;
 mod sharp_oracle;
+mod shortcuts;
 mod stale;

@@ -1,0 +1,111 @@
+//! What the threads of one call's stages share: the files made so far, and who is ready to run.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+
+use super::artifact::Artifact;
+use crate::exec::{Cancelled, POLL};
+use crate::nvcc::plan::{FileId, Plan};
+use crate::os::lock;
+
+#[derive(Clone, PartialEq, Debug)]
+pub enum State {
+    /// The stage will ask for a slot as soon as these files exist.
+    Needs(Vec<FileId>),
+    Running,
+    /// The stage is done, or waits for another call that runs the same action.
+    Idle,
+}
+
+impl State {
+    /// The stage has its inputs, and is about to ask for a slot.
+    pub const READY: Self = Self::Needs(Vec::new());
+}
+
+pub struct Board {
+    files: Vec<OnceLock<Arc<Artifact>>>,
+    states: Mutex<Vec<State>>,
+    changed: Condvar,
+    /// For each stage, the time from its start to the end of the call. The longest goes first.
+    ranks: Vec<u64>,
+    /// The stages from this index on are no longer wanted.
+    cutoff: AtomicUsize,
+    /// The kernel killed a stage, which now waits until it can run alone.
+    has_lone_rerun: AtomicBool,
+}
+
+impl Board {
+    pub fn new(plan: &Plan, ranks: Vec<u64>) -> Self {
+        let stages = plan.stages.iter();
+        let states = stages.map(|stage| State::Needs(stage.reads.clone()));
+        Self {
+            files: plan.files.iter().map(|_| OnceLock::new()).collect(),
+            states: Mutex::new(states.collect()),
+            changed: Condvar::new(),
+            ranks,
+            cutoff: AtomicUsize::new(usize::MAX),
+            has_lone_rerun: AtomicBool::new(false),
+        }
+    }
+
+    pub fn file(&self, file: FileId) -> Option<&Arc<Artifact>> {
+        self.files[file].get()
+    }
+
+    pub fn has_all(&self, files: &[FileId]) -> bool {
+        files.iter().all(|&file| self.file(file).is_some())
+    }
+
+    /// Hands a file to the stages that read it. The first content given for a file stays.
+    pub fn publish(&self, file: FileId, artifact: &Arc<Artifact>) {
+        // The lock keeps the news from falling between a waiter's check and its sleep.
+        let _states = lock(&self.states);
+        self.files[file].get_or_init(|| artifact.clone());
+        self.changed.notify_all();
+    }
+
+    pub fn set_state(&self, stage: usize, state: State) {
+        lock(&self.states)[stage] = state;
+        self.changed.notify_all();
+    }
+
+    /// Waits until `is_ready` holds for the stages' states, or until the wait is cancelled.
+    pub fn wait_until(&self, is_ready: impl Fn(&[State]) -> bool, cancelled: Cancelled) {
+        let mut states = lock(&self.states);
+        while !cancelled() && !is_ready(&states) {
+            let woken = self.changed.wait_timeout(states, POLL * 4);
+            (states, _) = woken.unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+
+    /// Whether a stage on a longer path is ready, even if its thread has not yet asked for a slot.
+    pub fn is_outranked(&self, stage: usize) -> bool {
+        let is_ready = |state: &State| matches!(state, State::Needs(files) if self.has_all(files));
+        let states = lock(&self.states);
+        let mut others = states.iter().zip(&self.ranks);
+        others.any(|(state, &rank)| rank > self.ranks[stage] && is_ready(state))
+    }
+
+    pub fn is_running(&self, stage: usize) -> bool {
+        lock(&self.states)[stage] == State::Running
+    }
+
+    pub fn note_lone_rerun(&self) {
+        self.has_lone_rerun.store(true, Relaxed);
+    }
+
+    pub fn has_lone_rerun(&self) -> bool {
+        self.has_lone_rerun.load(Relaxed)
+    }
+
+    /// Cancels this stage and all that nvcc would have run after it. Earlier ones go on, because
+    /// nvcc would have printed their messages.
+    pub fn cut_off_from(&self, stage: usize) {
+        self.cutoff.fetch_min(stage, Relaxed);
+        self.changed.notify_all();
+    }
+
+    pub fn is_cut_off(&self, stage: usize) -> bool {
+        stage >= self.cutoff.load(Relaxed)
+    }
+}

@@ -1,0 +1,135 @@
+//! Turns stored or freshly built results into the files and messages that the caller gets.
+
+use std::sync::Arc;
+
+use bstr::{BString, ByteSlice};
+
+use super::artifact::{Artifact, WORKSPACE_TOKEN};
+use super::call::Call;
+use super::planned::Planned;
+use super::schedule::Build;
+use super::stop::OldOutputs;
+use crate::bypass::{Bypass, Reason};
+use crate::codec;
+use crate::nvcc::depfile::Depfile;
+use crate::nvcc::dryrun::Line;
+use crate::nvcc::plan::{File, Kind, Plan, Stage, Tool};
+use crate::os::{concat, file_name};
+use crate::wire::{Delivery, Link, LinkCommand, Messages, Output, Placement};
+
+/// A file that a finished stage wrote.
+pub struct Written<'a> {
+    pub file: &'a File,
+    pub tool: Tool,
+    pub artifact: &'a Arc<Artifact>,
+}
+
+pub fn of_build(call: &Call, planned: &Planned, build: &Build) -> Result<Delivery, Bypass> {
+    let plan = &planned.plan;
+    let mut outputs = Vec::new();
+    for written in written_files(plan, build) {
+        // The link's commands look for their inputs under nvcc's temporary names.
+        let is_linked = !plan.link.is_empty() && written.file.kind == Kind::Other;
+        if written.file.is_output || is_linked {
+            let path = written.file.path.clone();
+            let output = output(call, path, written.tool, written.artifact.bytes.clone());
+            let unreadable = || Reason::Fault.because("internal error in a depfile");
+            outputs.push(output.ok_or_else(unreadable)?);
+        }
+    }
+
+    let mut status = 0;
+    if let Some(error) = &build.error {
+        status = error.status;
+        if error.old_outputs == OldOutputs::Removed {
+            let failed_stage = &plan.stages[build.finished.len()];
+            outputs.extend(removals(plan, failed_stage));
+        }
+    }
+    Ok(Delivery {
+        messages: messages(call, planned, build).map(|text| call.bases.local(&text)),
+        outputs,
+        status,
+        link: None,
+    })
+}
+
+pub fn written_files<'a>(plan: &'a Plan, build: &'a Build) -> Vec<Written<'a>> {
+    let mut written = Vec::new();
+    for (stage, outcome) in plan.stages.iter().zip(&build.finished) {
+        written.extend(outcome.files.iter().map(|(file, artifact)| Written {
+            file: &plan.files[*file],
+            tool: stage.tool,
+            artifact,
+        }));
+    }
+    written
+}
+
+/// An output as the caller gets it, from its stored form. `None` if that form is not understood.
+pub fn output(call: &Call, path: BString, tool: Tool, stored: Vec<u8>) -> Option<Output> {
+    let bytes = match tool {
+        Tool::Depfile => codec::decode::<Depfile>(&stored)?.render(|path| call.bases.local(path)),
+        _ => stored,
+    };
+    let placement = match tool {
+        Tool::Host => Placement::Replace,
+        _ => Placement::Overwrite,
+    };
+    Some(Output {
+        path,
+        placement,
+        bytes,
+    })
+}
+
+fn removals<'a>(plan: &'a Plan, stage: &'a Stage) -> impl Iterator<Item = Output> + 'a {
+    let written = stage.writes.iter().map(|&file| &plan.files[file]);
+    written.filter(|file| file.is_output).map(|file| Output {
+        path: file.path.clone(),
+        placement: Placement::Remove,
+        bytes: Vec::new(),
+    })
+}
+
+/// All that nvcc would have printed, in its order and in portable form.
+pub fn messages(call: &Call, planned: &Planned, build: &Build) -> Messages {
+    let own_warnings = planned.warnings.clone();
+    let mut all = own_warnings.map(|text| call.bases.portable(&text));
+    let of_finished = build.finished.iter().map(|outcome| &outcome.messages);
+    let of_failed = build.error.iter().map(|error| &error.messages);
+    for (stage, messages) in planned.plan.stages.iter().zip(of_finished.chain(of_failed)) {
+        let renamed = |text| with_nvccs_names(text, &planned.plan, stage);
+        all.0.extend(messages.clone().map(renamed).0);
+    }
+    all
+}
+
+/// Makes a message name the stage's files as this call's own dry run does.
+fn with_nvccs_names(mut text: BString, plan: &Plan, stage: &Stage) -> BString {
+    for &file in stage.reads.iter().chain(&stage.writes) {
+        let file = &plan.files[file];
+        let in_workspace = concat(&[WORKSPACE_TOKEN.as_bytes(), b"/", &file.name]);
+        text = text.replace(in_workspace, &file.path).into();
+        if !file.is_output {
+            text = text.replace(&file.name, file_name(&file.path)).into();
+        }
+    }
+    text.replace(WORKSPACE_TOKEN, "/tmp").into()
+}
+
+/// The commands that follow the compiles, in a call that links or archives. They take over the
+/// scratch directory, which holds their inputs.
+pub fn link(planned: Planned) -> Option<Link> {
+    let command = |line| match line {
+        Line::Command(argv) => Some(LinkCommand::Run(argv)),
+        Line::Archive { compiler, args } => Some(LinkCommand::Archive { compiler, args }),
+        Line::Depfile(_) => None,
+    };
+    let commands: Vec<_> = planned.plan.link.into_iter().filter_map(command).collect();
+    (!commands.is_empty()).then_some(Link {
+        commands,
+        env: planned.env,
+        _scratch: planned.scratch,
+    })
+}

@@ -1,0 +1,139 @@
+//! The engine takes one call from its request to its response.
+//!
+//! [`handle`] is the whole story: look for a record, ask the compiler for its plan, run the stages,
+//! and deliver. Each step is a module below this one, and none of them calls back up.
+
+// The steps of a call, in the order in which they happen.
+mod delivery;
+mod planning;
+mod record;
+mod report;
+mod schedule;
+mod verify;
+
+// What the schedule does for each stage.
+mod runner;
+mod shortcuts;
+mod stages;
+mod tasks;
+
+// The plain data that the modules above hand to each other.
+mod action;
+mod artifact;
+mod board;
+mod call;
+mod notes;
+mod outcome;
+mod planned;
+mod stop;
+
+#[cfg(test)]
+mod testing;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use nix::unistd::Pid;
+
+use crate::bypass::Reason;
+use crate::config::Config;
+use crate::exec::Cancelled;
+use crate::inputs::digests::Digests;
+use crate::wire::{Delivery, Request, Response, Running};
+use call::Call;
+use record::Record;
+use report::Report;
+use runner::{Cache, Resources};
+use schedule::Mode;
+use stop::Detour;
+
+/// What the calls of one process share. A server has one engine, and so has a shim that compiles
+/// without a server.
+pub struct Engine {
+    digests: Digests,
+    resources: Resources,
+}
+
+impl Engine {
+    pub fn new(cache_dir: &Path) -> Self {
+        Self {
+            digests: Digests::new(cache_dir),
+            resources: Resources::new(cache_dir),
+        }
+    }
+
+    /// Answers one request, or returns `None` if the call was cancelled.
+    ///
+    /// `caller` is the process that made the request. The stages take their limits from it.
+    pub fn compile(
+        &self,
+        request: &Request,
+        config: &Config,
+        caller: Pid,
+        cancelled: Cancelled,
+    ) -> Option<Response> {
+        let cache = self.resources.open_cache(config, &request.env);
+        let mut report = Report::begin(request);
+        let attempt = || {
+            let call = Call::new(request, config, &self.digests, caller, cancelled)?;
+            handle(&call, &self.resources, &cache, &mut report)
+        };
+        let result = catch_unwind(AssertUnwindSafe(attempt))
+            .unwrap_or_else(|_| Err(Reason::Fault.because("internal error").into()));
+        if result.is_err() && cancelled() {
+            tracing::info!("the call was cancelled");
+            return None;
+        }
+        Some(report.respond(result, config, &cache))
+    }
+
+    /// The actions that are running now, for `nvcache top`.
+    pub fn running(&self) -> Vec<Running> {
+        self.resources.running()
+    }
+
+    pub fn waiting_uploads(&self) -> usize {
+        self.resources.waiting_uploads()
+    }
+
+    /// Waits until every upload has been sent or given up.
+    pub fn drain_uploads(&self) {
+        self.resources.drain_uploads();
+    }
+}
+
+fn handle(
+    call: &Call,
+    resources: &Resources,
+    cache: &Cache,
+    report: &mut Report,
+) -> Result<Delivery, Detour> {
+    report.name_files(call);
+    let mut record = Record::new(call, cache);
+    let mut hit = record.find();
+    if let Some(hit) = hit.take_if(|_| !call.config.verify) {
+        return Ok(report.direct_hit(call, &record, hit));
+    }
+
+    let planned = planning::plan(call)?;
+    if let Some(signature) = planning::volatile_signature(call, &planned) {
+        record.narrow(signature);
+        hit = record.find();
+    }
+    if let Some(hit) = hit.take_if(|_| !call.config.verify) {
+        return Ok(report.direct_hit(call, &record, hit));
+    }
+
+    let run_stages = |mode: Mode| schedule::run(call, &planned, resources, cache, mode);
+    let (build, verdict) = if call.config.verify {
+        verify::run(call, &planned, hit, run_stages)?
+    } else {
+        (run_stages(Mode::of(call.config))?, None)
+    };
+
+    let mut delivery = delivery::of_build(call, &planned, &build)?;
+    let kept = record.store(&planned, &build);
+    report.ran_stages(call, &planned, &record, build, kept, verdict);
+    delivery.link = delivery::link(planned).filter(|_| delivery.status == 0);
+    Ok(delivery)
+}

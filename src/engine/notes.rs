@@ -1,0 +1,65 @@
+//! What a stage notes for the statistics and for `explain`. No result depends on any of it.
+
+use crate::config::shortcuts::Shortcut;
+use crate::fields::Fields;
+use crate::report::{RefusedShortcut, StageEvent, StageOutcome};
+use crate::store::EntryId;
+
+#[derive(Default)]
+pub struct Notes {
+    /// One for each action.
+    pub events: Vec<StageEvent>,
+    /// The fields of each keyed action, under its label, to explain the next miss.
+    pub keys: Vec<(String, Fields)>,
+    /// The entries that were used or made.
+    pub entries: Vec<EntryId>,
+    /// Those of the entries that were made.
+    pub stored: Vec<EntryId>,
+    /// What plain nvcc would have taken.
+    pub plain_millis: u64,
+    pub refused: Vec<RefusedShortcut>,
+    /// The first fault that the user should hear of.
+    pub warning: Option<String>,
+    pub executor_fault: Option<String>,
+}
+
+impl Notes {
+    pub fn warn(&mut self, warning: String) {
+        tracing::warn!("{warning}");
+        self.warning.get_or_insert(warning);
+    }
+
+    pub fn refuse(&mut self, shortcut: Shortcut, stage: String, reason: String) {
+        tracing::debug!("the shortcut {} is refused: {reason}", shortcut.name());
+        let is_known =
+            |known: &RefusedShortcut| known.shortcut == shortcut.name() && known.stage == stage;
+        if !self.refused.iter().any(is_known) {
+            self.refused.push(RefusedShortcut {
+                shortcut: shortcut.name().into(),
+                stage,
+                reason,
+            });
+        }
+    }
+
+    pub fn reused_anything(&self) -> bool {
+        let mut outcomes = self.events.iter().map(|event| event.outcome);
+        outcomes.any(|outcome| outcome == StageOutcome::Hit)
+    }
+
+    pub fn compiled_anything(&self) -> bool {
+        let mut outcomes = self.events.iter().map(|event| event.outcome);
+        outcomes.any(|outcome| matches!(outcome, StageOutcome::Miss | StageOutcome::Remote))
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.events.extend(other.events);
+        self.keys.extend(other.keys);
+        self.entries.extend(other.entries);
+        self.stored.extend(other.stored);
+        self.plain_millis += other.plain_millis;
+        self.refused.extend(other.refused);
+        self.warning = self.warning.take().or(other.warning);
+        self.executor_fault = self.executor_fault.take().or(other.executor_fault);
+    }
+}

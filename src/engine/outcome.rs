@@ -1,0 +1,103 @@
+//! What comes back from an action, and from a whole stage.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bstr::BString;
+
+use super::artifact::{Artifact, Files};
+use crate::digest::Digest;
+use crate::inputs::condition::{Condition, Timestamp};
+use crate::nvcc::plan::FileId;
+use crate::wire::Messages;
+
+pub struct Outcome {
+    pub files: Files,
+    /// In their portable form.
+    pub messages: Messages,
+    pub evidence: Evidence,
+    /// `None` if no program ran.
+    pub run: Option<Run>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub started: SystemTime,
+    pub millis: u64,
+}
+
+/// What an outcome depends on beyond the command line and the tools. The call's record is made
+/// from this, so whatever is missing here could give a stale hit.
+#[derive(Clone, Default)]
+pub struct Evidence {
+    pub passes: Vec<Pass>,
+    /// The files that messages quote. After `#line`, the preprocessor need not have read them.
+    pub quoted: Vec<(BString, Digest)>,
+    pub timestamps: Vec<Timestamp>,
+    /// An output holds a path of this checkout, so no other checkout may have it.
+    pub names_checkout: bool,
+    pub why_no_record: Option<String>,
+}
+
+/// One run of the preprocessor.
+#[derive(Clone)]
+pub struct Pass {
+    /// The index of the stage that it ran for.
+    pub stage: usize,
+    /// The local paths of the files that it read.
+    pub read: BTreeSet<BString>,
+}
+
+impl Outcome {
+    /// The outcome of work that nvcache does itself.
+    pub fn of_file(file: FileId, artifact: Arc<Artifact>) -> Self {
+        Self {
+            files: vec![(file, artifact)],
+            messages: Messages::default(),
+            evidence: Evidence::default(),
+            run: None,
+        }
+    }
+
+    pub fn file(&self, wanted: FileId) -> Option<&Arc<Artifact>> {
+        let (_, artifact) = self.files.iter().find(|(file, _)| *file == wanted)?;
+        Some(artifact)
+    }
+
+    /// The file of a tool that writes only one.
+    pub fn only_file(&self) -> &Arc<Artifact> {
+        &self.files[0].1
+    }
+
+    pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
+        self.files.iter().map(|(_, artifact)| &artifact.bytes[..])
+    }
+}
+
+impl Evidence {
+    /// What a stage's entry depends on, the call's record depends on too.
+    pub fn of_entry(condition: &Condition) -> Self {
+        Self {
+            quoted: condition.files().collect(),
+            timestamps: condition.timestamps.clone(),
+            names_checkout: condition.checkout.is_some(),
+            ..Self::default()
+        }
+    }
+
+    pub fn against_record(why: impl Into<String>) -> Self {
+        Self {
+            why_no_record: Some(why.into()),
+            ..Self::default()
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.passes.extend(other.passes);
+        self.quoted.extend(other.quoted);
+        self.timestamps.extend(other.timestamps);
+        self.names_checkout |= other.names_checkout;
+        self.why_no_record = self.why_no_record.take().or(other.why_no_record);
+    }
+}

@@ -1,0 +1,159 @@
+//! Asks the compiler for its plan, and identifies the programs that the plan runs.
+
+use std::path::Path;
+
+use bstr::{BString, ByteSlice};
+
+use super::call::Call;
+use super::planned::Planned;
+use super::runner;
+use super::stop::Detour;
+use crate::bypass::{Bypass, Reason};
+use crate::digest::Digest;
+use crate::exec::caller::Caller;
+use crate::inputs::observer::Observer;
+use crate::inputs::read_regular_file;
+use crate::nvcc::dryrun::DryRun;
+use crate::nvcc::plan::{Arg, Plan};
+use crate::nvcc::ptxas;
+use crate::os::{as_bytes, as_path, concat};
+use crate::toolchain::{self, Query, Site};
+use crate::wire::{Compiler, Messages};
+
+pub fn plan(call: &Call) -> Result<Planned, Detour> {
+    let request = call.request;
+    let caller = Caller::of(call.caller, request.umask, request.terminal);
+    let mut planned = Planned {
+        caller: caller.ok_or(Detour::ToCallersProcess)?,
+        scratch: runner::make_scratch(&request.env)?,
+        plan: Plan::default(),
+        tools: Vec::new(),
+        env: request.env.clone(),
+        warnings: Messages::default(),
+        observed: Default::default(),
+        input_ptx: None,
+    };
+    match request.compiler {
+        Compiler::Nvcc => plan_nvcc(call, &mut planned)?,
+        Compiler::Ptxas => plan_ptxas(call, &mut planned)?,
+    }
+    let stages = planned.plan.stages.iter();
+    let names: Vec<&str> = stages.map(|stage| stage.tool.name()).collect();
+    tracing::debug!("the plan is: {}", names.join(", "));
+
+    // What a tool says of itself is parsed, so it must have no colours.
+    let mut without_terminal = planned.caller;
+    without_terminal.terminal = None;
+    let site = Site {
+        view: call.view(),
+        tool_env: &planned.env,
+        scratch: planned.scratch.path(),
+        ask: &|query| runner::ask(call, &without_terminal, query),
+    };
+    planned.tools = toolchain::identify(&site, &planned.plan)?;
+    Ok(planned)
+}
+
+fn plan_nvcc(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
+    let mut observer = Observer::new(call.view());
+    toolchain::nvcc::observe_program(&mut observer, &call.request.program)?;
+    for (path, text) in &call.invocation.option_files {
+        observer.expect_file(path, Digest::of(text));
+    }
+
+    let scratch = planned.scratch.path();
+    let (dry_run, stdout) = ask_for_dry_run(call, &planned.caller, scratch)?;
+    toolchain::nvcc::observe_profile(&mut observer, &dry_run.variables)?;
+
+    planned.observed = observer.finish();
+    for (name, value) in &dry_run.variables.0 {
+        planned.env.set(name, value);
+    }
+    planned.warnings = Messages::new(&stdout, &users_warnings(call, &dry_run.warnings));
+    planned.plan = Plan::new(dry_run.lines, as_bytes(scratch), call.invocation.links)?;
+    Ok(())
+}
+
+/// Returns the dry run, with its temporary files placed in `scratch`, and nvcc's standard output.
+fn ask_for_dry_run(
+    call: &Call,
+    caller: &Caller,
+    scratch: &Path,
+) -> Result<(DryRun, Vec<u8>), Bypass> {
+    // nvcc runs gcc even in a dry run. A cache around gcc may then start a server, which would
+    // outlive the scratch directory if that were its `TMPDIR`.
+    let temporary = as_bytes(scratch.parent().unwrap_or(scratch));
+    let mut env = call.request.env.clone();
+    env.set("TMPDIR", temporary);
+    // With more threads the dry run is full of redirections. The last value counts.
+    if call.invocation.overrides_threads {
+        let appended = env.get("NVCC_APPEND_FLAGS").unwrap_or_default();
+        let appended = concat(&[appended, b" --threads 1"]);
+        env.set("NVCC_APPEND_FLAGS", appended);
+    }
+    let mut argv = vec![call.request.program.clone(), "--dryrun".into()];
+    argv.extend_from_slice(&call.invocation.args);
+    let query = Query {
+        program: as_path(&call.request.program),
+        argv: &argv,
+        env: &env,
+    };
+    let reply = runner::ask(call, caller, &query)?;
+    if !reply.succeeded {
+        let last_line = reply.stderr.lines().next_back().unwrap_or_default();
+        return Err(Reason::Rejected.at(last_line));
+    }
+
+    let nvccs_prefix = concat(&[temporary, b"/tmpxft_"]);
+    let our_prefix = concat(&[as_bytes(scratch), b"/tmpxft_"]);
+    let dry_run = DryRun::parse(&reply.stderr.replace(nvccs_prefix, our_prefix))?;
+    Ok((dry_run, reply.stdout))
+}
+
+/// nvcc warns when `--threads` changes its value. One such warning is about the `--threads 1` that
+/// the dry run added.
+fn users_warnings(call: &Call, warnings: &[u8]) -> Vec<u8> {
+    let invocation = &call.invocation;
+    let changed_threads = invocation.overrides_threads && invocation.threads.last() != Some(&1);
+    let mut lines = warnings.lines_with_terminator();
+    match lines.find(|line| line.contains_str("option 'threads'")) {
+        Some(added) if changed_threads => warnings.replacen(added, "", 1),
+        _ => warnings.to_vec(),
+    }
+}
+
+fn plan_ptxas(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
+    let read = |path: &[u8]| read_regular_file(call.cwd(), path);
+    let is_ptx = |path: &[u8]| {
+        path.ends_with(b".ptx") || read(path).is_ok_and(|text| ptxas::looks_like_ptx(&text))
+    };
+    planned.plan = ptxas::plan(&call.request.program, &call.request.args, is_ptx)?;
+    planned.input_ptx = Some(read(&planned.plan.files[0].path)?);
+    Ok(())
+}
+
+/// A digest of the plan, if the plan can change though no file does. That is so when it depends on
+/// the GPU, on the CPU, or on what a wrapper around the host compiler does.
+pub fn volatile_signature(call: &Call, planned: &Planned) -> Option<Digest> {
+    let hosts = || planned.tools.iter().filter_map(|tool| tool.host.as_ref());
+    let is_native = |word: &BString| word == "native" || word.ends_with(b"=native");
+    let is_volatile = call.invocation.words.iter().any(is_native)
+        || hosts().any(|host| host.is_wrapped || host.traits.is_volatile);
+    if !is_volatile {
+        return None;
+    }
+
+    let mut parts: Vec<BString> = Vec::new();
+    for arg in planned.plan.stages.iter().flat_map(|stage| &stage.args) {
+        parts.push(match arg {
+            Arg::Text(text) => call.bases.portable(text),
+            // The names of temporary files differ from run to run.
+            Arg::Path(..) | Arg::Name(_) => BString::default(),
+        });
+    }
+    parts.extend(planned.warnings.0.iter().map(|(_, text)| text.clone()));
+    let tools = planned.tools.iter();
+    parts.extend(tools.map(|tool| tool.fields.key("tool").0.into()));
+    parts.extend(hosts().map(|host| host.signature.0.into()));
+    Some(Digest::of_parts(parts))
+}

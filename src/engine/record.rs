@@ -1,0 +1,278 @@
+//! The record of a whole call, which lets the next such call finish without starting a process.
+
+use std::collections::BTreeSet;
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use super::call::Call;
+use super::delivery;
+use super::outcome::Evidence;
+use super::planned::Planned;
+use super::runner::Cache;
+use super::schedule::Build;
+use crate::codec;
+use crate::digest::{Blob, Digest};
+use crate::fields::{Fields, Label};
+use crate::inputs::condition::Condition;
+use crate::inputs::includes::{self, Pass};
+use crate::inputs::observer::Observer;
+use crate::key;
+use crate::nvcc::plan::Tool;
+use crate::os::file_name;
+use crate::store::{Entry, EntryId};
+use crate::toolchain::HostCompiler;
+use crate::wire::{Compiler, Delivery, Messages};
+
+const KIND: &str = "call";
+
+pub struct Record<'a> {
+    call: &'a Call<'a>,
+    pub cache: &'a Cache,
+    pub fields: Fields,
+}
+
+/// The first part of a record's entry. The contents of the outputs follow it, in the same order.
+#[derive(Serialize, Deserialize)]
+struct Layout {
+    messages: Messages,
+    outputs: Vec<(BString, Tool)>,
+}
+
+/// A record whose condition holds.
+pub struct Hit {
+    pub delivery: Delivery,
+    pub id: EntryId,
+    pub condition: Condition,
+    pub saved_millis: u64,
+}
+
+/// What became of the record of a call that ran its stages.
+#[derive(Default)]
+pub struct Kept {
+    /// What the call depends on. It explains the next miss even if there is no record.
+    pub condition: Condition,
+    pub id: Option<EntryId>,
+    pub why_no_record: Option<String>,
+}
+
+impl<'a> Record<'a> {
+    pub fn new(call: &'a Call<'a>, cache: &'a Cache) -> Self {
+        let request = call.request;
+        let mut fields = call.common_fields.clone();
+        if request.compiler == Compiler::Nvcc {
+            call.add_cwd(&mut fields);
+            key::call::add_fields(
+                &mut fields,
+                &request.program,
+                &call.invocation,
+                &request.env,
+                &call.bases,
+            );
+        }
+        // Whoever turns a shortcut off must not get a record that was made with it.
+        if let Some(names) = call.config.shortcuts.turned_off() {
+            fields.text(Label::Setting, "NVCACHE_SHORTCUTS", names);
+        }
+        Self {
+            call,
+            cache,
+            fields,
+        }
+    }
+
+    /// Adds the plan to the key, for a call whose plan can change though no file does. Such a
+    /// call's record is found only after planning.
+    pub fn narrow(&mut self, signature: Digest) {
+        let name = "the GPU, the CPU or the wrapped compiler";
+        self.fields.content(Label::Tool, name, signature);
+    }
+
+    pub fn find(&self) -> Option<Hit> {
+        let call = self.call;
+        // A direct call of ptxas has one stage, whose entry is as good as a record.
+        if call.config.recache || call.invocation.links || call.request.compiler != Compiler::Nvcc {
+            return None;
+        }
+        let key = self.fields.key(KIND);
+        let applies = |_: &Entry, encoded: &[u8]| {
+            codec::decode(encoded).filter(|condition| call.view().satisfies(condition))
+        };
+        let Some(found) = self.cache.find(key, applies) else {
+            tracing::debug!(key = %key.short(), "no record applies");
+            return None;
+        };
+        tracing::debug!(key = %key.short(), "a record applies");
+        Some(Hit {
+            delivery: self.unpack(found.parts)?,
+            id: EntryId {
+                key,
+                variant: found.entry.variant,
+            },
+            condition: found.verdict,
+            saved_millis: found.entry.millis,
+        })
+    }
+
+    fn unpack(&self, parts: Vec<Vec<u8>>) -> Option<Delivery> {
+        let call = self.call;
+        let mut parts = parts.into_iter();
+        let layout: Layout = codec::decode(&parts.next()?)?;
+        let mut outputs = Vec::new();
+        for (portable_path, tool) in layout.outputs {
+            // A record may come from a remote, which must not choose the files that are written.
+            let path = call.bases.local(&portable_path);
+            if !call.invocation.may_write(&path) {
+                return None;
+            }
+            outputs.push(delivery::output(call, path, tool, parts.next()?)?);
+        }
+        Some(Delivery {
+            messages: layout.messages.map(|text| call.bases.local(&text)),
+            outputs,
+            ..Delivery::default()
+        })
+    }
+
+    /// Stores the record of a build, unless something speaks against trusting it.
+    pub fn store(&self, planned: &Planned, build: &Build) -> Kept {
+        if build.error.is_some() || self.call.request.compiler != Compiler::Nvcc {
+            return Kept::default();
+        }
+        let mut evidence = Evidence::default();
+        for outcome in &build.finished {
+            evidence.merge(outcome.evidence.clone());
+        }
+        let messages = delivery::messages(self.call, planned, build);
+        let observer = self.observe(planned, build, &evidence);
+        let mut condition = observer.condition();
+        condition.checkout = evidence.names_checkout.then(|| self.call.bases.identity());
+        condition.presentation = (!messages.is_empty()).then_some(observer.view.presentation);
+
+        let stored = match evidence.why_no_record {
+            Some(why) => Err(why),
+            None => observer
+                .confirm()
+                .and_then(|()| self.put(planned, build, messages, &condition)),
+        };
+        match &stored {
+            Ok(Some(id)) => tracing::debug!(key = %id.key.short(), "stored the record"),
+            Ok(None) => tracing::debug!("the store did not take the record"),
+            Err(why) => tracing::debug!("the call gets no record: {why}"),
+        }
+        Kept {
+            condition,
+            id: stored.clone().ok().flatten(),
+            why_no_record: stored.err(),
+        }
+    }
+
+    /// Looks at everything that the build depends on.
+    fn observe(&self, planned: &Planned, build: &Build, evidence: &Evidence) -> Observer<'a> {
+        let mut observer = Observer::new(self.call.view());
+        for group in group_passes(planned, evidence) {
+            let pass = Pass {
+                search: &group.host.search,
+                read: &group.read,
+                forced: &group.host.forced_includes,
+                has_generated_source: group.has_generated_source,
+                before: &build.before,
+            };
+            includes::observe(&mut observer, &pass);
+        }
+        for (path, digest) in &evidence.quoted {
+            observer.expect_file(&self.call.bases.local(path), *digest);
+        }
+        // Those files were seen only after the tools had read them. The rest were seen before.
+        observer.require_settled_by(build.before.moment);
+        observer.merge(&planned.observed);
+        for tool in &planned.tools {
+            observer.merge(&tool.observed);
+        }
+        for timestamp in &evidence.timestamps {
+            observer.timestamp(timestamp.clone());
+        }
+        observer
+    }
+
+    fn put(
+        &self,
+        planned: &Planned,
+        build: &Build,
+        messages: Messages,
+        condition: &Condition,
+    ) -> Result<Option<EntryId>, String> {
+        let call = self.call;
+        if call.invocation.links {
+            return Err("the call links".into());
+        }
+        let mut outputs = delivery::written_files(&planned.plan, build);
+        outputs.retain(|written| written.file.is_output);
+
+        let mut layout = Layout {
+            messages,
+            outputs: Vec::new(),
+        };
+        for written in &outputs {
+            let path = &written.file.path;
+            if !call.invocation.may_write(path) {
+                return Err(format!("the name {path} was not expected"));
+            }
+            layout
+                .outputs
+                .push((call.bases.portable(path), written.tool));
+        }
+        let layout = codec::encode(&layout);
+        let mut parts = vec![("layout".to_owned(), Blob::of(&layout))];
+        let mut contents = vec![&layout[..]];
+        for written in &outputs {
+            let name = file_name(&written.file.path).to_string();
+            parts.push((name, written.artifact.blob()));
+            contents.push(&written.artifact.bytes);
+        }
+
+        let encoded_condition = codec::encode(condition);
+        let entry = Entry {
+            variant: condition.identity(),
+            kind: KIND.into(),
+            source: planned.source(call),
+            millis: build.notes.plain_millis,
+            condition: Some(Blob::of(&encoded_condition)),
+            parts,
+            related: build.notes.entries.clone(),
+        };
+        let key = self.fields.key(KIND);
+        Ok(self.cache.put(key, &entry, &encoded_condition, &contents))
+    }
+}
+
+/// Runs of the preprocessor that searched in the same way, and so can be retraced together.
+struct PassGroup<'a> {
+    host: &'a HostCompiler,
+    has_generated_source: bool,
+    read: BTreeSet<BString>,
+}
+
+fn group_passes<'a>(planned: &'a Planned, evidence: &Evidence) -> Vec<PassGroup<'a>> {
+    let mut groups: Vec<PassGroup> = Vec::new();
+    for pass in &evidence.passes {
+        let Some(host) = &planned.tools[pass.stage].host else {
+            continue;
+        };
+        let has_generated_source = planned.plan.stages[pass.stage].source().is_none();
+        let searches_alike = |group: &&mut PassGroup| {
+            group.host.signature == host.signature
+                && group.host.forced_includes == host.forced_includes
+                && group.has_generated_source == has_generated_source
+        };
+        match groups.iter_mut().find(searches_alike) {
+            Some(group) => group.read.extend(pass.read.iter().cloned()),
+            None => groups.push(PassGroup {
+                host,
+                has_generated_source,
+                read: pass.read.clone(),
+            }),
+        }
+    }
+    groups
+}

@@ -1,0 +1,224 @@
+//! Tells the statistics, the journal and the user how a call went.
+
+use std::path::PathBuf;
+
+use bstr::ByteSlice;
+
+use super::call::Call;
+use super::notes::Notes;
+use super::planned::Planned;
+use super::record::{Hit, Kept, Record};
+use super::runner::Cache;
+use super::schedule::Build;
+use super::stop::Detour;
+use super::verify::Verdict;
+use crate::bypass::Bypass;
+use crate::codec;
+use crate::config::Config;
+use crate::digest::Digest;
+use crate::fields::{Fields, Label};
+use crate::inputs::condition::Condition;
+use crate::os::as_path;
+use crate::report::history::{History, Snapshot};
+use crate::report::{Event, Outcome};
+use crate::wire::{Answer, Compiler, Delivery, Request, Response};
+
+pub struct Report<'a> {
+    request: &'a Request,
+    event: Event,
+    warning: Option<String>,
+}
+
+impl<'a> Report<'a> {
+    pub fn begin(request: &'a Request) -> Self {
+        Self {
+            request,
+            event: Event::begin(request.compiler.name(), &request.env),
+            warning: None,
+        }
+    }
+
+    pub fn name_files(&mut self, call: &Call) {
+        if self.request.compiler == Compiler::Nvcc {
+            self.event.source = call.source().unwrap_or_default().to_string();
+            self.event.output = call.absolute(&call.invocation.likely_output()).to_string();
+        }
+    }
+
+    /// Notes a hit on the call's record, and returns what the record delivers.
+    pub fn direct_hit(&mut self, call: &Call, record: &Record, hit: Hit) -> Delivery {
+        self.event.outcome = Outcome::Hit;
+        self.event.direct = true;
+        self.event.saved_millis = hit.saved_millis;
+        self.event.entries.push(hit.id.to_text());
+        let snapshot = || snapshot(&record.fields, &hit.condition, Vec::new());
+        History::of(&call.config.dir, &self.event).note_hit(hit.id, snapshot);
+        hit.delivery
+    }
+
+    /// Notes what the stages did, and works out why the call was no direct hit.
+    pub fn ran_stages(
+        &mut self,
+        call: &Call,
+        planned: &Planned,
+        record: &Record,
+        build: Build,
+        kept: Kept,
+        verdict: Option<Verdict>,
+    ) {
+        let notes = build.notes;
+        self.describe_stages(&notes);
+        if self.request.compiler == Compiler::Ptxas {
+            self.event.source = planned.kernel_name().to_string();
+            self.event.output = self.event.source.clone();
+        }
+        if let Some(why) = kept.why_no_record {
+            let cause = format!("the next call will have to preprocess: {why}");
+            self.event.causes.push(cause);
+        }
+        self.describe_switches(call.config, verdict);
+        if build.error.is_some() {
+            self.event.outcome = Outcome::Failed;
+            return;
+        }
+
+        let entries = notes.entries.iter().chain(&kept.id);
+        self.event.entries = entries.map(|id| id.to_text()).collect();
+        let stored = notes.stored.into_iter().chain(kept.id).collect();
+        let snapshot = snapshot(&record.fields, &kept.condition, notes.keys);
+        let history = History::of(&call.config.dir, &self.event);
+        history.explain(&mut self.event, snapshot, stored, record.cache.disk());
+    }
+
+    fn describe_stages(&mut self, notes: &Notes) {
+        let event = &mut self.event;
+        event.outcome = match (notes.reused_anything(), notes.compiled_anything()) {
+            (true, false) => Outcome::Hit,
+            (true, true) => Outcome::Partial,
+            (false, _) => Outcome::Miss,
+        };
+        // A hit on the one stage of a direct call of ptxas starts no process either.
+        event.direct = event.outcome == Outcome::Hit && notes.events.len() == 1;
+        event.saved_millis = notes.events.iter().map(|stage| stage.saved_millis).sum();
+        event.executor_fault = notes.executor_fault.clone();
+        event.refused_shortcuts = notes.refused.clone();
+        event.stages = notes.events.clone();
+        event.stages.sort_by_key(|stage| stage.start);
+        self.warning = notes.warning.clone();
+    }
+
+    fn describe_switches(&mut self, config: &Config, verdict: Option<Verdict>) {
+        let event = &mut self.event;
+        if let Some(verdict) = verdict {
+            event.saved_millis = 0;
+            event.refused_shortcuts.clear();
+            event.causes.push("NVCACHE_VERIFY is set".into());
+            event.outcome = Outcome::Hit;
+            if let Verdict::Differs(what) = verdict {
+                event.outcome = Outcome::Miss;
+                event.verify_mismatch = true;
+                self.warning = Some(format!(
+                    "verify: {what} from the cache differed from a fresh compile, which replaces it"
+                ));
+            }
+        } else if config.recache {
+            event.causes.push("NVCACHE_RECACHE is set".into());
+        } else if config.readonly {
+            let cause = "NVCACHE_READONLY is set, so nothing is stored";
+            event.causes.push(cause.into());
+        }
+    }
+
+    /// Counts the call, and returns the shim's orders with at most one warning.
+    pub fn respond(
+        mut self,
+        result: Result<Delivery, Detour>,
+        config: &Config,
+        cache: &Cache,
+    ) -> Response {
+        let answer = match result {
+            Ok(delivery) => {
+                log_delivery(&delivery);
+                Answer::Deliver(delivery)
+            }
+            Err(Detour::Bypass(bypass)) => {
+                self.bypassed(&bypass);
+                Answer::RunCompiler
+            }
+            // The engine in the caller's process will count the call.
+            Err(Detour::ToCallersProcess) => {
+                tracing::debug!("the call must run in the caller's process");
+                return Response {
+                    answer: Answer::RunInProcess,
+                    warning: None,
+                };
+            }
+        };
+        let usage = cache.usage();
+        self.event.publish(config, &usage);
+        let mut store_faults = usage.faults.into_iter().chain(usage.remote_faults);
+        Response {
+            answer,
+            warning: self.warning.or_else(|| store_faults.next()),
+        }
+    }
+
+    fn bypassed(&mut self, bypass: &Bypass) {
+        let reason = bypass.reason.name();
+        let detail = &bypass.detail;
+        tracing::debug!("the call goes to the real compiler: {reason}: {detail}");
+        if bypass.is_fault() {
+            let compiler = self.request.compiler.name();
+            self.warning = Some(format!("{detail}; running {compiler} without the cache"));
+        }
+        if self.event.output.is_empty() {
+            self.event.output = guess_output(self.request).unwrap_or_default();
+        }
+        self.event.outcome = Outcome::Bypassed;
+        self.event.bypass_reason = Some(reason.into());
+        self.event.causes = vec![format!("{reason}: {detail}")];
+    }
+}
+
+fn log_delivery(delivery: &Delivery) {
+    for output in &delivery.outputs {
+        tracing::debug!(bytes = output.bytes.len(), "delivering {}", output.path);
+    }
+    let texts = delivery.messages.0.iter();
+    let message_bytes: usize = texts.map(|(_, text)| text.len()).sum();
+    tracing::debug!(status = delivery.status, message_bytes, "delivering");
+}
+
+/// A call may be bypassed before its command line is understood, and `explain` still needs a name.
+fn guess_output(request: &Request) -> Option<String> {
+    let after_flag = request.args.iter().skip_while(|arg| *arg != "-o").nth(1);
+    let output = after_flag.or(request.args.last())?;
+    let joined = as_path(&request.cwd).join(as_path(output));
+    let plain: PathBuf = joined.components().collect();
+    Some(plain.display().to_string())
+}
+
+/// Everything that the call depends on, as fields that the next call's can be compared with.
+fn snapshot(key: &Fields, condition: &Condition, stages: Vec<(String, Fields)>) -> Snapshot {
+    let mut call = key.clone();
+    for (path, digest) in condition.files() {
+        let is_tool = condition.tools.contains(&path);
+        let label = if is_tool { Label::Tool } else { Label::File };
+        call.content(label, path, digest);
+    }
+    for timestamp in &condition.timestamps {
+        let name = format!("the timestamp of {}, which ptxas records,", timestamp.path);
+        call.content(Label::Input, name, Digest::of(&codec::encode(timestamp)));
+    }
+    for twins in &condition.twins {
+        let paths = bstr::join(" and ", &twins.paths);
+        let name = format!("whether `#pragma once` joins {}", paths.as_bstr());
+        let likeness = Digest::of(&codec::encode(&twins.likeness));
+        call.content(Label::Input, name, likeness);
+    }
+    if let Some(presentation) = condition.presentation {
+        let name = "the terminal or the locale of the messages";
+        call.content(Label::Input, name, presentation);
+    }
+    Snapshot { call, stages }
+}

@@ -1,0 +1,176 @@
+//! How an action's files are named in the directory where it runs, and how their contents are
+//! translated between the portable form and what the tool must see.
+
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
+
+use bstr::{BString, ByteSlice};
+
+use crate::bypass::{Bypass, Reason};
+use crate::engine::action::{Action, Output, Paths};
+use crate::engine::artifact::{Artifact, Files, WORKSPACE_TOKEN};
+use crate::engine::outcome::{Evidence, Outcome};
+use crate::host::markers;
+use crate::key::bases::{self, Bases};
+use crate::nvcc::plan::{Arg, FileId, Kind, Plan};
+use crate::nvcc::ptxas;
+use crate::os::concat;
+use crate::wire::Messages;
+
+/// What a tool takes for its directory when it must not learn the real one.
+pub const NO_DIRECTORY: &str = "/proc/self/cwd";
+/// What stands in for the user's old output before a tool runs.
+pub const OLD_OUTPUT: &[u8] = b"not yet written";
+
+pub struct Layout<'a> {
+    pub action: &'a Action,
+    pub plan: &'a Plan,
+    bases: &'a Bases,
+    directory: BString,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(action: &'a Action, plan: &'a Plan, bases: &'a Bases, directory: &[u8]) -> Self {
+        Self {
+            action,
+            plan,
+            bases,
+            directory: directory.into(),
+        }
+    }
+
+    /// fatbinary reads several files with one canonical name. All but the first get a directory.
+    pub fn path(&self, file: FileId) -> BString {
+        let name = &self.plan.files[file].name;
+        let reads = self.action.command.reads.iter();
+        let namesakes = reads.filter(|&&other| self.plan.files[other].name == *name);
+        match namesakes.take_while(|&&other| other != file).count() {
+            0 => concat(&[&self.directory, b"/", name]),
+            earlier => concat(&[&self.directory, format!("/{earlier}/").as_bytes(), name]),
+        }
+    }
+
+    pub fn argv(&self) -> Vec<BString> {
+        let mut argv = vec![self.action.command.program.clone()];
+        for arg in &self.action.leading_args {
+            argv.push(arg.replace(WORKSPACE_TOKEN, &self.directory).into());
+        }
+        for arg in &self.action.command.args {
+            argv.push(match arg {
+                Arg::Text(text) => text.clone(),
+                Arg::Path(prefix, file) => concat(&[prefix, &self.path(*file)]),
+                Arg::Name(file) => self.plan.files[*file].name.clone(),
+            });
+        }
+        argv
+    }
+
+    /// Each input's path, and its content as the tool must see it.
+    pub fn inputs(&self) -> impl Iterator<Item = (BString, Cow<'a, [u8]>)> {
+        self.action.inputs.iter().map(|(file, artifact)| {
+            let has_tokens = match self.plan.files[*file].kind {
+                Kind::HostSource => true,
+                Kind::Preprocessed => !self.bases.is_empty(),
+                _ => false,
+            };
+            let content = if has_tokens {
+                Cow::Owned(markers::rename(&artifact.bytes, |name| self.for_tool(name)))
+            } else {
+                Cow::Borrowed(&artifact.bytes[..])
+            };
+            (self.path(*file), content)
+        })
+    }
+
+    fn for_tool(&self, portable: &[u8]) -> BString {
+        let name = portable.replace(WORKSPACE_TOKEN, &self.directory);
+        match self.action.paths {
+            Paths::Absolute => self.bases.local(&name),
+            Paths::Relative => self.bases.relative(&name),
+        }
+    }
+
+    /// The outcome of a run that succeeded. `read` gives the content of a file, by its path.
+    pub fn collect(
+        &self,
+        messages: Messages,
+        mut read: impl FnMut(&BString) -> Option<Vec<u8>>,
+    ) -> Result<Outcome, Bypass> {
+        let mut files = Files::new();
+        for file in self.action.kept_files(self.plan) {
+            let planned = &self.plan.files[file];
+            let is_written =
+                |bytes: &Vec<u8>| !planned.is_output || !(bytes.is_empty() || bytes == OLD_OUTPUT);
+            let bytes = match read(&self.path(file)).filter(is_written) {
+                Some(bytes) => bytes,
+                // cicc writes no id where it writes no stub.
+                None if planned.kind == Kind::ModuleId => Vec::new(),
+                None => {
+                    let detail = format!("{} did not write {}", self.action.name, planned.name);
+                    return Err(Reason::UnknownStage.because(detail));
+                }
+            };
+            files.push((file, Artifact::new(self.portable_file(planned.kind, bytes))));
+        }
+        Ok(Outcome {
+            files,
+            messages: self.portable_messages(messages),
+            evidence: Evidence::default(),
+            run: None,
+        })
+    }
+
+    fn portable_file(&self, kind: Kind, bytes: Vec<u8>) -> Vec<u8> {
+        if kind.has_line_markers() || self.action.output == Output::Text {
+            let originals = self.original_names();
+            return markers::rename(&bytes, |name| match originals.get(name.as_bstr()) {
+                Some(original) => original.clone(),
+                None => self.portable(name),
+            });
+        }
+        let start = &bytes[..bytes.len().min(4096)];
+        if self.action.paths == Paths::Relative && ptxas::looks_like_ptx(start) {
+            // cicc puts its directory before each relative name in `.file`.
+            return bytes.replace(format!("\"{NO_DIRECTORY}/"), "\"");
+        }
+        bytes
+    }
+
+    pub fn portable_messages(&self, messages: Messages) -> Messages {
+        if messages.is_empty() {
+            return messages;
+        }
+        let originals = self.original_names();
+        messages.map(|text| {
+            let mut text = self.portable(&text);
+            for (relative, portable) in &originals {
+                text = bases::replace_path(text, relative, portable);
+            }
+            text
+        })
+    }
+
+    fn portable(&self, text: &[u8]) -> BString {
+        let directory = concat(&[&self.directory, b"/"]);
+        let text = text.replace(directory, format!("{WORKSPACE_TOKEN}/"));
+        self.bases.portable(&text)
+    }
+
+    /// For a tool that sees relative paths: the portable name that each relative one came from.
+    fn original_names(&self) -> HashMap<BString, BString> {
+        let source = self.action.input_of_kind(self.plan, Kind::Preprocessed);
+        let Some(source) = source.filter(|_| self.action.paths == Paths::Relative) else {
+            return HashMap::new();
+        };
+        let markers = markers::all(&source.bytes);
+        let names: BTreeSet<&[u8]> = markers.map(|marker| marker.name).collect();
+        let mut originals = HashMap::new();
+        for &name in &names {
+            let relative = self.bases.relative(name);
+            if !names.contains(&relative[..]) {
+                originals.insert(relative, name.into());
+            }
+        }
+        originals
+    }
+}

@@ -1,0 +1,156 @@
+//! Runs an action on this machine, in a slot.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Mutex;
+
+use bstr::ByteSlice;
+use nix::sys::signal::Signal;
+
+use super::shared::Shared;
+use super::workspace::Workspace;
+use crate::bypass::Reason;
+use crate::engine::action::{Action, Caching, Storing};
+use crate::engine::board::State;
+use crate::engine::notes::Notes;
+use crate::engine::outcome::Outcome;
+use crate::engine::stop::{CompileError, Stop};
+use crate::exec::Cancelled;
+use crate::exec::late_file::LateFile;
+use crate::exec::process::{Finished, Process};
+use crate::exec::slots::Need;
+use crate::os::{as_path, lock};
+use crate::report::StageOutcome;
+use crate::wire::Messages;
+
+pub fn execute(
+    shared: &Shared,
+    action: &Action,
+    cancelled: Cancelled,
+    notes: &mut Notes,
+) -> Result<Outcome, Stop> {
+    let stage = &shared.planned.plan.stages[action.stage];
+    let mut need = Need {
+        memory: shared.hints.expected_cost(stage).memory,
+        alone: false,
+    };
+    loop {
+        shared.set_state(action.stage, State::READY);
+        let is_outranked = || shared.board.is_outranked(action.stage);
+        let slot = shared.slots.acquire(need, is_outranked, cancelled);
+        let slot = slot.ok_or(Stop::Cancelled)?;
+
+        shared.set_state(action.stage, State::Running);
+        let workspace = Workspace::new(shared, action)?;
+        let place = if slot.is_extra { "extra" } else { "local" };
+        let work = || run_process(shared, action, &workspace, cancelled);
+        let (finished, timing) = shared.timed(action, place, work);
+        // While it counts as ready, this stage keeps the slot from stages on shorter paths, until
+        // its files have made the next stage on its own path ready.
+        shared.set_state(action.stage, State::READY);
+        let finished = finished?.ok_or(Stop::Cancelled)?;
+
+        if let Some(signal) = killed_by(&finished) {
+            let news = format!("{} was killed by {signal}", action.name);
+            if !slot.is_extra || signal != Signal::SIGKILL.as_str() {
+                return Err(Reason::Killed.because(news).into());
+            }
+            notes.warn(format!(
+                "{news}, perhaps for memory; running it again alone"
+            ));
+            need.alone = true;
+            shared.board.note_lone_rerun();
+            continue;
+        }
+
+        let messages = Messages::new(&finished.stdout, &finished.stderr);
+        if !finished.status.success() {
+            return Err(failure(action, &workspace, &finished, messages));
+        }
+        let mut outcome = workspace.collect(messages)?;
+        let memory = finished.peak_memory;
+        outcome.run = Some(shared.note_run(action, counted_as(action), timing, memory, notes));
+        return Ok(outcome);
+    }
+}
+
+fn counted_as(action: &Action) -> StageOutcome {
+    match &action.caching {
+        Caching::Never => StageOutcome::Uncached,
+        Caching::Keyed(key) if key.storing == Storing::IfSlow => StageOutcome::Uncached,
+        Caching::Keyed(_) | Caching::Unkeyed => StageOutcome::Miss,
+    }
+}
+
+/// `None` if the run was cancelled, or may not have got its late input whole.
+fn run_process(
+    shared: &Shared,
+    action: &Action,
+    workspace: &Workspace,
+    cancelled: Cancelled,
+) -> io::Result<Option<Finished>> {
+    let (cwd, env) = workspace.directory_and_environment();
+    let argv = workspace.layout.argv();
+    tracing::debug!("running {}", bstr::join(" ", &argv).as_bstr());
+    let process = Process {
+        program: &action.program,
+        argv: &argv,
+        cwd: &cwd,
+        env: &env,
+    };
+    let caller = &shared.planned.caller;
+    let Some(late_input) = action.late_input else {
+        return process.run(caller, cancelled);
+    };
+
+    let path = workspace.layout.path(late_input);
+    let late_file = Mutex::new(LateFile::new(as_path(&path))?);
+    // The process asks at short intervals whether to give up, which is when the file is fed.
+    let must_give_up = || {
+        let content = shared.board.file(late_input).map(|input| &input.bytes[..]);
+        // A stage that must run alone would wait for this one's slot, and this one for that stage.
+        let would_deadlock = content.is_none() && shared.board.has_lone_rerun();
+        cancelled() || would_deadlock || lock(&late_file).offer(content).is_err()
+    };
+    let finished = process.run(caller, &must_give_up)?;
+    Ok(finished.filter(|_| lock(&late_file).is_filled()))
+}
+
+/// A failure is a compile error only if plain nvcc would have failed in a way that we can repeat.
+fn failure(
+    action: &Action,
+    workspace: &Workspace,
+    finished: &Finished,
+    messages: Messages,
+) -> Stop {
+    let status = finished.status.code().unwrap_or(1) as u8;
+    tracing::debug!(status, "{} failed", action.label());
+    // nvcc, with fewer files in flight, may still have room.
+    let is_out_of_room = messages.mention(b"No space left on device");
+    match workspace.old_outputs() {
+        Some(old_outputs) if !is_out_of_room => Stop::CompileError(CompileError {
+            status,
+            messages: workspace.layout.portable_messages(messages),
+            old_outputs,
+        }),
+        _ => Reason::Rejected
+            .because(format!("{} failed", action.name))
+            .into(),
+    }
+}
+
+/// The signal that ended the tool or, by a driver's report, the compiler behind it.
+fn killed_by(finished: &Finished) -> Option<&'static str> {
+    const UNKNOWN: &str = "a signal";
+    let status = finished.status;
+    // A wrapper's shell reports its child's signal as a status.
+    let from_shell = status.code().filter(|code| (129..160).contains(code));
+    if let Some(number) = status.signal().or(from_shell.map(|code| code - 128)) {
+        return Some(Signal::try_from(number).map_or(UNKNOWN, Signal::as_str));
+    }
+    let reports = |text: &str| !status.success() && finished.stderr.contains_str(text);
+    if reports("Killed signal terminated program") || reports("unable to execute command: Killed") {
+        return Some(Signal::SIGKILL.as_str());
+    }
+    reports("signal terminated program").then_some(UNKNOWN)
+}

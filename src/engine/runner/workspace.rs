@@ -1,0 +1,123 @@
+//! The directory of one local run. The inputs go in under canonical names, and the outputs come out.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use bstr::BString;
+use tempfile::TempDir;
+
+use super::layout::{Layout, NO_DIRECTORY, OLD_OUTPUT};
+use super::shared::Shared;
+use crate::bypass::{Bypass, Reason};
+use crate::engine::action::{Action, Paths};
+use crate::engine::outcome::Outcome;
+use crate::engine::stop::OldOutputs;
+use crate::files;
+use crate::nvcc::plan::Tool;
+use crate::os::{Env, as_bytes, as_path, concat};
+use crate::wire::Messages;
+
+pub struct Workspace<'a> {
+    pub layout: Layout<'a>,
+    shared: &'a Shared<'a>,
+    directory: TempDir,
+}
+
+impl<'a> Workspace<'a> {
+    pub fn new(shared: &'a Shared<'a>, action: &'a Action) -> Result<Self, Bypass> {
+        Self::fill(shared, action).map_err(|error| {
+            let scratch = shared.planned.scratch.path().display();
+            Reason::Fault.because(format!("cannot write to {scratch}: {error}"))
+        })
+    }
+
+    fn fill(shared: &'a Shared<'a>, action: &'a Action) -> io::Result<Self> {
+        let scratch = shared.planned.scratch.path();
+        let directory = tempfile::Builder::new().prefix("s").tempdir_in(scratch)?;
+        let plan = &shared.planned.plan;
+        let layout = Layout::new(action, plan, &shared.call.bases, as_bytes(directory.path()));
+        for (path, content) in layout.inputs() {
+            let path = as_path(&path);
+            files::creating_parent(path, || fs::write(path, &content))?;
+        }
+        let workspace = Self {
+            layout,
+            shared,
+            directory,
+        };
+        // What a failing tool does to these is what it would have done to the user's old outputs.
+        for path in workspace.user_outputs() {
+            fs::write(as_path(&path), OLD_OUTPUT)?;
+        }
+        Ok(workspace)
+    }
+
+    fn user_outputs(&self) -> impl Iterator<Item = BString> {
+        let layout = &self.layout;
+        let written = layout.action.command.writes.iter();
+        written
+            .filter(|&&file| layout.plan.files[file].is_output)
+            .map(|&file| layout.path(file))
+    }
+
+    pub fn directory_and_environment(&self) -> (PathBuf, Env) {
+        let Shared { call, planned, .. } = self.shared;
+        let action = self.layout.action;
+        let mut env = planned.env.clone();
+        // What a killed tool leaves in `TMPDIR` then goes with the scratch directory. A wrapper is
+        // spared this, because it may start a server that outlives the directory.
+        let host = planned.tools[action.stage].host.as_ref();
+        if !host.is_some_and(|host| host.is_wrapped) {
+            env.set("TMPDIR", as_bytes(planned.scratch.path()));
+        }
+
+        if action.paths == Paths::Relative {
+            env.set("PWD", NO_DIRECTORY);
+            let directory = match action.command.tool {
+                // cicc may ask the kernel where it is, and must get the same answer every time.
+                Tool::Cicc => "/".into(),
+                // ptxas looks for the sources, and must not find them.
+                _ => self.directory.path().to_owned(),
+            };
+            return (directory, env);
+        }
+        let name = call.cwd_name();
+        if call.bases.is_base(name) {
+            // The compiler's prefix maps end in a slash, so that they spare a base's siblings.
+            env.set("PWD", concat(&[name, b"/."]));
+        } else {
+            env.set("PWD", name);
+        }
+        (call.cwd().to_owned(), env)
+    }
+
+    /// The outcome of a run that succeeded, unless the tool wrote more than the plan says.
+    pub fn collect(&self, messages: Messages) -> Result<Outcome, Bypass> {
+        let Layout { action, plan, .. } = self.layout;
+        for child in files::children(self.directory.path()) {
+            let name = child.file_name();
+            let mut known = action.command.reads.iter().chain(&action.command.writes);
+            let is_known = known.any(|&file| plan.files[file].name == as_bytes(&name));
+            if !is_known && !child.path().is_dir() {
+                let detail = format!("{} wrote {}", action.name, name.display());
+                return Err(Reason::SideOutput.because(detail));
+            }
+        }
+        self.layout
+            .collect(messages, |path| fs::read(as_path(path)).ok())
+    }
+
+    /// What a tool that failed did to its outputs. `None` if it neither kept nor removed them all.
+    pub fn old_outputs(&self) -> Option<OldOutputs> {
+        let read = |path: BString| fs::read(as_path(&path)).ok();
+        let contents: Vec<_> = self.user_outputs().map(read).collect();
+        let is_untouched = |content: &Option<Vec<u8>>| content.as_deref() == Some(OLD_OUTPUT);
+        if contents.iter().all(is_untouched) {
+            Some(OldOutputs::Kept)
+        } else if contents.iter().all(Option::is_none) {
+            Some(OldOutputs::Removed)
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! `predict-module-id`: a front end that reads the module id starts on the likely id, beside the
+//! front end that is still making the real one.
+//!
+//! This is sound because the predicted id is in the action's key like a real one, and because the
+//! outcome is used only after the real id has turned out to be the same.
+
+use bstr::BString;
+
+use super::decision::Decision;
+use crate::config::shortcuts::{Shortcut, Switches};
+use crate::engine::stages::{self, Context};
+use crate::nvcc::module_id;
+
+pub const SHORTCUT: Shortcut = Shortcut::PredictModuleId;
+
+/// The id to start on. `last_id` is the one that was generated for this source last time.
+pub fn decide(
+    generator: Context,
+    last_id: Option<BString>,
+    switches: Switches,
+) -> Decision<BString> {
+    Decision::if_on(SHORTCUT, switches, || {
+        let stable = last_id.filter(|id| !module_id::ends_in_process_id(id));
+        Decision::Taken(stable.unwrap_or_else(|| stages::module_id::repeatable(generator)))
+    })
+}
+
+/// Whether the work that was started on `predicted` may be used.
+pub fn confirm(predicted: &[u8], real: &[u8]) -> Decision {
+    Decision::unless((predicted != real).then_some("the module id is not the predicted one"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::testing::Example;
+    use crate::nvcc::plan::Tool;
+
+    #[test]
+    fn the_last_id_is_predicted_unless_it_will_be_replaced() {
+        let example = Example::new(&[]);
+        let call = example.call();
+        let cudafe = call.at(Tool::Cudafe);
+        let after = |id: &str| decide(cudafe, Some(id.into()), Switches::default());
+        let stable = "_c2de202b_4_a_cu__Z1kPf";
+        assert_eq!(after(stable), Decision::Taken(stable.into()));
+        let repeatable = stages::module_id::repeatable(cudafe);
+        assert_eq!(
+            after("_c2de202b_4_a_cu_a4fe46f0_9103"),
+            Decision::Taken(repeatable)
+        );
+        assert!(matches!(confirm(b"one", b"two"), Decision::Refused(_)));
+    }
+}

@@ -1,0 +1,161 @@
+//! The two front ends. cudafe++ turns the host pass into C++ for the host compiler, and cicc turns
+//! a device pass into PTX and a stub.
+
+use super::context::Context;
+use crate::digest::Digest;
+use crate::engine::action::{
+    Action, CheckoutPaths, Key, LineNumbers, Paths, Place, QuotedInto, Quotes,
+};
+use crate::engine::artifact::Files;
+use crate::fields::{Fields, Label};
+use crate::nvcc::plan::{Arg, Kind, Tool};
+use crate::nvcc::positions::{self, LineBreaks};
+
+/// The action without a key, since the module id may not be among the inputs yet.
+pub fn action(context: Context, inputs: Files, line_numbers: LineNumbers) -> Action {
+    let bases = &context.call.bases;
+    let mut action = context.action(inputs);
+    if !writes_paths(context, line_numbers) {
+        action.place = Place::Anywhere;
+    } else if !bases.is_empty() && !copies_source(context) && !context.tool().names_files {
+        action.paths = Paths::Relative;
+    }
+
+    let mut flag = Default::default();
+    for arg in &mut action.command.args {
+        let Arg::Text(text) = arg else { continue };
+        let previous = std::mem::replace(&mut flag, text.clone());
+        if previous == "--orig_src_path_name" {
+            // The module id is made from this path, so it must be the same in every checkout.
+            *text = bases.distinct_relative(&bases.portable(text));
+        } else if previous == "--orig_src_file_name" && action.paths == Paths::Relative {
+            *text = bases.relative(&bases.portable(text));
+        }
+    }
+    action
+}
+
+/// The key of an action that has all of its inputs.
+pub fn key(context: Context, action: &Action, line_numbers: LineNumbers) -> Key {
+    let mut key = context.key(&action.command.args);
+    key.line_numbers = line_numbers;
+    let source = action.input_of_kind(context.plan, Kind::Preprocessed);
+    if let Some(source) = source {
+        key.exact_inputs = source.digest;
+        key.quotes = Some(Quotes {
+            text: source.clone(),
+            into: if copies_source(context) {
+                QuotedInto::Output
+            } else {
+                QuotedInto::Messages
+            },
+            passes: vec![source.clone()],
+        });
+    }
+
+    let kind_of = |file: usize| context.plan.files[file].kind;
+    let mut inputs = action.inputs.clone();
+    let reads = &action.command.reads;
+    inputs.sort_by_key(|(file, _)| reads.iter().position(|read| read == file));
+    if let Some(source) = source.filter(|_| line_numbers != LineNumbers::InKey) {
+        inputs.retain(|(file, _)| kind_of(*file) != Kind::Preprocessed);
+        context.add_inputs(&mut key.fields, &inputs);
+        let code = positions::without_line_numbers(&source.bytes, LineBreaks::Kept);
+        let name = "the preprocessed source";
+        key.fields.content(Label::Input, name, Digest::of(&code));
+        return key;
+    }
+
+    let names_cwd = writes_paths(context, line_numbers) && action.paths == Paths::Absolute;
+    if names_cwd {
+        key.checkout_paths = CheckoutPaths::Hidden;
+    }
+    let with_positions = |mut fields: Fields, inputs: &Files| {
+        context.add_inputs(&mut fields, inputs);
+        let form = match action.paths {
+            Paths::Relative => "relative",
+            Paths::Absolute => "absolute",
+        };
+        fields.text(Label::Setting, "line numbers", form);
+        if names_cwd {
+            context.call.add_cwd(&mut fields);
+        }
+        fields
+    };
+    // Release 0.1.0 put the module id last when cicc had started before the id was known.
+    let mut id_last = inputs.clone();
+    id_last.sort_by_key(|(file, _)| kind_of(*file) == Kind::ModuleId);
+    if id_last.last().map(|(file, _)| file) != inputs.last().map(|(file, _)| file) {
+        key.alternatives
+            .push(with_positions(key.fields.clone(), &id_last));
+    }
+    key.fields = with_positions(key.fields, &inputs);
+    key
+}
+
+/// With the positions in its output, cicc writes the paths of the files and its own directory.
+fn writes_paths(context: Context, line_numbers: LineNumbers) -> bool {
+    context.stage().tool == Tool::Cicc && line_numbers == LineNumbers::InKey
+}
+
+/// Whether the tool opens the source files again, to copy their lines into the PTX.
+fn copies_source(context: Context) -> bool {
+    let mut flags = context.stage().texts();
+    flags.any(|flag| flag.starts_with(b"-") && flag.ends_with(b"-src"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::testing::{Example, inputs};
+
+    fn cicc_key(example: &Example, text: &str, line_numbers: LineNumbers) -> Digest {
+        let call = example.call();
+        let context = call.at(Tool::Cicc);
+        let action = action(context, inputs(context, text), line_numbers);
+        key(context, &action, line_numbers).fields.key(action.name)
+    }
+
+    #[test]
+    fn moved_lines_change_the_key_only_where_line_numbers_are_in_it() {
+        let example = Example::new(&[]);
+        let keys = |line_numbers| {
+            ["# 1 \"a.cu\"\nint x;\n", "# 9 \"a.cu\"\n\nint x;\n"]
+                .map(|text| cicc_key(&example, text, line_numbers))
+        };
+        let [before, after] = keys(LineNumbers::Ignored);
+        assert_eq!(before, after);
+        assert_eq!(keys(LineNumbers::Exact), [before, after]);
+        let [before, after] = keys(LineNumbers::InKey);
+        assert_ne!(before, after);
+    }
+
+    #[test]
+    fn the_order_in_which_inputs_arrive_does_not_change_the_key() {
+        let example = Example::new(&[]);
+        let call = example.call();
+        let context = call.at(Tool::Cicc);
+        let mut action = action(context, inputs(context, "int x;"), LineNumbers::InKey);
+        let first = key(context, &action, LineNumbers::InKey);
+        action.inputs.reverse();
+        let second = key(context, &action, LineNumbers::InKey);
+        assert_eq!(first.fields.0, second.fields.0);
+        assert_ne!(first.alternatives[0].0, first.fields.0);
+    }
+
+    #[test]
+    fn cicc_sees_relative_paths_and_stays_here_when_it_records_positions() {
+        let example = Example::new(&[("NVCACHE_BASEDIRS", "/src")]);
+        let call = example.call();
+        let context = call.at(Tool::Cicc);
+        let recording = action(context, Vec::new(), LineNumbers::InKey);
+        assert_eq!(recording.paths, Paths::Relative);
+        assert_eq!(recording.place, Place::ThisMachine);
+
+        let plain = action(context, Vec::new(), LineNumbers::Ignored);
+        assert_eq!(plain.paths, Paths::Absolute);
+        assert_eq!(plain.place, Place::Anywhere);
+        let path = plain.command.value_of("--orig_src_path_name");
+        assert_eq!(path.unwrap(), "./a.cu");
+    }
+}

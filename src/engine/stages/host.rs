@@ -1,0 +1,152 @@
+//! The host compile.
+//!
+//! Its key is made from its own preprocessed text. Kernel bodies stand in `#if 0` in the source that
+//! cudafe++ writes, so an edit of a kernel leaves that text alone.
+
+use std::sync::Arc;
+
+use bstr::BString;
+
+use super::context::Context;
+use crate::codec;
+use crate::digest::Digest;
+use crate::engine::action::{Action, CheckoutPaths, Key, LineNumbers, Output, QuotedInto, Quotes};
+use crate::engine::artifact::{Artifact, Files, WORKSPACE_TOKEN};
+use crate::engine::outcome::Outcome;
+use crate::fields::{Fields, Label};
+use crate::host::flags::{self, PREPROCESSOR_FLAGS};
+use crate::inputs::observer::Observations;
+use crate::nvcc::plan::{Arg, Tool};
+use crate::nvcc::positions::{self, LineBreaks};
+use crate::toolchain::HostCompiler;
+
+/// What a run of the preprocessor shows of a host compile.
+pub struct Preview<'a> {
+    pub preprocessed: &'a Outcome,
+    /// The local path and the digest of each file that the preprocessor read.
+    pub headers: Vec<(BString, Digest)>,
+    /// The headers and the tools, as they were when those digests were taken.
+    pub watched: Observations,
+    /// The call's other preprocessed texts.
+    pub passes: Vec<Arc<Artifact>>,
+}
+
+/// The compile, without a key.
+pub fn action(context: Context, host: &HostCompiler, inputs: Files) -> Action {
+    let bases = &context.call.bases;
+    let mut action = context.action(inputs);
+    action.leading_args = [bases.prefix_maps("macro"), bases.prefix_maps("debug")].concat();
+    if host.traits.has_debug_info {
+        // This keeps the workspace's random name out of the debug information.
+        let flag = format!("-fdebug-prefix-map={WORKSPACE_TOKEN}=/tmp");
+        action.leading_args.push(flag.into());
+    }
+    action
+}
+
+/// The run of the preprocessor that the compile's key is made from.
+pub fn preprocessing(compile: &Action) -> Action {
+    let mut action = Action {
+        name: Tool::Preprocess.name(),
+        output: Output::Text,
+        ..compile.clone()
+    };
+    action.replace_arg("-c", "-E");
+    action.replace_arg("-S", "-E");
+    action
+}
+
+pub fn key(
+    context: Context,
+    host: &HostCompiler,
+    compile: &Action,
+    preview: Preview,
+    line_numbers: LineNumbers,
+) -> Key {
+    let call = context.call;
+    let text = preview.preprocessed.only_file();
+    let mut key = context.key(args_in_key(host, compile));
+    for (path, digest) in &preview.headers {
+        let portable = call.bases.portable(path);
+        key.fields.content(Label::File, portable, *digest);
+    }
+    let messages = Digest::of(&codec::encode(&preview.preprocessed.messages));
+    let name = "the preprocessor's messages";
+    key.fields.content(Label::Input, name, messages);
+
+    let mut exact = Fields::default();
+    exact.content(Label::Input, "the host source", text.digest);
+    context.add_inputs(&mut exact, &compile.inputs);
+    if line_numbers == LineNumbers::InKey {
+        key.fields.0.extend(exact.0);
+        call.add_cwd(&mut key.fields);
+    } else {
+        // clang warns of misleading indentation even behind line markers, and gcc does not.
+        let breaks = if host.is_clang {
+            LineBreaks::Kept
+        } else {
+            LineBreaks::Dropped
+        };
+        let code = Digest::of(&positions::without_line_numbers(&text.bytes, breaks));
+        key.fields.content(Label::Input, "the host source", code);
+        key.exact_inputs = exact.key("positions");
+    }
+
+    key.line_numbers = line_numbers;
+    key.watched = preview.watched;
+    key.quotes = Some(Quotes {
+        text: text.clone(),
+        into: QuotedInto::Messages,
+        passes: preview.passes,
+    });
+    if host.traits.hides_paths {
+        key.checkout_paths = CheckoutPaths::Hidden;
+    }
+    key
+}
+
+/// Leaves out `-D`, `-I` and their relatives, whose effect shows in the preprocessed text.
+fn args_in_key<'a>(host: &HostCompiler, compile: &'a Action) -> Vec<&'a Arg> {
+    let args = &compile.command.args;
+    if host.traits.records_macros {
+        return args.iter().collect();
+    }
+    let texts = args.iter().map(|arg| match arg {
+        Arg::Text(text) => &text[..],
+        Arg::Path(..) | Arg::Name(_) => b"",
+    });
+    let marked = args.iter().zip(flags::mask(texts, PREPROCESSOR_FLAGS));
+    marked
+        .filter_map(|(arg, acts_on_text)| (!acts_on_text).then_some(arg))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::testing::{Example, host_key};
+
+    #[test]
+    fn a_define_is_in_the_key_only_if_the_object_records_macros() {
+        for records_macros in [false, true] {
+            let [plain, defining] = ["-DA=1", "-DA=2"].map(|define| {
+                let mut example = Example::new(&[]);
+                example.add_flag(Tool::Host, define);
+                example.host().traits.records_macros = records_macros;
+                host_key(&example, "int x;\n", LineNumbers::Ignored)
+            });
+            assert_eq!(plain != defining, records_macros);
+        }
+    }
+
+    #[test]
+    fn line_breaks_are_in_the_key_for_clang_only() {
+        for is_clang in [false, true] {
+            let mut example = Example::new(&[]);
+            example.host().is_clang = is_clang;
+            let [joined, broken] = ["int x; int y;\n", "int x;\nint y;\n"]
+                .map(|text| host_key(&example, text, LineNumbers::Ignored));
+            assert_eq!(joined != broken, is_clang);
+        }
+    }
+}

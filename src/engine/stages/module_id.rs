@@ -1,0 +1,134 @@
+//! Makes the module id repeatable.
+//!
+//! One front end generates the id and the others read it. For a source with no external definition
+//! the generated id ends in a process id, and would give a new key in every build. nvcache then
+//! gives all front ends an id of the same form that is made from paths instead.
+
+use std::sync::Arc;
+
+use bstr::{BString, ByteSlice};
+
+use super::context::Context;
+use crate::engine::action::Action;
+use crate::engine::artifact::Artifact;
+use crate::engine::outcome::Outcome;
+use crate::nvcc::module_id::{self, GENERATE_FLAG};
+use crate::nvcc::plan::{Arg, FileId, Kind};
+use crate::os::concat;
+
+/// What a front end has to do with the module id, and the file that holds the id.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Role {
+    Generates(FileId),
+    Reads(FileId),
+    None,
+}
+
+pub fn role(context: Context) -> Role {
+    let stage = context.stage();
+    let written = context.plan.file_of_kind(&stage.writes, Kind::ModuleId);
+    let read = context.plan.file_of_kind(&stage.reads, Kind::ModuleId);
+    match (written, read) {
+        (Some(file), _) if stage.has(GENERATE_FLAG) => Role::Generates(file),
+        (_, Some(file)) => Role::Reads(file),
+        _ => Role::None,
+    }
+}
+
+/// The id that a generator wrote. It is empty under `-ptx`, where cicc does not write its id down.
+pub fn generated(outcome: &Outcome, id_file: FileId) -> &[u8] {
+    outcome.file(id_file).map_or(&[], |id| &id.bytes)
+}
+
+/// Whether the outcome holds an id that would be another in the next run.
+pub fn is_unstable(generator: Context, outcome: &Outcome, id_file: FileId) -> bool {
+    let id = generated(outcome, id_file);
+    if !id.is_empty() {
+        return module_id::ends_in_process_id(id);
+    }
+    let source = source_path(generator);
+    let mut contents = outcome.contents();
+    contents.any(|output| module_id::is_unstable_in(output, &source))
+}
+
+/// Whether the generator writes only IR, in which an id cannot be seen.
+pub fn is_hidden(generator: Context) -> bool {
+    let stage = generator.stage();
+    let asks_for_ir = |flag: &BString| flag.contains_str("-lto") || flag.contains_str("optix");
+    !stage.has("--stub_file_name") && stage.texts().any(asks_for_ir)
+}
+
+/// The repeatable id for the object that the generator works towards. Objects that are linked
+/// together need different ids, even if they come from one source.
+pub fn repeatable(generator: Context) -> BString {
+    let Context { call, plan, .. } = generator;
+    let relative = |path: &[u8]| {
+        let portable = call.bases.portable(&call.absolute(path));
+        call.bases.distinct_relative(&portable)
+    };
+    let later_stages = plan.downstream(generator.index).into_iter();
+    let written = later_stages.flat_map(|stage| &plan.stages[stage].writes);
+    let mut files = written.map(|&file| &plan.files[file]);
+    let object = match files.find(|file| file.is_output) {
+        Some(output) => relative(&output.path),
+        // In a call that links, the object is a temporary one.
+        None => {
+            let earlier = plan.stages[..generator.index].iter();
+            let number = earlier.filter(|stage| stage.has(GENERATE_FLAG)).count();
+            let program = relative(&call.invocation.likely_output());
+            concat(&[&program, format!("#{number}").as_bytes()])
+        }
+    };
+    module_id::repeatable(&source_path(generator), &object)
+}
+
+/// The path that the front end makes the id's first part from.
+fn source_path(generator: Context) -> BString {
+    let bases = &generator.call.bases;
+    let path = generator.stage().value_of("--orig_src_path_name");
+    bases.distinct_relative(&bases.portable(path.map_or(b"", |path| path)))
+}
+
+/// Turns a generator's action into one that reads the given id instead.
+pub fn read_instead(action: &mut Action, id_file: FileId, id: Arc<Artifact>) {
+    let command = &mut action.command;
+    command
+        .args
+        .retain(|arg| *arg != Arg::Text(GENERATE_FLAG.into()));
+    command.writes.retain(|&file| file != id_file);
+    command.reads.push(id_file);
+    action.inputs.push((id_file, id));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::testing::Example;
+    use crate::nvcc::plan::Tool;
+
+    #[test]
+    fn cudafe_generates_the_id_until_it_is_told_to_read_one() {
+        let example = Example::new(&[]);
+        let call = example.call();
+        let cudafe = call.at(Tool::Cudafe);
+        let Role::Generates(id_file) = role(cudafe) else {
+            panic!("cudafe++ generates no id");
+        };
+        assert_eq!(role(call.at(Tool::Cicc)), Role::Reads(id_file));
+
+        let mut action = cudafe.action(Vec::new());
+        read_instead(&mut action, id_file, Artifact::new("id"));
+        assert!(!action.command.has(GENERATE_FLAG));
+        assert!(!action.kept_files(cudafe.plan).contains(&id_file));
+    }
+
+    #[test]
+    fn only_an_id_with_a_process_id_is_unstable() {
+        let example = Example::new(&[]);
+        let call = example.call();
+        let cudafe = call.at(Tool::Cudafe);
+        let is_unstable = |id| is_unstable(cudafe, &Outcome::of_file(0, Artifact::new(id)), 0);
+        assert!(is_unstable("_a94f50f5_4_a_cu_a4fe46f0_9103"));
+        assert!(!is_unstable("_a94f50f5_4_a_cu__Z1kPf"));
+    }
+}

@@ -1,0 +1,50 @@
+//! The ways in which a call or a stage can end without a result.
+
+use crate::bypass::Bypass;
+use crate::config::shortcuts::Shortcut;
+use crate::wire::Messages;
+
+/// Why the engine does not answer a call itself. Neither way can fail a build.
+#[derive(Debug)]
+pub enum Detour {
+    /// The real compiler must run the whole call.
+    Bypass(Bypass),
+    /// This engine is in a server that cannot stand in for the caller, so the shim must run its own.
+    ToCallersProcess,
+}
+
+/// Why a stage ends without its files.
+pub enum Stop {
+    /// The source does not compile. Only this can fail a build.
+    CompileError(CompileError),
+    Bypass(Bypass),
+    /// The caller went away, or an earlier stage stopped.
+    Cancelled,
+    /// A shortcut that another stage took does not hold, so the stages must run again without any.
+    ShortcutFailed(Shortcut, &'static str),
+}
+
+pub struct CompileError {
+    pub status: u8,
+    pub messages: Messages,
+    pub old_outputs: OldOutputs,
+}
+
+/// What a tool that fails does to the files that an earlier build left under its outputs' names.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum OldOutputs {
+    Kept,
+    Removed,
+}
+
+impl<E: Into<Bypass>> From<E> for Detour {
+    fn from(error: E) -> Self {
+        Self::Bypass(error.into())
+    }
+}
+
+impl<E: Into<Bypass>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Bypass(error.into())
+    }
+}

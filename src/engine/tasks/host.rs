@@ -1,0 +1,162 @@
+//! The task of the host compile: preprocess for a key, then compile, whole or in two halves.
+
+use std::sync::Arc;
+
+use super::task::Task;
+use crate::bypass::Reason;
+use crate::engine::action::{Action, Caching};
+use crate::engine::artifact::Artifact;
+use crate::engine::outcome::{Evidence, Outcome};
+use crate::engine::shortcuts::{Decision, line_numbers, split_host_compile as split};
+use crate::engine::stages::host::{self, Preview};
+use crate::engine::stop::Stop;
+use crate::host::text;
+use crate::inputs::includes;
+use crate::inputs::observer::Observer;
+use crate::nvcc::plan::{FileId, Kind};
+use crate::toolchain::HostCompiler;
+
+pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
+    let context = task.context;
+    let unknown = || Reason::Fault.because("the host compiler was not identified");
+    let compiler = context.tool().host.as_ref().ok_or_else(unknown)?;
+
+    let mut fatbins = context.stage().reads.clone();
+    fatbins.retain(|&file| context.plan.files[file].kind == Kind::FatbinSource);
+    if let Some(&fatbin) = fatbins.first() {
+        let decision = match split::decide(compiler, &fatbins, task.switches) {
+            Decision::Taken(()) => match compile_in_halves(task, compiler, fatbin) {
+                // The whole compile will say it in nvcc's words.
+                Err(Stop::CompileError(_)) => Decision::refused("one of the halves failed"),
+                result => result?,
+            },
+            Decision::Refused(reason) => Decision::Refused(reason),
+        };
+        if let Some(outcome) = task.consider(split::SHORTCUT, decision) {
+            return Ok(outcome);
+        }
+    }
+    let inputs = task.wait_for(&context.stage().reads)?;
+    compile(task, compiler, host::action(context, compiler, inputs))
+}
+
+fn compile_in_halves(
+    task: &mut Task,
+    compiler: &HostCompiler,
+    fatbin: FileId,
+) -> Result<Decision<Outcome>, Stop> {
+    let context = task.context;
+    let inputs = task.wait_for_all_but(fatbin)?;
+    let hollow = match split::hollow(&any_fatbin_source(task, fatbin)?.bytes) {
+        Decision::Taken(hollow) => hollow,
+        Decision::Refused(reason) => return Ok(Decision::Refused(reason)),
+    };
+    let whole = host::action(context, compiler, inputs);
+    let compiled = compile(task, compiler, split::to_assembly(whole, fatbin, &hollow))?;
+
+    let real = task.wait_for(&[fatbin])?;
+    match split::assembling(context, &compiled, &hollow, &real[0].1.bytes) {
+        Decision::Taken(assembling) => Ok(split::join(compiled, task.run(&assembling)?)),
+        Decision::Refused(reason) => Ok(Decision::Refused(reason)),
+    }
+}
+
+/// The real fatbin's source if it is there already, or else the source of one with no images.
+fn any_fatbin_source(task: &mut Task, fatbin: FileId) -> Result<Arc<Artifact>, Stop> {
+    if let Some(real) = task.board.file(fatbin) {
+        return Ok(real.clone());
+    }
+    let context = task.context;
+    let missing = || Reason::Fault.because("no stage makes the fatbin");
+    let fatbinary = context.at(context.plan.producer(fatbin).ok_or_else(missing)?);
+    let outcome = task.run(&split::fatbinary_without_images(fatbinary, context.index))?;
+    Ok(outcome.file(fatbin).ok_or_else(missing)?.clone())
+}
+
+fn compile(task: &mut Task, compiler: &HostCompiler, action: Action) -> Result<Outcome, Stop> {
+    let has_stale_input = line_numbers::has_stale_input(&action);
+    let (action, evidence) = prepare(task, compiler, action)?;
+    if has_stale_input && action.key().is_none() {
+        return Err(line_numbers::failed("the host compile has no key"));
+    }
+    match task.run(&action) {
+        Err(Stop::CompileError(_)) if has_stale_input => {
+            Err(line_numbers::failed("an error would name the wrong line"))
+        }
+        Err(stop) => Err(stop),
+        Ok(mut outcome) => {
+            outcome.evidence.merge(evidence);
+            Ok(outcome)
+        }
+    }
+}
+
+/// Preprocesses the compile's source, and gives the compile a key if it can have one. Also returns
+/// what that showed for the call's record.
+fn prepare(
+    task: &mut Task,
+    compiler: &HostCompiler,
+    action: Action,
+) -> Result<(Action, Evidence), Stop> {
+    let unkeyed = |action: Action, why: &str| {
+        let caching = Caching::Unkeyed;
+        Ok((Action { caching, ..action }, Evidence::against_record(why)))
+    };
+    let preprocessed = match task.preprocess(&host::preprocessing(&action)) {
+        Err(Stop::CompileError(_)) => {
+            return unkeyed(action, "the host source does not preprocess");
+        }
+        result => result?,
+    };
+    let text = &preprocessed.only_file().bytes;
+    if text::has_assembler_input(text) {
+        return unkeyed(action, "the source uses .incbin or .include");
+    }
+
+    let preview = preview(task, &preprocessed)?;
+    let choice = line_numbers::for_host_compile(compiler, &action, text, task.switches)?;
+    task.consider(line_numbers::SHORTCUT, choice.decision);
+    let key = host::key(
+        task.context,
+        compiler,
+        &action,
+        preview,
+        choice.line_numbers,
+    );
+    Ok((action.with_key(key), preprocessed.evidence))
+}
+
+/// Looks at the headers that the preprocessor read.
+fn preview<'a>(task: &Task, preprocessed: &'a Outcome) -> Result<Preview<'a>, Stop> {
+    let context = task.context;
+    let view = context.call.view();
+    let passes = preprocessed.evidence.passes.iter();
+    let read: Vec<_> = passes.flat_map(|pass| &pass.read).collect();
+
+    // A user's own source may begin with a header that has been precompiled.
+    if context.stage().source().is_some() {
+        let mut observer = Observer::new(view);
+        let names = read.iter().copied();
+        if let Some(path) = includes::precompiled_header(&mut observer, &Default::default(), names)
+        {
+            let detail = format!("the precompiled header {path}");
+            return Err(Reason::UntrackedInput.because(detail).into());
+        }
+    }
+
+    let mut observer = Observer::new(view);
+    observer.merge(&context.tool().observed.only_files());
+    let mut headers = Vec::new();
+    for path in read {
+        headers.push((path.clone(), observer.file(path).unwrap_or_default()));
+    }
+    let files = context.plan.files.iter().enumerate();
+    let pass_files = files.filter(|(_, file)| file.kind == Kind::Preprocessed);
+    let texts = pass_files.filter_map(|(file, _)| task.board.file(file).cloned());
+    Ok(Preview {
+        preprocessed,
+        headers,
+        watched: observer.finish(),
+        passes: texts.collect(),
+    })
+}

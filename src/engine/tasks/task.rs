@@ -1,0 +1,129 @@
+//! What every task can do: wait for files, run an action, and note a shortcut's decision.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::config::shortcuts::{Shortcut, Switches};
+use crate::engine::action::Action;
+use crate::engine::artifact::Files;
+use crate::engine::board::{Board, State};
+use crate::engine::notes::Notes;
+use crate::engine::outcome::Outcome;
+use crate::engine::runner::Runner;
+use crate::engine::shortcuts::Decision;
+use crate::engine::stages::{self, Context};
+use crate::engine::stop::Stop;
+use crate::exec::Cancelled;
+use crate::nvcc::plan::FileId;
+
+pub struct Task<'a> {
+    pub context: Context<'a>,
+    pub switches: Switches,
+    pub(super) runner: &'a Runner<'a>,
+    pub(super) board: &'a Board,
+    /// No stage of the call started before this.
+    began: SystemTime,
+    notes: Notes,
+}
+
+impl<'a> Task<'a> {
+    pub fn new(
+        context: Context<'a>,
+        runner: &'a Runner<'a>,
+        board: &'a Board,
+        switches: Switches,
+        began: SystemTime,
+    ) -> Self {
+        Self {
+            context,
+            switches,
+            runner,
+            board,
+            began,
+            notes: Notes::default(),
+        }
+    }
+
+    pub fn into_notes(mut self) -> Notes {
+        // A refusal that cost no compile explains nothing.
+        if !self.notes.compiled_anything() {
+            self.notes.refused.clear();
+        }
+        self.notes
+    }
+
+    /// Says whether the stage is no longer wanted.
+    pub(super) fn cancelled(&self) -> impl Fn() -> bool + Sync + use<'a> {
+        let Context { call, index, .. } = self.context;
+        let board = self.board;
+        move || (call.cancelled)() || board.is_cut_off(index)
+    }
+
+    pub(super) fn set_state(&self, state: State) {
+        self.runner.set_state(self.context.index, state);
+    }
+
+    pub(super) fn wait_for(&self, files: &[FileId]) -> Result<Files, Stop> {
+        let board = self.board;
+        self.set_state(State::Needs(files.to_vec()));
+        board.wait_until(|_| board.has_all(files), &self.cancelled());
+        let with_content = |&file: &FileId| Some((file, board.file(file)?.clone()));
+        let contents: Option<Files> = files.iter().map(with_content).collect();
+        contents.ok_or(Stop::Cancelled)
+    }
+
+    /// Waits for all that the stage reads, but for one file that comes later.
+    pub(super) fn wait_for_all_but(&self, later: FileId) -> Result<Files, Stop> {
+        let mut files = self.context.stage().reads.clone();
+        files.retain(|&file| file != later);
+        self.wait_for(&files)
+    }
+
+    pub(super) fn run(&mut self, action: &Action) -> Result<Outcome, Stop> {
+        self.run_unless(action, &|| false)
+    }
+
+    /// Gives the action up as soon as `is_pointless` says so.
+    pub(super) fn run_unless(
+        &mut self,
+        action: &Action,
+        is_pointless: Cancelled,
+    ) -> Result<Outcome, Stop> {
+        let cancelled = self.cancelled();
+        let is_unwanted = || cancelled() || is_pointless();
+        self.runner.run(action, &is_unwanted, &mut self.notes)
+    }
+
+    /// Stores the outcome of a run whose key was not known until it had ended.
+    pub(super) fn store(&mut self, action: &Action, outcome: Outcome) -> Outcome {
+        self.runner.store(action, outcome, &mut self.notes)
+    }
+
+    /// Runs the preprocessor. The outcome's evidence says what it read.
+    pub(super) fn preprocess(&mut self, action: &Action) -> Result<Outcome, Stop> {
+        let mut outcome = self.run(action)?;
+        let seconds = |time: SystemTime| {
+            time.duration_since(UNIX_EPOCH)
+                .map_or(0, |age| age.as_secs())
+        };
+        // The compiler's clock can lag behind this one by a tick.
+        let during = seconds(self.began).saturating_sub(1)..=seconds(SystemTime::now()) + 1;
+        let text = &outcome.only_file().bytes;
+        outcome.evidence = stages::preprocess::evidence(self.context, text, during);
+        Ok(outcome)
+    }
+
+    /// Notes a shortcut's decision for `explain` and the log, and returns what it gives if taken.
+    pub(super) fn consider<T>(&mut self, shortcut: Shortcut, decision: Decision<T>) -> Option<T> {
+        match decision {
+            Decision::Taken(value) => {
+                tracing::debug!("the shortcut {} is taken", shortcut.name());
+                Some(value)
+            }
+            Decision::Refused(reason) => {
+                let stage = self.context.action(Files::new()).label();
+                self.notes.refuse(shortcut, stage, reason);
+                None
+            }
+        }
+    }
+}

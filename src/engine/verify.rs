@@ -1,0 +1,59 @@
+//! `NVCACHE_VERIFY`: compiles again whatever the cache would have given, and compares the two.
+
+use bstr::{BString, ByteSlice};
+
+use super::call::Call;
+use super::delivery;
+use super::planned::Planned;
+use super::record::Hit;
+use super::schedule::{Build, Mode};
+use crate::bypass::Bypass;
+use crate::wire::Delivery;
+
+pub enum Verdict {
+    Same,
+    /// With the name of what differs.
+    Differs(String),
+}
+
+/// Returns a build that reused nothing. There is a verdict only if the cache had something to give.
+pub fn run(
+    call: &Call,
+    planned: &Planned,
+    hit: Option<Hit>,
+    run_stages: impl Fn(Mode) -> Result<Build, Bypass>,
+) -> Result<(Build, Option<Verdict>), Bypass> {
+    let cached = match hit {
+        Some(hit) => hit.delivery,
+        None => {
+            let usual = run_stages(Mode::of(call.config))?;
+            if !usual.notes.reused_anything() {
+                return Ok((usual, None));
+            }
+            delivery::of_build(call, planned, &usual)?
+        }
+    };
+    let fresh = run_stages(Mode::FRESH)?;
+    let verdict = compare(&cached, &delivery::of_build(call, planned, &fresh)?);
+    Ok((fresh, Some(verdict)))
+}
+
+fn compare(cached: &Delivery, fresh: &Delivery) -> Verdict {
+    let mut outputs = cached.outputs.iter();
+    if let Some(output) = outputs.find(|output| !fresh.outputs.contains(output)) {
+        return Verdict::Differs(output.path.to_string());
+    }
+    if cached.status != fresh.status || steady_lines(cached) != steady_lines(fresh) {
+        return Verdict::Differs("the text".into());
+    }
+    Verdict::Same
+}
+
+/// Temporary names and timings differ between two runs of nvcc itself.
+fn steady_lines(delivery: &Delivery) -> Vec<BString> {
+    let is_steady =
+        |line: &&[u8]| !line.contains_str("tmpxft_") && !line.contains_str("Compile time");
+    let texts = delivery.messages.0.iter().map(|(_, text)| text);
+    let lines = texts.flat_map(|text| text.lines());
+    lines.filter(is_steady).map(Into::into).collect()
+}

@@ -1,0 +1,50 @@
+//! The state of the searched directories before the preprocessor ran.
+//!
+//! A file that `__has_include` found, and that is gone by the time it is observed, leaves no other
+//! trace.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::stamp::Stamp;
+use crate::files;
+
+pub struct Before {
+    /// The preprocessor started after this.
+    pub moment: SystemTime,
+    listings: HashMap<PathBuf, HashSet<OsString>>,
+}
+
+impl Before {
+    /// Lists the given directories, because builds write to them while they compile. Any other is
+    /// judged by its timestamps.
+    pub fn take(directories: Vec<PathBuf>) -> Self {
+        let mut listings = HashMap::new();
+        for directory in directories {
+            listings.entry(directory).or_insert_with_key(|directory| {
+                files::children(directory)
+                    .map(|child| child.file_name())
+                    .collect()
+            });
+        }
+        Self {
+            listings,
+            moment: SystemTime::now(),
+        }
+    }
+
+    /// Whether a path that is absent now is known to have been absent then too.
+    pub(super) fn was_absent(&self, path: &Path) -> bool {
+        for (child, parent) in path.ancestors().zip(path.ancestors().skip(1)) {
+            let Some(stamp) = Stamp::of(parent) else {
+                continue;
+            };
+            let listing = self.listings.get(parent).zip(child.file_name());
+            let was_unlisted = listing.is_some_and(|(names, name)| !names.contains(name));
+            return stamp.settled_by(self.moment) || was_unlisted;
+        }
+        true
+    }
+}

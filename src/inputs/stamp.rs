@@ -1,0 +1,70 @@
+//! What `stat` says of a file, which tells cheaply whether the file has changed.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use nix::libc;
+use nix::sys::stat::{self, FileStat};
+use serde::Serialize;
+
+/// The kernel stamps files with a clock that is updated at least this often.
+const TICK: Duration = Duration::from_millis(20);
+/// The same, for a file system that keeps whole or even seconds only.
+const COARSE_TICK: Duration = Duration::from_secs(2);
+
+/// A stamp changes whenever its file does, unless the file also changed earlier in the same tick.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Serialize)]
+pub struct Stamp {
+    device: u64,
+    inode: u64,
+    pub size: u64,
+    /// Seconds and nanoseconds.
+    pub mtime: (i64, i64),
+    pub ctime: (i64, i64),
+    kind: u32,
+}
+
+impl From<FileStat> for Stamp {
+    fn from(found: FileStat) -> Self {
+        Self {
+            device: found.st_dev,
+            inode: found.st_ino,
+            size: found.st_size as u64,
+            mtime: (found.st_mtime, found.st_mtime_nsec),
+            ctime: (found.st_ctime, found.st_ctime_nsec),
+            kind: found.st_mode & libc::S_IFMT,
+        }
+    }
+}
+
+impl Stamp {
+    /// The stamp of what the path leads to.
+    pub fn of(path: &Path) -> Option<Self> {
+        stat::stat(path).ok().map(Self::from)
+    }
+
+    /// The stamp of the path itself, if it is a symbolic link.
+    pub fn without_following(path: &Path) -> Option<Self> {
+        stat::lstat(path).ok().map(Self::from)
+    }
+
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        self.device == other.device && self.inode == other.inode
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.kind == libc::S_IFREG
+    }
+
+    pub fn is_directory(&self) -> bool {
+        self.kind == libc::S_IFDIR
+    }
+
+    /// Whether the last change was so long before `moment` that any later one gives another stamp.
+    pub fn settled_by(&self, moment: SystemTime) -> bool {
+        let (seconds, nanoseconds) = self.ctime;
+        let tick = if nanoseconds == 0 { COARSE_TICK } else { TICK };
+        let changed = Duration::new(seconds.max(0) as u64, nanoseconds as u32);
+        SystemTime::UNIX_EPOCH + changed + tick < moment
+    }
+}

@@ -1,0 +1,39 @@
+//! What is known of a stage's program once it has been identified.
+
+use std::path::PathBuf;
+
+use bstr::BString;
+
+use crate::digest::Digest;
+use crate::fields::Fields;
+use crate::host::flags::Traits;
+use crate::host::probe::SearchPath;
+use crate::inputs::observer::Observations;
+
+#[derive(Clone, Default)]
+pub struct Identity {
+    pub program: PathBuf,
+    /// What the program adds to the stage's key.
+    pub fields: Fields,
+    /// What the call's record must check, to know that the same program would run again.
+    pub observed: Observations,
+    /// Data that the program finds by itself, such as libdevice.
+    pub data_files: Vec<PathBuf>,
+    /// Some flag names a file, perhaps relative to the caller's directory.
+    pub names_files: bool,
+    pub host: Option<HostCompiler>,
+}
+
+#[derive(Clone, Default)]
+pub struct HostCompiler {
+    /// Otherwise it is gcc.
+    pub is_clang: bool,
+    /// What nvcc calls is a script or another cache, which calls the compiler's driver.
+    pub is_wrapped: bool,
+    pub traits: Traits,
+    pub search: SearchPath,
+    /// The names given to `-include` and `-imacros`.
+    pub forced_includes: Vec<BString>,
+    /// A digest of the search path, and of all that the driver passes on to its programs.
+    pub signature: Digest,
+}

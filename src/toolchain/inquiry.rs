@@ -1,0 +1,83 @@
+//! Builds one identity: finds programs as nvcc's shell would, and notes each file that it hashes.
+
+use std::path::PathBuf;
+
+use bstr::{BString, ByteSlice};
+
+use super::identity::Identity;
+use super::site::Site;
+use crate::bypass::{Bypass, Reason};
+use crate::fields::Label;
+use crate::inputs::observer::Observer;
+use crate::os::{as_bytes, concat, file_name, is_executable};
+
+pub struct Inquiry<'a> {
+    pub site: &'a Site<'a>,
+    pub observer: Observer<'a>,
+    /// Its observations are in `observer` until the inquiry is finished.
+    pub identity: Identity,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn new(site: &'a Site<'a>) -> Self {
+        Self::resume(site, Identity::default())
+    }
+
+    pub fn resume(site: &'a Site<'a>, identity: Identity) -> Self {
+        let mut observer = Observer::new(site.view);
+        observer.merge(&identity.observed);
+        Self {
+            site,
+            observer,
+            identity,
+        }
+    }
+
+    pub fn finish(self) -> Identity {
+        Identity {
+            observed: self.observer.finish(),
+            ..self.identity
+        }
+    }
+
+    /// Adds the content of a program, library or data file to the key, under `label`.
+    pub fn add_tool(&mut self, label: &[u8], path: &[u8]) -> Result<(), Bypass> {
+        let unreadable =
+            || Reason::UnknownCompiler.because(format!("cannot read {}", path.as_bstr()));
+        let digest = self.observer.tool(path).ok_or_else(unreadable)?;
+        self.identity.fields.content(Label::Tool, label, digest);
+        Ok(())
+    }
+
+    /// Finds a program by its name or path, adds it to the key, and returns its absolute path.
+    pub fn add_program(&mut self, name: &[u8]) -> Result<PathBuf, Bypass> {
+        let not_found = || Reason::Rejected.because(format!("{} is not found", name.as_bstr()));
+        let path = self.find_program(name).ok_or_else(not_found)?;
+        self.add_tool(file_name(name), &path)?;
+        Ok(self.observer.resolve(&path))
+    }
+
+    /// nvcc puts the toolkit's directories before the caller's `PATH`. The record holds each of the
+    /// former, but of the latter only what it gave, because `PATH` differs from job to job.
+    fn find_program(&mut self, name: &[u8]) -> Option<BString> {
+        if name.contains(&b'/') {
+            return Some(name.into());
+        }
+        let view = self.site.view;
+        let callers_path = view.env.get("PATH").unwrap_or_default();
+        let whole_path = self.site.tool_env.get("PATH").unwrap_or_default();
+        let toolkits_path = whole_path.strip_suffix(callers_path.as_bytes());
+        for directory in toolkits_path.unwrap_or(whole_path).split_str(":") {
+            let candidate = concat(&[directory, b"/", name]);
+            if !directory.is_empty()
+                && self.observer.file(&candidate).is_some()
+                && is_executable(&self.observer.resolve(&candidate))
+            {
+                return Some(candidate);
+            }
+        }
+        self.observer.search("PATH", name);
+        let found = view.env.which(name, view.cwd)?;
+        Some(as_bytes(&found).into())
+    }
+}

@@ -1,0 +1,71 @@
+//! Finds the program of each stage, and identifies it by its content and by the content of all
+//! that it runs, loads or is told to read.
+
+mod host_compiler;
+mod identity;
+mod inquiry;
+mod named_files;
+pub mod nvcc;
+mod site;
+mod toolkit;
+
+use std::collections::HashMap;
+
+use bstr::BString;
+
+use crate::bypass::{Bypass, Reason};
+use crate::host::flags;
+use crate::nvcc::plan::{Arg, Plan, Stage, Tool};
+use crate::os::as_path;
+pub use identity::{HostCompiler, Identity};
+pub use site::{Query, Reply, Site};
+
+/// The passes over a source differ only in these flags, so one probe serves them all.
+const PER_PASS_FLAGS: &[&str] = &["-D", "-U", "-include"];
+
+/// The identity of each stage's program, in the order of the stages.
+pub fn identify(site: &Site, plan: &Plan) -> Result<Vec<Identity>, Bypass> {
+    let mut probed: HashMap<(BString, Vec<BString>), Identity> = HashMap::new();
+    let mut identities = Vec::new();
+    for stage in &plan.stages {
+        let flags = passed_flags(stage);
+        let identity = match stage.tool {
+            Tool::Depfile => Identity::default(),
+            Tool::Preprocess | Tool::Host => {
+                let shared_flags = flags::without(&flags, PER_PASS_FLAGS);
+                let probe = (stage.program.clone(), shared_flags);
+                if !probed.contains_key(&probe) {
+                    let identity = host_compiler::identify(site, &probe.0, &probe.1)?;
+                    probed.insert(probe.clone(), identity);
+                }
+                host_compiler::for_pass(site, probed[&probe].clone(), &flags)?
+            }
+            _ => toolkit::identify(site, stage, &flags)?,
+        };
+        // A pipe could be read only once, and there are several passes.
+        if let Some(source) = stage.source()
+            && !site.view.cwd.join(as_path(source)).is_file()
+        {
+            return Err(Reason::SpecialFile.because(format!("{source} is no regular file")));
+        }
+        identities.push(identity);
+    }
+    Ok(identities)
+}
+
+/// The stage's arguments without its mode, its source and its output.
+fn passed_flags(stage: &Stage) -> Vec<BString> {
+    let is_host_compiler = matches!(stage.tool, Tool::Preprocess | Tool::Host);
+    // The source stands before the final `-o FILE`.
+    let source_index = stage.source().map(|_| stage.args.len() - 3);
+    let mut flags = Vec::new();
+    for (index, arg) in stage.args.iter().enumerate() {
+        let Arg::Text(text) = arg else { continue };
+        let is_mode = is_host_compiler && (text == "-E" || text == "-c");
+        let is_output = text == "-o" && matches!(stage.args.get(index + 1), Some(Arg::Path(..)));
+        if !is_mode && !is_output && Some(index) != source_index {
+            flags.push(text.clone());
+        }
+    }
+    flags
+}

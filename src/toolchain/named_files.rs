@@ -1,0 +1,65 @@
+//! The files that a tool's flags name. Any part of a flag that is a file's path counts as one.
+
+use bstr::BString;
+
+use super::inquiry::Inquiry;
+use crate::bypass::{Bypass, Reason};
+use crate::fields::Label;
+use crate::host::flags::{self, PREPROCESSOR_FLAGS};
+use crate::inputs::read_regular_file;
+use crate::words;
+
+/// Flags whose values look like files, but are not read.
+const NAMES_ONLY: &[&str] = &[
+    "--orig_src_file_name",
+    "--orig_src_path_name",
+    "--ident=",
+    "-frandom-seed",
+    "--frandom-seed",
+];
+const MAX_NESTING: usize = 16;
+
+/// Adds the content of each named file to the key. Returns the flags, with those added that option
+/// files hold.
+pub fn add(inquiry: &mut Inquiry, flags: &[BString]) -> Result<Vec<BString>, Bypass> {
+    let mut all = flags.to_vec();
+    let mut unexamined = flags.to_vec();
+    for _ in 0..MAX_NESTING {
+        unexamined = add_one_level(inquiry, &unexamined)?;
+        if unexamined.is_empty() {
+            return Ok(all);
+        }
+        all.extend_from_slice(&unexamined);
+    }
+    Err(Reason::Rejected.because("option files that name each other"))
+}
+
+/// Returns the flags in the option files that these flags name.
+fn add_one_level(inquiry: &mut Inquiry, flags: &[BString]) -> Result<Vec<BString>, Bypass> {
+    let view = inquiry.site.view;
+    let takes_options =
+        |flag: &[u8]| flag.starts_with(b"--options-file") || flag.starts_with(b"-optf");
+    let mut nested = Vec::new();
+    let mut previous: &[u8] = b"";
+    for flag in &flags::without(flags, &[NAMES_ONLY, PREPROCESSOR_FLAGS].concat()) {
+        let names_options =
+            flag.starts_with(b"@") || takes_options(flag) || takes_options(previous);
+        previous = flag;
+        for name in flags::possible_file_names(flag) {
+            if !inquiry.observer.resolve(name).is_file() {
+                continue;
+            }
+            let digest = inquiry.observer.file(name).unwrap_or_default();
+            let identity = &mut inquiry.identity;
+            identity.names_files = true;
+            identity
+                .fields
+                .content(Label::File, view.bases.portable(name), digest);
+            if names_options {
+                let text = read_regular_file(view.cwd, name)?;
+                nested.extend(words::of_option_file(&text, b"\"'"));
+            }
+        }
+    }
+    Ok(nested)
+}

@@ -1,0 +1,69 @@
+//! Identifies the toolkit's own programs. `nvcc --version` would not do, since people mix the
+//! programs of several versions.
+
+use bstr::{BString, ByteSlice};
+
+use super::identity::Identity;
+use super::inquiry::Inquiry;
+use super::named_files;
+use super::site::Site;
+use crate::bypass::Bypass;
+use crate::files;
+use crate::host::flags;
+use crate::nvcc::plan::{Stage, Tool};
+use crate::os::{as_bytes, concat};
+
+/// How the names begin of the files that cicc and tileiras load by themselves.
+const DATA_FILES: &[&str] = &["libdevice", "libnvvm.so"];
+
+pub fn identify(site: &Site, stage: &Stage, flags: &[BString]) -> Result<Identity, Bypass> {
+    let mut inquiry = Inquiry::new(site);
+    inquiry.identity.program = inquiry.add_program(&stage.program)?;
+    if stage.tool == Tool::Tileiras {
+        inquiry.add_program(b"ptxas")?;
+    }
+    for directory in data_directories(site, stage) {
+        add_data_files(&mut inquiry, &directory)?;
+    }
+    let all_flags = named_files::add(&mut inquiry, flags)?;
+    flags::check_toolkit(&all_flags)?;
+    Ok(inquiry.finish())
+}
+
+fn data_directories(site: &Site, stage: &Stage) -> Vec<BString> {
+    let mut directories = Vec::new();
+    if !matches!(stage.tool, Tool::Cicc | Tool::Tileiras) {
+        return directories;
+    }
+    // cicc reads the libdevice beside it, unless the variable names another.
+    let variable = |name| site.tool_env.get(name).map(|value| value.as_bytes());
+    let own_directory = stage.program.rsplit_once_str("/").map(|(parent, _)| parent);
+    if let Some(directory) = own_directory.or(variable("CICC_PATH")) {
+        directories.push(concat(&[directory, b"/../libdevice"]));
+    }
+    directories.extend(variable("NVVMIR_LIBRARY_DIR").map(Into::into));
+    if stage.tool == Tool::Tileiras {
+        let top = variable("TOP").unwrap_or_default();
+        directories.push(concat(&[top, b"/nvvm/lib64"]));
+        directories.push(concat(&[top, b"/lib"]));
+    }
+    directories
+}
+
+fn add_data_files(inquiry: &mut Inquiry, directory: &[u8]) -> Result<(), Bypass> {
+    let children = files::children(&inquiry.observer.resolve(directory));
+    let mut names: Vec<BString> = children
+        .map(|child| as_bytes(&child.file_name()).into())
+        .collect();
+    names.retain(|name| DATA_FILES.iter().any(|start| name.starts_with_str(start)));
+    names.sort();
+    for name in names {
+        let path = concat(&[directory, b"/", &name]);
+        inquiry.add_tool(&name, &path)?;
+        inquiry
+            .identity
+            .data_files
+            .push(inquiry.observer.resolve(&path));
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! Each shortcut can be turned off, and `explain` says which was refused and why.
+
+use crate::support::*;
+
+const MOVED: &str = "// A comment.\n";
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn off_takes_no_shortcut_and_no_record_that_was_made_with_one() {
+    let mut project = Project::new(KERNEL);
+    project.prime(OBJECT);
+    project.write("a.cu", format!("{MOVED}{KERNEL}"));
+    project.prime(OBJECT);
+    assert!(project.ran().is_empty());
+
+    project.set("NVCACHE_SHORTCUTS", "off").same(OBJECT);
+    assert_eq!(project.ran(), ["cicc", "cudafe++", "host compile"]);
+    let explanation = project.cli("explain a.o");
+    for shortcut in ["line-numbers", "split-host-compile"] {
+        let line = explanation.lines().find(|line| line.contains(shortcut));
+        let is_explained = line.is_some_and(|line| line.contains("NVCACHE_SHORTCUTS turns it off"));
+        assert!(is_explained, "{explanation}");
+    }
+    project.prime(OBJECT);
+    project.assert_direct_hit();
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn one_shortcut_is_turned_off_alone() {
+    let mut project = Project::new(KERNEL);
+    project.set("NVCACHE_SHORTCUTS", "always,-split-host-compile");
+    project.prime(OBJECT);
+    project.write("a.cu", format!("{MOVED}{KERNEL}"));
+    project.same(OBJECT);
+    assert!(project.ran().is_empty());
+    project.write("a.cu", KERNEL.replace("7.f", "9.f"));
+    project.same(OBJECT);
+    assert!(project.ran().contains(&"host compile".into()));
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn explain_gives_the_reason_for_a_refusal() {
+    let project = Project::new(KERNEL);
+    project.prime("-arch=sm_80 -lineinfo -ptx a.cu");
+    let explanation = project.cli("explain a.ptx");
+    let refusal = "line-numbers was refused for cicc compute_80: a flag asks for debug or line";
+    assert!(explanation.contains(refusal), "{explanation}");
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_shortcut_that_fails_late_is_undone_and_explained() {
+    // Only the host compiler warns of this, so the front ends are reused before that is known.
+    let source = format!("{KERNEL}int unused(int parameter) {{ return 0; }}\n");
+    let project = Project::new(&source);
+    let args = format!("-Xcompiler -Wunused-parameter {OBJECT}");
+    project.prime(&args);
+    project.write("a.cu", format!("{MOVED}{source}"));
+    project.same(&args);
+    let explanation = project.cli("explain a.o");
+    assert!(
+        explanation.contains("would name the wrong line"),
+        "{explanation}"
+    );
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn the_log_tells_the_story_of_a_call() {
+    let mut project = Project::new(KERNEL);
+    project.set("NVCACHE_LOG", "../story.log").prime(OBJECT);
+    let log = text(&project.read("../story.log"));
+    let mut rest = &log[..];
+    for step in [
+        "no record applies",
+        "the plan is: ",
+        "the shortcut line-numbers is taken",
+        "ptxas sm_80 has no entry that applies key=",
+        "ptxas sm_80 is stored",
+        "stored the record",
+        "delivering a.o",
+    ] {
+        let found = rest.split_once(step);
+        (_, rest) = found.unwrap_or_else(|| panic!("`{step}` is missing or early in\n{log}"));
+    }
+}
+
+#[test]
+fn a_mistyped_name_gets_the_list_of_names() {
+    let mut project = Project::without_toolkit();
+    project.set("NVCACHE_SHORTCUTS", "-line-number");
+    let warning = the_warning(&succeed(&mut project.command(nvcache(), "config")));
+    assert!(
+        warning.contains("-line-numbers, -split-host-compile"),
+        "{warning}"
+    );
+}
