@@ -2,7 +2,7 @@
 //! cancelling it also kills whatever it has started.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
@@ -30,6 +30,8 @@ pub struct Process<'a> {
     pub argv: &'a [BString],
     pub cwd: &'a Path,
     pub env: &'a Env,
+    /// Descriptors of this process that the program gets under the same numbers.
+    pub inherited: &'a [RawFd],
 }
 
 #[derive(Default)]
@@ -75,7 +77,12 @@ impl Process<'_> {
         let mut command = os::command(self.program, self.argv, self.cwd, self.env);
         command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
         command.process_group(0);
+        let inherited = self.inherited.to_vec();
         let prepare_child = move || {
+            for &descriptor in &inherited {
+                // SAFETY: This only clears the descriptor's close-on-exec flag.
+                Errno::result(unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) })?;
+            }
             // The program must not outlive a server that is killed.
             nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
             caller.apply()

@@ -97,6 +97,7 @@ fn run_process(
         argv: &argv,
         cwd: &cwd,
         env: &env,
+        inherited: &[],
     };
     let caller = &shared.planned.caller;
     let Some(late_input) = action.late_input else {

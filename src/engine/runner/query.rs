@@ -15,6 +15,7 @@ pub fn ask(call: &Call, caller: &Caller, query: &Query) -> Result<Reply, Bypass>
         argv: query.argv,
         cwd: call.cwd(),
         env: query.env,
+        inherited: &[],
     };
     let finished = process.run(caller, call.cancelled)?;
     let finished = finished.ok_or_else(|| Reason::Fault.because("the call was cancelled"))?;
