@@ -126,13 +126,8 @@ impl Cache {
 
     /// Removes the entry of `compilation`, for example because the driver refused to load it.
     pub fn discard(&self, compilation: &Compilation) {
-        if self.config.disable || self.config.readonly {
-            return;
-        }
-        let store = Store::new(&self.config, None);
-        let key = compilation.id().key;
-        if let Err(error) = store.disk.update_list(key, |list| list.entries.clear()) {
-            tracing::warn!("cannot discard {}: {error}", compilation.name);
+        if !self.config.disable {
+            Store::new(&self.config, None).discard(compilation.id());
         }
     }
 

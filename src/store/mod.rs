@@ -107,6 +107,17 @@ impl Store {
         Some(id)
     }
 
+    /// Removes one entry from the local store, unless that is read-only. Its blobs are left to
+    /// eviction, since other entries may name them too.
+    pub fn discard(&self, id: EntryId) {
+        if self.disk.is_writable() {
+            let removed = self.disk.update_list(id.key, |list| {
+                list.entries.retain(|entry| entry.variant != id.variant);
+            });
+            self.note_disk_fault(removed);
+        }
+    }
+
     fn find_local<T>(
         &self,
         key: Digest,
