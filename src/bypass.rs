@@ -28,6 +28,8 @@ pub enum Reason {
     SpecialFile,
     /// The depfile would hold a name that nvcc escapes in a way of its own.
     DepfileName,
+    /// The shim could not write an output or start the link.
+    Undelivered,
     /// A signal ended a stage.
     Killed,
     /// The cache itself failed.
@@ -55,6 +57,7 @@ impl Reason {
             Self::Rejected => "rejected by the compiler",
             Self::SpecialFile => "special file",
             Self::DepfileName => "odd name in depfile",
+            Self::Undelivered => "not delivered",
             Self::Killed => "stage killed",
             Self::Fault => "cache fault",
         }

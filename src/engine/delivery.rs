@@ -15,7 +15,8 @@ use crate::nvcc::depfile::Depfile;
 use crate::nvcc::dryrun::Line;
 use crate::nvcc::plan::{File, Kind, Plan, Stage, Tool};
 use crate::os::{concat, file_name};
-use crate::wire::{Delivery, Link, LinkCommand, Messages, Output, Placement};
+use crate::store::Part;
+use crate::wire::{Content, Delivery, Link, LinkCommand, Messages, Output, Placement};
 
 /// A file that a finished stage wrote.
 pub struct Written<'a> {
@@ -32,7 +33,8 @@ pub fn of_build(call: &Call, planned: &Planned, build: &Build) -> Result<Deliver
         let is_linked = !plan.link.is_empty() && written.file.kind == Kind::Other;
         if written.file.is_output || is_linked {
             let path = written.file.path.clone();
-            let output = output(call, path, written.tool, written.artifact.bytes.clone());
+            let content = Content::Held(written.artifact.bytes.clone());
+            let output = output(call, path, written.tool, content);
             let unreadable = || Reason::Fault.because("internal error in a depfile");
             outputs.push(output.ok_or_else(unreadable)?);
         }
@@ -50,7 +52,7 @@ pub fn of_build(call: &Call, planned: &Planned, build: &Build) -> Result<Deliver
         messages: messages(call, planned, build).map(|text| call.bases.local(&text)),
         outputs,
         status,
-        link: None,
+        ..Delivery::default()
     })
 }
 
@@ -66,10 +68,25 @@ pub fn written_files<'a>(plan: &'a Plan, build: &'a Build) -> Vec<Written<'a>> {
     written
 }
 
+/// The content of a record's part, in the form in which it travels to the shim.
+pub fn content(part: Part) -> Content {
+    match part {
+        Part::Held(bytes) => Content::Held(bytes),
+        Part::Packed { file, start, size } => Content::Packed {
+            file: Some(file),
+            start,
+            size,
+        },
+    }
+}
+
 /// An output as the caller gets it, from its stored form. `None` if that form is not understood.
-pub fn output(call: &Call, path: BString, tool: Tool, stored: Vec<u8>) -> Option<Output> {
-    let bytes = match tool {
-        Tool::Depfile => codec::decode::<Depfile>(&stored)?.render(|path| call.bases.local(path)),
+pub fn output(call: &Call, path: BString, tool: Tool, stored: Content) -> Option<Output> {
+    let content = match tool {
+        Tool::Depfile => {
+            let depfile: Depfile = codec::decode(&stored.into_bytes()?)?;
+            Content::Held(depfile.render(|path| call.bases.local(path)))
+        }
         _ => stored,
     };
     let placement = match tool {
@@ -79,7 +96,7 @@ pub fn output(call: &Call, path: BString, tool: Tool, stored: Vec<u8>) -> Option
     Some(Output {
         path,
         placement,
-        bytes,
+        content,
     })
 }
 
@@ -88,7 +105,7 @@ fn removals<'a>(plan: &'a Plan, stage: &'a Stage) -> impl Iterator<Item = Output
     written.filter(|file| file.is_output).map(|file| Output {
         path: file.path.clone(),
         placement: Placement::Remove,
-        bytes: Vec::new(),
+        content: Content::Held(Vec::new()),
     })
 }
 
@@ -120,14 +137,23 @@ fn with_nvccs_names(mut text: BString, plan: &Plan, stage: &Stage) -> BString {
 
 /// The commands that follow the compiles, in a call that links or archives. They take over the
 /// scratch directory, which holds their inputs.
-pub fn link(planned: Planned) -> Option<Link> {
+pub fn link(call: &Call, planned: Planned) -> Option<Link> {
     let command = |line| match line {
         Line::Command(argv) => Some(LinkCommand::Run(argv)),
         Line::Archive { compiler, args } => Some(LinkCommand::Archive { compiler, args }),
         Line::Depfile(_) => None,
     };
-    let commands: Vec<_> = planned.plan.link.into_iter().filter_map(command).collect();
-    (!commands.is_empty()).then_some(Link {
+    let mut commands: Vec<_> = planned.plan.link.into_iter().filter_map(command).collect();
+    let last = commands.len().checked_sub(1)?;
+    // `ar` adds to an archive that exists. nvcc deletes the archive just before it runs `ar`, which
+    // is its last command, though its dry run does not say so.
+    let invocation = &call.invocation;
+    if invocation.archives {
+        let by_default = || invocation.in_output_directory(b"a.a");
+        let archive = invocation.output.clone().unwrap_or_else(by_default);
+        commands.insert(last, LinkCommand::RemoveArchive(archive));
+    }
+    Some(Link {
         commands,
         env: planned.env,
         _scratch: planned.scratch,

@@ -43,6 +43,7 @@ use crate::wire::{Delivery, Request, Response, Running};
 use call::Call;
 use record::Record;
 use report::Report;
+pub use report::note_undelivered;
 use runner::{Cache, Resources};
 use schedule::Mode;
 use stop::Detour;
@@ -134,6 +135,6 @@ fn handle(
     let mut delivery = delivery::of_build(call, &planned, &build)?;
     let kept = record.store(&planned, &build);
     report.ran_stages(call, &planned, &record, build, kept, verdict);
-    delivery.link = delivery::link(planned).filter(|_| delivery.status == 0);
+    delivery.link = delivery::link(call, planned).filter(|_| delivery.status == 0);
     Ok(delivery)
 }

@@ -20,7 +20,7 @@ use crate::inputs::observer::Observer;
 use crate::key;
 use crate::nvcc::plan::Tool;
 use crate::os::file_name;
-use crate::store::{Entry, EntryId};
+use crate::store::{Entry, EntryId, Part};
 use crate::toolchain::HostCompiler;
 use crate::wire::{Compiler, Delivery, Messages};
 
@@ -98,7 +98,7 @@ impl<'a> Record<'a> {
         let applies = |_: &Entry, encoded: &[u8]| {
             codec::decode(encoded).filter(|condition| call.view().satisfies(condition))
         };
-        let Some(found) = self.cache.find(key, applies) else {
+        let Some(found) = self.cache.find_parts(key, applies) else {
             tracing::debug!(key = %key.short(), "no record applies");
             return None;
         };
@@ -114,10 +114,10 @@ impl<'a> Record<'a> {
         })
     }
 
-    fn unpack(&self, parts: Vec<Vec<u8>>) -> Option<Delivery> {
+    fn unpack(&self, parts: Vec<Part>) -> Option<Delivery> {
         let call = self.call;
-        let mut parts = parts.into_iter();
-        let layout: Layout = codec::decode(&parts.next()?)?;
+        let mut parts = parts.into_iter().map(delivery::content);
+        let layout: Layout = codec::decode(&parts.next()?.into_bytes()?)?;
         let mut outputs = Vec::new();
         for (portable_path, tool) in layout.outputs {
             // A record may come from a remote, which must not choose the files that are written.

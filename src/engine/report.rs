@@ -1,6 +1,6 @@
 //! Tells the statistics, the journal and the user how a call went.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
@@ -12,7 +12,7 @@ use super::runner::Cache;
 use super::schedule::Build;
 use super::stop::Detour;
 use super::verify::Verdict;
-use crate::bypass::Bypass;
+use crate::bypass::{Bypass, Reason};
 use crate::codec;
 use crate::config::Config;
 use crate::digest::Digest;
@@ -20,8 +20,8 @@ use crate::fields::{Fields, Label};
 use crate::inputs::condition::Condition;
 use crate::os::as_path;
 use crate::report::history::{History, Snapshot};
-use crate::report::{Event, Outcome};
-use crate::wire::{Answer, Compiler, Delivery, Request, Response};
+use crate::report::{Event, Outcome, correction};
+use crate::wire::{Answer, Compiler, Delivery, Receipt, Request, Response};
 
 pub struct Report<'a> {
     request: &'a Request,
@@ -137,7 +137,11 @@ impl<'a> Report<'a> {
         cache: &Cache,
     ) -> Response {
         let answer = match result {
-            Ok(delivery) => {
+            Ok(mut delivery) => {
+                delivery.receipt = Receipt {
+                    start: self.event.start,
+                    output: self.event.output.clone(),
+                };
                 log_delivery(&delivery);
                 Answer::Deliver(delivery)
             }
@@ -180,9 +184,20 @@ impl<'a> Report<'a> {
     }
 }
 
+/// Corrects the report of a call that the shim could not finish, which is then no hit or miss.
+pub fn note_undelivered(cache_dir: &Path, receipt: &Receipt, cause: &str) {
+    let bypass = Reason::Undelivered.because(cause);
+    let reason = bypass.reason.name();
+    let Receipt { start, output } = receipt;
+    let corrected = correction::count_as_bypass(cache_dir, *start, output, reason, &bypass.detail);
+    if let Err(error) = corrected {
+        tracing::warn!("cannot correct the statistics: {error}");
+    }
+}
+
 fn log_delivery(delivery: &Delivery) {
     for output in &delivery.outputs {
-        tracing::debug!(bytes = output.bytes.len(), "delivering {}", output.path);
+        tracing::debug!(bytes = output.content.size(), "delivering {}", output.path);
     }
     let texts = delivery.messages.0.iter();
     let message_bytes: usize = texts.map(|(_, text)| text.len()).sum();

@@ -42,6 +42,8 @@ pub struct Invocation {
     pub overrides_threads: bool,
     /// Whether nvcc goes on to link or archive what it compiles.
     pub links: bool,
+    /// Whether `--lib` is given.
+    pub archives: bool,
     /// The value of `-o`.
     pub output: Option<BString>,
     /// The value of `-odir`.
@@ -138,6 +140,7 @@ impl Invocation {
                     self.add_option_file(path, read)?;
                 }
             }
+            b"--lib" | b"-lib" => self.archives = true,
             b"--output-file" | b"-o" => self.output = value,
             b"--output-directory" | b"-odir" => self.output_directory = value,
             b"--dependency-output" | b"-MF" => self.depfile = value,

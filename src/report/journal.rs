@@ -11,8 +11,8 @@ use bstr::ByteSlice;
 
 use super::event::Event;
 
-const CURRENT: &str = "v1/journal.jsonl";
-const PREVIOUS: &str = "v1/journal.old.jsonl";
+pub(super) const CURRENT: &str = "v1/journal.jsonl";
+pub(super) const PREVIOUS: &str = "v1/journal.old.jsonl";
 const MAX_FILE_BYTES: u64 = 16 << 20;
 /// Outside `nvcache run`, a pause of five minutes between calls separates two builds.
 const BUILD_GAP_MICROS: u64 = 5 * 60 * 1_000_000;

@@ -6,6 +6,8 @@
 
 mod causes;
 mod churn;
+#[cfg(feature = "cli")]
+pub mod correction;
 mod event;
 pub mod history;
 pub mod journal;

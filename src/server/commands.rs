@@ -1,6 +1,6 @@
 //! This file holds the state that the server's connections share, and carries out their commands.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use super::panics::fall_back_on_panic;
 use crate::config::Config;
-use crate::engine::Engine;
+use crate::engine::{self, Engine};
 use crate::exec::{Cancelled, POLL};
 use crate::logging;
 use crate::os::{as_path, lock, names_descriptor};
@@ -21,6 +21,7 @@ use crate::wire::{Answer, CallId, Request, Response};
 const FIRST_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Server {
+    cache_dir: PathBuf,
     engine: Engine,
     calls_in_progress: AtomicUsize,
     /// The setting of the latest call.
@@ -31,6 +32,7 @@ pub struct Server {
 impl Server {
     pub fn new(cache_dir: &Path) -> Self {
         Self {
+            cache_dir: cache_dir.into(),
             engine: Engine::new(cache_dir),
             calls_in_progress: AtomicUsize::new(0),
             idle_timeout: Mutex::new(FIRST_IDLE_TIMEOUT),
@@ -61,6 +63,9 @@ impl Server {
             Command::Compile(id, request) => {
                 let compile = || self.compile(id, &request, client, cancelled);
                 return fall_back_on_panic(request.compiler, compile).map(Reply::compiled);
+            }
+            Command::Undelivered(receipt, cause) => {
+                engine::note_undelivered(&self.cache_dir, &receipt, &cause);
             }
             Command::Status => {}
             Command::Drain => self.drain_uploads(),

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use nix::unistd::Pid;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
 use super::commands::Server;
-use crate::wire::address;
 use crate::wire::protocol::{self, Command, Reply};
+use crate::wire::{Content, address, descriptor};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a client may take to send its command once it has connected.
@@ -28,9 +28,20 @@ pub async fn serve_client(server: Arc<Server>, mut stream: UnixStream) -> io::Re
     };
     stream.write_all(&protocol::frame(&reply)).await?;
     for output in reply.outputs() {
-        stream.write_all(&output.bytes).await?;
+        send_content(&mut stream, &output.content).await?;
     }
     Ok(())
+}
+
+async fn send_content(stream: &mut UnixStream, content: &Content) -> io::Result<()> {
+    match content {
+        Content::Held(bytes) => stream.write_all(bytes).await,
+        Content::Packed { file, .. } => {
+            let file = file.as_ref().ok_or(io::ErrorKind::NotFound)?;
+            let send = || descriptor::send(stream, file);
+            stream.async_io(Interest::WRITABLE, send).await
+        }
+    }
 }
 
 async fn read_command(stream: &mut UnixStream) -> io::Result<Command> {

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use super::panics::fall_back_on_panic;
 use crate::config::Config;
-use crate::engine::Engine;
+use crate::engine::{self, Engine};
 use crate::logging;
 use crate::shim::Services;
 use crate::wire::{INTERNAL_ERROR, Request, Response};
@@ -20,6 +20,7 @@ pub const SERVICES: Services = Services {
     log_panics: logging::log_panics,
     call_span: logging::call_span,
     compile_in_process: compile,
+    note_undelivered: engine::note_undelivered,
 };
 
 const INTERRUPTS: [Signal; 4] = [

@@ -1,15 +1,20 @@
 //! This file takes a call through the cache. It gets an answer from the server, or from an engine
 //! in this process, and then does what the answer says.
 
+use std::io;
+use std::path::Path;
+
 use bstr::BString;
 use tracing::Span;
 
+use super::printed::{Outcome, Printed};
 use super::warning::OneWarning;
 use super::{deliver, link};
 use crate::config::Config;
 use crate::os::as_path;
 use crate::wire::client::Client;
-use crate::wire::{Answer, CallId, Delivery, Request, Response, protocol};
+use crate::wire::protocol::{self, Command};
+use crate::wire::{Answer, CallId, Delivery, Receipt, Request, Response};
 
 /// What the shim needs from the rest of the program. It is passed in, so that the shim depends on
 /// neither the engine nor the log's machinery.
@@ -21,14 +26,8 @@ pub struct Services {
     pub call_span: fn(&Config, CallId) -> Span,
     /// Runs the engine in this process, for a call that no server can take.
     pub compile_in_process: fn(&Request, &Config) -> Response,
-}
-
-#[derive(PartialEq, Debug)]
-pub enum Outcome {
-    /// The call is done, with this exit status.
-    Finished(u8),
-    /// The compiler has to run without the cache.
-    RunCompiler,
+    /// Corrects the report of a call in the cache directory, with the cause of its failed delivery.
+    pub note_undelivered: fn(&Path, &Receipt, &str),
 }
 
 pub fn compile(
@@ -36,6 +35,7 @@ pub fn compile(
     config: &Config,
     services: Services,
     warning: &OneWarning,
+    printed: &Printed,
 ) -> Outcome {
     let id = CallId::random();
     let _in_call = (services.call_span)(config, id).entered();
@@ -55,7 +55,15 @@ pub fn compile(
         warning.give(text);
     }
     let outcome = match response.answer {
-        Answer::Deliver(delivery) => finish(&delivery, request),
+        Answer::Deliver(delivery) => match finish(&delivery, request, printed) {
+            Ok(status) => Outcome::Finished(status),
+            // The real compiler has its own words and its own exit status for what went wrong.
+            Err(error) => {
+                tracing::info!("{error}");
+                note_undelivered(&delivery.receipt, &error, request, config, services);
+                printed.give_up(error)
+            }
+        },
         Answer::RunCompiler | Answer::RunInProcess => Outcome::RunCompiler,
     };
     match outcome {
@@ -97,27 +105,34 @@ fn get_response(id: CallId, request: &Request, config: &Config, services: Servic
     }
 }
 
-/// Writes the outputs, prints the messages, and runs the link if there is one.
-///
-/// If that fails, the real compiler runs. It has its own words and its own exit status for an
-/// output that cannot be written.
-fn finish(delivery: &Delivery, request: &Request) -> Outcome {
-    for output in &delivery.outputs {
-        if let Err(error) = deliver::write_output(output) {
-            tracing::info!("cannot write {}: {error}", output.path);
-            return Outcome::RunCompiler;
-        }
-        tracing::debug!(bytes = output.bytes.len(), "delivered {}", output.path);
-    }
-    deliver::print_messages(&delivery.messages);
+/// Writes the outputs, prints the messages, and runs the link if there is one. Returns the call's
+/// exit status.
+fn finish(delivery: &Delivery, request: &Request, printed: &Printed) -> io::Result<u8> {
+    deliver::write_outputs(&delivery.outputs, printed)?;
+    deliver::print_messages(&delivery.messages, printed);
     let Some(link) = &delivery.link else {
-        return Outcome::Finished(delivery.status);
+        return Ok(delivery.status);
     };
-    match link::run(link, as_path(&request.cwd)) {
-        Ok(status) => Outcome::Finished(status),
-        Err(error) => {
-            tracing::info!("cannot run the link: {error}");
-            Outcome::RunCompiler
-        }
+    link::run(link, as_path(&request.cwd), printed)
+        .map_err(|error| io::Error::other(format!("cannot run the link: {error}")))
+}
+
+/// A running server does this if it can, because the limit that kept this process from writing an
+/// output may also keep it from writing the journal.
+fn note_undelivered(
+    receipt: &Receipt,
+    error: &io::Error,
+    request: &Request,
+    config: &Config,
+    services: Services,
+) {
+    let cause = error.to_string();
+    let command = Command::Undelivered(receipt.clone(), cause.clone());
+    if !config.no_daemon
+        && let Ok(Some(client)) = Client::connect(config, &request.env)
+        && client.ask(&command).is_ok()
+    {
+        return;
     }
+    (services.note_undelivered)(&config.dir, receipt, &cause);
 }

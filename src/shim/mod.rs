@@ -5,9 +5,11 @@
 
 mod cached;
 mod deliver;
+mod destination;
 mod link;
 pub mod locate;
 mod plain;
+mod printed;
 mod warning;
 
 use std::panic::{self, AssertUnwindSafe};
@@ -20,8 +22,8 @@ use nix::sys::stat::{Mode, umask};
 use crate::config::Config;
 use crate::os::{Env, as_bytes, file_name, terminal_width};
 use crate::wire::{Compiler, INTERNAL_ERROR, Request};
-use cached::Outcome;
 pub use cached::Services;
+use printed::{Outcome, Printed};
 use warning::OneWarning;
 pub use warning::warn;
 
@@ -59,17 +61,21 @@ pub fn run(words: Vec<BString>, services: Services) -> ExitCode {
 }
 
 fn surviving_panics(call: &Call, services: Services, warning: &OneWarning) -> Outcome {
-    let attempt = AssertUnwindSafe(|| try_cache(call, services, warning));
+    let printed = Printed::default();
+    let attempt = AssertUnwindSafe(|| try_cache(call, services, warning, &printed));
     panic::catch_unwind(attempt).unwrap_or_else(|_| {
-        let compiler = file_name(&call.named);
-        warning.give(&format!(
-            "{INTERNAL_ERROR}; running {compiler} without the cache"
-        ));
-        Outcome::RunCompiler
+        let outcome = printed.give_up(INTERNAL_ERROR);
+        if outcome == Outcome::RunCompiler {
+            let compiler = file_name(&call.named);
+            warning.give(&format!(
+                "{INTERNAL_ERROR}; running {compiler} without the cache"
+            ));
+        }
+        outcome
     })
 }
 
-fn try_cache(call: &Call, services: Services, warning: &OneWarning) -> Outcome {
+fn try_cache(call: &Call, services: Services, warning: &OneWarning, printed: &Printed) -> Outcome {
     let config = Config::load(&call.env, &call.cwd);
     if config.disable {
         return Outcome::RunCompiler;
@@ -81,7 +87,7 @@ fn try_cache(call: &Call, services: Services, warning: &OneWarning) -> Outcome {
         return Outcome::RunCompiler;
     };
     match call.request(compiler) {
-        Some(request) => cached::compile(&request, &config, services, warning),
+        Some(request) => cached::compile(&request, &config, services, warning, printed),
         None => Outcome::RunCompiler,
     }
 }
@@ -161,6 +167,7 @@ mod tests {
             log_panics: || (),
             call_span: |_, _| Span::none(),
             compile_in_process: |_, _| panic!("a bug in the engine"),
+            note_undelivered: |_, _, _| (),
         };
         let broken_log = Services {
             call_span: |_, _| panic!("a bug before the engine"),

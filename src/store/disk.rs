@@ -62,7 +62,7 @@ pub struct StoredFile {
 
 /// Whether reading a file counts as a use, which delays its eviction.
 #[derive(Clone, Copy, PartialEq)]
-enum Reading {
+pub(super) enum Reading {
     Use,
     Peek,
 }
@@ -151,6 +151,21 @@ impl Disk {
         reading: Reading,
         unpack: impl FnOnce(Vec<u8>) -> Option<T>,
     ) -> io::Result<Option<T>> {
+        let read_whole = |file: &File, metadata: &Metadata| {
+            read_packed(file, metadata, max_content_bytes).and_then(unpack)
+        };
+        let opened = self.open_checked(class, name, reading, read_whole)?;
+        Ok(opened.map(|(_file, value)| value))
+    }
+
+    /// Like [`Self::read`], but `check` does the reading, and the open file is returned too.
+    pub(super) fn open_checked<T>(
+        &self,
+        class: Class,
+        name: Digest,
+        reading: Reading,
+        check: impl FnOnce(&File, &Metadata) -> Option<T>,
+    ) -> io::Result<Option<(File, T)>> {
         let path = self.path(class, name);
         let file = match File::open(&path) {
             Ok(file) => file,
@@ -158,8 +173,7 @@ impl Disk {
             Err(error) => return Err(error),
         };
         let metadata = file.metadata()?;
-        let packed = read_packed(&file, &metadata, max_content_bytes);
-        let Some(value) = packed.and_then(unpack) else {
+        let Some(value) = check(&file, &metadata) else {
             if self.is_writable() {
                 self.remove(class, name);
             }
@@ -171,7 +185,7 @@ impl Disk {
         if reading == Reading::Use && !was_just_used && self.is_writable() {
             let _ = file.set_modified(SystemTime::now());
         }
-        Ok(Some(value))
+        Ok(Some((file, value)))
     }
 
     /// Counts a use of a blob that was only peeked at.

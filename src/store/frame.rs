@@ -18,7 +18,7 @@ use crate::codec;
 use crate::digest::{Blob, Digest};
 
 const MAGIC: &[u8; 4] = b"nvc1";
-const HEADER_BYTES: usize = MAGIC.len() + size_of::<Digest>() + size_of::<u64>();
+pub const HEADER_BYTES: usize = MAGIC.len() + size_of::<Digest>() + size_of::<u64>();
 /// Compression is on the path of every miss, so it uses a fast level.
 const COMPRESSION_LEVEL: i32 = 1;
 

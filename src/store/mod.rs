@@ -10,6 +10,8 @@ mod bundle;
 mod disk;
 mod entry;
 mod frame;
+#[cfg(feature = "cli")]
+mod large;
 mod layout;
 mod ledger;
 #[cfg(feature = "cli")]
@@ -27,6 +29,8 @@ use crate::digest::Digest;
 use crate::os::lock;
 pub use disk::{Access, Disk};
 pub use entry::{Entry, EntryId};
+#[cfg(feature = "cli")]
+pub use large::Part;
 pub use remote_tier::{RemoteFault, RemoteTier};
 
 /// One call's view of the store.
@@ -51,13 +55,16 @@ pub struct Usage {
 }
 
 /// An entry that [`Store::find`] found, with its content.
-pub struct Found<T> {
+pub struct Found<T, P = Vec<u8>> {
     pub entry: Entry,
     /// What the caller's `applies` function returned for the entry's condition.
     pub verdict: T,
     /// The contents of `entry.parts`, in the same order.
-    pub parts: Vec<Vec<u8>>,
+    pub parts: Vec<P>,
 }
+
+/// A way to read a blob from the local store.
+type ReadPart<P> = fn(&Disk, Blob) -> io::Result<Option<P>>;
 
 impl Store {
     pub fn new(config: &Config, remote: Option<Arc<dyn RemoteTier>>) -> Self {
@@ -84,8 +91,26 @@ impl Store {
         key: Digest,
         mut applies: impl FnMut(&Entry, &[u8]) -> Option<T>,
     ) -> Option<Found<T>> {
-        self.find_local(key, &mut applies)
+        self.find_local(key, &mut applies, Disk::blob)
             .or_else(|| self.find_remote(key, &mut applies))
+    }
+
+    /// Like [`Self::find`], but large parts stay in their files.
+    #[cfg(feature = "cli")]
+    pub fn find_parts<T>(
+        &self,
+        key: Digest,
+        mut applies: impl FnMut(&Entry, &[u8]) -> Option<T>,
+    ) -> Option<Found<T, Part>> {
+        if let Some(found) = self.find_local(key, &mut applies, Disk::part) {
+            return Some(found);
+        }
+        let found = self.find_remote(key, &mut applies)?;
+        Some(Found {
+            entry: found.entry,
+            verdict: found.verdict,
+            parts: found.parts.into_iter().map(Part::Held).collect(),
+        })
     }
 
     /// Stores an entry and starts its upload. Returns `None` if nothing was stored.
@@ -118,14 +143,15 @@ impl Store {
         }
     }
 
-    fn find_local<T>(
+    fn find_local<T, P>(
         &self,
         key: Digest,
         applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
-    ) -> Option<Found<T>> {
+        read_part: ReadPart<P>,
+    ) -> Option<Found<T, P>> {
         let list = self.found_on_disk(self.disk.list(key))?;
         for (position, entry) in list.entries.into_iter().enumerate() {
-            let Some(found) = self.try_local_entry(entry, applies) else {
+            let Some(found) = self.try_local_entry(entry, applies, read_part) else {
                 continue;
             };
             if position > 0 && self.disk.is_writable() {
@@ -139,11 +165,12 @@ impl Store {
     }
 
     /// Reads the entry's parts, if its condition applies and none of its blobs was evicted.
-    fn try_local_entry<T>(
+    fn try_local_entry<T, P>(
         &self,
         entry: Entry,
         applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
-    ) -> Option<Found<T>> {
+        read_part: ReadPart<P>,
+    ) -> Option<Found<T, P>> {
         // A condition counts as used only if it applies. Otherwise every look-up would protect
         // the conditions of stale entries from eviction.
         let condition = match entry.condition {
@@ -156,7 +183,7 @@ impl Store {
         }
         let parts = entry
             .part_blobs()
-            .map(|blob| self.local_blob(blob))
+            .map(|blob| self.found_on_disk(read_part(&self.disk, blob)))
             .collect::<Option<_>>()?;
         Some(Found {
             entry,

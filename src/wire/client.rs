@@ -8,6 +8,8 @@ use std::time::Duration;
 use nix::unistd::Pid;
 
 use super::address::{self, Address};
+use super::content::Content;
+use super::descriptor;
 use super::launch;
 use super::protocol::{self, Command, Reply};
 use super::request::{CallId, Request};
@@ -95,7 +97,10 @@ impl Client {
             && let Answer::Deliver(delivery) = &mut response.answer
         {
             for (output, &length) in delivery.outputs.iter_mut().zip(lengths.iter()) {
-                output.bytes = self.read_bytes(length)?;
+                match &mut output.content {
+                    Content::Held(bytes) => *bytes = self.read_bytes(length)?,
+                    Content::Packed { file, .. } => *file = descriptor::receive(&self.stream)?,
+                }
             }
         }
         Ok(reply)

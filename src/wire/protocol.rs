@@ -2,7 +2,7 @@
 //! sends one command, and the server sends any number of heartbeats and then one reply.
 //!
 //! A message is its length, in 32 bits, and then its encoding. The contents of a call's outputs
-//! follow the reply as raw bytes.
+//! follow the reply in their order, each as raw bytes or as the descriptor of a stored file.
 
 use std::io;
 
@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::request::{CallId, Request};
-use super::response::{Answer, Output, Response};
+use super::response::{Answer, Output, Receipt, Response};
 use crate::codec;
 
 /// Identifies this build of nvcache. Only a client and a server of the same build talk to each
@@ -28,6 +28,9 @@ pub enum Command {
     Drain,
     /// The server replies with its status once the calls and the uploads are done, and exits.
     Stop,
+    /// The shim could not finish a call, for the cause given. The server replies with its status
+    /// once it has corrected the call's report.
+    Undelivered(Receipt, String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,7 +45,7 @@ pub enum Reply {
 impl Reply {
     pub fn compiled(response: Response) -> Self {
         let outputs = outputs_of(&response).iter();
-        let lengths = outputs.map(|output| output.bytes.len() as u64).collect();
+        let lengths = outputs.map(|output| output.content.size()).collect();
         Self::Compiled(response, lengths)
     }
 

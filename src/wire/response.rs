@@ -5,6 +5,7 @@ use std::fmt::Display;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
+use super::content::Content;
 use super::messages::Messages;
 use super::request::Compiler;
 use crate::os::Env;
@@ -47,18 +48,25 @@ pub struct Delivery {
     pub outputs: Vec<Output>,
     /// The exit status.
     pub status: u8,
+    pub receipt: Receipt,
     /// A call that links always runs in the shim's process, so this never crosses the socket.
     #[serde(skip)]
     pub link: Option<Link>,
+}
+
+/// Names a call in the journal, so that its report can be corrected if its delivery fails.
+#[derive(Clone, Default, PartialEq, Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    /// When the call began, in microseconds since 1970.
+    pub start: u64,
+    pub output: String,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Output {
     pub path: BString,
     pub placement: Placement,
-    /// The content follows the reply on the socket, which saves copying it into the reply.
-    #[serde(skip)]
-    pub bytes: Vec<u8>,
+    pub content: Content,
 }
 
 /// What the real tool does to a file that is already there.
@@ -90,4 +98,6 @@ pub enum LinkCommand {
         compiler: BString,
         args: Vec<BString>,
     },
+    /// The deletion of the archive that the next command makes afresh.
+    RemoveArchive(BString),
 }

@@ -1,7 +1,7 @@
 //! One call's way to the store, for its record and for its actions.
 
 use crate::digest::Digest;
-use crate::store::{Disk, Entry, EntryId, Found, Store, Usage};
+use crate::store::{Disk, Entry, EntryId, Found, Part, Store, Usage};
 
 pub struct Cache(pub(super) Store);
 
@@ -13,6 +13,15 @@ impl Cache {
         applies: impl FnMut(&Entry, &[u8]) -> Option<T>,
     ) -> Option<Found<T>> {
         self.0.find(key, applies)
+    }
+
+    /// Like [`Self::find`], but large parts stay in their files.
+    pub fn find_parts<T>(
+        &self,
+        key: Digest,
+        applies: impl FnMut(&Entry, &[u8]) -> Option<T>,
+    ) -> Option<Found<T, Part>> {
+        self.0.find_parts(key, applies)
     }
 
     /// `None` if the store is read-only or has a fault, which it notes in its usage.

@@ -1,0 +1,94 @@
+//! This file reads blobs that are too large to hold in memory once for each call that wants them.
+//!
+//! Such a blob is unpacked twice, a piece at a time. The first pass, here, only looks for damage,
+//! so that a damaged blob is a miss like any other. Whoever gets the open file makes the second.
+
+use std::fs::{File, Metadata};
+use std::io::{self, BufReader, Read};
+
+use zstd::zstd_safe::DCtx;
+
+use super::disk::{Disk, Reading};
+use super::frame::{self, HEADER_BYTES};
+use super::layout::Class;
+use crate::digest::Blob;
+
+/// Up to this size, holding a blob costs little, and is quicker than unpacking it twice.
+const MAX_HELD_BYTES: u64 = 4 << 20;
+
+/// The content of one of an entry's parts.
+pub enum Part {
+    Held(Vec<u8>),
+    /// The blob's file, which was found intact. Being open, it outlasts its eviction.
+    Packed {
+        file: File,
+        /// Where the zstd frame begins.
+        start: u64,
+        /// The size of the unpacked content.
+        size: u64,
+    },
+}
+
+impl Disk {
+    /// Like [`Self::blob`], but a large blob stays in its file.
+    pub(super) fn part(&self, blob: Blob) -> io::Result<Option<Part>> {
+        if blob.size <= MAX_HELD_BYTES {
+            return Ok(self.blob(blob)?.map(Part::Held));
+        }
+        let check = |file: &File, _: &Metadata| check(file, blob);
+        let opened = self.open_checked(Class::Blob, blob.digest, Reading::Use, check)?;
+        Ok(opened.map(|(file, ())| Part::Packed {
+            file,
+            start: HEADER_BYTES as u64,
+            size: blob.size,
+        }))
+    }
+}
+
+/// Returns `None` unless the file unpacks to the expected size, and passes zstd's checksum.
+fn check(mut file: &File, expected: Blob) -> Option<()> {
+    let mut header = [0; HEADER_BYTES];
+    file.read_exact(&mut header).ok()?;
+    if frame::header(&header)? != expected {
+        return None;
+    }
+    // The decoder reaches the checksum only if it is asked for more than the content.
+    let content = zstd::Decoder::new(file).ok()?.take(expected.size + 1);
+    let mut pieces = BufReader::with_capacity(DCtx::out_size(), content);
+    let size = io::copy(&mut pieces, &mut io::sink()).ok()?;
+    (size == expected.size).then_some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::store::disk::{Access, is_damage};
+
+    #[test]
+    fn a_large_blob_stays_in_its_file_and_damage_anywhere_is_found() {
+        let directory = tempfile::tempdir().unwrap();
+        let disk = Disk::new(directory.path(), u64::MAX, Access::ReadWrite);
+        let mut content = vec![0; MAX_HELD_BYTES as usize + 1];
+        fastrand::Rng::with_seed(1).fill(&mut content);
+        let blob = Blob::of(&content);
+        disk.put_blob(blob, &content).unwrap();
+        assert!(matches!(disk.part(blob), Ok(Some(Part::Packed { .. }))));
+
+        let path = disk.path(Class::Blob, blob.digest);
+        let intact = fs::read(&path).unwrap();
+        let mut damaged_files = vec![[&intact[..], b"more"].concat()];
+        for position in [5, HEADER_BYTES, intact.len() / 2, intact.len() - 1] {
+            let mut flipped = intact.clone();
+            flipped[position] ^= 1;
+            damaged_files.push(flipped);
+            damaged_files.push(intact[..position].to_vec());
+        }
+        for damaged in damaged_files {
+            fs::write(&path, damaged).unwrap();
+            assert!(disk.part(blob).is_err_and(|error| is_damage(&error)));
+            assert!(!path.exists());
+        }
+    }
+}
