@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import growth
 import services
 import workloads
 from launchers import Launcher
@@ -174,7 +175,7 @@ class Bench:
                     raise SystemExit("the executor gave other objects, or stages ran locally")
 
     def scale(self) -> None:
-        """a store of 100,000 entries, a source ten times the size, and the library's hit"""
+        """a store of 100,000 entries, a source ten times the size, hits on a 100 MB object, and the library's hit"""
         library = ["cargo", "bench", "--quiet", f"--manifest-path={MANIFEST}", "--bench=library", "--"]
         self.results.notes.append(subprocess.check_output(library, text=True).strip())
         workload = self.ggml.only("scale.cu")
@@ -189,6 +190,9 @@ class Bench:
             self.time(f"a hit, {count:,} entries", [tool], workload)
         for factor in (1, 10):
             self.own_cost(factor)
+        source = growth.large_object(self.directory / "large")
+        time.sleep(SETTLE_SECONDS)
+        self.results.notes.append(growth.concurrent_hits(self.launcher(self.nvcache), source))
 
     def own_cost(self, factor: int) -> None:
         """The server's own CPU time and memory on a miss. The padding is cheap for the compilers."""
@@ -203,15 +207,36 @@ class Bench:
         tool.build(self.ggml.only("scale.cu"))
         tool.stop()
         tool.build(workload)
-        process = Path("/proc", re.findall(r"\d+", tool.ask("--start-server"))[0])
-        ticks = sum(map(int, (process / "stat").read_text().rsplit(")")[-1].split()[11:13]))
-        peak = int(re.findall(r"VmHWM:\s*(\d+)", (process / "status").read_text())[0])
-        cost = f"{ticks / os.sysconf('SC_CLK_TCK'):.2f} s of CPU and {peak / 1000:.0f} MB"
+        cost = growth.server_cost(tool)
         self.results.notes.append(f"A miss on a source of {len(padding) / 1e6:.0f} MB costs the server {cost}.")
+
+    def includes(self) -> None:
+        """1,200 include directories with 3,600 headers: the server's cost for a miss, and a hit"""
+        workload = growth.many_includes(self.directory / "includes")
+        tool = self.launcher(self.nvcache)
+        # The first call of any server also hashes the compilers.
+        tool.build(self.ggml.only("scale.cu"))
+        tool.stop()
+        time.sleep(SETTLE_SECONDS)
+        self.time("1,200 include directories, cold", [self.launcher(None), tool], workload)
+        cost = growth.server_cost(tool)
+        self.results.notes.append(f"A miss with 1,200 include directories costs the server {cost}.")
+        scenario = "1,200 include directories, a hit"
+        self.time_hits(scenario, [tool], lambda tool: tool.build(workload))
+        growth.require_direct_hits(tool, len(self.results.times[scenario][tool.name]))
 
 
 def main() -> None:
-    groups = (Bench.edits, Bench.architecture, Bench.checkout, Bench.wide, Bench.redis, Bench.executor, Bench.scale)
+    groups = (
+        Bench.edits,
+        Bench.architecture,
+        Bench.checkout,
+        Bench.wide,
+        Bench.redis,
+        Bench.executor,
+        Bench.scale,
+        Bench.includes,
+    )
     by_name = {group.__name__: group for group in groups}
     listing = "\n".join(f"  {name:14}{group.__doc__}" for name, group in by_name.items())
     parser = argparse.ArgumentParser(
