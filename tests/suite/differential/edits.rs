@@ -1,11 +1,5 @@
 //! These tests make random edits, change flags, evict and damage files, and kill servers, and they
 //! compare each result with nvcc's.
-//!
-//! A cache that always fell back would match nvcc too. So a call may warn or fall back only for a
-//! fault that the test injected, and a share of the calls must be hits.
-//!
-//! `TEST_CALLS` sets the length, `TEST_SEED` the sequence, and `TEST_WORKERS` how many sequences
-//! run at once.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,11 +7,12 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use bstr::ByteSlice;
 use fastrand::Rng;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
+use super::attempt::Attempt;
+use super::settings::setting;
 use crate::support::oracle::{self, Observation};
 use crate::support::*;
 
@@ -120,10 +115,6 @@ const FLAGS: &[&[&str]] = &[
     ],
 ];
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn random_sequences_match_nvcc() {
@@ -171,13 +162,6 @@ struct Sequence {
     reused: usize,
     /// The repeated calls that had to be direct hits.
     repeated: usize,
-}
-
-/// What one call through nvcache gave.
-struct Attempt {
-    /// The facts, without nvcache's own warnings.
-    facts: Observation,
-    warnings: Vec<String>,
 }
 
 impl Sequence {
@@ -410,23 +394,8 @@ impl Sequence {
 
     /// Waits for a call, and takes away its outputs.
     fn finish(&self, call: usize, child: Child) -> Attempt {
-        let mut output = child.wait_with_output().unwrap();
-        let mut warnings = Vec::new();
-        for line in std::mem::take(&mut output.stderr).lines_with_terminator() {
-            if line.starts_with(b"nvcache: ") {
-                warnings.push(text(line));
-            } else {
-                output.stderr.extend(line);
-            }
-        }
-        let mut facts = oracle::observe_output(&output);
-        for name in [format!("{call}.out"), format!("{call}.d")] {
-            let path = self.directory.join(&name);
-            if path.exists() {
-                facts.extend(oracle::observe_file(&path, &name));
-                fs::remove_file(path).unwrap();
-            }
-        }
-        Attempt { facts, warnings }
+        let output = child.wait_with_output().unwrap();
+        let names = [&format!("{call}.out"), &format!("{call}.d")];
+        Attempt::collect(output, &self.directory, &names.map(String::as_str))
     }
 }
