@@ -22,7 +22,7 @@ use crate::shim::locate;
 use crate::store::{Access, Disk};
 use crate::wire::client::Client;
 use crate::wire::protocol;
-use crate::{exec, store};
+use crate::{exec, files, store};
 
 const SOURCE: &str = "\
 __global__ void scale(float* x) { x[threadIdx.x] *= 2; }
@@ -88,8 +88,12 @@ fn check_cache(config: &Config) -> Result<String> {
     }
     let volume =
         nix::sys::statvfs::statvfs(&config.dir).with_context(|| format!("cannot use {place}"))?;
-    let size = style::size(Disk::new(&config.dir, config.max_size, Access::ReadOnly).size());
-    let limit = style::size(config.max_size);
+    let disk = Disk::new(&config.dir, config.max_size, Access::ReadOnly);
+    if let Some(doubt) = disk.doubt_about_limit() {
+        bail!(doubt);
+    }
+    let size = style::size(disk.size());
+    let limit = style::limit(config.max_size);
     let free = style::size(volume.blocks_available() * volume.fragment_size());
     Ok(format!(
         "{place}: {size} of {limit}, with {free} free on the disk"
@@ -98,7 +102,7 @@ fn check_cache(config: &Config) -> Result<String> {
 
 /// Writes a whole block, because a full disk may still accept an empty file.
 fn write_test_file(directory: &Path) -> io::Result<()> {
-    fs::create_dir_all(directory)?;
+    files::create_directories(directory)?;
     tempfile::tempfile_in(directory)?.write_all(&[0; 4096])
 }
 

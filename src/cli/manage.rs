@@ -19,8 +19,9 @@ use crate::config::Config;
 use crate::config::settings::SETTINGS;
 use crate::config::sources::Origin;
 use crate::os::as_path;
-use crate::report::stats::{self, Stats};
+use crate::report::stats;
 use crate::report::{history, journal};
+use crate::shim;
 use crate::store::{Access, Disk, Entry, EntryId};
 
 pub fn show_config(config: &Config) {
@@ -47,11 +48,8 @@ pub fn show_config(config: &Config) {
 }
 
 pub fn zero_stats(config: &Config) -> Result<()> {
-    stats::update(&config.dir, |stats| {
-        *stats = Stats::default();
-        Ok(())
-    })
-    .with_context(|| format!("cannot write to {}", config.dir.display()))?;
+    stats::zero(&config.dir)
+        .with_context(|| format!("cannot write to {}", config.dir.display()))?;
     history::forget_churn(&config.dir);
     eprintln!("The statistics are zero.");
     Ok(())
@@ -59,6 +57,7 @@ pub fn zero_stats(config: &Config) -> Result<()> {
 
 /// Removes the entries that match every filter that is given.
 pub fn clear(config: &Config, older_than: Option<Duration>, source: Option<&Path>) -> Result<()> {
+    ensure_directory_is_known(config)?;
     let absolute_source = source.map(paths::absolute).transpose()?;
     let is_old_enough = |last_use: SystemTime| match older_than {
         Some(age) => last_use.elapsed().is_ok_and(|unused_for| unused_for > age),
@@ -79,7 +78,8 @@ pub fn clear(config: &Config, older_than: Option<Duration>, source: Option<&Path
         .clear(should_remove, progress_callback())
         .with_context(|| format!("cannot clear {}", config.dir.display()))?;
     if older_than.is_none() && source.is_none() {
-        history::forget_churn(&config.dir);
+        disk.clear_notes();
+        journal::clear(&config.dir);
     }
     let freed = size_before.saturating_sub(disk.size());
     println!("Removed {}, {}.", entries(removed), style::size(freed));
@@ -140,8 +140,13 @@ fn write_bundle(disk: &Disk, selection: Option<&HashSet<EntryId>>, file: &Path) 
 }
 
 pub fn import(config: &Config, file: &Path) -> Result<()> {
-    let count = read_bundle(&writable_disk(config), file)
-        .with_context(|| format!("cannot import {}", file.display()))?;
+    ensure_directory_is_known(config)?;
+    let disk = writable_disk(config);
+    let count =
+        read_bundle(&disk, file).with_context(|| format!("cannot import {}", file.display()))?;
+    if let Some(doubt) = disk.doubt_about_limit() {
+        shim::warn(&doubt);
+    }
     println!("Imported {}.", entries(count));
     Ok(())
 }
@@ -151,6 +156,16 @@ fn read_bundle(disk: &Disk, file: &Path) -> io::Result<u64> {
     let bar = progress_bar();
     bar.set_length(bundle.metadata()?.len());
     disk.import(BufReader::new(bar.wrap_read(bundle)))
+}
+
+/// A command that is meant for one cache must not change another.
+fn ensure_directory_is_known(config: &Config) -> Result<()> {
+    ensure!(
+        !config.sources.is_in_doubt("dir"),
+        "the settings may mean another cache than {}; fix them, or set NVCACHE_DIR",
+        config.dir.display()
+    );
+    Ok(())
 }
 
 /// The `readonly` setting restrains builds. It does not apply to a command that the user types.

@@ -28,6 +28,7 @@ use crate::config::Config;
 use crate::os::{Env, as_path};
 use crate::server::{self, in_process};
 use crate::shim;
+use crate::store::{Access, Disk, UPKEEP_FLAG};
 use crate::wire::{address::Address, launch};
 use args::{Args, Command, Format};
 
@@ -43,6 +44,8 @@ pub fn main() -> ExitCode {
         }
         // A shim is starting the server.
         [_, flag, cache_dir, socket] if flag == launch::FLAG => serve(cache_dir, socket),
+        // A call without a server is leaving eviction to another process.
+        [_, flag, cache_dir, limit] if flag == UPKEEP_FLAG => do_upkeep(cache_dir, limit),
         // The program is a compiler's launcher: `nvcache nvcc -c a.cu`.
         [_, first, ..] if !is_meant_for_nvcache(first) => {
             return shim::run(words.split_off(1), in_process::SERVICES);
@@ -54,6 +57,13 @@ pub fn main() -> ExitCode {
 
 fn serve(cache_dir: &[u8], socket: &[u8]) -> Result<ExitCode> {
     server::serve(as_path(cache_dir), &Address(as_path(socket).into()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn do_upkeep(cache_dir: &[u8], limit: &[u8]) -> Result<ExitCode> {
+    server::detach();
+    let limit = serde_json::from_slice(limit)?;
+    Disk::new(as_path(cache_dir), limit, Access::ReadWrite).do_upkeep();
     Ok(ExitCode::SUCCESS)
 }
 

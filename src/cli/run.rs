@@ -43,6 +43,7 @@ pub fn run(config: &Config, env: &Env, setup: &Setup, command: &[OsString]) -> R
     let mut build = Command::new(&command[0]);
     build
         .args(&command[1..])
+        .envs(config.sources.path_variables().pairs())
         .envs(build_env::variables(env, setup)?.pairs())
         .env(RUN_VARIABLE, &run_id);
 

@@ -12,6 +12,7 @@ use crate::config::settings::without_credentials;
 use crate::config::{Config, Service};
 use crate::report::history::{self, Churn};
 use crate::report::stats::Stats;
+use crate::shim;
 use crate::store::{Access, Disk};
 
 /// The table lists stages in the order in which a compile runs them.
@@ -30,6 +31,9 @@ pub fn show(config: &Config, format: Format) {
     let stats = Stats::read(&config.dir);
     let churning = history::churning(&config.dir);
     let size = Disk::new(&config.dir, config.max_size, Access::ReadOnly).size();
+    if let Some(doubt) = config.max_size.doubt(size) {
+        shim::warn(&doubt);
+    }
     match format {
         Format::Text => print_table(config, &stats, &churning, size),
         Format::Json => println!("{}", to_json(config, &stats, &churning, size)),
@@ -44,7 +48,7 @@ fn to_json(config: &Config, stats: &Stats, churning: &[Churn], size: u64) -> ser
         "version": env!("CARGO_PKG_VERSION"),
         "cache_location": format!("Local disk: {:?}", config.dir),
         "cache_size": size,
-        "max_cache_size": config.max_size,
+        "max_cache_size": config.max_size.bytes(),
         "stats": {
             "compile_requests": stats.calls.total(),
             "requests_executed": stats.calls.total() - stats.calls.bypassed,
@@ -140,7 +144,7 @@ fn print_stages(stats: &Stats) {
 fn print_totals(config: &Config, stats: &Stats, size: u64) {
     let time_saved = style::millis(stats.time_saved_millis);
     print_row(BOLD, "Time saved", time_saved, "");
-    let limit = style::size(config.max_size);
+    let limit = style::limit(config.max_size);
     let limit_and_place = format!("of {limit} in {}", config.dir.display());
     print_row(BOLD, "Size", style::size(size), &limit_and_place);
     if stats.cache_faults > 0 {

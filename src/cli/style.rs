@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use anstyle::{AnsiColor, Style};
 
+use crate::config::Limit;
 use crate::report;
 
 pub const PLAIN: Style = Style::new();
@@ -59,4 +60,8 @@ pub fn percent(part: u64, whole: u64) -> String {
 pub fn count(number: u64, singular: &str, plural: &str) -> String {
     let noun = if number == 1 { singular } else { plural };
     format!("{number} {noun}")
+}
+
+pub fn limit(limit: Limit) -> String {
+    limit.bytes().map_or("an unknown limit".into(), size)
 }

@@ -1,24 +1,32 @@
 //! The settings of one call. They are read anew for each call, so a change needs no restart.
 
+mod file;
+mod limit;
+#[cfg(test)]
+mod mistake_tests;
+mod paths;
 pub mod settings;
 pub mod shortcuts;
 pub mod sources;
+mod spelling;
 mod values;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 
-use crate::os::{Env, as_bytes};
+use crate::os::Env;
+pub use limit::Limit;
 use shortcuts::Switches;
-use sources::Sources;
+use sources::{Activity, Sources};
 use values::Values;
 
 /// `docs/configuration.md` describes each setting under the name that it has here.
 pub struct Config {
     pub dir: PathBuf,
-    pub max_size: u64,
+    pub max_size: Limit,
     pub basedirs: Vec<BString>,
     pub extra_env: Vec<String>,
     pub disable: bool,
@@ -45,28 +53,32 @@ pub struct Service {
     pub url: String,
     pub headers: Vec<(String, String)>,
     pub tls_ca: Option<PathBuf>,
+    /// When the file `tls_ca` last changed, in seconds and nanoseconds. A connection reads the file
+    /// once, so a service whose file was added or corrected must count as another one.
+    pub tls_ca_changed: Option<(i64, i64)>,
     pub timeout: Duration,
 }
 
 impl Config {
     pub fn load(env: &Env, cwd: &Path) -> Self {
-        let sources = Sources::read(env);
-        let values = Values::new(&sources, env, cwd);
+        let sources = Sources::read(env, cwd);
+        let values = Values::new(&sources);
         let service = |url_key, headers_key| {
             values.bytes(url_key).map(|_| Service {
                 url: values.text(url_key),
                 headers: values.pairs(headers_key),
                 tls_ca: values.path("tls_ca"),
+                tls_ca_changed: values.path("tls_ca").and_then(time_of_change),
                 timeout: values.duration("remote_timeout"),
             })
         };
         Self {
             dir: values.path("dir").unwrap_or_else(|| default_dir(env)),
-            max_size: settings::size(&values.text("max_size")).unwrap_or(u64::MAX),
+            max_size: values.limit(),
             basedirs: basedirs(&values),
             extra_env: values.names("extra_env"),
             disable: values.switch("disable"),
-            readonly: values.switch("readonly"),
+            readonly: values.switch("readonly") || sources.suspends(Activity::Storing),
             recache: values.switch("recache"),
             verify: values.switch("verify"),
             shortcuts: Switches::parse(&values.text("shortcuts")).unwrap_or_default(),
@@ -76,7 +88,8 @@ impl Config {
             delegate: values.bytes("delegate"),
             log: log(&values),
             remote: service("remote", "remote_headers"),
-            remote_readonly: values.switch("remote_readonly"),
+            remote_readonly: values.switch("remote_readonly")
+                || sources.suspends(Activity::Uploading),
             executor: service("executor", "executor_headers"),
             executor_always: values.text("executor_policy") == "always",
             executor_properties: values.pairs("executor_properties"),
@@ -101,19 +114,17 @@ fn default_dir(env: &Env) -> PathBuf {
 fn basedirs(values: &Values) -> Vec<BString> {
     let list = values.bytes("basedirs").unwrap_or_default();
     let items = list.split_str(":").filter(|item| !item.is_empty());
-    let base = |item: &[u8]| match item {
-        b"auto" => item.into(),
-        _ => as_bytes(&values.resolve("basedirs", item)).to_owned(),
-    };
-    items.map(base).collect()
+    items.map(Into::into).collect()
 }
 
-/// The name of a level, or the absolute path of a file. No level has a slash or a dot in its name.
+fn time_of_change(path: PathBuf) -> Option<(i64, i64)> {
+    let metadata = path.metadata().ok()?;
+    Some((metadata.ctime(), metadata.ctime_nsec()))
+}
+
+/// The name of a level, or the absolute path of a file.
 fn log(values: &Values) -> Option<BString> {
     let value = values.bytes("log")?;
-    if value.find_byteset("/.").is_some() {
-        return Some(as_bytes(&values.resolve("log", &value)).to_owned());
-    }
     let is_off = settings::switch(&value.to_str_lossy()) == Some(false);
     (!is_off).then_some(value)
 }

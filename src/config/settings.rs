@@ -17,10 +17,13 @@ pub enum Kind {
     Count,
     Size,
     Duration,
-    Text,
     Path,
-    /// Items joined by this separator, or an array in the file.
-    List(char),
+    /// A path if it has one of these characters, and otherwise a name.
+    NameOrPath(&'static str),
+    /// Paths or `auto`, joined by colons, or an array in the file.
+    Bases,
+    /// Items joined by commas, or an array in the file.
+    List,
     /// A URL, which may hold credentials before its `@` or in its query.
     Url,
     /// `name=value` items whose values are credentials.
@@ -37,8 +40,8 @@ const fn setting(key: &'static str, kind: Kind, default: &'static str) -> Settin
 pub const SETTINGS: &[Setting] = &[
     setting("dir", Kind::Path, ""),
     setting("max_size", Kind::Size, "20G"),
-    setting("basedirs", Kind::List(':'), ""),
-    setting("extra_env", Kind::List(','), ""),
+    setting("basedirs", Kind::Bases, ""),
+    setting("extra_env", Kind::List, ""),
     setting("disable", Kind::Switch, "false"),
     setting("readonly", Kind::Switch, "false"),
     setting("recache", Kind::Switch, "false"),
@@ -47,8 +50,8 @@ pub const SETTINGS: &[Setting] = &[
     setting("no_daemon", Kind::Switch, "false"),
     setting("idle_timeout", Kind::Duration, "10m"),
     setting("jobs", Kind::Count, ""),
-    setting("delegate", Kind::Text, ""),
-    setting("log", Kind::Text, ""),
+    setting("delegate", Kind::NameOrPath("/~$"), ""),
+    setting("log", Kind::NameOrPath("/~$."), ""),
     setting("remote", Kind::Url, ""),
     setting("remote_readonly", Kind::Switch, "false"),
     setting("remote_headers", Kind::Headers, ""),
@@ -56,9 +59,22 @@ pub const SETTINGS: &[Setting] = &[
     setting("executor", Kind::Url, ""),
     setting("executor_policy", Kind::Choice(&["auto", "always"]), "auto"),
     setting("executor_headers", Kind::Headers, ""),
-    setting("executor_properties", Kind::List(','), ""),
+    setting("executor_properties", Kind::List, ""),
     setting("tls_ca", Kind::Path, ""),
 ];
+
+/// The settings whose defaults can do harm to a user who meant something else.
+pub const GUARDED: &[&str] = &[
+    "dir",
+    "max_size",
+    "readonly",
+    "remote_readonly",
+    "extra_env",
+];
+
+/// A number without a unit, up to this one, was surely meant as gigabytes or megabytes.
+const LARGEST_IMPLAUSIBLE_NUMBER: u64 = 1024;
+const SMALLEST_SIZE: u64 = 1000;
 
 impl Setting {
     pub fn variable(&self) -> String {
@@ -85,7 +101,13 @@ impl Kind {
             ),
             Kind::Shortcuts => (Switches::parse(text).is_some(), Switches::expected()),
             Kind::Choice(choices) => (choices.contains(&text), choices.join(" or ")),
-            Kind::Text | Kind::Path | Kind::List(_) | Kind::Url | Kind::Headers => return Ok(()),
+            Kind::Url => (
+                !is_relative_file_url(text),
+                "a URL with a whole path and no ~ or $, such as file:///mnt/cache".into(),
+            ),
+            Kind::Path | Kind::NameOrPath(_) | Kind::Bases | Kind::List | Kind::Headers => {
+                return Ok(());
+            }
         };
         if valid { Ok(()) } else { Err(expected) }
     }
@@ -119,12 +141,30 @@ pub fn switch(text: &str) -> Option<bool> {
     }
 }
 
+/// A URL's parser would take the `~` of `file://~/cache` for a host, and use `/cache`.
+fn is_relative_file_url(url: &str) -> bool {
+    let Some(rest) = url.trim().strip_prefix("file:") else {
+        return false;
+    };
+    let path = rest.strip_prefix("//localhost").or(rest.strip_prefix("//"));
+    let path = path.unwrap_or(rest);
+    !path.starts_with('/') || path.starts_with("/~") || path.contains("/$")
+}
+
+/// Returns `None` also for a size that is too small to have been meant.
 pub fn size(text: &str) -> Option<u64> {
-    text.trim()
-        .parse::<bytesize::ByteSize>()
-        .ok()
-        .map(|size| size.0)
-        .filter(|&size| size > 0)
+    let bytes = text.trim().parse::<bytesize::ByteSize>().ok()?.0;
+    let lacks_its_unit = !has_unit(text) && bytes <= LARGEST_IMPLAUSIBLE_NUMBER;
+    (bytes >= SMALLEST_SIZE && !lacks_its_unit).then_some(bytes)
+}
+
+pub fn has_unit(size: &str) -> bool {
+    size.trim().ends_with(char::is_alphabetic)
+}
+
+/// A text such as `10m` is left out, because it is more likely a duration.
+pub fn is_size_with_unit(text: &str) -> bool {
+    has_unit(text) && size(text).is_some() && !text.ends_with('m')
 }
 
 /// A bare number counts seconds.
@@ -146,7 +186,9 @@ mod tests {
         assert_eq!(size("10 GiB"), Some(10 << 30));
         assert_eq!(size("500mb"), Some(500_000_000));
         assert_eq!(size(" 1.5 tb "), Some(1_500_000_000_000));
-        for bad in ["ten", "1,5G", "-1G", "0", "5 gigs"] {
+        for bad in [
+            "ten", "1,5G", "-1G", "0", "5 gigs", "50", "1024", "1.5", "50B",
+        ] {
             assert_eq!(size(bad), None, "{bad}");
         }
     }

@@ -1,25 +1,25 @@
 //! Turns the text of each setting into the type that the program uses.
 //!
-//! The text has been checked by now, and a bad one has been replaced by the default.
+//! The text has been checked by now, and a bad one has been replaced by the default. Paths are
+//! absolute.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 
+use super::limit::Limit;
 use super::settings;
-use super::sources::{Origin, Sources};
-use crate::os::{Env, as_path};
+use super::sources::{Activity, Origin, Sources};
+use crate::os::as_path;
 
 pub struct Values<'a> {
     sources: &'a Sources,
-    env: &'a Env,
-    cwd: &'a Path,
 }
 
 impl<'a> Values<'a> {
-    pub fn new(sources: &'a Sources, env: &'a Env, cwd: &'a Path) -> Self {
-        Self { sources, env, cwd }
+    pub fn new(sources: &'a Sources) -> Self {
+        Self { sources }
     }
 
     /// `None` for a setting that is empty.
@@ -58,22 +58,18 @@ impl<'a> Values<'a> {
     }
 
     pub fn path(&self, key: &str) -> Option<PathBuf> {
-        Some(self.resolve(key, &self.bytes(key)?))
+        Some(as_path(&self.bytes(key)?).to_owned())
     }
 
-    /// Makes a path in a setting absolute. `~` is the home directory. A relative path starts at the
-    /// configuration file if it stands there, and at the working directory otherwise.
-    pub fn resolve(&self, key: &str, path: &[u8]) -> PathBuf {
-        let path = as_path(path);
-        if let Ok(rest) = path.strip_prefix("~")
-            && let Some(home) = self.env.home()
-        {
-            return home.join(rest).components().collect();
+    pub fn limit(&self) -> Limit {
+        let text = self.text("max_size");
+        let (_, origin) = self.sources.get("max_size");
+        match settings::size(&text) {
+            _ if self.sources.suspends(Activity::Eviction) => Limit::Unknown,
+            None => Limit::Unknown,
+            Some(bytes) if *origin == Origin::Default => Limit::Default(bytes),
+            Some(bytes) if settings::has_unit(&text) => Limit::WithUnit(bytes),
+            Some(bytes) => Limit::BareNumber(bytes),
         }
-        let start = match (self.sources.get(key), &self.sources.file) {
-            ((_, Origin::File), Some(file)) => file.parent().unwrap_or(self.cwd),
-            _ => self.cwd,
-        };
-        start.join(path).components().collect()
     }
 }

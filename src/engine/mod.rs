@@ -85,7 +85,9 @@ impl Engine {
             tracing::info!("the call was cancelled");
             return None;
         }
-        Some(report.respond(result, config, &cache))
+        let response = report.respond(result, config, &cache);
+        self.resources.start_upkeep(&cache, caller);
+        Some(response)
     }
 
     /// The actions that are running now, for `nvcache top`.
@@ -113,7 +115,7 @@ fn handle(
     let mut record = Record::new(call, cache);
     let mut hit = record.find();
     if let Some(hit) = hit.take_if(|_| !call.config.verify) {
-        return Ok(report.direct_hit(call, &record, hit));
+        return Ok(report.direct_hit(&record, hit));
     }
 
     let planned = planning::plan(call)?;
@@ -122,7 +124,7 @@ fn handle(
         hit = record.find();
     }
     if let Some(hit) = hit.take_if(|_| !call.config.verify) {
-        return Ok(report.direct_hit(call, &record, hit));
+        return Ok(report.direct_hit(&record, hit));
     }
 
     let run_stages = |mode: Mode| schedule::run(call, &planned, resources, cache, mode);

@@ -46,13 +46,13 @@ impl<'a> Report<'a> {
     }
 
     /// Notes a hit on the call's record, and returns what the record delivers.
-    pub fn direct_hit(&mut self, call: &Call, record: &Record, hit: Hit) -> Delivery {
+    pub fn direct_hit(&mut self, record: &Record, hit: Hit) -> Delivery {
         self.event.outcome = Outcome::Hit;
         self.event.direct = true;
         self.event.saved_millis = hit.saved_millis;
         self.event.entries.push(hit.id.to_text());
         let snapshot = || snapshot(&record.fields, &hit.condition, Vec::new());
-        History::of(&call.config.dir, &self.event).note_hit(hit.id, snapshot);
+        History::of(record.cache.disk(), &self.event).note_hit(hit.id, snapshot);
         hit.delivery
     }
 
@@ -86,8 +86,8 @@ impl<'a> Report<'a> {
         self.event.entries = entries.map(|id| id.to_text()).collect();
         let stored = notes.stored.into_iter().chain(kept.id).collect();
         let snapshot = snapshot(&record.fields, &kept.condition, notes.keys);
-        let history = History::of(&call.config.dir, &self.event);
-        history.explain(&mut self.event, snapshot, stored, record.cache.disk());
+        let history = History::of(record.cache.disk(), &self.event);
+        history.explain(&mut self.event, snapshot, stored);
     }
 
     fn describe_stages(&mut self, notes: &Notes) {

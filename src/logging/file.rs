@@ -42,10 +42,10 @@ pub fn append(path: &Path, line: &[u8], max_bytes: u64) -> io::Result<()> {
 
 fn open(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
-    options.create(true).append(true);
+    options.append(true);
     // A named pipe that nobody reads must not hang the build.
     options.custom_flags(nix::libc::O_NONBLOCK);
-    files::creating_parent(path, || options.open(path))
+    files::open_or_create(path, &options)
 }
 
 /// Renames the full `file`, unless another writer is doing so or has done so.

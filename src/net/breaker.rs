@@ -3,7 +3,6 @@
 //!
 //! A marker file in the cache directory tells other processes to do the same.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -11,11 +10,12 @@ use std::time::{Duration, Instant};
 use crate::config::Service;
 use crate::config::settings::without_credentials;
 use crate::digest::Digest;
-use crate::files;
 use crate::os::lock;
+use crate::{codec, files};
 
 /// How long a service rests after a failure.
 const REST: Duration = Duration::from_secs(60);
+const MAX_MARKERS: usize = 64;
 
 pub struct Breaker {
     /// This file's modification time is the time of the last failure in any process.
@@ -38,11 +38,24 @@ impl Breaker {
     pub fn new(cache_dir: &Path, role: &str, service: &Service, credentials: &[&[u8]]) -> Self {
         let public_url = without_credentials(&service.url);
         let fingerprint = [secrets_fingerprint(service, credentials)];
-        let name = Digest::of_parts([role.as_bytes(), public_url.as_bytes(), &fingerprint]);
+        let mut parts = vec![role.as_bytes(), public_url.as_bytes(), &fingerprint];
+        // A user who corrects the CA file need not wait for the rest to end.
+        let ca_version = service.tls_ca_changed.map(|time| codec::encode(&time));
+        parts.extend(ca_version.as_deref());
+        let name = Digest::of_parts(parts);
         Self {
             marker: cache_dir.join("v1/resting").join(name.short()),
             last_failure: Mutex::default(),
         }
+    }
+
+    /// Gives a client whose set-up failed a marker of its own. The user is then told once a minute,
+    /// and the first client whose set-up succeeds does not find the service resting.
+    pub fn after<T, E>(mut self, set_up: &Result<T, E>) -> Self {
+        if set_up.is_err() {
+            self.marker.set_extension("set-up");
+        }
+        self
     }
 
     pub fn is_resting(&self) -> bool {
@@ -58,7 +71,10 @@ impl Breaker {
             _ => Trip::First,
         };
         *last_failure = Some(Instant::now());
-        let _ = files::creating_parent(&self.marker, || fs::write(&self.marker, "\n"));
+        if let Some(directory) = self.marker.parent() {
+            let _ = files::write_atomically(&self.marker, directory, b"\n");
+            files::keep_newest(directory, MAX_MARKERS);
+        }
         trip
     }
 }

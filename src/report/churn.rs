@@ -11,6 +11,7 @@ use crate::files;
 
 /// This directory has one JSON file for each output that churns.
 const DIRECTORY: &str = "v1/churn";
+const MAX_NOTES: usize = 1000;
 
 /// An output that keeps missing.
 #[derive(Serialize, Deserialize)]
@@ -27,6 +28,7 @@ pub fn save(cache_dir: &Path, name: &OsStr, churn: &Churn) {
     let directory = cache_dir.join(DIRECTORY);
     let json = serde_json::to_vec(churn).unwrap_or_default();
     let _ = files::write_atomically(&directory.join(name), &directory, &json);
+    files::keep_newest(&directory, MAX_NOTES);
 }
 
 pub fn remove(cache_dir: &Path, name: &OsStr) {

@@ -100,8 +100,8 @@ impl Streak {
 }
 
 /// The history of one output. Every call is written to both of its files.
-pub struct History {
-    cache_dir: PathBuf,
+pub struct History<'a> {
+    disk: &'a Disk,
     /// The file for the output's whole path.
     by_path: PathBuf,
     /// The file for the source's and the output's names without their directories. It serves builds
@@ -109,15 +109,16 @@ pub struct History {
     by_names: PathBuf,
 }
 
-impl History {
-    pub fn of(cache_dir: &Path, event: &Event) -> Self {
+impl<'a> History<'a> {
+    pub fn of(disk: &'a Disk, event: &Event) -> Self {
+        let cache_dir = disk.cache_dir();
         let file_for = |source: &str, output: &str| {
             let name = Digest::of_parts([source, output]).short();
             let shard = &name[..2];
             cache_dir.join(DIRECTORY).join(shard).join(&name)
         };
         Self {
-            cache_dir: cache_dir.into(),
+            disk,
             by_path: file_for("", &event.output),
             by_names: file_for(base_name(&event.source), base_name(&event.output)),
         }
@@ -137,16 +138,20 @@ impl History {
     /// Fills in the causes of a call that had to do work, and notes the call for next time.
     ///
     /// `stored` are the entries that the call made. If the output churns they will never be hit, so
-    /// they are made the first to be evicted from `disk`.
-    pub fn explain(
-        &self,
-        event: &mut Event,
-        snapshot: Snapshot,
-        stored: Vec<EntryId>,
-        disk: &Disk,
-    ) {
+    /// they are made the first to be evicted.
+    pub fn explain(&self, event: &mut Event, snapshot: Snapshot, stored: Vec<EntryId>) {
+        // A direct hit of ptxas comes here too, because its one stage is its record.
+        if event.direct {
+            self.save(NO_HIT, snapshot, Streak::default());
+            self.clear_churn();
+            return;
+        }
         let Some((file, last_call)) = self.find_last_call() else {
-            let cause = "this is the first call for this output";
+            let cause = if self.disk.has_dropped_notes() {
+                "this is the first call for this output, or the last one was evicted or cleared"
+            } else {
+                "this is the first call for this output"
+            };
             event.causes.push(cause.into());
             self.save(NO_HIT, snapshot, Streak::none(stored));
             return;
@@ -162,14 +167,14 @@ impl History {
 
         if streak.length >= CHURN_THRESHOLD {
             for entry in streak.entries.drain(..) {
-                disk.demote(entry);
+                self.disk.demote(entry);
             }
             let churn = Churn {
                 output: event.output.clone(),
                 misses: streak.length + 1,
                 inputs: streak.inputs.clone(),
             };
-            churn::save(&self.cache_dir, churn_note_name(file), &churn);
+            churn::save(self.disk.cache_dir(), churn_note_name(file), &churn);
         } else {
             self.clear_churn();
         }
@@ -193,7 +198,7 @@ impl History {
 
     fn clear_churn(&self) {
         for file in self.files() {
-            churn::remove(&self.cache_dir, churn_note_name(file));
+            churn::remove(self.disk.cache_dir(), churn_note_name(file));
         }
     }
 
@@ -210,6 +215,7 @@ impl History {
             // when it is renamed over another, which is slow.
             let is_new = fs::remove_file(file).is_err();
             let is_written = files::write_atomically(file, shard, &bytes).is_ok();
+            self.disk.count_note(bytes.len());
             if is_new && is_written {
                 files::keep_newest(shard, MAX_FILES_PER_SHARD);
             }

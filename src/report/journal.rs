@@ -5,30 +5,60 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bstr::ByteSlice;
 
 use super::event::Event;
+use crate::config::Limit;
+use crate::files;
 
 pub(super) const CURRENT: &str = "v1/journal.jsonl";
 pub(super) const PREVIOUS: &str = "v1/journal.old.jsonl";
-const MAX_FILE_BYTES: u64 = 16 << 20;
+/// Each file gets a fiftieth of the cache's limit, within these bounds.
+const PARTS_OF_LIMIT: u64 = 50;
+const LEAST_FILE_BYTES: u64 = 128 << 10;
+const MOST_FILE_BYTES: u64 = 16 << 20;
 /// Outside `nvcache run`, a pause of five minutes between calls separates two builds.
 const BUILD_GAP_MICROS: u64 = 5 * 60 * 1_000_000;
 
-/// Adds an event. The caller must hold the lock of the statistics, which also guards the journal.
-pub(super) fn append(cache_dir: &Path, event: &Event) -> io::Result<()> {
+/// Adds an event. It is one write to the end of the file, so writers need no lock.
+pub(super) fn append(cache_dir: &Path, limit: Limit, event: &Event) -> io::Result<()> {
     let path = cache_dir.join(CURRENT);
-    let mut file = OpenOptions::new().append(true).create(true).open(&path)?;
+    let open = || files::open_or_create(&path, OpenOptions::new().append(true));
+    let mut file = open()?;
+    if file.metadata()?.len() > max_file_bytes(limit) {
+        retire(cache_dir, file.metadata()?.ino())?;
+        file = open()?;
+    }
     // The newline comes first, so that a line which a full disk cut short does not spoil this one.
     let mut line = vec![b'\n'];
     serde_json::to_writer(&mut line, event)?;
-    file.write_all(&line)?;
-    if file.metadata()?.len() > MAX_FILE_BYTES {
+    file.write_all(&line)
+}
+
+fn max_file_bytes(limit: Limit) -> u64 {
+    limit.share(PARTS_OF_LIMIT, LEAST_FILE_BYTES, MOST_FILE_BYTES)
+}
+
+/// Makes the full file the previous one, unless another writer has done so.
+fn retire(cache_dir: &Path, full_inode: u64) -> io::Result<()> {
+    let path = cache_dir.join(CURRENT);
+    // The lock keeps two writers from both renaming. If its holder is stopped, the bound on the
+    // size matters more than that race, which loses only older events.
+    let _lock = files::lock_if_free(&path)?;
+    if path.metadata()?.ino() == full_inode {
         fs::rename(path, cache_dir.join(PREVIOUS))?;
     }
     Ok(())
+}
+
+/// Removes all events.
+pub fn clear(cache_dir: &Path) {
+    for name in [PREVIOUS, CURRENT] {
+        let _ = fs::remove_file(cache_dir.join(name));
+    }
 }
 
 /// Returns the events whose JSON contains `needle`, oldest first. Searching the text is much

@@ -27,13 +27,10 @@ impl Event {
             causes = ?self.causes,
             micros = self.micros,
         );
-        let published = stats::update(&config.dir, |stats| {
-            stats.count(&self);
-            stats.count_usage(usage);
-            journal::append(&config.dir, &self)
-        });
+        let journaled = journal::append(&config.dir, config.max_size, &self);
+        let counted = stats::count_call(&config.dir, self, usage);
         // This goes only to the log. If the cache cannot be written, the store has reported that.
-        if let Err(error) = published {
+        if let Err(error) = journaled.and(counted) {
             tracing::warn!("cannot update the statistics: {error}");
         }
     }

@@ -1,7 +1,8 @@
 //! This file keeps the totals since the last `--zero-stats`.
 //!
 //! They are one JSON file, which every server and every user of the library updates under a lock.
-//! Other releases read the same file, so a field must keep its name.
+//! Other releases read the same file, so a field must keep its name. A change that finds the
+//! file locked goes to a backlog, so a holder that has been stopped delays nobody.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -12,14 +13,28 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::event::{Event, Outcome, StageEvent, StageOutcome};
-use crate::files;
+use crate::files::{self, Backlog};
 use crate::store::Usage;
 
 const FILE: &str = "v1/stats.json";
+const BACKLOG: &str = "v1/stats.backlog";
 /// A buffer of this size usually takes the whole file in one read.
 const USUAL_FILE_BYTES: usize = 4096;
 /// No more than this is read, in case the file is damaged.
 const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// A change to the totals.
+#[derive(Serialize, Deserialize)]
+enum Change {
+    Call(Box<Event>, Usage),
+    /// A call that has been counted turned out otherwise.
+    Recount {
+        was: Box<Event>,
+        is: Box<Event>,
+    },
+    Upload(Result<(), String>),
+    Zero,
+}
 
 /// All the totals.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -100,9 +115,29 @@ impl Stats {
             return Self::default();
         }
         // Locking fails in a cache that cannot be written, but such a cache is not changing.
-        let _lock = files::open_locked(&path);
+        let _lock = files::lock_if_free(&path);
         let json = std::fs::read(&path).unwrap_or_default();
-        serde_json::from_slice(&json).unwrap_or_default()
+        let mut stats: Self = serde_json::from_slice(&json).unwrap_or_default();
+        for change in Backlog(cache_dir.join(BACKLOG)).read() {
+            stats.apply(change);
+        }
+        stats
+    }
+
+    fn apply(&mut self, change: Change) {
+        match change {
+            Change::Call(event, usage) => {
+                self.count(&event);
+                self.count_usage(&usage);
+            }
+            Change::Recount { was, is } => {
+                take_from_totals(self, &was);
+                self.count(&is);
+            }
+            Change::Upload(Ok(())) => self.remote.uploads += 1,
+            Change::Upload(Err(fault)) => self.remote.count_error(&fault),
+            Change::Zero => *self = Self::default(),
+        }
     }
 
     /// Adds one call and its stages.
@@ -148,7 +183,7 @@ impl Stats {
     }
 
     /// Adds what one call did with the store.
-    pub fn count_usage(&mut self, usage: &Usage) {
+    fn count_usage(&mut self, usage: &Usage) {
         if usage.write_errors > 0 {
             self.calls_not_stored += 1;
         } else if usage.writes > 0 {
@@ -198,29 +233,40 @@ impl RemoteStats {
 
 /// Adds the outcome of an upload. Uploads are counted apart because they outlast their calls.
 pub fn count_upload(cache_dir: &Path, result: Result<(), String>) {
-    let _ = update(cache_dir, |stats| {
-        match &result {
-            Ok(()) => stats.remote.uploads += 1,
-            Err(fault) => stats.remote.count_error(fault),
-        }
-        Ok(())
-    });
+    let _ = update(cache_dir, Change::Upload(result));
 }
 
-/// Changes the totals while holding the file's lock. A damaged file starts again from zero.
-///
-/// The totals are saved even if `change` returns an error, which is then passed on.
-pub fn update(
-    cache_dir: &Path,
-    change: impl FnOnce(&mut Stats) -> io::Result<()>,
-) -> io::Result<()> {
-    let locked = files::open_locked(&cache_dir.join(FILE))?;
+pub(super) fn count_call(cache_dir: &Path, event: Event, usage: &Usage) -> io::Result<()> {
+    update(cache_dir, Change::Call(Box::new(event), usage.clone()))
+}
+
+pub(super) fn recount_call(cache_dir: &Path, was: Event, is: Event) -> io::Result<()> {
+    let change = Change::Recount {
+        was: Box::new(was),
+        is: Box::new(is),
+    };
+    update(cache_dir, change)
+}
+
+pub fn zero(cache_dir: &Path) -> io::Result<()> {
+    update(cache_dir, Change::Zero)
+}
+
+/// Changes the totals, or leaves the change in the backlog. A damaged file starts again from zero.
+fn update(cache_dir: &Path, change: Change) -> io::Result<()> {
+    let backlog = Backlog(cache_dir.join(BACKLOG));
+    let Some(locked) = files::lock_if_free(&cache_dir.join(FILE))? else {
+        return backlog.add(&change);
+    };
     let file: &File = &locked;
     let mut old_json = Vec::with_capacity(USUAL_FILE_BYTES);
     file.take(MAX_FILE_BYTES).read_to_end(&mut old_json)?;
 
-    let mut stats = serde_json::from_slice(&old_json).unwrap_or_default();
-    let result_of_change = change(&mut stats);
+    let mut stats: Stats = serde_json::from_slice(&old_json).unwrap_or_default();
+    for earlier_change in backlog.take() {
+        stats.apply(earlier_change);
+    }
+    stats.apply(change);
 
     // Shorter text is padded, so that the file need not be truncated. The update is then a single
     // write, and a process that is killed cannot leave it half done.
@@ -228,6 +274,43 @@ pub fn update(
     if new_json.len() < old_json.len() {
         new_json.resize(old_json.len(), b' ');
     }
-    file.write_all_at(&new_json, 0)?;
-    result_of_change
+    file.write_all_at(&new_json, 0)
+}
+
+/// Takes away the call's outcome, its time, and all that it is said to have saved.
+fn take_from_totals(stats: &mut Stats, event: &Event) {
+    take_from_calls(&mut stats.calls, event);
+    if let Some(calls) = stats.calls_by_compiler.get_mut(&event.compiler) {
+        take_from_calls(calls, event);
+    }
+    subtract(&mut stats.time_saved_millis, event.saved_millis);
+    match event.outcome {
+        Outcome::Hit => subtract(&mut stats.hit_micros, event.micros),
+        _ => subtract(&mut stats.compile_micros, event.micros),
+    }
+    for stage in &event.stages {
+        if stage.outcome == StageOutcome::Hit
+            && let Some(totals) = stats.stages.get_mut(&stage.tool)
+        {
+            subtract(&mut totals.hits, 1);
+            subtract(&mut totals.saved_millis, stage.saved_millis);
+        }
+    }
+}
+
+fn take_from_calls(calls: &mut Calls, event: &Event) {
+    let with_that_outcome = match event.outcome {
+        Outcome::Hit => &mut calls.hit,
+        Outcome::Partial => &mut calls.partial,
+        Outcome::Miss => &mut calls.miss,
+        Outcome::Bypassed => &mut calls.bypassed,
+        Outcome::Failed => &mut calls.failed,
+    };
+    subtract(with_that_outcome, 1);
+    subtract(&mut calls.direct, event.direct.into());
+}
+
+/// The totals may have been zeroed since the call was counted.
+fn subtract(total: &mut u64, amount: u64) {
+    *total = total.saturating_sub(amount);
 }

@@ -24,13 +24,14 @@ use crate::logging;
 use crate::wire::address::Address;
 use crate::wire::protocol;
 use commands::Server;
+pub use detach::detach;
 
 /// Each call blocks a thread for as long as it compiles, so this is the most calls at once.
 const MAX_THREADS: usize = 8192;
 
 /// Serves the listening socket that is this process's standard input.
 pub fn serve(cache_dir: &Path, address: &Address) -> io::Result<()> {
-    detach::detach();
+    detach();
     memory::keep_freed_memory();
     logging::log_panics();
     log_start(cache_dir, address);

@@ -7,7 +7,7 @@
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{UtimensatFlags, utimensat};
@@ -16,21 +16,24 @@ use nix::sys::time::TimeSpec;
 use super::entry::{EntryId, EntryList, MAX_LIST_BYTES};
 use super::frame;
 use super::layout::{self, Class};
-use super::ledger::Ledger;
+use super::ledger::{self, Ledger};
+use crate::config::Limit;
 use crate::digest::{Blob, Digest};
-use crate::files;
+use crate::files::{self, KeyLock};
 
 /// Backup programs skip a directory that has a `CACHEDIR.TAG` with this signature.
 const CACHEDIR_TAG: &str =
     "Signature: 8a477f597d28d172789f06886806bc55\n# This is nvcache's cache directory.\n";
 /// A file that was used this recently is not marked again, which saves a write.
 const JUST_USED: Duration = Duration::from_secs(1);
+/// How long a writer waits for another writer of the same file, which may have been stopped.
+const WRITER_WAIT: Duration = Duration::from_millis(100);
 
 /// The local store.
 #[derive(Clone)]
 pub struct Disk {
     pub(super) root: PathBuf,
-    pub(super) max_size: u64,
+    pub(super) limit: Limit,
     access: Access,
 }
 
@@ -73,12 +76,16 @@ pub fn is_damage(error: &io::Error) -> bool {
 }
 
 impl Disk {
-    pub fn new(cache_dir: &Path, max_size: u64, access: Access) -> Self {
+    pub fn new(cache_dir: &Path, limit: Limit, access: Access) -> Self {
         Self {
             root: cache_dir.join(layout::ROOT),
-            max_size,
+            limit,
             access,
         }
+    }
+
+    pub fn cache_dir(&self) -> &Path {
+        self.root.parent().unwrap_or(&self.root)
     }
 
     pub fn is_writable(&self) -> bool {
@@ -183,7 +190,7 @@ impl Disk {
         let age = metadata.modified()?.elapsed();
         let was_just_used = age.is_ok_and(|age| age < JUST_USED);
         if reading == Reading::Use && !was_just_used && self.is_writable() {
-            let _ = file.set_modified(SystemTime::now());
+            files::touch(&file);
         }
         Ok(Some((file, value)))
     }
@@ -223,22 +230,19 @@ impl Disk {
 
     pub fn put_packed_blob(&self, digest: Digest, packed: &[u8]) -> io::Result<()> {
         let path = self.path(Class::Blob, digest);
+        let _lock = self.lock_file(digest)?;
         let old_size = size_of_file(&path);
-        // The ledger must exist before the write. If it were made afterwards, its first scan would
-        // count this file, and then the file would be added again.
-        drop(self.ledger()?);
         files::write_atomically(&path, &self.staging(), packed)?;
-        self.ledger()?.note_resize(old_size, packed.len() as u64)
+        self.note_resize(old_size, packed.len() as u64)
     }
 
-    /// Changes the list under `key` while holding the store's lock. A list that is absent or
-    /// damaged starts empty, and one that ends up empty is removed.
+    /// Changes the list under `key`. A list that is absent or damaged starts empty, and one that
+    /// ends up empty is removed.
     pub fn update_list(&self, key: Digest, change: impl FnOnce(&mut EntryList)) -> io::Result<()> {
-        let ledger = self.ledger()?;
+        let _lock = self.lock_file(key)?;
         let path = self.path(Class::List, key);
         let old_size = size_of_file(&path);
 
-        // `Self::read` cannot be used here, because it takes the lock to remove a damaged file.
         let mut list = EntryList::default();
         if old_size <= frame::packed_limit(MAX_LIST_BYTES)
             && let Ok(packed) = fs::read(&path)
@@ -254,16 +258,27 @@ impl Disk {
             let packed = frame::pack_list(key, &list)?;
             files::write_atomically(&path, &self.staging(), &packed)?;
         }
-        ledger.note_resize(old_size, size_of_file(&path))
+        self.note_resize(old_size, size_of_file(&path))
+    }
+
+    /// Keeps other writers away from one file. A writer that gets no lock goes on without one,
+    /// since files are replaced whole: at worst a stopped writer later puts back an older list.
+    fn lock_file(&self, name: Digest) -> io::Result<Option<KeyLock>> {
+        // The ledger must exist before the write. If it were made afterwards, its first scan could
+        // count another writer's file, which that writer would then add again.
+        if !self.root.join(ledger::FILE_NAME).exists() {
+            self.note_resize(0, 0)?;
+        }
+        let started = Instant::now();
+        let should_wait = || started.elapsed() < WRITER_WAIT;
+        Ok(KeyLock::take(&self.root.join("writing"), name, should_wait))
     }
 
     pub fn remove(&self, class: Class, name: Digest) {
         let path = self.path(class, name);
         let old_size = size_of_file(&path);
-        if fs::remove_file(path).is_ok()
-            && let Ok(ledger) = self.ledger()
-        {
-            let _ = ledger.note_resize(old_size, 0);
+        if fs::remove_file(path).is_ok() {
+            let _ = self.note_resize(old_size, 0);
         }
     }
 
@@ -282,22 +297,27 @@ impl Disk {
 
     /// Returns the total size of the lists and blobs, in bytes.
     pub fn size(&self) -> u64 {
-        Ledger::peek(&self.root).unwrap_or_else(|| self.size_by_scanning())
+        let noted = self.ledger().peek();
+        noted.unwrap_or_else(|| self.size_by_scanning())
     }
 
     fn size_by_scanning(&self) -> u64 {
         self.all_files().map(|file| file.size).sum()
     }
 
-    /// Locks the store. A ledger that is new or damaged is filled in by a scan.
-    pub(super) fn ledger(&self) -> io::Result<Ledger> {
-        let ledger = Ledger::lock(&self.root)?;
-        if !ledger.is_valid() {
-            ledger.set_size(self.size_by_scanning())?;
+    pub(super) fn ledger(&self) -> Ledger {
+        Ledger::of(&self.root)
+    }
+
+    /// Accounts for a file whose size has changed. A file that does not exist has the size 0.
+    pub(super) fn note_resize(&self, old_size: u64, new_size: u64) -> io::Result<()> {
+        let change = new_size.wrapping_sub(old_size).cast_signed();
+        self.ledger().add(change, || {
             // The tag does not go in the parent directory, which may also hold the user's files.
-            let _ = fs::write(self.root.join("CACHEDIR.TAG"), CACHEDIR_TAG);
-        }
-        Ok(ledger)
+            let tag = self.root.join("CACHEDIR.TAG");
+            let _ = files::write_atomically(&tag, &self.staging(), CACHEDIR_TAG.as_bytes());
+            self.size_by_scanning()
+        })
     }
 }
 

@@ -64,12 +64,13 @@ mod tests {
     use std::fs;
 
     use super::*;
+    use crate::config::Limit;
     use crate::store::disk::{Access, is_damage};
 
     #[test]
     fn a_large_blob_stays_in_its_file_and_damage_anywhere_is_found() {
         let directory = tempfile::tempdir().unwrap();
-        let disk = Disk::new(directory.path(), u64::MAX, Access::ReadWrite);
+        let disk = Disk::new(directory.path(), Limit::Unknown, Access::ReadWrite);
         let mut content = vec![0; MAX_HELD_BYTES as usize + 1];
         fastrand::Rng::with_seed(1).fill(&mut content);
         let blob = Blob::of(&content);

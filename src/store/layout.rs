@@ -6,7 +6,7 @@ use crate::digest::Digest;
 pub const ROOT: &str = "v1";
 
 /// The two kinds of file that the store holds.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     /// The list of the entries under a key. The file is named by that key.
     List,

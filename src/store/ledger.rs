@@ -1,54 +1,62 @@
 //! The ledger is a small file that holds the store's total size, so that nothing has to scan the
-//! store to learn it. The lock on that file is also the lock of the whole store.
+//! store to learn it.
 //!
 //! The file holds the size and then its bitwise complement, each as 64 bits, little-endian. If the
-//! two do not match, the file is new or damaged.
+//! two do not match, the file is new or damaged. A change that finds the file locked goes to a
+//! backlog, so a holder that has been stopped delays nobody.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::files::{self, Locked};
+use crate::files::{self, Backlog};
 
-const FILE_NAME: &str = "size";
+pub const FILE_NAME: &str = "size";
 
-/// The open ledger. The store is locked until this is dropped.
 pub struct Ledger {
-    file: Locked,
+    path: PathBuf,
+    backlog: Backlog,
 }
 
 impl Ledger {
-    pub fn lock(root: &Path) -> io::Result<Self> {
-        let file = files::open_locked(&root.join(FILE_NAME))?;
-        Ok(Self { file })
+    pub fn of(root: &Path) -> Self {
+        Self {
+            path: root.join(FILE_NAME),
+            backlog: Backlog(root.join("size.backlog")),
+        }
     }
 
     /// Reads the size without taking the lock, which also works in a cache that is read-only.
-    pub fn peek(root: &Path) -> Option<u64> {
-        let file = File::open(root.join(FILE_NAME)).ok()?;
-        read_size(&file)
+    /// Returns `None` if the ledger is missing or damaged.
+    pub fn peek(&self) -> Option<u64> {
+        let size = read_size(&File::open(&self.path).ok()?)?;
+        Some(apply(size, self.backlog.read()))
     }
 
-    pub fn is_valid(&self) -> bool {
-        read_size(&self.file).is_some()
-    }
-
-    pub fn size(&self) -> u64 {
-        read_size(&self.file).unwrap_or(0)
-    }
-
-    pub fn set_size(&self, size: u64) -> io::Result<()> {
+    /// Adds a change that has been made to the store. If the ledger is missing or damaged, it is
+    /// set to what `count_afresh` returns instead.
+    pub fn add(&self, change: i64, count_afresh: impl FnOnce() -> u64) -> io::Result<()> {
+        let Some(file) = files::lock_if_free(&self.path)? else {
+            return self.backlog.add(&change);
+        };
+        let size = match read_size(&file) {
+            Some(size) => apply(size, [self.backlog.take(), vec![change]].concat()),
+            None => {
+                let size = count_afresh();
+                // The count has seen the files that these changes are about.
+                self.backlog.take::<i64>();
+                size
+            }
+        };
         let complement = !size;
         let words = [size.to_le_bytes(), complement.to_le_bytes()];
-        self.file.write_all_at(words.as_flattened(), 0)
+        file.write_all_at(words.as_flattened(), 0)
     }
+}
 
-    /// Accounts for a file whose size has changed. A file that does not exist has the size 0.
-    pub fn note_resize(&self, old_size: u64, new_size: u64) -> io::Result<()> {
-        let total = self.size().saturating_add(new_size);
-        self.set_size(total.saturating_sub(old_size))
-    }
+fn apply(size: u64, changes: Vec<i64>) -> u64 {
+    size.saturating_add_signed(changes.into_iter().fold(0, i64::saturating_add))
 }
 
 fn read_size(file: &File) -> Option<u64> {

@@ -5,15 +5,18 @@
 //! of [`Store`] fails: a fault counts as a miss, and is noted in [`Usage`] for the caller to
 //! report.
 
+mod background;
 #[cfg(feature = "cli")]
 mod bundle;
 mod disk;
 mod entry;
+mod eviction;
 mod frame;
 #[cfg(feature = "cli")]
 mod large;
 mod layout;
 mod ledger;
+mod notes;
 #[cfg(feature = "cli")]
 pub mod remote;
 mod remote_tier;
@@ -23,10 +26,15 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use crate::config::Config;
 pub use crate::digest::Blob;
 use crate::digest::Digest;
 use crate::os::lock;
+#[cfg(feature = "cli")]
+pub use background::UPKEEP_FLAG;
+pub use background::Upkeep;
 pub use disk::{Access, Disk};
 pub use entry::{Entry, EntryId};
 #[cfg(feature = "cli")]
@@ -42,7 +50,8 @@ pub struct Store {
 }
 
 /// What one call did with the store.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Usage {
     /// The faults of the local store, as messages for the user.
     pub faults: Vec<String>,
@@ -79,6 +88,12 @@ impl Store {
 
     pub fn usage(&self) -> Usage {
         lock(&self.usage).clone()
+    }
+
+    /// Says whether the call has left work for [`Upkeep`].
+    pub fn needs_upkeep(&self) -> bool {
+        let has_grown = lock(&self.usage).writes > 0;
+        (has_grown && self.disk.exceeded_limit().is_some()) || self.disk.are_notes_due()
     }
 
     /// Returns the first complete entry under `key` that applies, from the local store if it has
@@ -294,7 +309,11 @@ impl Store {
         }
         self.disk
             .update_list(key, |list| list.put_first(entry.clone()))?;
-        self.disk.keep_within_limit()
+        if let Some(doubt) = self.disk.doubt_about_limit() {
+            tracing::warn!("{doubt}");
+            lock(&self.usage).faults.push(doubt);
+        }
+        Ok(())
     }
 
     fn local_blob(&self, blob: Blob) -> Option<Vec<u8>> {

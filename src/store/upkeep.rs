@@ -1,20 +1,15 @@
-//! This file looks after the local store as a whole: it evicts, clears and verifies.
+//! This file clears and verifies the local store as a whole.
 //!
 //! A `progress` argument is called with the number of files done and the number of all files.
 
 use std::collections::HashSet;
-use std::fs::{self, File, TryLockError};
 use std::io;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::disk::{self, Disk, StoredFile};
 use super::entry::Entry;
 use super::layout::Class;
 use crate::digest::Digest;
-use crate::files::{self, Locked};
-
-/// A staged file that is this old belongs to a writer that died before it could rename it.
-const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 /// What [`Disk::verify`] found.
 #[derive(Default, PartialEq, Debug)]
@@ -26,64 +21,6 @@ pub struct Verified {
 }
 
 impl Disk {
-    /// Evicts the least recently used files if the store is over its limit.
-    pub fn keep_within_limit(&self) -> io::Result<()> {
-        if self.size() <= self.max_size {
-            return Ok(());
-        }
-        let lock_file = File::create(self.root.join("evicting"))?;
-        if matches!(lock_file.try_lock(), Err(TryLockError::WouldBlock)) {
-            // Another writer is evicting already.
-            return Ok(());
-        }
-        let _eviction_lock = Locked(lock_file);
-
-        // Eviction scans the whole store. Going a tenth below the limit makes such scans rare.
-        let target_size = self.max_size / 10 * 9;
-        // Other writers go on meanwhile and leave eviction to this one, so one pass may not do.
-        loop {
-            let freed_bytes = self.evict_down_to(target_size)?;
-            if freed_bytes == 0 || self.size() <= self.max_size {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Evicts files until no more than `target_size` is left, and returns the bytes freed. It also
-    /// removes abandoned files, and corrects the ledger by what the scan found.
-    fn evict_down_to(&self, target_size: u64) -> io::Result<u64> {
-        let ledger_size_before = self.ledger()?.size();
-        let mut files: Vec<StoredFile> = self.all_files().collect();
-        files.sort_by_key(|file| file.last_used);
-        let scanned_size: u64 = files.iter().map(|file| file.size).sum();
-
-        let mut remaining_size = scanned_size;
-        for file in files {
-            if remaining_size <= target_size {
-                break;
-            }
-            if fs::remove_file(self.path(file.class, file.name)).is_ok() {
-                remaining_size -= file.size;
-            }
-        }
-        self.remove_abandoned_files();
-
-        // The store was not locked during the scan, so other writers may have added to it.
-        let ledger = self.ledger()?;
-        let added_meanwhile = ledger.size().saturating_sub(ledger_size_before);
-        ledger.set_size(remaining_size + added_meanwhile)?;
-        Ok(scanned_size - remaining_size)
-    }
-
-    fn remove_abandoned_files(&self) {
-        for file in files::children(&self.staging()) {
-            let path = file.path();
-            if files::age(&path).is_some_and(|age| age > ABANDONED_AFTER) {
-                let _ = fs::remove_file(path);
-            }
-        }
-    }
-
     /// Removes the entries that `should_remove` picks, and every blob that no other entry names.
     /// Returns the number of entries removed.
     ///
@@ -107,8 +44,8 @@ impl Disk {
                 Class::Blob => self.remove(Class::Blob, file.name),
             }
         }
-        // With no target this evicts nothing, but it still tidies up and corrects the ledger.
-        self.evict_down_to(u64::MAX)?;
+        self.remove_abandoned_files();
+        self.recount(|_file| ())?;
         Ok(removed_entries)
     }
 

@@ -109,6 +109,8 @@ fn a_generator_that_shuffles_its_declarations() {
             .launcher("-arch=sm_80 -DNEW -ptx a.cu")
             .env("NVCACHE_MAX_SIZE", limit.to_string()),
     );
+    // Stopping waits for the eviction, which the call did not.
+    project.cli("--stop-server");
     project.build("-arch=sm_80 -ptx steady.cu");
     project.assert_direct_hit();
     project.build(PTX);

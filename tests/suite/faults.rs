@@ -187,6 +187,8 @@ fn the_size_limit_evicts_what_was_used_longest_ago() {
     project.age_stored_files(1);
     project.set("NVCACHE_MAX_SIZE", limit.to_string());
     assert!(build(&project, "a") && !build(&project, "c"));
+    // Stopping waits for the eviction, which the call did not.
+    project.cli("--stop-server");
     assert!(
         project
             .stored_files()

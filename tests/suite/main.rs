@@ -34,3 +34,4 @@ mod server;
 mod sharp_oracle;
 mod shortcuts;
 mod stale;
+mod upkeep;

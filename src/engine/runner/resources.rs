@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use nix::unistd::Pid;
+
 use super::cache::Cache;
 use crate::config::Config;
 use crate::exec::in_flight::InFlight;
@@ -10,8 +12,8 @@ use crate::exec::remote::Executors;
 use crate::exec::slots::Slots;
 use crate::os::{Env, lock};
 use crate::report::stats;
-use crate::store::Store;
 use crate::store::remote::Remotes;
+use crate::store::{Store, Upkeep};
 use crate::wire::Running;
 
 pub struct Resources {
@@ -20,6 +22,7 @@ pub struct Resources {
     pub(super) running: Mutex<Vec<Running>>,
     pub(super) executors: Executors,
     remotes: Remotes,
+    upkeep: Upkeep,
 }
 
 impl Resources {
@@ -32,12 +35,26 @@ impl Resources {
             running: Mutex::default(),
             executors: Executors::default(),
             remotes: Remotes::new(Arc::new(count_upload)),
+            upkeep: Upkeep::default(),
         }
     }
 
     /// The store as one call's settings and credentials describe it.
     pub fn open_cache(&self, config: &Config, env: &Env) -> Cache {
         Cache(Store::new(config, self.remotes.get(config, env)))
+    }
+
+    /// Starts the eviction that a call has made necessary, without waiting for it.
+    pub fn start_upkeep(&self, cache: &Cache, caller: Pid) {
+        if !cache.0.needs_upkeep() {
+            return;
+        }
+        // The caller's own process ends with the call, and a thread would end with it.
+        if caller != Pid::this() {
+            self.upkeep.start(cache.disk());
+        } else if let Err(error) = cache.disk().start_upkeep_process() {
+            tracing::warn!("cannot start a process to evict: {error}");
+        }
     }
 
     pub fn running(&self) -> Vec<Running> {
@@ -50,5 +67,6 @@ impl Resources {
 
     pub fn drain_uploads(&self) {
         self.remotes.drain();
+        self.upkeep.wait();
     }
 }

@@ -51,6 +51,8 @@ impl Executors {
         let service = config.executor.as_ref()?;
         let properties = &config.executor_properties;
         let mut executors = lock(&self.0);
+        // What kept a connection from being set up may have been put right since.
+        executors.retain(|executor| executor.connection.is_ok());
         for executor in executors.iter() {
             if executor.service == *service && executor.properties == *properties {
                 return Some(executor.clone());
@@ -67,11 +69,12 @@ impl Executors {
 
 impl Executor {
     fn new(cache_dir: &Path, service: &Service, properties: &[(String, String)]) -> Self {
+        let connection = Connection::new(service);
         Self {
             service: service.clone(),
             properties: properties.to_vec(),
-            connection: Connection::new(service),
-            breaker: Breaker::new(cache_dir, ROLE, service, &[]),
+            breaker: Breaker::new(cache_dir, ROLE, service, &[]).after(&connection),
+            connection,
             tool_upload_lock: Default::default(),
         }
     }

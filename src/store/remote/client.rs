@@ -111,11 +111,13 @@ impl Client {
         listener: UploadListener,
     ) -> Self {
         let secrets: Vec<&[u8]> = credentials.0.iter().map(|(_, value)| &value[..]).collect();
+        let backend = Backend::new(service, &credentials);
+        let breaker = |role| Breaker::new(cache_dir, role, service, &secrets).after(&backend);
         Self {
             service: service.clone(),
-            backend: Backend::new(service, &credentials),
-            read_breaker: Breaker::new(cache_dir, "reads", service, &secrets),
-            write_breaker: Breaker::new(cache_dir, "writes", service, &secrets),
+            read_breaker: breaker("reads"),
+            write_breaker: breaker("writes"),
+            backend,
             credentials,
             damaged_downloads: AtomicU64::new(0),
             excess_millis: AtomicU64::new(0),
@@ -124,6 +126,10 @@ impl Client {
             upload_permits: Semaphore::new(PARALLEL_UPLOADS),
             listener,
         }
+    }
+
+    pub fn is_set_up(&self) -> bool {
+        self.backend.is_ok()
     }
 
     pub fn is_for(&self, service: &Service, credentials: &Env) -> bool {

@@ -45,6 +45,8 @@ impl Remotes {
         let service = config.remote.as_ref()?;
         let credentials = operators::credentials(env);
         let mut clients = lock(&self.clients);
+        // What kept a client from being set up may have been put right since.
+        clients.retain(|client| client.is_set_up());
         for client in clients.iter() {
             if client.is_for(service, &credentials) {
                 return Some(client.clone());

@@ -1,37 +1,46 @@
 //! This file is the crate's public API. It offers nvcache's store to programs that run a compiler,
 //! such as NVRTC or OpenCL, in their own process.
 
-use std::collections::BTreeMap;
-use std::fs::{File, OpenOptions};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+mod claim;
 
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use crate::config::Config;
 use crate::digest::Digest;
 use crate::fields::{Fields, Label};
-use crate::files;
 use crate::os::Env;
 use crate::report::history::{History, Snapshot};
 use crate::report::{Event, Outcome};
-use crate::store::{Blob, Entry, EntryId, Store};
+use crate::store::{Blob, Entry, EntryId, Store, Upkeep};
+use claim::Claim;
 
 /// The name of the library's entries in keys, in the store and in the statistics.
 const KIND: &str = "library";
-/// Another caller that compiles the same thing for longer than this is assumed to be stuck.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
-const LOCK_RETRY_PAUSE: Duration = Duration::from_millis(5);
 
 /// The user's cache: the same directory, size limit and switches as the `nvcache` program has.
 ///
 /// No method fails or panics because of the cache. An entry that is missing, empty, damaged or
 /// cannot be written is a miss, and the fault is logged through [`tracing`].
+///
+/// Eviction runs on a thread of its own. Dropping the cache waits for that thread only if the store
+/// is more than a tenth over its limit, as happens when programs end before it is done.
 pub struct Cache {
     config: Config,
     env: Env,
+    upkeep: Upkeep,
+}
+
+impl Drop for Cache {
+    fn drop(&mut self) {
+        let disk = Store::new(&self.config, None).disk;
+        if let Some(limit) = disk.exceeded_limit()
+            && disk.size().saturating_sub(limit) > limit / 10
+        {
+            self.upkeep.wait();
+        }
+    }
 }
 
 /// Everything that decides a compiler's output, as labelled parts.
@@ -58,6 +67,7 @@ impl Cache {
         Self {
             config,
             env: Env::of_this_process(),
+            upkeep: Upkeep::default(),
         }
     }
 
@@ -87,13 +97,13 @@ impl Cache {
         let store = Store::new(&self.config, None);
         let id = compilation.id();
         let mut event = self.begin_event(compilation);
-        let history = History::of(&self.config.dir, &event);
+        let history = History::of(&store.disk, &event);
 
-        let mut compile_lock = None;
+        let mut claim = None;
         let mut stored = self.find(&store, id.key);
         if stored.is_none() {
-            compile_lock = lock_key(&self.config.dir, id.key);
-            // Another caller may have compiled the same thing while this one waited for the lock.
+            claim = Claim::take(&self.config.dir, id.key);
+            // Another caller may have compiled the same thing while this one waited.
             stored = self.find(&store, id.key);
         }
 
@@ -112,15 +122,18 @@ impl Cache {
                     event.verify_mismatch = stored.is_some_and(|old| old.artifacts != *artifacts);
                     let new_entry = put(&store, compilation, artifacts, started.elapsed());
                     let new_entries = Vec::from_iter(new_entry);
-                    history.explain(&mut event, compilation.snapshot(), new_entries, &store.disk);
+                    history.explain(&mut event, compilation.snapshot(), new_entries);
                 } else {
                     event.outcome = Outcome::Failed;
                 }
                 result
             }
         };
-        drop(compile_lock);
+        drop(claim);
         event.publish(&self.config, &store.usage());
+        if store.needs_upkeep() {
+            self.upkeep.start(&store.disk);
+        }
         result
     }
 
@@ -184,41 +197,6 @@ fn put(
         ..Entry::default()
     };
     store.put(compilation.id().key, &entry, &[], &contents)
-}
-
-/// Waits until no other thread or process is compiling `key`, and then keeps the others waiting
-/// until the returned file is closed. After a fault or a timeout the caller goes on without a lock.
-///
-/// All keys share one empty file, in which each key locks a byte of its own. The kernel releases
-/// such a lock when its holder ends, even by a crash, so nothing is left to clean up.
-fn lock_key(cache_dir: &Path, key: Digest) -> Option<File> {
-    let path = cache_dir.join("v1/compiling");
-    let open = || OpenOptions::new().create(true).append(true).open(&path);
-    let file = files::creating_parent(&path, open).ok()?;
-
-    // Offsets are signed, so only seven of the key's bytes are used.
-    let mut offset: libc::off_t = 0;
-    for &byte in &key.0[..7] {
-        offset = (offset << 8) | libc::off_t::from(byte);
-    }
-    let one_byte = libc::flock {
-        l_type: libc::F_WRLCK as _,
-        l_whence: libc::SEEK_SET as _,
-        l_start: offset,
-        l_len: 1,
-        l_pid: 0,
-    };
-
-    let started = Instant::now();
-    loop {
-        // An OFD lock belongs to the open file and not to the process, so it also excludes threads.
-        let attempt = fcntl(&file, FcntlArg::F_OFD_SETLK(&one_byte));
-        let is_held_by_another = matches!(attempt, Err(Errno::EAGAIN | Errno::EACCES));
-        if !is_held_by_another || started.elapsed() >= LOCK_TIMEOUT {
-            return Some(file);
-        }
-        std::thread::sleep(LOCK_RETRY_PAUSE);
-    }
 }
 
 impl Compilation {

@@ -1,0 +1,181 @@
+//! These tests check what mistakes in the settings cost, and what the paths in them mean.
+
+use std::fs;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::os::as_bytes;
+
+/// Loads the settings in `/work/build`. Returns them with the directory of the file.
+fn load(file: &[u8], variables: &[(&str, &str)]) -> (Config, PathBuf) {
+    let configs = tempfile::tempdir().unwrap();
+    let directory = configs.path().join("nvcache");
+    fs::create_dir(&directory).unwrap();
+    fs::write(directory.join("config.toml"), file).unwrap();
+    let mut env = Env::default();
+    env.set("HOME", "/home/me");
+    env.set("USER", "me");
+    env.set("XDG_CONFIG_HOME", as_bytes(configs.path()));
+    for (name, value) in variables {
+        env.set(name, value);
+    }
+    (Config::load(&env, Path::new("/work/build")), directory)
+}
+
+fn of_file(file: &str) -> Config {
+    load(file.as_bytes(), &[]).0
+}
+
+fn of_variable(name: &str, value: &str) -> Config {
+    load(b"", &[(name, value)]).0
+}
+
+#[track_caller]
+fn assert_evicts_nothing(config: &Config) {
+    let problems = &config.sources.problems;
+    assert_eq!(config.max_size, Limit::Unknown, "{problems:?}");
+    assert!(problems[0].contains("evicted"), "{problems:?}");
+}
+
+#[test]
+fn a_file_that_may_hide_the_limit_evicts_nothing() {
+    for file in [
+        &b"max_size = '200G'\nidle_timeout = 30m"[..],
+        b"max_size = 200G",
+        b"max_size = 50",
+        b"max_size = 1.5",
+        b"max_size = '1G'\nmax_size = '200G'",
+        b"max_size = '1G'\nmax-size = '200G'",
+        b"quota = 200000000000",
+        b"[cache]\nmax_size = '200G'",
+        b"# caf\xe9\nmax_size = '200G'",
+        b"\xff\xfem\0a\0x\0",
+        b"max_size = '1G'\ncache_dir = '/small'",
+    ] {
+        assert_evicts_nothing(&load(file, &[]).0);
+    }
+}
+
+#[test]
+fn a_variable_that_may_hide_the_limit_evicts_nothing() {
+    for (name, value) in [
+        ("NVCACHE_MAX_SIZE", "50"),
+        ("NVCACHE_MAX_SIZE", "0"),
+        ("NVCACHE_MAX_SIZE", "lots"),
+        ("NVCACHE_MAXSIZE", "200G"),
+        ("NVCACHE_CACHE_SIZE", "200000000000"),
+        ("NVCACHE_QUOTA", "200G"),
+        ("NVCAHCE_MAX_SIZE", "200G"),
+        ("nvcache_max_size", "200G"),
+        ("NVCACHE_DIR", "$UNSET/cache"),
+    ] {
+        assert_evicts_nothing(&load(b"max_size = '1G'", &[(name, value)]).0);
+    }
+}
+
+#[test]
+fn a_limit_that_is_beyond_doubt_holds() {
+    let (overridden, _) = load(b"max_size = 200G", &[("NVCACHE_MAX_SIZE", "5k")]);
+    assert_eq!(overridden.max_size, Limit::WithUnit(5000));
+    let beside_a_typo = of_file("max_size = 5000\njbos = 3");
+    assert_eq!(beside_a_typo.max_size, Limit::BareNumber(5000));
+    for name in [
+        "NVCACHE_BIN",
+        "NVCACHE_RUN_ID",
+        "NVCACHE_TRIED",
+        "CCACHE_DIR",
+    ] {
+        assert_eq!(of_variable(name, "1").sources.problems, [""; 0]);
+    }
+}
+
+#[test]
+fn a_store_far_above_an_unstated_limit_puts_it_in_doubt() {
+    const GB: u64 = 1_000_000_000;
+    assert_eq!(of_file("").max_size.to_enforce(21 * GB), Some(20 * GB));
+    assert_eq!(of_file("").max_size.to_enforce(150 * GB), None);
+    assert_eq!(Limit::BareNumber(5000).to_enforce(20_000), Some(5000));
+    assert_eq!(Limit::BareNumber(5000).to_enforce(GB), None);
+    assert_eq!(Limit::WithUnit(5000).to_enforce(GB), Some(5000));
+}
+
+#[test]
+fn a_restraint_that_may_have_been_meant_holds() {
+    for file in [
+        "readonly = ture",
+        "readonly = 'ture'",
+        "read_only = true",
+        "readonly: true",
+        "[local]\nreadonly = true",
+        "dir = /big/cache",
+        "extra_env = [A]",
+    ] {
+        assert!(of_file(file).readonly, "{file}");
+    }
+    assert!(of_variable("NVCACHE_READ_ONLY", "1").readonly);
+    let config = of_variable("NVCACHE_REMOTE_READONLY", "ture");
+    assert!(config.remote_readonly && !config.readonly);
+}
+
+#[test]
+fn a_broken_line_leaves_the_other_lines_in_force() {
+    let config = of_file("dir = '/big'\nidle_timeout = 30m\nextra_env = [\n  'A',\n  'B',\n]\n");
+    assert_eq!(config.dir, Path::new("/big"));
+    assert_eq!(config.extra_env, ["A", "B"]);
+    assert!(!config.readonly);
+    assert!(config.sources.problems[0].contains("line 2"));
+}
+
+#[test]
+fn paths_mean_what_they_do_in_a_shell() {
+    for (typed, meant) in [
+        ("~", "/home/me"),
+        ("~/c", "/home/me/c"),
+        ("$HOME/c", "/home/me/c"),
+        ("${HOME}/c-$USER/$$", "/home/me/c-me/$"),
+    ] {
+        assert_eq!(of_variable("NVCACHE_DIR", typed).dir, Path::new(meant));
+        let keys = ["dir", "log", "delegate", "basedirs", "tls_ca"];
+        let config = of_file(&keys.map(|key| format!("{key} = '{typed}'\n")).concat());
+        for key in keys {
+            assert_eq!(config.sources.get(key).0, meant, "{key}");
+        }
+    }
+    assert_eq!(of_file("dir = '/s/$USER'").dir, Path::new("/s/me"));
+    assert_eq!(of_variable("NVCACHE_DIR", "/a$b").dir, Path::new("/a$b"));
+    let bases = of_variable("NVCACHE_BASEDIRS", "..:auto:.").basedirs;
+    assert_eq!(bases, ["/work", "auto", "/work/build"]);
+    let (config, directory) = load(b"dir = 'c'\ndelegate = 'sccache'", &[]);
+    assert_eq!(config.dir, directory.join("c"));
+    assert_eq!(config.delegate.unwrap(), "sccache");
+}
+
+#[test]
+fn a_path_that_cannot_be_read_gives_its_cause() {
+    for (file, cause) in [
+        ("log = '$NOWHERE/log'", "$NOWHERE is not set"),
+        ("dir = '~no-such-user/c'", "~no-such-user"),
+        ("remote = 'file://~/c'", "file:///mnt/cache"),
+        ("remote = 'file://shared/c'", "file:///mnt/cache"),
+    ] {
+        assert!(of_file(file).sources.problems[0].contains(cause), "{file}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn one_slip_in_the_key_or_syntax_never_brings_back_the_default(at in 0..16usize, byte: u8) {
+        let mut file = b"max_size='200GB'".to_vec();
+        prop_assume!(byte != b'#');
+        file[at] = byte;
+        prop_assert!(!matches!(load(&file, &[]).0.max_size, Limit::Default(_)));
+    }
+}

@@ -1,0 +1,56 @@
+//! This file lists directories, and deals with the modification times by which files are ranked.
+
+use std::cmp::Reverse;
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use nix::sys::stat::futimens;
+use nix::sys::time::TimeSpec;
+
+/// The clocks of machines that share a directory may differ by this much.
+const CLOCK_SKEW: Duration = Duration::from_secs(10);
+
+/// Lists a directory. One that is missing or cannot be read counts as empty.
+pub fn children(directory: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    let listing = fs::read_dir(directory).into_iter().flatten();
+    listing.filter_map(Result::ok)
+}
+
+/// Returns the time since a file was modified, unless it is missing or its time is in the future.
+pub fn age(path: &Path) -> Option<Duration> {
+    let modified = path.metadata().ok()?.modified().ok()?;
+    modified.elapsed().ok()
+}
+
+/// Sets a file's times to now. Anyone who may write the file can do that, whereas only its owner
+/// can set them to a given time.
+pub fn touch(file: &File) {
+    let _ = futimens(file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW);
+}
+
+/// Returns the time by which to rank a file. A time in the future comes from a wrong clock, and
+/// any use since then would have replaced it, so such a file ranks as the oldest.
+pub fn recency(modified: SystemTime, now: SystemTime) -> SystemTime {
+    if modified > now + CLOCK_SKEW {
+        SystemTime::UNIX_EPOCH
+    } else {
+        modified
+    }
+}
+
+/// Removes all but the newest `count` files of a directory.
+pub fn keep_newest(directory: &Path, count: usize) {
+    let mut files: Vec<_> = children(directory).collect();
+    if files.len() <= count {
+        return;
+    }
+    let now = SystemTime::now();
+    files.sort_by_cached_key(|file| {
+        let modified = file.metadata().and_then(|metadata| metadata.modified());
+        Reverse(modified.ok().map(|modified| recency(modified, now)))
+    });
+    for old_file in &files[count..] {
+        let _ = fs::remove_file(old_file.path());
+    }
+}

@@ -1,0 +1,14 @@
+//! This module has the file operations that stay safe when several processes and users share a
+//! directory, when one of them is stopped, and when the directory is deleted during a build.
+
+mod backlog;
+mod create;
+mod listing;
+mod locks;
+
+pub use backlog::Backlog;
+#[cfg(feature = "cli")]
+pub use create::create_directories;
+pub use create::{creating_parent, open_or_create, write_atomically};
+pub use listing::{age, children, keep_newest, recency, touch};
+pub use locks::{KeyLock, Locked, lock_if_free, open_locked};
