@@ -43,6 +43,8 @@ mod engine;
 #[cfg(feature = "cli")]
 mod exec;
 #[cfg(feature = "cli")]
+mod headroom;
+#[cfg(feature = "cli")]
 mod host;
 #[cfg(feature = "cli")]
 mod inputs;
@@ -54,6 +56,8 @@ mod logging;
 mod net;
 #[cfg(feature = "cli")]
 mod nvcc;
+#[cfg(feature = "cli")]
+mod progress;
 #[cfg(feature = "cli")]
 mod server;
 #[cfg(feature = "cli")]

@@ -13,6 +13,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bstr::{BStr, BString, ByteSlice};
 use nix::libc;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::{User, geteuid};
 use serde::{Deserialize, Serialize};
 
@@ -87,6 +89,27 @@ pub fn terminal_width() -> Option<u16> {
     // SAFETY: The request writes a `winsize`, and `size` is one.
     let status = unsafe { libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) };
     (status == 0).then_some(size.ws_col)
+}
+
+/// Has a write past `ulimit -f` fail with an error, where it would have killed this process.
+///
+/// The signal is caught and not ignored, because `exec` undoes that. A program that this process
+/// runs therefore gets the disposition that this process was given.
+pub fn survive_file_size_limit() {
+    extern "C" fn do_nothing(_signal: i32) {}
+    // SAFETY: The only handler that this installs does nothing.
+    unsafe {
+        let previous = signal(Signal::SIGXFSZ, SigHandler::Handler(do_nothing));
+        if matches!(previous, Ok(SigHandler::SigIgn)) {
+            let _ = signal(Signal::SIGXFSZ, SigHandler::SigIgn);
+        }
+    }
+}
+
+/// Returns whether this process runs under `ulimit -v` or `ulimit -d`.
+pub fn has_memory_limit() -> bool {
+    let is_limited = |resource| getrlimit(resource).is_ok_and(|(soft, _)| soft != RLIM_INFINITY);
+    is_limited(Resource::RLIMIT_AS) || is_limited(Resource::RLIMIT_DATA)
 }
 
 /// Locks the mutex even if a thread panicked while holding it. A panic in one call must not take

@@ -25,7 +25,7 @@ use bstr::BString;
 use clap::Parser;
 
 use crate::config::Config;
-use crate::os::{Env, as_path};
+use crate::os::{Env, as_path, survive_file_size_limit};
 use crate::server::{self, in_process};
 use crate::shim;
 use crate::store::{Access, Disk, UPKEEP_FLAG};
@@ -34,6 +34,7 @@ use args::{Args, Command, Format};
 
 /// Runs the `nvcache` program.
 pub fn main() -> ExitCode {
+    survive_file_size_limit();
     let mut words: Vec<BString> = std::env::args_os()
         .map(|word| word.into_vec().into())
         .collect();

@@ -1,12 +1,13 @@
 //! What the threads of one call's stages share: the files made so far, and who is ready to run.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 
 use super::artifact::Artifact;
 use crate::exec::{Cancelled, POLL};
 use crate::nvcc::plan::{FileId, Plan};
 use crate::os::lock;
+use crate::progress;
 
 #[derive(Clone, PartialEq, Debug)]
 pub enum State {
@@ -73,8 +74,7 @@ impl Board {
     pub fn wait_until(&self, is_ready: impl Fn(&[State]) -> bool, cancelled: Cancelled) {
         let mut states = lock(&self.states);
         while !cancelled() && !is_ready(&states) {
-            let woken = self.changed.wait_timeout(states, POLL * 4);
-            (states, _) = woken.unwrap_or_else(PoisonError::into_inner);
+            states = progress::wait_for_thread(&self.changed, states, POLL * 4);
         }
     }
 

@@ -9,7 +9,7 @@ use super::stop::Detour;
 use crate::bypass::Reason;
 use crate::config::Config;
 use crate::digest::Digest;
-use crate::exec::Cancelled;
+use crate::exec::{Cancelled, jobserver};
 use crate::fields::{Fields, Label};
 use crate::inputs::digests::Digests;
 use crate::inputs::read_regular_file;
@@ -72,6 +72,14 @@ impl<'a> Call<'a> {
         let mut common_fields = key::env::of_tools(&request.env, &config.extra_env);
         if !bases.is_empty() {
             common_fields.text(Label::Setting, "NVCACHE_BASEDIRS", "on");
+        }
+        if jobserver::is_requested(&invocation.words) || jobserver::is_requested(&request.args) {
+            // Without one, the tools warn or fail, and no key says which.
+            if !jobserver::works_for_tools(caller, &request.env) {
+                let detail = "--jobserver, but the build gives no jobserver";
+                return Err(Reason::UnsupportedOption.because(detail).into());
+            }
+            common_fields.text(Label::Setting, "the jobserver", "works");
         }
         Ok(Self {
             request,

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
+use nix::unistd::Pid;
 
 use super::call::Call;
 use super::planned::Planned;
@@ -23,8 +24,10 @@ use crate::wire::{Compiler, Messages};
 pub fn plan(call: &Call) -> Result<Planned, Detour> {
     let request = call.request;
     let caller = Caller::of(call.caller, request.umask, request.terminal);
+    let caller = caller.ok_or(Detour::ToCallersProcess)?;
+    check_headroom(&caller)?;
     let mut planned = Planned {
-        caller: caller.ok_or(Detour::ToCallersProcess)?,
+        caller,
         scratch: runner::make_scratch(&request.env)?,
         plan: Plan::default(),
         tools: Vec::new(),
@@ -52,6 +55,19 @@ pub fn plan(call: &Call) -> Result<Planned, Detour> {
     };
     planned.tools = toolchain::identify(&site, &planned.plan)?;
     Ok(planned)
+}
+
+/// Near a limit on processes or descriptors, nvcache must not take what the build needs.
+fn check_headroom(caller: &Caller) -> Result<(), Detour> {
+    let headroom = caller.headroom();
+    if caller.pid != Pid::this() && !headroom.allows_a_server() {
+        return Err(Detour::ToCallersProcess);
+    }
+    if !headroom.allows_stages() {
+        let cause = "the limit on processes or open files is nearly reached";
+        return Err(Reason::Fault.because(cause).into());
+    }
+    Ok(())
 }
 
 fn plan_nvcc(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {

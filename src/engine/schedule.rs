@@ -21,6 +21,7 @@ use crate::config::shortcuts::Switches;
 use crate::inputs::before::Before;
 use crate::nvcc::plan::{Kind, Plan, Stage};
 use crate::os::as_path;
+use crate::progress::Progress;
 
 #[derive(Clone, Copy)]
 pub struct Mode {
@@ -67,13 +68,21 @@ pub fn run(
     mode: Mode,
 ) -> Result<Build, Bypass> {
     let hints = Hints::load(call);
-    let board = Board::new(&planned.plan, ranks(&planned.plan, &hints));
+    let stage_count = planned.plan.stages.len();
+    let has_threads = planned.caller.headroom().allows_threads(stage_count);
+    let ranks = if has_threads {
+        ranks(&planned.plan, &hints)
+    } else {
+        // The stages run in nvcc's order, so none may wait for a later one to go first.
+        vec![0; stage_count]
+    };
+    let board = Board::new(&planned.plan, ranks);
     if let Some(ptx) = &planned.input_ptx {
         board.publish(0, &Artifact::new(ptx.clone()));
     }
     let before = Before::take(searched_directories(call, planned));
     let runner = Runner::new(resources, cache, call, planned, &board, &hints, mode.reuse);
-    let results = run_in_threads(planned, &board, |index| {
+    let run_one = |index| {
         let context = Context {
             call,
             plan: &planned.plan,
@@ -82,7 +91,13 @@ pub fn run(
         };
         let task = Task::new(context, &runner, &board, mode.shortcuts, before.moment);
         run_stage(task, &runner, &board)
-    })?;
+    };
+    let results = if has_threads {
+        run_in_threads(planned, &board, run_one)?
+    } else {
+        tracing::debug!("a limit is near, so the stages run one after the other");
+        (0..stage_count).map(run_one).collect()
+    };
 
     // The first stage in nvcc's order that did not finish decides, as it would have for nvcc.
     let mut build = Build {
@@ -138,7 +153,8 @@ fn run_in_threads(
             let label = || format!("{} {}", stage.tool.name(), stage.target());
             let span = tracing::debug_span!("stage", name = %label().trim_end());
             let run_stage = &run_stage;
-            let work = move || span.in_scope(|| run_stage(index));
+            let progress = Progress::current();
+            let work = move || progress.work(|| span.in_scope(|| run_stage(index)));
             match thread::Builder::new().spawn_scoped(scope, work) {
                 Ok(thread) => threads.push(thread),
                 Err(error) => {

@@ -9,6 +9,8 @@ use nix::sys::resource::{self, Resource};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
 
+use crate::headroom::Headroom;
+
 const LIMITS: [Resource; 9] = [
     Resource::RLIMIT_AS,
     Resource::RLIMIT_CORE,
@@ -90,6 +92,12 @@ impl Caller {
         // This reads the quota of our own cgroup, which is also the caller's.
         let by_quota = std::thread::available_parallelism().map_or(1, usize::from);
         by_affinity.min(by_quota)
+    }
+
+    /// Measures what is left under the limits that bind the caller's stages.
+    pub fn headroom(&self) -> Headroom {
+        let tasks = limit_of(self.pid, Resource::RLIMIT_NPROC);
+        Headroom::measure(tasks.map_or(u64::MAX, |limit| limit.soft))
     }
 
     /// Makes the current process like the caller. This runs between fork and exec, so it may only

@@ -1,17 +1,18 @@
 //! This file lets one thread at a time work on a key, so that equal stages of concurrent calls run
 //! once. The next thread finds the result in the store. If the first gave up, the next takes over.
 
-use std::collections::HashSet;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::collections::HashMap;
+use std::sync::{Condvar, Mutex};
 
 use super::{Cancelled, POLL};
 use crate::digest::Digest;
 use crate::os::lock;
+use crate::progress::{self, Progress};
 
-/// The keys that some thread is working on.
+/// The keys that some thread is working on, each with the progress of that thread's call.
 #[derive(Default)]
 pub struct InFlight {
-    keys: Mutex<HashSet<Digest>>,
+    keys: Mutex<HashMap<Digest, Progress>>,
     turn_ended: Condvar,
 }
 
@@ -34,15 +35,18 @@ impl InFlight {
             if let Some(turn) = self.claim(&mut keys, key) {
                 return Some(turn);
             }
-            let woken = self.turn_ended.wait_timeout(keys, POLL);
-            (keys, _) = woken.unwrap_or_else(PoisonError::into_inner);
+            progress::follow(&keys[&key]);
+            keys = progress::wait_for_thread(&self.turn_ended, keys, POLL);
         }
         None
     }
 
-    fn claim(&self, keys: &mut HashSet<Digest>, key: Digest) -> Option<Turn<'_>> {
-        let was_free = keys.insert(key);
-        was_free.then(|| Turn {
+    fn claim(&self, keys: &mut HashMap<Digest, Progress>, key: Digest) -> Option<Turn<'_>> {
+        if keys.contains_key(&key) {
+            return None;
+        }
+        keys.insert(key, Progress::current());
+        Some(Turn {
             in_flight: self,
             key,
         })

@@ -1,15 +1,19 @@
-//! This file takes tokens from the jobserver of the caller's make or Ninja.
+//! This file takes tokens from the jobserver of the caller's make, Ninja or cargo, and hands that
+//! jobserver on to the tools that ask for it.
 //!
 //! A jobserver is a pipe that holds one byte, a token, for each further job that may start.
 //! `MAKEFLAGS` names it by a path or by the numbers of two descriptors. Those descriptors are the
 //! caller's and not the server's, so the pipe is opened anew through `/proc`.
 
-use std::fs::{File, OpenOptions};
-use std::io::{Read, Write};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
 use crate::os::{Env, as_path};
@@ -24,13 +28,42 @@ pub struct Token<'a> {
     byte: u8,
 }
 
+/// The caller's jobserver descriptors, opened anew for one program to inherit.
+pub struct Handover {
+    ends: [File; 2],
+    /// The caller's `MAKEFLAGS`, with the new descriptors' numbers.
+    pub make_flags: BString,
+}
+
+/// Returns whether the words tell nvcc or one of its tools to use the jobserver.
+pub fn is_requested(words: &[BString]) -> bool {
+    let mut flags = words
+        .iter()
+        .flat_map(|word| word.split(|byte| b",= ".contains(byte)));
+    flags.any(|flag| flag == b"-jobserver" || flag == b"--jobserver")
+}
+
+/// Returns whether NVIDIA's tools would find a jobserver that works. They read only `MAKEFLAGS`.
+pub fn works_for_tools(caller: Pid, env: &Env) -> bool {
+    let address = address_in(env, "MAKEFLAGS");
+    address.is_some_and(|address| Jobserver::at(caller, address).is_some())
+}
+
 impl Jobserver {
     /// Returns `None` if the build has no jobserver, or if make has closed it for this recipe.
     pub fn of(caller: Pid, env: &Env) -> Option<Self> {
-        let address = address_in(env)?;
+        // cargo sets its own variable for a build script, and leaves an outer make's as it was.
+        let address = address_in(env, "CARGO_MAKEFLAGS").or(address_in(env, "MAKEFLAGS"))?;
+        Self::at(caller, address)
+    }
+
+    fn at(caller: Pid, address: &[u8]) -> Option<Self> {
         let path = match address.strip_prefix(b"fifo:") {
             Some(path) => as_path(path).to_owned(),
-            None => path_of_descriptors(caller, address)?,
+            None => {
+                let [read_end, _] = descriptors_in(caller, address)?;
+                descriptor_path(caller, read_end)
+            }
         };
         // Reading a token from anything but a pipe would take a byte of somebody's data.
         inode_of_pipe(&path)?;
@@ -61,29 +94,62 @@ impl Drop for Token<'_> {
     }
 }
 
+impl Handover {
+    /// Returns `None` if the program does not ask for the jobserver, or finds it without help.
+    pub fn for_program(argv: &[BString], caller: Pid, env: &Env) -> io::Result<Option<Self>> {
+        let Some(address) = address_in(env, "MAKEFLAGS").filter(|_| is_requested(argv)) else {
+            return Ok(None);
+        };
+        let Some([read_end, write_end]) = descriptors_in(caller, address) else {
+            return Ok(None);
+        };
+        let ends = [reopen(caller, read_end)?, reopen(caller, write_end)?];
+        let old = [b"=", address].concat();
+        let new = format!("={},{}", ends[0].as_raw_fd(), ends[1].as_raw_fd());
+        let make_flags = env.get("MAKEFLAGS").unwrap_or_default().replace(old, new);
+        Ok(Some(Self {
+            ends,
+            make_flags: make_flags.into(),
+        }))
+    }
+
+    pub fn descriptors(&self) -> [RawFd; 2] {
+        self.ends.each_ref().map(File::as_raw_fd)
+    }
+}
+
+/// Opens one of the caller's descriptors anew, with the same direction and the same way to block.
+fn reopen(caller: Pid, descriptor: u32) -> io::Result<File> {
+    let details = fs::read_to_string(format!("/proc/{caller}/fdinfo/{descriptor}"))?;
+    let octal = details.lines().find_map(|line| line.strip_prefix("flags:"));
+    let bits =
+        i32::from_str_radix(octal.unwrap_or_default().trim(), 8).map_err(io::Error::other)?;
+    let kept = OFlag::from_bits_truncate(bits) & (OFlag::O_ACCMODE | OFlag::O_NONBLOCK);
+    let path = descriptor_path(caller, descriptor);
+    Ok(fcntl::open(&path, kept | OFlag::O_CLOEXEC, Mode::empty())?.into())
+}
+
 /// Returns `fifo:PATH` or `READ,WRITE`. As for make itself, the last such flag counts.
-fn address_in(env: &Env) -> Option<&[u8]> {
-    let flags = env
-        .non_empty("MAKEFLAGS")
-        .or(env.non_empty("CARGO_MAKEFLAGS"))?;
-    flags.rsplit_str(" ").find_map(|flag| {
+fn address_in<'a>(env: &'a Env, variable: &str) -> Option<&'a [u8]> {
+    env.get(variable)?.rsplit_str(" ").find_map(|flag| {
         flag.strip_prefix(b"--jobserver-auth=")
             .or(flag.strip_prefix(b"--jobserver-fds="))
     })
 }
 
-/// Returns a path to the pipe whose ends are the caller's descriptors `READ,WRITE`.
-fn path_of_descriptors(caller: Pid, descriptors: &[u8]) -> Option<PathBuf> {
-    let path_of = |descriptor: &str| {
-        let number: u32 = descriptor.parse().ok()?;
-        Some(PathBuf::from(format!("/proc/{caller}/fd/{number}")))
-    };
-    let (read_end, write_end) = descriptors.to_str().ok()?.split_once(',')?;
-    let read_end = path_of(read_end)?;
-    let write_end = path_of(write_end)?;
+/// Returns the numbers in `READ,WRITE`, if the caller has them open as the ends of one pipe.
+fn descriptors_in(caller: Pid, address: &[u8]) -> Option<[u32; 2]> {
+    let (read_end, write_end) = address.to_str().ok()?.split_once(',')?;
+    let read_end = read_end.parse().ok()?;
+    let write_end = write_end.parse().ok()?;
     // If make has closed the descriptors, their numbers may have gone to unrelated files.
-    let is_one_pipe = inode_of_pipe(&read_end)? == inode_of_pipe(&write_end)?;
-    is_one_pipe.then_some(read_end)
+    let inode_of = |descriptor| inode_of_pipe(&descriptor_path(caller, descriptor));
+    let is_one_pipe = inode_of(read_end)? == inode_of(write_end)?;
+    is_one_pipe.then_some([read_end, write_end])
+}
+
+fn descriptor_path(process: Pid, descriptor: u32) -> PathBuf {
+    format!("/proc/{process}/fd/{descriptor}").into()
 }
 
 fn inode_of_pipe(path: &Path) -> Option<u64> {
@@ -116,6 +182,21 @@ mod tests {
         (&jobserver.pipe).write_all(b"+").unwrap();
         assert_eq!(take_all_and_return_them(), b"+");
         assert_eq!(take_all_and_return_them(), b"+");
+    }
+
+    #[test]
+    fn cargos_jobserver_comes_before_that_of_an_outer_make() {
+        let mut env = Env::default();
+        let mut pipes = Vec::new();
+        for (variable, token) in [("MAKEFLAGS", b"m"), ("CARGO_MAKEFLAGS", b"c")] {
+            let (reader, mut writer) = io::pipe().unwrap();
+            writer.write_all(token).unwrap();
+            let descriptors = format!("{},{}", reader.as_raw_fd(), writer.as_raw_fd());
+            env.set(variable, format!("-j --jobserver-auth={descriptors}"));
+            pipes.push((reader, writer));
+        }
+        let jobserver = Jobserver::of(Pid::this(), &env).unwrap();
+        assert_eq!(jobserver.try_take().unwrap().byte, b'c');
     }
 
     #[test]

@@ -9,7 +9,8 @@ use nix::unistd::{SysconfVar, sysconf};
 struct MemoryFiles {
     /// The directory of the hierarchy, under the mount point.
     hierarchy: &'static str,
-    limit: &'static str,
+    /// The kernel kills at `memory.max`, and throttles at `memory.high`. The lower one counts.
+    limits: &'static [&'static str],
     usage: &'static str,
     /// The line of `memory.stat` for cached files, which the kernel can drop to make room.
     reclaimable_label: &'static str,
@@ -17,14 +18,14 @@ struct MemoryFiles {
 
 const CGROUP_V1: MemoryFiles = MemoryFiles {
     hierarchy: "memory",
-    limit: "memory.limit_in_bytes",
+    limits: &["memory.limit_in_bytes"],
     usage: "memory.usage_in_bytes",
     reclaimable_label: "total_inactive_file ",
 };
 
 const CGROUP_V2: MemoryFiles = MemoryFiles {
     hierarchy: "",
-    limit: "memory.max",
+    limits: &["memory.max", "memory.high"],
     usage: "memory.current",
     reclaimable_label: "inactive_file ",
 };
@@ -73,7 +74,8 @@ fn free_in_cgroup(mount: &Path, membership: &str) -> Option<u64> {
 }
 
 fn free_under_limit(group: &Path, files: &MemoryFiles) -> Option<u64> {
-    let limit = number_after("", &group.join(files.limit))?;
+    let read_limit = |name: &&str| number_after("", &group.join(name));
+    let limit = files.limits.iter().filter_map(read_limit).min()?;
     let usage = number_after("", &group.join(files.usage))?;
     let reclaimable = number_after(files.reclaimable_label, &group.join("memory.stat"));
     let needed = usage.saturating_sub(reclaimable.unwrap_or(0));
@@ -108,5 +110,10 @@ mod tests {
         }
         assert_eq!(free_in_cgroup(mount.path(), "0::/a/b"), Some(500));
         assert_eq!(free_in_cgroup(mount.path(), "3:cpu:/a"), None);
+
+        fs::write(mount.path().join("a/memory.high"), "900").unwrap();
+        assert_eq!(free_in_cgroup(mount.path(), "0::/a/b"), Some(400));
+        fs::write(mount.path().join("a/b/memory.high"), "105").unwrap();
+        assert_eq!(free_in_cgroup(mount.path(), "0::/a/b"), Some(100));
     }
 }

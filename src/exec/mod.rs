@@ -3,8 +3,9 @@
 
 pub mod caller;
 mod capture;
+pub mod exhaustion;
 pub mod in_flight;
-mod jobserver;
+pub mod jobserver;
 pub mod late_file;
 pub mod libraries;
 mod machine;

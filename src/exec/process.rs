@@ -12,13 +12,15 @@ use std::time::Duration;
 use bstr::BString;
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::signal::{self, Signal};
+use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::unistd::Pid;
 
 use super::caller::Caller;
 use super::capture::{self, Capture};
-use super::{Cancelled, POLL};
+use super::jobserver::Handover;
+use super::{Cancelled, POLL, exhaustion};
 use crate::os::{self, Env, lock};
+use crate::progress;
 
 /// Only one thread forks at a time. A fork locks the allocator and the address space, so a queue
 /// of forks would starve every other thread.
@@ -46,6 +48,14 @@ pub struct Finished {
 struct Exit {
     status: ExitStatus,
     peak_memory: u64,
+}
+
+impl Finished {
+    /// Returns whether the program failed for lack of processes, descriptors, memory or disk.
+    pub fn ran_out_of_something(&self) -> bool {
+        !self.status.success()
+            && exhaustion::is_reported(self.status.code(), &self.stdout, &self.stderr)
+    }
 }
 
 impl Process<'_> {
@@ -77,7 +87,12 @@ impl Process<'_> {
         let mut command = os::command(self.program, self.argv, self.cwd, self.env);
         command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
         command.process_group(0);
-        let inherited = self.inherited.to_vec();
+        let mut inherited = self.inherited.to_vec();
+        let jobserver = Handover::for_program(self.argv, caller.pid, self.env)?;
+        if let Some(jobserver) = &jobserver {
+            inherited.extend(jobserver.descriptors());
+            command.env("MAKEFLAGS", os::as_os_str(&jobserver.make_flags));
+        }
         let prepare_child = move || {
             for &descriptor in &inherited {
                 // SAFETY: This only clears the descriptor's close-on-exec flag.
@@ -85,11 +100,14 @@ impl Process<'_> {
             }
             // The program must not outlive a server that is killed.
             nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+            die_at_file_size_limit()?;
             caller.apply()
         };
         // SAFETY: The closure only makes system calls, as is required after a fork.
         unsafe { command.pre_exec(prepare_child) };
 
+        // Each fork in the queue waits until its child has had a CPU.
+        let _waiting = progress::excuse(progress::LONGEST_WORK);
         let _only_fork = lock(&FORKING);
         match command.spawn() {
             Ok(child) => Ok(Pid::from_raw(child.id() as i32)),
@@ -99,6 +117,15 @@ impl Process<'_> {
             }
         }
     }
+}
+
+/// Some tools do not check their writes. One that outlived this signal could succeed with a file
+/// that is cut short, so no tool gets to ignore it, even if the caller does.
+fn die_at_file_size_limit() -> io::Result<()> {
+    // SAFETY: This installs no handler; it restores the default.
+    unsafe { signal::signal(Signal::SIGXFSZ, SigHandler::SigDfl) }?;
+    SigSet::from(Signal::SIGXFSZ).thread_unblock()?;
+    Ok(())
 }
 
 /// Returns `None` if the program was cancelled.
@@ -112,6 +139,7 @@ fn capture_until_exit(
 ) -> io::Result<Option<Exit>> {
     let mut pause = Duration::from_micros(100);
     while !cancelled() {
+        progress::note();
         if captures.iter().all(Capture::has_ended) {
             // The exit usually follows at once, so the first pauses are short.
             std::thread::sleep(pause);

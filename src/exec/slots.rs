@@ -5,12 +5,13 @@
 //! extra needs a free CPU, free memory and, if the build has a jobserver, a token.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex};
 
 use super::caller::Caller;
 use super::jobserver::{Jobserver, Token};
 use super::{Cancelled, POLL, machine};
 use crate::os::{Env, lock};
+use crate::progress;
 
 /// The slots of all the calls that one engine is working on.
 #[derive(Default)]
@@ -109,8 +110,7 @@ impl Share<'_> {
             {
                 return Some(self.occupy(vacancy, &mut load, need));
             }
-            let woken = self.slots.changed.wait_timeout(load, POLL);
-            (load, _) = woken.unwrap_or_else(PoisonError::into_inner);
+            load = progress::wait_for_thread(&self.slots.changed, load, POLL);
         }
         None
     }

@@ -15,7 +15,7 @@ use super::directives::Directives;
 use super::stamp::Stamp;
 use crate::digest::Digest;
 use crate::os::{as_path, lock};
-use crate::{codec, files};
+use crate::{codec, files, progress};
 
 /// The digests of files this large, which are compilers, are also noted on disk for other processes.
 const LARGE_BYTES: u64 = 1 << 20;
@@ -68,6 +68,7 @@ impl Digests {
             hash(path, stamp)?
         } else {
             let reading = lock(&self.reading).entry(stamp).or_default().clone();
+            let _waiting = progress::excuse(progress::LONGEST_WORK);
             let digest = *reading.get_or_init(|| self.of_large_file(path, stamp));
             lock(&self.reading).remove(&stamp);
             digest?

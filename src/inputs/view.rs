@@ -13,6 +13,7 @@ use super::stamp::Stamp;
 use crate::digest::Digest;
 use crate::key::bases::Bases;
 use crate::os::{Env, as_bytes, as_path, is_executable};
+use crate::progress;
 
 /// A file this large that has no digest yet is hashed in a thread of its own.
 const SLOW_TO_HASH_BYTES: u64 = 8 << 20;
@@ -122,6 +123,7 @@ impl View<'_> {
     fn all_hash_as_expected(&self, files: &[Unhashed]) -> bool {
         let is_as_expected =
             |file: &Unhashed| self.digests.of(&file.path, file.stamp) == Some(file.expected);
+        let _waiting = progress::excuse(progress::LONGEST_WORK);
         thread::scope(|scope| {
             let start =
                 |file| thread::Builder::new().spawn_scoped(scope, move || is_as_expected(file));

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::failure::Failure;
 use crate::digest::Digest;
+use crate::progress;
 
 /// A transfer gets extra time on top of the service's timeout, as if it ran at this speed.
 const SLOWEST_BYTES_PER_SECOND: u64 = 2 << 20;
@@ -98,6 +99,7 @@ impl Request {
         let transfer_seconds = self.bytes.unwrap_or(0) / SLOWEST_BYTES_PER_SECOND;
         let transfer_time = Duration::from_secs(transfer_seconds.min(MAX_TRANSFER_SECONDS));
         let limit = timeout.saturating_add(transfer_time);
+        let _waiting = progress::excuse(limit);
         match tokio::time::timeout(limit, exchange).await {
             Ok(result) => result,
             Err(_elapsed) => Err(Failure::NoAnswer(limit)),

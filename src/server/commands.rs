@@ -1,9 +1,9 @@
 //! This file holds the state that the server's connections share, and carries out their commands.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 use tokio::sync::Notify;
@@ -12,13 +12,15 @@ use super::panics::fall_back_on_panic;
 use crate::config::Config;
 use crate::engine::{self, Engine};
 use crate::exec::{Cancelled, POLL};
-use crate::logging;
 use crate::os::{as_path, lock, names_descriptor};
 use crate::wire::protocol::{Command, Reply, Status};
 use crate::wire::{Answer, CallId, Request, Response};
+use crate::{logging, progress};
 
 /// This holds until the first call brings its own setting.
 const FIRST_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// No upload takes this long within its time limits.
+const LONGEST_UPLOAD: Duration = Duration::from_secs(900);
 
 pub struct Server {
     cache_dir: PathBuf,
@@ -27,6 +29,8 @@ pub struct Server {
     /// The setting of the latest call.
     idle_timeout: Mutex<Duration>,
     pub stop_requested: Notify,
+    /// A call was stuck, so the state that the calls share is in doubt.
+    pub found_stuck: Notify,
 }
 
 impl Server {
@@ -37,6 +41,7 @@ impl Server {
             calls_in_progress: AtomicUsize::new(0),
             idle_timeout: Mutex::new(FIRST_IDLE_TIMEOUT),
             stop_requested: Notify::new(),
+            found_stuck: Notify::new(),
         }
     }
 
@@ -48,7 +53,26 @@ impl Server {
         self.engine.waiting_uploads()
     }
 
+    pub fn has_calls(&self) -> bool {
+        self.calls_in_progress.load(Relaxed) > 0
+    }
+
+    /// Waits for the uploads, for as long as they keep ending.
     pub fn drain_uploads(&self) {
+        let mut waiting = self.waiting_uploads();
+        let mut last_change = Instant::now();
+        while waiting > 0 {
+            if last_change.elapsed() > LONGEST_UPLOAD {
+                return;
+            }
+            progress::note();
+            std::thread::sleep(POLL);
+            let still_waiting = self.waiting_uploads();
+            if still_waiting != waiting {
+                waiting = still_waiting;
+                last_change = Instant::now();
+            }
+        }
         self.engine.drain_uploads();
     }
 
@@ -81,7 +105,6 @@ impl Server {
         caller: Pid,
         cancelled: Cancelled,
     ) -> Option<Response> {
-        let _counted = CountedCall::new(&self.calls_in_progress);
         let config = Config::load(&request.env, as_path(&request.cwd));
         *lock(&self.idle_timeout) = config.idle_timeout;
 
@@ -98,14 +121,16 @@ impl Server {
         tracing::debug!("server {} takes the call", std::process::id());
         let response = self.engine.compile(request, &config, caller, cancelled);
         if response.is_none() {
-            tracing::info!("cancelled, because the caller went away");
+            tracing::info!("cancelled, because the caller went away or the server is ending");
         }
         response
     }
 
     fn stop(&self) {
         self.stop_requested.notify_one();
-        while self.calls_in_progress.load(Relaxed) > 0 {
+        while self.has_calls() {
+            // Each of those calls has a watchdog of its own.
+            progress::note();
             std::thread::sleep(POLL);
         }
         self.drain_uploads();
@@ -127,18 +152,19 @@ pub fn logs_to_callers_descriptor(config: &Config) -> bool {
     setting.is_some_and(|log| names_descriptor(as_path(log)))
 }
 
-/// Counts a call as in progress until it is dropped, which also happens in a panic.
-struct CountedCall<'a>(&'a AtomicUsize);
+/// Counts a call as in progress until it is dropped. The connection holds this, because the thread
+/// of a call that is stuck drops nothing.
+pub struct CountedCall(Arc<Server>);
 
-impl<'a> CountedCall<'a> {
-    fn new(count: &'a AtomicUsize) -> Self {
-        count.fetch_add(1, Relaxed);
-        Self(count)
+impl CountedCall {
+    pub fn new(server: &Arc<Server>) -> Self {
+        server.calls_in_progress.fetch_add(1, Relaxed);
+        Self(server.clone())
     }
 }
 
-impl Drop for CountedCall<'_> {
+impl Drop for CountedCall {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.0.calls_in_progress.fetch_sub(1, Relaxed);
     }
 }

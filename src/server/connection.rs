@@ -1,5 +1,5 @@
 //! This file talks to one client. It reads the command, sends heartbeats while another thread
-//! works on it, and sends the reply.
+//! makes progress on it, and sends the reply.
 
 use std::io;
 use std::sync::Arc;
@@ -11,11 +11,14 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
-use super::commands::Server;
+use super::commands::{CountedCall, Server};
+use super::termination;
+use crate::progress::Watchdog;
 use crate::wire::protocol::{self, Command, Reply};
-use crate::wire::{Content, address, descriptor};
+use crate::wire::{Content, Response, address, descriptor};
 
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
+/// The cause that a warning gives when the watchdog ends a call.
+const STUCK: &str = "the server has stopped making progress";
 /// How long a client may take to send its command once it has connected.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -56,17 +59,26 @@ async fn read_command(stream: &mut UnixStream) -> io::Result<Command> {
     Ok(command)
 }
 
-/// Returns `None` if the client went away and its work was cancelled.
+/// Returns `None` if there is nothing to say: the work was cancelled, or is stuck and is no call.
 async fn work_with_heartbeats(
     server: Arc<Server>,
     command: Command,
     client: Pid,
     stream: &mut UnixStream,
 ) -> io::Result<Option<Reply>> {
-    let client_left = Arc::new(AtomicBool::new(false));
+    let compiler = match &command {
+        Command::Compile(_, request) => Some(request.compiler),
+        _ => None,
+    };
+    let _counted = compiler.map(|_| CountedCall::new(&server));
+    let is_abandoned = Arc::new(AtomicBool::new(false));
+    let (mut watchdog, progress) = Watchdog::new();
+    // If no thread can be started, the work waits for one. The watchdog ends that wait too.
     let mut work = tokio::task::spawn_blocking({
-        let client_left = client_left.clone();
-        move || server.handle_command(command, client, &|| client_left.load(Relaxed))
+        let server = server.clone();
+        let is_abandoned = is_abandoned.clone();
+        let cancelled = move || is_abandoned.load(Relaxed) || termination::is_requested();
+        move || progress.work(|| server.handle_command(command, client, &cancelled))
     });
     let (mut reader, writer) = stream.split();
     loop {
@@ -74,12 +86,19 @@ async fn work_with_heartbeats(
             reply = &mut work => return Ok(reply?),
             // A client sends nothing after its command. So the read ends only when the client
             // does, by Ctrl-C or a kill.
-            _ = reader.read_u8(), if !client_left.load(Relaxed) => {
-                client_left.store(true, Relaxed);
+            _ = reader.read_u8(), if !is_abandoned.load(Relaxed) => {
+                is_abandoned.store(true, Relaxed);
             }
-            () = sleep(HEARTBEAT_INTERVAL) => {
+            () = sleep(Watchdog::INTERVAL) => {
+                if watchdog.is_stuck() {
+                    break;
+                }
                 let _ = writer.try_write(&protocol::frame(&Reply::Heartbeat));
             }
         }
     }
+    is_abandoned.store(true, Relaxed);
+    server.found_stuck.notify_one();
+    let response = compiler.map(|compiler| Response::after_fault(STUCK, compiler));
+    Ok(response.map(Reply::compiled))
 }

@@ -40,6 +40,7 @@ fn restore_default_signals() {
         Signal::SIGTERM,
         Signal::SIGQUIT,
         Signal::SIGHUP,
+        Signal::SIGALRM,
     ] {
         // SAFETY: This installs no handler; it restores the default.
         let _ = unsafe { signal::signal(signal, SigHandler::SigDfl) };

@@ -8,9 +8,11 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use nix::sys::signal::{self, SigHandler, Signal};
 use nix::unistd::Pid;
 
+use super::memory;
 use super::panics::fall_back_on_panic;
 use crate::config::Config;
 use crate::engine::{self, Engine};
+use crate::headroom::Tasks;
 use crate::logging;
 use crate::shim::Services;
 use crate::wire::{INTERNAL_ERROR, Request, Response};
@@ -35,6 +37,12 @@ static CAUGHT_SIGNAL: AtomicI32 = AtomicI32::new(0);
 
 /// The shim calls this inside the call's span.
 fn compile(request: &Request, config: &Config) -> Response {
+    let uses_network = config.remote.is_some() || config.executor.is_some();
+    if uses_network && !Tasks::of_this_process().allow_more_than_nvcc() {
+        // Even a hit would start the network's threads.
+        return Response::after_fault(Tasks::NEARLY_USED_UP, request.compiler);
+    }
+    memory::spare_address_space();
     let engine = Engine::new(&config.dir);
     // If the build ignores SIGCHLD, the kernel discards the exit status of each stage.
     set_handler(Signal::SIGCHLD, SigHandler::SigDfl);

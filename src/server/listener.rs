@@ -5,18 +5,23 @@ use std::os::unix::net::UnixListener as StdListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::io::AsyncReadExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::commands::Server;
 use super::connection::serve_client;
-use super::memory;
+use super::{memory, termination};
+use crate::exec::POLL;
 use crate::logging;
 use crate::wire::address::{Address, SocketId};
 
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(10);
+/// Once its calls are done, a server that is stopping waits this long for clients to take their
+/// replies. A client that is stopped may never do so, and runs the compiler if it is continued.
+const REPLY_PATIENCE: Duration = Duration::from_secs(60);
 
 type Connections = JoinSet<io::Result<()>>;
 
@@ -29,7 +34,12 @@ pub async fn listen(
     let our_socket = address.socket_id();
     let listener = UnixListener::from_std(socket)?;
     let mut connections = Connections::new();
-    let reason = accept_until_stop(server, &listener, &mut connections, address, our_socket).await;
+    let mut signals = termination::catch_signals()?;
+    let accepting = accept_until_stop(server, &listener, &mut connections, address, our_socket);
+    let reason = tokio::select! {
+        reason = accepting => reason,
+        _ = signals.read_u8() => "a signal asked it to",
+    };
     logging::in_every_log(|| tracing::info!("the server is stopping, because {reason}"));
 
     // Clients that connected before the socket was removed are still served. Later ones start a
@@ -41,8 +51,30 @@ pub async fn listen(
         connections.spawn(serve_client(server.clone(), UnixStream::from_std(stream)?));
     }
     drop(listener);
-    while connections.join_next().await.is_some() {}
+    finish(server, &mut connections).await;
     Ok(())
+}
+
+/// Waits for the connections that are left. After a signal, it waits only until the calls have
+/// killed their stages and removed their scratch directories.
+async fn finish(server: &Server, connections: &mut Connections) {
+    let mut last_busy = Instant::now();
+    loop {
+        if let Ok(None) = timeout(POLL, connections.join_next()).await {
+            return;
+        }
+        if server.has_calls() {
+            last_busy = Instant::now();
+            continue;
+        }
+        // A client that asked the server to stop gets its reply once the uploads are done.
+        if server.waiting_uploads() > 0 {
+            last_busy = Instant::now();
+        }
+        if termination::is_requested() || last_busy.elapsed() > REPLY_PATIENCE {
+            return;
+        }
+    }
 }
 
 /// Returns the reason to stop, in words for the log.
@@ -69,6 +101,7 @@ async fn accept_until_stop(
                 has_memory_to_release = true;
             }
             () = server.stop_requested.notified() => return "a client asked it to",
+            () = server.found_stuck.notified() => return "a call was stuck",
             () = sleep(IDLE_CHECK_INTERVAL), if connections.is_empty() => {
                 if last_busy.elapsed() >= server.idle_timeout() {
                     return "it has been idle for its idle_timeout";

@@ -18,6 +18,16 @@ pub fn keep_freed_memory() {
     }
 }
 
+/// Under a limit on memory, has all threads share one arena. Each further arena would take 64 MB of
+/// address space.
+pub fn spare_address_space() {
+    #[cfg(target_env = "gnu")]
+    if crate::os::has_memory_limit() {
+        // SAFETY: The call only sets a number, and there are no other threads yet.
+        unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1) };
+    }
+}
+
 /// Returns free pages to the kernel.
 pub fn release_memory() {
     #[cfg(target_env = "gnu")]

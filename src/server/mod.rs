@@ -11,6 +11,7 @@ pub mod in_process;
 mod listener;
 mod memory;
 mod panics;
+mod termination;
 
 use std::fs::File;
 use std::io;
@@ -18,6 +19,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::config::Config;
 use crate::logging;
@@ -28,11 +30,14 @@ pub use detach::detach;
 
 /// Each call blocks a thread for as long as it compiles, so this is the most calls at once.
 const MAX_THREADS: usize = 8192;
+/// An idle thread counts against the build's limit on processes, so it does not stay long.
+const IDLE_THREAD_LIFE: Duration = Duration::from_secs(1);
 
 /// Serves the listening socket that is this process's standard input.
 pub fn serve(cache_dir: &Path, address: &Address) -> io::Result<()> {
     detach();
     memory::keep_freed_memory();
+    memory::spare_address_space();
     logging::log_panics();
     log_start(cache_dir, address);
     let result = run(cache_dir, address);
@@ -66,10 +71,13 @@ fn run(cache_dir: &Path, address: &Address) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(MAX_THREADS)
+        .thread_keep_alive(IDLE_THREAD_LIFE)
         .build()?;
-    runtime.block_on(listener::listen(&server, socket, address))?;
+    let result = runtime.block_on(listener::listen(&server, socket, address));
+    // The thread of a call that is stuck never ends, so nothing may wait for it.
+    runtime.shutdown_background();
     server.drain_uploads();
-    Ok(())
+    result
 }
 
 fn take_socket_from_stdin() -> io::Result<UnixListener> {

@@ -90,6 +90,8 @@ fn get_response(id: CallId, request: &Request, config: &Config, services: Servic
     }
     let client = match Client::connect_or_start(config, &request.env) {
         Ok(client) => client,
+        // Near a limit on processes, doing without a server is no fault.
+        Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => return compile_here(),
         Err(error) => {
             let warning = format!("no server: {error}; compiling in this process");
             let mut response = compile_here();

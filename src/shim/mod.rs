@@ -6,6 +6,7 @@
 mod cached;
 mod deliver;
 mod destination;
+mod last_resort;
 mod link;
 pub mod locate;
 mod plain;
@@ -87,7 +88,10 @@ fn try_cache(call: &Call, services: Services, warning: &OneWarning, printed: &Pr
         return Outcome::RunCompiler;
     };
     match call.request(compiler) {
-        Some(request) => cached::compile(&request, &config, services, warning, printed),
+        Some(request) => {
+            plain::prepare_for_lack_of_memory(&request);
+            cached::compile(&request, &config, services, warning, printed)
+        }
         None => Outcome::RunCompiler,
     }
 }

@@ -1,5 +1,5 @@
-//! This file runs a compiler without the cache. The compiler replaces this process, so each
-//! function here returns only if the compiler cannot be started.
+//! This file runs a compiler without the cache. The compiler replaces this process, so a
+//! function that runs it returns only if the compiler cannot be started.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -9,9 +9,13 @@ use std::process::{Command, ExitCode};
 
 use bstr::{BString, ByteSlice};
 
+use super::last_resort;
 use super::locate::{self, TRIED_VARIABLE};
 use super::warning::warn;
-use crate::os::{Env, as_bytes, as_os_str, concat, file_name, is_script};
+use crate::os::{
+    Env, as_bytes, as_os_str, as_path, concat, file_name, has_memory_limit, is_script,
+};
+use crate::wire::Request;
 
 /// The status that a shell gives for a command that it cannot find.
 const NOT_FOUND: u8 = 127;
@@ -24,14 +28,32 @@ pub fn run_real_compiler(named: &[u8], args: &[BString], env: &Env, cwd: &Path) 
     };
     let path = as_bytes(&program);
     let mut command = command(path, args);
-    // A wrapper may call nvcache back, which must then not choose that wrapper again. The real
-    // nvcc never calls back, and must not pass the variable on to a program that `--run` starts.
-    if !is_toolkit_binary(&program) {
-        let tried_before = env.get(TRIED_VARIABLE).unwrap_or_default();
-        let tried = concat(&[tried_before, b"\n", path]);
+    if let Some(tried) = tried_programs(path, env) {
         command.env(TRIED_VARIABLE, as_os_str(&tried));
     }
     cannot_run(path, command.exec())
+}
+
+/// Has the real compiler take over if this process runs into its limit on memory.
+pub fn prepare_for_lack_of_memory(request: &Request) {
+    if !has_memory_limit() {
+        return;
+    }
+    let mut env = request.env.clone();
+    if let Some(tried) = tried_programs(&request.program, &env) {
+        env.set(TRIED_VARIABLE, tried);
+    }
+    last_resort::run_on_abort(&request.program, &request.args, &env);
+}
+
+/// A wrapper may call nvcache back, which must then not choose that wrapper again. The real nvcc
+/// never calls back, and must not pass the variable on to a program that `--run` starts.
+fn tried_programs(program: &[u8], env: &Env) -> Option<BString> {
+    if is_toolkit_binary(as_path(program)) {
+        return None;
+    }
+    let tried_before = env.get(TRIED_VARIABLE).unwrap_or_default();
+    Some(concat(&[tried_before, b"\n", program]))
 }
 
 /// Runs a program that nvcache does not cache, such as gcc.

@@ -3,11 +3,15 @@
 
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::errno::Errno;
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, getsockopt};
 use nix::unistd::{Pid, geteuid};
 
 use super::protocol;
@@ -16,6 +20,8 @@ use crate::digest::Digest;
 use crate::files::{self, Locked};
 use crate::os::{Env, as_bytes, as_path};
 
+/// A server that is silent for this long counts as hung. It sends a heartbeat every two seconds.
+pub const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 /// The longest path that fits into a `sockaddr_un`.
 const MAX_PATH_BYTES: usize = 107;
 
@@ -52,9 +58,38 @@ impl Address {
         )))
     }
 
+    /// Connects to the server. The stream's writes give up after `SILENCE_LIMIT`.
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        let stream = UnixStream::from(new_socket()?);
+        // This also ends the wait for room in the queue of a server that accepts nobody.
+        stream.set_write_timeout(Some(SILENCE_LIMIT))?;
+        match socket::connect(stream.as_raw_fd(), &UnixAddr::new(&self.0)?) {
+            Ok(()) => Ok(stream),
+            Err(Errno::EAGAIN) => {
+                self.remove(self.socket_id());
+                Err(io::ErrorKind::TimedOut.into())
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Makes the socket. It refuses clients until some process listens on it.
+    pub fn bind(&self) -> io::Result<OwnedFd> {
+        let socket = new_socket()?;
+        socket::bind(socket.as_raw_fd(), &UnixAddr::new(&self.0)?)?;
+        Ok(socket)
+    }
+
     /// Takes the lock that a process holds while it makes or removes a socket.
+    ///
+    /// A holder that is stopped would delay every later call, so its lock file is replaced. At
+    /// worst two servers then start, and the one whose socket is gone exits.
     pub fn lock(&self) -> io::Result<Locked> {
-        files::open_locked(&self.0.with_file_name("lock"))
+        let path = self.0.with_file_name("lock");
+        files::open_locked(&path).or_else(|_| {
+            let _ = fs::remove_file(&path);
+            files::open_locked(&path)
+        })
     }
 
     /// Identifies the socket that is at this address now, if there is one.
@@ -74,6 +109,11 @@ impl Address {
             let _ = fs::remove_file(&self.0);
         }
     }
+}
+
+fn new_socket() -> nix::Result<OwnedFd> {
+    let flags = SockFlag::SOCK_CLOEXEC;
+    socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)
 }
 
 /// Returns a name made from all that must be equal for two callers to share a server.

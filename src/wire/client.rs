@@ -3,11 +3,10 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::address::{self, Address};
+use super::address::{self, Address, SILENCE_LIMIT};
 use super::content::Content;
 use super::descriptor;
 use super::launch;
@@ -17,9 +16,7 @@ use super::response::{Answer, Response};
 use crate::config::Config;
 use crate::os::Env;
 
-/// A server that is silent for this long counts as hung. It sends a heartbeat every two seconds.
-const SILENCE_LIMIT: Duration = Duration::from_secs(10);
-/// How many such silences in a row are excused if the server is only waiting for a CPU.
+/// How many silences in a row are excused if the server is only waiting for a CPU.
 const MAX_EXCUSED_SILENCES: u32 = 12;
 /// The most memory that is set aside on the word of the server, before the bytes arrive.
 const MAX_PREALLOCATION: u64 = 16 << 20;
@@ -35,7 +32,7 @@ impl Client {
     /// Returns `None` if no server is running.
     pub fn connect(config: &Config, env: &Env) -> io::Result<Option<Self>> {
         let address = Address::of(&config.dir, env)?;
-        match UnixStream::connect(&address.0) {
+        match address.connect() {
             Ok(stream) => Self::new(stream, address).map(Some),
             Err(_) => Ok(None),
         }
@@ -43,7 +40,7 @@ impl Client {
 
     pub fn connect_or_start(config: &Config, env: &Env) -> io::Result<Self> {
         let address = Address::of(&config.dir, env)?;
-        let stream = match UnixStream::connect(&address.0) {
+        let stream = match address.connect() {
             Ok(stream) => stream,
             Err(_) => launch::connect_or_start(&address, config, env)?,
         };
@@ -53,7 +50,6 @@ impl Client {
     fn new(stream: UnixStream, address: Address) -> io::Result<Self> {
         let server = address::trusted_peer(&stream)?;
         stream.set_read_timeout(Some(SILENCE_LIMIT))?;
-        stream.set_write_timeout(Some(SILENCE_LIMIT))?;
         Ok(Self {
             stream,
             address,

@@ -1,15 +1,16 @@
 //! This file starts a server that shares nothing with the build that happened to start it.
 
-use std::os::fd::OwnedFd;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
-use nix::unistd;
+use nix::errno::Errno;
+use nix::{libc, unistd};
 
 use super::address::Address;
 use crate::config::Config;
+use crate::headroom::Tasks;
 use crate::os::{Env, as_os_str};
 
 /// The first argument of the server's process.
@@ -40,20 +41,28 @@ const INHERITED_VARIABLES: &[&str] = &[
 
 /// Connects to the server at `address`, starting it if no other client has done so by now.
 ///
-/// The starter binds the socket itself and hands it to the server. Clients can therefore connect
-/// before the server runs, and none of them has to wait and try again.
+/// The starter binds the socket, and the server's process listens on it before its program runs.
+/// Clients can therefore connect at once, and none of them has to wait and try again.
+///
+/// The error is `QuotaExceeded` if the build cannot spare the processes that a server takes.
 pub fn connect_or_start(address: &Address, config: &Config, env: &Env) -> io::Result<UnixStream> {
+    if !Tasks::of_this_process().allow_a_server() {
+        return Err(io::Error::new(
+            io::ErrorKind::QuotaExceeded,
+            Tasks::NEARLY_USED_UP,
+        ));
+    }
     let _lock = address.lock()?;
-    if let Ok(stream) = UnixStream::connect(&address.0) {
+    if let Ok(stream) = address.connect() {
         return Ok(stream);
     }
     // A server that was killed has left its socket behind.
     let _ = fs::remove_file(&address.0);
-    let listener = UnixListener::bind(&address.0)?;
-    let stream = UnixStream::connect(&address.0)?;
-    let mut command = server_command(address, config, env)?;
-    command.stdin(OwnedFd::from(listener)).spawn()?;
-    Ok(stream)
+    let socket = address.bind()?;
+    server_command(address, config, env)?
+        .stdin(socket)
+        .spawn()?;
+    address.connect()
 }
 
 fn server_command(address: &Address, config: &Config, env: &Env) -> io::Result<Command> {
@@ -75,12 +84,15 @@ fn server_command(address: &Address, config: &Config, env: &Env) -> io::Result<C
     let log = config.log.as_ref().map_or(&b"off"[..], |setting| setting);
     command.env("NVCACHE_LOG", as_os_str(log));
 
-    // In a session of its own, the server gets neither the build's Ctrl-C nor its hang-up.
-    let leave_session = || {
+    let prepare_server = || {
+        // In a session of its own, the server gets neither the build's Ctrl-C nor its hang-up.
         unistd::setsid()?;
+        // The kernel tells each client that its peer is the process that made this call.
+        // SAFETY: The call takes no pointers.
+        Errno::result(unsafe { libc::listen(libc::STDIN_FILENO, libc::SOMAXCONN) })?;
         Ok(())
     };
-    // SAFETY: The closure only makes a system call, as is required after a fork.
-    unsafe { command.pre_exec(leave_session) };
+    // SAFETY: The closure only makes system calls, as is required after a fork.
+    unsafe { command.pre_exec(prepare_server) };
     Ok(command)
 }

@@ -19,6 +19,7 @@ mod executor;
 mod explain;
 mod faults;
 mod library;
+mod limits;
 mod links;
 mod logging;
 mod manage;

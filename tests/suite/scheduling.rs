@@ -4,6 +4,8 @@ use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::process::Command;
 
 use crate::support::*;
 
@@ -14,6 +16,21 @@ const PREPROCESSING: &str = r#"*" -E "*" a.cu "*"#;
 fn in_passes(project: &Project, body: &str) -> String {
     let script = format!("case \"$*\" in {PREPROCESSING}) {body};; esac\nexec g++ \"$@\"");
     format!("-ccbin {}", project.script("g++", &script))
+}
+
+/// Prepares a call that finds the CPUs idle and the memory free, however busy the machine is.
+fn on_an_idle_machine(project: &Project, args: &str) -> Command {
+    project.write("../loadavg", "0.00 0.00 0.00 1/80 1000\n");
+    project.write("../meminfo", "MemAvailable: 64000000 kB\n");
+    let script = format!(
+        r#"mount --bind ../loadavg /proc/loadavg && mount --bind ../meminfo /proc/meminfo &&
+        exec "$0" "$1" {args}"#
+    );
+    let mut command = project.command("unshare", "-rm sh -c");
+    command.arg(script).arg(nvcache()).arg(nvcc());
+    // A server in the new mount namespace would be out of the project's reach.
+    command.env("NVCACHE_NO_DAEMON", "1");
+    command
 }
 
 /// Whether any two of the last call's stages ran at the same time.
@@ -62,7 +79,8 @@ fn extras_need_a_token_and_give_it_back() {
     // One pass waits at the gate in the call's own slot, so the other can only be an extra.
     tokens.write_all(b"+").unwrap();
     let compiler = project.compiler_gated_at(PREPROCESSING);
-    let call = project.spawn(&format!("{compiler} {OBJECT}"));
+    let mut command = on_an_idle_machine(&project, &format!("{compiler} {OBJECT}"));
+    let call = command.spawn().unwrap();
     project.wait_at_gate(2);
     let while_running = tokens.read(&mut [0; 8]).map_err(|error| error.kind());
     assert_eq!(
@@ -85,8 +103,42 @@ fn a_killed_extra_is_rerun_alone() {
         *) timeout 170 sh -c "until [ -e $here/killed ]; do sleep 0.1; done";;
     esac"#;
     let args = format!("{} {OBJECT}", in_passes(&project, body));
-    assert!(the_warning(&project.build(&args)).contains("running it again alone"));
+    let output = succeed(&mut on_an_idle_machine(&project, &args));
+    assert!(the_warning(&output).contains("running it again alone"));
     assert_eq!(project.last_call()["outcome"], "miss");
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn tools_that_ask_for_the_jobserver_get_its_descriptors() {
+    let project = Project::new(KERNEL);
+    let args = "--jobserver -t2 --split-compile=2 -arch=sm_80 -cubin a.cu";
+    // This is how make 4.3 passes its jobserver. It closes the descriptors for some recipes.
+    let run = |launcher: &Path, descriptors: &str| {
+        let script = format!(r#"exec "$0" "$1" {args} {descriptors}"#);
+        let mut command = project.command("sh", "-c");
+        command.arg(script).arg(launcher).arg(nvcc());
+        command.env("MAKEFLAGS", " -j2 --jobserver-auth=8,9");
+        project.observe(&mut command)
+    };
+    nix::unistd::mkfifo(&project.path("../tokens"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let help = text(&succeed(&mut project.command(nvcc(), "--help")).stdout);
+    // A toolkit before CUDA 13 rejects the flag.
+    let with_jobserver = if help.contains("--jobserver") {
+        "miss"
+    } else {
+        "bypassed"
+    };
+    for (descriptors, outcome) in [
+        ("8<>../tokens 9>../tokens", with_jobserver),
+        ("", "bypassed"),
+    ] {
+        let expected = run(&which("env"), descriptors);
+        let _ = fs::remove_file(project.path("a.cubin"));
+        assert_eq!(run(&nvcache(), descriptors), expected);
+        assert_eq!(project.last_call()["outcome"], outcome);
+        let _ = fs::remove_file(project.path("a.cubin"));
+    }
 }
 
 #[test]

@@ -8,10 +8,14 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
 use crate::support::*;
 
 const NOBODY: u32 = 65534;
+const C_OBJECT: &str = "-arch=sm_80 -c a.c";
+/// This shell pattern matches the host compiler's arguments when it compiles `a.c`.
+const C_COMPILE: &str = r#"*" -c "*a.c*"#;
 
 fn socket(project: &Project) -> PathBuf {
     files_under(&project.path("../run/nvcache"))
@@ -90,16 +94,115 @@ fn killed_or_hung_mid_compile() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_signal_ends_it_cleanly_and_what_a_kill_leaves_goes_later() {
+    for ending in [
+        Signal::SIGTERM,
+        Signal::SIGINT,
+        Signal::SIGHUP,
+        Signal::SIGKILL,
+    ] {
+        let project = Project::new("");
+        project.write("a.c", "int number;\n");
+        let args = format!("{} {C_OBJECT}", project.compiler_gated_at(C_COMPILE));
+        let server = project.server();
+        let path = socket(&project);
+        let call = project.spawn(&args);
+        let stage = project.wait_at_gate(1)[0];
+        signal(server, ending);
+        wait_until("the server ends", || !is_running(server));
+        wait_until("the stage ends", || !is_running(stage));
+        project.open_gate();
+        assert!(the_warning(&call.wait_with_output().unwrap()).contains("went away"));
+
+        let leftovers = || fs::read_dir(project.path("../tmp")).unwrap().count();
+        if ending == Signal::SIGKILL {
+            assert_eq!(leftovers(), 1);
+            project.build(&args);
+        } else {
+            assert!(!path.exists());
+        }
+        assert_eq!(leftovers(), 0, "{ending}");
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_call_that_is_stuck_inside_it_falls_back_and_retires_it() {
+    let project = Project::new("");
+    project.write("a.c", "int number;\n");
+    project.build(C_OBJECT);
+    let server = project.server();
+    // Opening a pipe that nobody writes to blocks a thread as a deadlock would.
+    for record in files_under(&project.cache.join("v1/records")) {
+        fs::remove_file(&record).unwrap();
+        nix::unistd::mkfifo(&record, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    }
+    fs::remove_file(project.path("a.o")).unwrap();
+    assert!(the_warning(&project.build(C_OBJECT)).contains("stopped making progress"));
+    assert!(project.path("a.o").exists());
+    wait_until("the server ends", || !is_running(server));
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_stopped_caller_holds_up_no_other() {
+    let project = Project::new("");
+    // The object is larger than a socket's buffer.
+    project.write("a.c", "char table[4000000] = {1};\n");
+    let args = format!("{} {C_OBJECT}", project.compiler_gated_at(C_COMPILE));
+    let stopped = project.spawn(&args);
+    project.wait_at_gate(1);
+    signal(stopped.id(), Signal::SIGSTOP);
+    project.open_gate();
+    assert_eq!(text(&project.build(&args).stderr), "");
+    project.cli("--stop-server");
+    signal(stopped.id(), Signal::SIGCONT);
+    assert!(stopped.wait_with_output().unwrap().status.success());
+}
+
+#[test]
+fn a_client_knows_the_server_as_its_peer_and_gives_up_on_a_stopped_one() {
+    let project = Project::without_toolkit();
+    let server = project.server();
+    let connection = UnixStream::connect(socket(&project)).unwrap();
+    let peer = getsockopt(&connection, PeerCredentials).unwrap();
+    assert_eq!(peer.pid() as u32, server);
+
+    signal(server, Signal::SIGSTOP);
+    let output = project.command(nvcache(), "--stop-server").output();
+    let successor = project.server();
+    signal(server, Signal::SIGKILL);
+    assert!(text(&output.unwrap().stderr).contains("silent"));
+    assert_ne!(successor, server);
+}
+
+#[test]
+fn it_starts_though_the_sockets_lock_is_never_released() {
+    let project = Project::without_toolkit();
+    let first = project.server();
+    project.cli("--stop-server");
+    wait_until("the server ends", || !is_running(first));
+    let lock = fs::File::open(project.path("../run/nvcache/lock")).unwrap();
+    lock.lock().unwrap();
+    assert!(is_running(project.server()));
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_long_compile_is_neither_silence_nor_idleness() {
     let mut project = Project::new(KERNEL);
     project.set("NVCACHE_IDLE_TIMEOUT", "1");
     let server = project.server();
-    let call = project.spawn(&format!("{} {OBJECT}", project.gated_compiler()));
+    let args = format!("{} {OBJECT}", project.gated_compiler());
+    let call = project.spawn(&args);
     project.wait_at_gate(1);
     assert!(project.cli("top").contains("host compile"));
-    std::thread::sleep(std::time::Duration::from_secs(11));
+    // This call has nothing to do but wait for the first one's host compile.
+    let follower = project.spawn(&args);
+    std::thread::sleep(std::time::Duration::from_secs(14));
     project.open_gate();
     assert_eq!(text(&call.wait_with_output().unwrap().stderr), "");
+    assert_eq!(text(&follower.wait_with_output().unwrap().stderr), "");
     wait_until("the idle server exits", || !is_running(server));
     assert_eq!(project.stats()["calls"]["miss"], 1);
 }

@@ -126,10 +126,8 @@ fn failure(
 ) -> Stop {
     let status = finished.status.code().unwrap_or(1) as u8;
     tracing::debug!(status, "{} failed", action.label());
-    // nvcc, with fewer files in flight, may still have room.
-    let is_out_of_room = messages.mention(b"No space left on device");
     match workspace.old_outputs() {
-        Some(old_outputs) if !is_out_of_room => Stop::CompileError(CompileError {
+        Some(old_outputs) if !finished.ran_out_of_something() => Stop::CompileError(CompileError {
             status,
             messages: workspace.layout.portable_messages(messages),
             old_outputs,

@@ -21,8 +21,8 @@ use super::outcome::Outcome;
 use super::planned::Planned;
 use super::shortcuts::line_numbers;
 use super::stop::Stop;
-use crate::exec::Cancelled;
 use crate::exec::late_file::LateFile;
+use crate::exec::{Cancelled, jobserver};
 pub use cache::Cache;
 pub use hints::Hints;
 pub use query::ask;
@@ -56,7 +56,10 @@ impl<'a> Runner<'a> {
         hints: &'a Hints,
         reuse: Reuse,
     ) -> Self {
-        let threads = call.invocation.threads.last().copied().unwrap_or(1);
+        // With `--jobserver`, nvcc needs a token for each further thread, as an extra does.
+        let asked = call.invocation.threads.last().copied();
+        let owned = asked.filter(|_| !jobserver::is_requested(&call.invocation.words));
+        let threads = owned.unwrap_or(1);
         let env = &call.request.env;
         let shared = Shared {
             resources,

@@ -19,6 +19,10 @@ pub fn ask(call: &Call, caller: &Caller, query: &Query) -> Result<Reply, Bypass>
     };
     let finished = process.run(caller, call.cancelled)?;
     let finished = finished.ok_or_else(|| Reason::Fault.because("the call was cancelled"))?;
+    if finished.ran_out_of_something() {
+        let last_line = finished.stderr.lines().next_back().unwrap_or_default();
+        return Err(Reason::Rejected.at(last_line));
+    }
     Ok(Reply {
         succeeded: finished.status.success(),
         stdout: finished.stdout,

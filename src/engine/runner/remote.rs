@@ -6,8 +6,8 @@ use crate::engine::action::{Action, Place};
 use crate::engine::board::State;
 use crate::engine::notes::Notes;
 use crate::engine::outcome::Outcome;
-use crate::exec::Cancelled;
 use crate::exec::remote::{RemoteJob, WORK_DIRECTORY};
+use crate::exec::{Cancelled, jobserver};
 use crate::inputs::stamp::Stamp;
 use crate::key::env::{OF_MESSAGES, OF_TOOLS};
 use crate::nvcc::plan::Tool;
@@ -80,6 +80,8 @@ fn should_travel(shared: &Shared, action: &Action) -> bool {
     let is_short = last_cost.is_some_and(|cost| cost.millis < SHORT_MILLIS);
     action.place == Place::Anywhere
         && !needs_local_files
+        && !jobserver::is_requested(&shared.call.invocation.words)
+        && !jobserver::is_requested(&shared.call.request.args)
         && (!is_short || shared.call.config.executor_always)
 }
 

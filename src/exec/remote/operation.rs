@@ -17,6 +17,7 @@ use crate::exec::{Cancelled, POLL};
 use crate::net::reapi::{self, Connection, api};
 use crate::net::{Failure, Request};
 use crate::os::lock;
+use crate::progress;
 use api::execution_client::ExecutionClient;
 
 /// The most reconnections in a row that may bring no update.
@@ -104,6 +105,8 @@ pub async fn execute(
 /// Completes when the work is no longer wanted.
 pub async fn until(cancelled: Cancelled<'_>) {
     while !cancelled() {
+        // Whatever this races against has a time limit of its own.
+        progress::note();
         tokio::time::sleep(POLL).await;
     }
 }
