@@ -39,6 +39,7 @@ pub fn show_config(config: &Config) {
             _ => setting.kind.display(&value.to_string()),
         };
         let origin = match origin {
+            _ if config.sources.is_in_doubt(setting.key) => paint(BOLD, "in doubt"),
             Origin::Default => paint(DIM, "default"),
             Origin::File => paint(BOLD, "file"),
             Origin::Variable => paint(BOLD, setting.variable()),

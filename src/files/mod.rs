@@ -7,8 +7,13 @@ mod listing;
 mod locks;
 
 pub use backlog::Backlog;
+pub use create::{open_or_create, write_atomically};
+pub use listing::{children, keep_newest, recency, touch};
+pub use locks::{KeyLock, Locked, lock_if_free};
+
 #[cfg(feature = "cli")]
-pub use create::create_directories;
-pub use create::{creating_parent, open_or_create, write_atomically};
-pub use listing::{age, children, keep_newest, recency, touch};
-pub use locks::{KeyLock, Locked, lock_if_free, open_locked};
+pub use create::{create_directories, creating_parent};
+#[cfg(feature = "cli")]
+pub use listing::age;
+#[cfg(any(feature = "cli", test))]
+pub use locks::open_locked;
