@@ -73,6 +73,8 @@ impl Server {
                 last_change = Instant::now();
             }
         }
+        // This also waits for an eviction, which is slow in a large cache.
+        let _waiting = progress::excuse(LONGEST_UPLOAD);
         self.engine.drain_uploads();
     }
 
