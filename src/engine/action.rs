@@ -14,6 +14,9 @@ use crate::inputs::condition::Timestamp;
 use crate::inputs::observer::Observations;
 use crate::nvcc::plan::{Arg, FileId, Kind, Plan, Stage};
 
+/// The file in its workspace in which the host compiler can be told to list the files that it read.
+pub const LIST_OF_READS: &str = "reads.d";
+
 /// One run of a program: a stage as nvcc would run it, or a variation of one.
 #[derive(Clone)]
 pub struct Action {
@@ -41,6 +44,8 @@ pub enum Output {
     AsPlanned,
     /// Text that can have line markers, where the plan expects an object.
     Text,
+    /// What the plan says, and [`LIST_OF_READS`].
+    WithListOfReads,
 }
 
 /// How a tool sees the paths that lie under a base.
@@ -107,7 +112,7 @@ pub struct Quotes {
     /// The text whose line markers name the files that the tool may read again.
     pub text: Arc<Artifact>,
     pub into: QuotedInto,
-    /// Preprocessed texts. A name that none of them entered was made up by a `#line`.
+    /// The preprocessed texts that the tool's inputs come from. They show where each line stands.
     pub passes: Vec<Arc<Artifact>>,
 }
 

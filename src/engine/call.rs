@@ -2,32 +2,27 @@
 
 use std::path::{Path, PathBuf};
 
-use bstr::{BString, ByteSlice};
+use bstr::{BStr, BString, ByteSlice};
 use nix::unistd::Pid;
 
 use super::stop::Detour;
-use crate::bypass::Reason;
+use crate::bypass::{Bypass, Reason};
 use crate::config::Config;
 use crate::digest::Digest;
 use crate::exec::{Cancelled, jobserver};
 use crate::fields::{Fields, Label};
 use crate::inputs::digests::Digests;
-use crate::inputs::read_regular_file;
 use crate::inputs::stamp::Stamp;
 use crate::inputs::view::View;
+use crate::inputs::{per_process, read_regular_file};
 use crate::key;
 use crate::key::bases::Bases;
 use crate::nvcc::invocation::Invocation;
-use crate::os::{as_bytes, as_path};
+use crate::os::{as_bytes, as_path, concat};
 use crate::wire::{Compiler, Request};
 
-/// These paths lead to other files in the server than in the caller.
-const PER_PROCESS_PATHS: &[&str] = &[
-    "/dev/fd/",
-    "/dev/stdin",
-    "/proc/self/",
-    "/proc/thread-self/",
-];
+/// Bazel sets `PWD` to this, to keep its sandbox's path out of debug information.
+const OWN_CWD: &str = "/proc/self/cwd";
 const LINKER_INPUTS: &[&str] = &[".o", ".a", ".so", ".obj"];
 
 pub struct Call<'a> {
@@ -65,9 +60,14 @@ impl<'a> Call<'a> {
             Compiler::Ptxas => Default::default(),
         };
         // The linker writes the output itself, so it must be the caller's child.
-        if is_in_server && invocation.links {
+        let has_per_process_path = invocation
+            .words
+            .iter()
+            .any(|word| per_process::is_named_in(word));
+        if is_in_server && (invocation.links || has_per_process_path) {
             return Err(Detour::ToCallersProcess);
         }
+        check_descriptors(&invocation, request)?;
 
         let mut common_fields = key::env::of_tools(&request.env, &config.extra_env);
         if !bases.is_empty() {
@@ -81,6 +81,13 @@ impl<'a> Call<'a> {
             }
             common_fields.text(Label::Setting, "the jobserver", "works");
         }
+        let mut presentation = key::env::presentation(&request.env, request.terminal);
+        if bases.can_be_garbled() {
+            // A message can garble a path in more ways than we know, so it is for this checkout alone.
+            presentation = Digest::of_parts([presentation, bases.identity()]);
+            let name = "which bases have characters outside ASCII";
+            common_fields.text(Label::Path, name, bases.garbled_tokens());
+        }
         Ok(Self {
             request,
             config,
@@ -90,9 +97,13 @@ impl<'a> Call<'a> {
             bases,
             common_fields,
             logical_cwd: logical_cwd(request),
-            presentation: key::env::presentation(&request.env, request.terminal),
+            presentation,
             digests,
         })
+    }
+
+    pub fn is_in_server(&self) -> bool {
+        self.caller != Pid::this()
     }
 
     pub fn cwd(&self) -> &'a Path {
@@ -102,6 +113,24 @@ impl<'a> Call<'a> {
     /// The working directory as a compiler would name it.
     pub fn cwd_name(&self) -> &BString {
         self.logical_cwd.as_ref().unwrap_or(&self.request.cwd)
+    }
+
+    /// What goes before a path that is relative to the working directory, to make it relative to
+    /// the base instead. It is empty in a base itself, and otherwise ends in a slash.
+    pub fn cwd_from_base(&self) -> BString {
+        let relative = self.bases.relative(&self.bases.portable(&self.request.cwd));
+        if relative == "." {
+            return BString::default();
+        }
+        concat(&[&relative, b"/"])
+    }
+
+    /// A portable name as a tool sees it that must not learn where the base is.
+    pub fn relative_to_base(&self, portable: &[u8]) -> BString {
+        if is_relative_to_cwd(portable) {
+            return concat(&[&self.cwd_from_base(), portable]);
+        }
+        self.bases.relative(portable)
     }
 
     pub fn absolute(&self, path: &[u8]) -> BString {
@@ -133,11 +162,50 @@ impl<'a> Call<'a> {
     }
 }
 
+/// Tokens and names such as `<built-in>` start with `<`.
+pub fn is_relative_to_cwd(portable: &[u8]) -> bool {
+    !portable.starts_with(b"/") && !portable.starts_with(b"<")
+}
+
+/// The values of the variables that can name a tool or an input.
+fn paths_in_variables(request: &Request) -> impl Iterator<Item = &BStr> {
+    let names = key::env::OF_THE_PLAN.iter().chain(key::env::OF_TOOLS);
+    let names = names.chain(&["PATH", "LD_LIBRARY_PATH", "TMPDIR"]);
+    names.filter_map(|name| request.env.get(name))
+}
+
 fn names_per_process_paths(request: &Request) -> bool {
-    let is_per_process =
-        |word: &BString| PER_PROCESS_PATHS.iter().any(|path| word.contains_str(path));
-    let mut words = request.args.iter().chain([&request.program]);
-    words.any(is_per_process) || !as_path(&request.cwd).is_absolute()
+    let pwd = request
+        .env
+        .get("PWD")
+        .filter(|pwd| as_path(pwd) != Path::new(OWN_CWD));
+    let words = request
+        .args
+        .iter()
+        .chain([&request.program])
+        .map(|word| word.as_bstr());
+    let mut texts = words.chain(paths_in_variables(request)).chain(pwd);
+    texts.any(|text| per_process::is_named_in(text)) || !as_path(&request.cwd).is_absolute()
+}
+
+/// A descriptor can be a pipe, whose content goes to whichever program reads it first, and stages
+/// have no standard input. So a descriptor is accepted only as an output, which the shim writes.
+fn check_descriptors(invocation: &Invocation, request: &Request) -> Result<(), Bypass> {
+    let outputs = [&invocation.output, &invocation.depfile];
+    let is_output = |word: &BStr| {
+        outputs
+            .into_iter()
+            .flatten()
+            .any(|output| word.ends_with(output))
+    };
+    let words = invocation.words.iter().map(|word| word.as_bstr());
+    let mut inputs = words
+        .filter(|word| !is_output(word))
+        .chain(paths_in_variables(request));
+    match inputs.find(|text| per_process::names_descriptor(text)) {
+        Some(text) => Err(Reason::SpecialFile.at(text)),
+        None => Ok(()),
+    }
 }
 
 fn read_nvcc_command_line(
@@ -171,6 +239,10 @@ fn logical_cwd(request: &Request) -> Option<BString> {
     let pwd = request.env.get("PWD")?;
     if !pwd.starts_with(b"/") || pwd == request.cwd {
         return None;
+    }
+    // This is right for every tool that runs in the caller's directory, though not for the server.
+    if as_path(pwd) == Path::new(OWN_CWD) {
+        return Some(pwd.to_owned());
     }
     let named = Stamp::of(as_path(pwd))?;
     let real = Stamp::of(as_path(&request.cwd))?;

@@ -129,7 +129,7 @@ fn handle(
 
     let run_stages = |mode: Mode| schedule::run(call, &planned, resources, cache, mode);
     let (build, verdict) = if call.config.verify {
-        verify::run(call, &planned, hit, run_stages)?
+        verify::run(call, &planned, cache, hit, run_stages)?
     } else {
         (run_stages(Mode::of(call.config))?, None)
     };

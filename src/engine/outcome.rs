@@ -17,6 +17,8 @@ pub struct Outcome {
     /// In their portable form.
     pub messages: Messages,
     pub evidence: Evidence,
+    /// The files that the tool says it read, if it was asked.
+    pub listed_reads: Vec<BString>,
     /// `None` if no program ran.
     pub run: Option<Run>,
 }
@@ -56,6 +58,7 @@ impl Outcome {
             files: vec![(file, artifact)],
             messages: Messages::default(),
             evidence: Evidence::default(),
+            listed_reads: Vec::new(),
             run: None,
         }
     }

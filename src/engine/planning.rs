@@ -18,7 +18,7 @@ use crate::nvcc::dryrun::DryRun;
 use crate::nvcc::plan::{Arg, Plan};
 use crate::nvcc::ptxas;
 use crate::os::{as_bytes, as_path, concat};
-use crate::toolchain::{self, Query, Site};
+use crate::toolchain::{self, Query, Site, Wrapper};
 use crate::wire::{Compiler, Messages};
 
 pub fn plan(call: &Call) -> Result<Planned, Detour> {
@@ -71,8 +71,17 @@ fn check_headroom(caller: &Caller) -> Result<(), Detour> {
 }
 
 fn plan_nvcc(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
+    let site = Site {
+        view: call.view(),
+        tool_env: &planned.env,
+        scratch: planned.scratch.path(),
+        ask: &|query| runner::ask(call, &planned.caller, query),
+    };
     let mut observer = Observer::new(call.view());
-    toolchain::nvcc::observe_program(&mut observer, &call.request.program)?;
+    observer.merge(&toolchain::nvcc::observe_program(
+        &site,
+        &call.request.program,
+    )?);
     for (path, text) in &call.invocation.option_files {
         observer.expect_file(path, Digest::of(text));
     }
@@ -87,7 +96,7 @@ fn plan_nvcc(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
     }
     planned.warnings = Messages::new(&stdout, &users_warnings(call, &dry_run.warnings));
     planned.plan = Plan::new(dry_run.lines, as_bytes(scratch), call.invocation.links)?;
-    Ok(())
+    toolchain::nvcc::check_version(&planned.plan)
 }
 
 /// Returns the dry run, with its temporary files placed in `scratch`, and nvcc's standard output.
@@ -154,7 +163,7 @@ pub fn volatile_signature(call: &Call, planned: &Planned) -> Option<Digest> {
     let hosts = || planned.tools.iter().filter_map(|tool| tool.host.as_ref());
     let is_native = |word: &BString| word == "native" || word.ends_with(b"=native");
     let is_volatile = call.invocation.words.iter().any(is_native)
-        || hosts().any(|host| host.is_wrapped || host.traits.is_volatile);
+        || hosts().any(|host| host.wrapper != Wrapper::None || host.traits.is_volatile);
     if !is_volatile {
         return None;
     }

@@ -14,8 +14,8 @@ use super::schedule::Build;
 use crate::codec;
 use crate::digest::{Blob, Digest};
 use crate::fields::{Fields, Label};
-use crate::inputs::condition::Condition;
-use crate::inputs::includes::{self, Pass};
+use crate::inputs::condition::CallCondition;
+use crate::inputs::includes::{self, Pass, Purpose};
 use crate::inputs::observer::Observer;
 use crate::key;
 use crate::nvcc::plan::Tool;
@@ -25,6 +25,8 @@ use crate::toolchain::HostCompiler;
 use crate::wire::{Compiler, Delivery, Messages};
 
 const KIND: &str = "call";
+/// The records of release 0.1.0 were under `call`. Their conditions were unsound, so they are not read.
+const KEY_DOMAIN: &str = "call 2";
 
 pub struct Record<'a> {
     call: &'a Call<'a>,
@@ -43,7 +45,9 @@ struct Layout {
 pub struct Hit {
     pub delivery: Delivery,
     pub id: EntryId,
-    pub condition: Condition,
+    /// The entries of the stages that it was made from.
+    pub related: Vec<EntryId>,
+    pub condition: CallCondition,
     pub saved_millis: u64,
 }
 
@@ -51,7 +55,7 @@ pub struct Hit {
 #[derive(Default)]
 pub struct Kept {
     /// What the call depends on. It explains the next miss even if there is no record.
-    pub condition: Condition,
+    pub condition: CallCondition,
     pub id: Option<EntryId>,
     pub why_no_record: Option<String>,
 }
@@ -94,9 +98,9 @@ impl<'a> Record<'a> {
         if call.config.recache || call.invocation.links || call.request.compiler != Compiler::Nvcc {
             return None;
         }
-        let key = self.fields.key(KIND);
+        let key = self.fields.key(KEY_DOMAIN);
         let applies = |_: &Entry, encoded: &[u8]| {
-            codec::decode(encoded).filter(|condition| call.view().satisfies(condition))
+            codec::decode(encoded).filter(|condition| call.view().satisfies_call(condition))
         };
         let Some(found) = self.cache.find_parts(key, applies) else {
             tracing::debug!(key = %key.short(), "no record applies");
@@ -109,6 +113,7 @@ impl<'a> Record<'a> {
                 key,
                 variant: found.entry.variant,
             },
+            related: found.entry.related,
             condition: found.verdict,
             saved_millis: found.entry.millis,
         })
@@ -144,10 +149,10 @@ impl<'a> Record<'a> {
             evidence.merge(outcome.evidence.clone());
         }
         let messages = delivery::messages(self.call, planned, build);
-        let observer = self.observe(planned, build, &evidence);
-        let mut condition = observer.condition();
-        condition.checkout = evidence.names_checkout.then(|| self.call.bases.identity());
-        condition.presentation = (!messages.is_empty()).then_some(observer.view.presentation);
+        let mut observer = self.observe(planned, build, &evidence);
+        let mut condition = observer.call_condition();
+        condition.files.checkout = evidence.names_checkout.then(|| self.call.bases.identity());
+        condition.files.presentation = (!messages.is_empty()).then_some(observer.view.presentation);
 
         let stored = match evidence.why_no_record {
             Some(why) => Err(why),
@@ -175,7 +180,7 @@ impl<'a> Record<'a> {
                 search: &group.host.search,
                 read: &group.read,
                 forced: &group.host.forced_includes,
-                has_generated_source: group.has_generated_source,
+                purpose: group.purpose,
                 before: &build.before,
             };
             includes::observe(&mut observer, &pass);
@@ -200,7 +205,7 @@ impl<'a> Record<'a> {
         planned: &Planned,
         build: &Build,
         messages: Messages,
-        condition: &Condition,
+        condition: &CallCondition,
     ) -> Result<Option<EntryId>, String> {
         let call = self.call;
         if call.invocation.links {
@@ -241,7 +246,7 @@ impl<'a> Record<'a> {
             parts,
             related: build.notes.entries.clone(),
         };
-        let key = self.fields.key(KIND);
+        let key = self.fields.key(KEY_DOMAIN);
         Ok(self.cache.put(key, &entry, &encoded_condition, &contents))
     }
 }
@@ -249,7 +254,7 @@ impl<'a> Record<'a> {
 /// Runs of the preprocessor that searched in the same way, and so can be retraced together.
 struct PassGroup<'a> {
     host: &'a HostCompiler,
-    has_generated_source: bool,
+    purpose: Purpose,
     read: BTreeSet<BString>,
 }
 
@@ -259,17 +264,22 @@ fn group_passes<'a>(planned: &'a Planned, evidence: &Evidence) -> Vec<PassGroup<
         let Some(host) = &planned.tools[pass.stage].host else {
             continue;
         };
-        let has_generated_source = planned.plan.stages[pass.stage].source().is_none();
+        let stage = &planned.plan.stages[pass.stage];
+        let purpose = match (stage.tool, stage.source()) {
+            (Tool::Preprocess, _) => Purpose::Preprocessing,
+            (_, Some(_)) => Purpose::CompilingSource,
+            (_, None) => Purpose::CompilingIntermediate,
+        };
         let searches_alike = |group: &&mut PassGroup| {
             group.host.signature == host.signature
                 && group.host.forced_includes == host.forced_includes
-                && group.has_generated_source == has_generated_source
+                && group.purpose == purpose
         };
         match groups.iter_mut().find(searches_alike) {
             Some(group) => group.read.extend(pass.read.iter().cloned()),
             None => groups.push(PassGroup {
                 host,
-                has_generated_source,
+                purpose,
                 read: pass.read.clone(),
             }),
         }

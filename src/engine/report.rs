@@ -17,7 +17,7 @@ use crate::codec;
 use crate::config::Config;
 use crate::digest::Digest;
 use crate::fields::{Fields, Label};
-use crate::inputs::condition::Condition;
+use crate::inputs::condition::CallCondition;
 use crate::os::as_path;
 use crate::report::history::{History, Snapshot};
 use crate::report::{Event, Outcome, correction};
@@ -124,7 +124,7 @@ impl<'a> Report<'a> {
         } else if config.recache {
             event.causes.push("NVCACHE_RECACHE is set".into());
         } else if config.readonly {
-            let cause = "NVCACHE_READONLY is set, so nothing is stored";
+            let cause = "the cache is read-only, so nothing is stored";
             event.causes.push(cause.into());
         }
     }
@@ -214,8 +214,31 @@ fn guess_output(request: &Request) -> Option<String> {
 }
 
 /// Everything that the call depends on, as fields that the next call's can be compared with.
-fn snapshot(key: &Fields, condition: &Condition, stages: Vec<(String, Fields)>) -> Snapshot {
+fn snapshot(key: &Fields, condition: &CallCondition, stages: Vec<(String, Fields)>) -> Snapshot {
     let mut call = key.clone();
+    for link in &condition.links {
+        call.text(
+            Label::File,
+            format!("{}, by where it leads,", link.path),
+            &link.target,
+        );
+    }
+    for directory in condition
+        .scans
+        .iter()
+        .flat_map(|scan| scan.existing_directories())
+    {
+        call.text(
+            Label::File,
+            format!("{directory}, a directory that is searched,"),
+            "",
+        );
+    }
+    for contents in &condition.contents {
+        let name = format!("{}, which clang searches for GCC,", contents.path);
+        call.content(Label::File, name, contents.names.unwrap_or_default());
+    }
+    let condition = &condition.files;
     for (path, digest) in condition.files() {
         let is_tool = condition.tools.contains(&path);
         let label = if is_tool { Label::Tool } else { Label::File };

@@ -6,6 +6,7 @@ use super::call::Call;
 use super::delivery;
 use super::planned::Planned;
 use super::record::Hit;
+use super::runner::Cache;
 use super::schedule::{Build, Mode};
 use crate::bypass::Bypass;
 use crate::wire::Delivery;
@@ -20,21 +21,42 @@ pub enum Verdict {
 pub fn run(
     call: &Call,
     planned: &Planned,
+    cache: &Cache,
     hit: Option<Hit>,
     run_stages: impl Fn(Mode) -> Result<Build, Bypass>,
 ) -> Result<(Build, Option<Verdict>), Bypass> {
-    let cached = match hit {
-        Some(hit) => hit.delivery,
+    let (cached, suspects) = match hit {
+        Some(hit) => (hit.delivery, [vec![hit.id], hit.related].concat()),
         None => {
             let usual = run_stages(Mode::of(call.config))?;
             if !usual.notes.reused_anything() {
                 return Ok((usual, None));
             }
-            delivery::of_build(call, planned, &usual)?
+            (
+                delivery::of_build(call, planned, &usual)?,
+                usual.notes.entries,
+            )
         }
     };
     let fresh = run_stages(Mode::FRESH)?;
     let verdict = compare(&cached, &delivery::of_build(call, planned, &fresh)?);
+    if matches!(verdict, Verdict::Differs(_)) {
+        // Any of the entries may be the wrong one, and the fresh run has not replaced them all.
+        for &suspect in suspects
+            .iter()
+            .filter(|id| !fresh.notes.stored.contains(id))
+        {
+            cache.discard(suspect);
+        }
+        // Shortcuts store under keys of their own. A remote would hand those entries back, unless
+        // they are made again.
+        if call.config.remote.is_some() && call.config.shortcuts.any_is_on() {
+            run_stages(Mode {
+                shortcuts: call.config.shortcuts,
+                ..Mode::FRESH
+            })?;
+        }
+    }
     Ok((fresh, Some(verdict)))
 }
 

@@ -205,20 +205,39 @@ pub fn without(flags: &[BString], names: &[&str]) -> Vec<BString> {
 
 /// Returns the file names given to `-include` and `-imacros`.
 pub fn forced_includes(flags: &[BString]) -> Vec<BString> {
-    const OPTIONS: &[&str] = &["-include", "--include=", "--include", "-imacros"];
+    values_of(flags, &["-include", "--include=", "--include", "-imacros"])
+}
+
+/// Returns the directories that the flags add to the search for headers.
+pub fn include_directories(flags: &[BString]) -> Vec<BString> {
+    values_of(flags, &["-I", "-isystem", "-iquote", "-idirafter"])
+}
+
+/// Returns the names of the macros that the flags define or undefine.
+pub fn macro_names(flags: &[BString]) -> Vec<BString> {
+    let mut names = values_of(flags, &["-D", "-U"]);
+    for name in &mut names {
+        let length = name.find_byteset("=(").unwrap_or(name.len());
+        name.truncate(length);
+    }
+    names
+}
+
+/// An option's value is joined to it, or else is the next word.
+fn values_of(flags: &[BString], options: &[&str]) -> Vec<BString> {
     let flags = with_preprocessor_flags(flags);
-    let mut names = Vec::new();
+    let mut values = Vec::new();
     for (index, flag) in flags.iter().enumerate() {
-        let joined_value = OPTIONS
+        let joined_value = options
             .iter()
             .find_map(|option| flag.strip_prefix(option.as_bytes()));
-        let name = match joined_value {
+        let value = match joined_value {
             Some(b"") => flags.get(index + 1).copied(),
             other => other,
         };
-        names.extend(name.map(BString::from));
+        values.extend(value.map(BString::from));
     }
-    names
+    values
 }
 
 /// Returns every part of a flag that could name a file that the tool reads: the whole flag, what

@@ -1,6 +1,7 @@
 //! This module knows what the host compilers, gcc and clang, mean: their flags, and what they
 //! print. Everything here is a pure function of bytes.
 
+pub mod dependencies;
 pub mod flags;
 pub mod markers;
 pub mod probe;

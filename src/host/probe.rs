@@ -1,6 +1,8 @@
 //! This file reads what the host compiler says about itself when it compiles an empty file with
 //! `-v`: which programs it runs, and where it looks for headers.
 
+use std::collections::HashSet;
+
 use bstr::{BString, ByteSlice};
 
 use crate::words;
@@ -16,6 +18,48 @@ pub struct SearchPath {
     pub missing: Vec<BString>,
     /// The compiler left these out as duplicates. A link among them may lead elsewhere later.
     pub repeated: Vec<BString>,
+    /// These were asked for, but the compiler does not mention them. They are no directories now.
+    pub unusable: Vec<BString>,
+}
+
+impl SearchPath {
+    /// The directories that were asked for, but are not searched now.
+    pub fn left_out(&self) -> Vec<BString> {
+        [&self.missing[..], &self.repeated, &self.unusable].concat()
+    }
+
+    /// Adds those of the directories that the compiler has not mentioned.
+    pub fn add_requested(&mut self, requested: Vec<BString>) {
+        let plain = |path: &BString| path.trim_end_with(|c| c == '/').to_vec();
+        let known = [&self.quoted[..], &self.angled, &self.left_out()].concat();
+        let known: HashSet<_> = known.iter().map(plain).collect();
+        self.unusable.extend(
+            requested
+                .into_iter()
+                .filter(|path| !known.contains(&plain(path))),
+        );
+    }
+}
+
+/// Where a driver looks for its own parts, as `-print-search-dirs` lists them.
+#[derive(Default, PartialEq, Debug)]
+pub struct OwnDirectories {
+    pub programs: Vec<BString>,
+    pub libraries: Vec<BString>,
+}
+
+impl OwnDirectories {
+    pub fn parse(stdout: &[u8]) -> Option<Self> {
+        let list = |label: &str| {
+            let mut lines = stdout.lines();
+            let list = lines.find_map(|line| line.strip_prefix(label.as_bytes()))?;
+            Some(list.split_str(":").map(BString::from).collect())
+        };
+        Some(Self {
+            programs: list("programs: =")?,
+            libraries: list("libraries: =")?,
+        })
+    }
 }
 
 #[derive(Default, Debug)]
@@ -29,6 +73,9 @@ pub struct Probe {
     /// gcc's spec files and clang's configuration files.
     pub configuration_files: Vec<BString>,
     pub search: SearchPath,
+    pub target: BString,
+    /// The directory that clang was started from.
+    pub installed_directory: BString,
 }
 
 /// The part of the output that a line is in. It decides what an indented line means.
@@ -70,6 +117,11 @@ impl Probe {
         (is_whole && (is_gcc || probe.is_clang)).then_some(probe)
     }
 
+    /// The name that the driver gives for itself. clang is its own compiler proper.
+    pub fn driver(&self) -> &BString {
+        self.driver.as_ref().unwrap_or(&self.commands[0][0])
+    }
+
     fn add_indented_line(&mut self, section: Section, text: &[u8]) {
         match section {
             Section::QuotedDirectories => self.search.quoted.push(text.into()),
@@ -82,6 +134,10 @@ impl Probe {
         let after = |label: &str| line.strip_prefix(label.as_bytes());
         if let Some(driver) = after("COLLECT_GCC=") {
             self.driver.get_or_insert_with(|| driver.into());
+        } else if let Some(target) = after("Target: ") {
+            self.target = target.into();
+        } else if let Some(directory) = after("InstalledDir: ") {
+            self.installed_directory = directory.into();
         } else if let Some(file) = after("Reading specs from ").or(after("Configuration file: ")) {
             self.configuration_files.push(file.into());
         } else if let Some(directory) = after("ignoring nonexistent directory \"") {

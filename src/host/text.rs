@@ -2,9 +2,12 @@
 //! the clock, and files that the assembler reads.
 
 use std::ops::RangeInclusive;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 use memchr::memchr_iter;
+
+use crate::words::is_identifier_byte;
 
 /// Every time zone is a whole number of quarter hours away from UTC.
 const QUARTER_HOUR_SECONDS: u64 = 900;
@@ -28,6 +31,38 @@ pub fn has_clock_reading(text: &[u8], seconds: RangeInclusive<u64>) -> bool {
     })
 }
 
+/// The same for a message, in which the reading can stand anywhere. `#pragma message` expands
+/// macros that the preprocessed text leaves alone.
+pub fn mentions_clock(message: &[u8], seconds: RangeInclusive<u64>) -> bool {
+    (0..message.len())
+        .map(|start| &message[start..])
+        .any(|rest| {
+            starts_with_shape(rest, DATE_SHAPE)
+                || starts_with_shape(rest, TIMESTAMP_SHAPE)
+                || (starts_with_shape(rest, TIME_SHAPE) && is_time_within(rest, &seconds))
+        })
+}
+
+/// The seconds from `start` until now, as the functions above take them. A compiler's clock can lag
+/// behind this one by a tick.
+pub fn seconds_since(start: SystemTime) -> RangeInclusive<u64> {
+    let seconds = |time: SystemTime| {
+        time.duration_since(UNIX_EPOCH)
+            .map_or(0, |age| age.as_secs())
+    };
+    seconds(start).saturating_sub(1)..=seconds(SystemTime::now()) + 1
+}
+
+/// Whether one of the macros is named in a `#pragma`. The preprocessed text can leave a macro
+/// unexpanded there, and the compiler expands it later.
+pub fn pragma_names_any(text: &[u8], macros: &[BString]) -> bool {
+    text.find_iter("#pragma").any(|start| {
+        let pragma = text[start..].lines().next().unwrap_or_default();
+        let mut words = pragma.split(|byte| !is_identifier_byte(byte));
+        words.any(|word| macros.iter().any(|name| name == word))
+    })
+}
+
 /// Whether a clock in some time zone showed `time`, which is `hh:mm:ss`, during `seconds`. Code
 /// often holds fixed times such as "00:00:00", and those should not prevent caching.
 fn is_time_within(time: &[u8], seconds: &RangeInclusive<u64>) -> bool {
@@ -40,9 +75,14 @@ fn is_time_within(time: &[u8], seconds: &RangeInclusive<u64>) -> bool {
     since_start <= seconds.end().saturating_sub(*seconds.start())
 }
 
-/// Whether a string literal has this shape and then ends. In a shape, `A` is a capital letter, `a`
-/// a small one, `9` a digit, and `_` a digit or a space.
+/// Whether a string literal has this shape and then ends. One that a macro has turned into a string
+/// ends in `\"`.
 fn has_shape(literal: &[u8], shape: &[u8]) -> bool {
+    matches!(literal.get(shape.len()), Some(b'"' | b'\\')) && starts_with_shape(literal, shape)
+}
+
+/// In a shape, `A` is a capital letter, `a` a small one, `9` a digit, and `_` a digit or a space.
+fn starts_with_shape(text: &[u8], shape: &[u8]) -> bool {
     let fits = |(&byte, &class): (&u8, &u8)| match class {
         b'A' => byte.is_ascii_uppercase(),
         b'a' => byte.is_ascii_lowercase(),
@@ -50,9 +90,7 @@ fn has_shape(literal: &[u8], shape: &[u8]) -> bool {
         b'_' => byte.is_ascii_digit() || byte == b' ',
         _ => byte == class,
     };
-    // A literal that a macro turned into a string ends in `\"`.
-    let ends_after_shape = matches!(literal.get(shape.len()), Some(b'"' | b'\\'));
-    ends_after_shape && literal.iter().zip(shape).all(fits)
+    text.len() >= shape.len() && text.iter().zip(shape).all(fits)
 }
 
 /// Whether the assembler may be told to read a file, with `.incbin` or `.include`.

@@ -35,16 +35,17 @@ impl Before {
         }
     }
 
-    /// Whether a path that is absent now is known to have been absent then too.
-    pub(super) fn was_absent(&self, path: &Path) -> bool {
+    /// Whether a path is absent now, but is not known to have been absent then.
+    pub(super) fn may_have_gone(&self, path: &Path) -> bool {
         for (child, parent) in path.ancestors().zip(path.ancestors().skip(1)) {
-            let Some(stamp) = Stamp::of(parent) else {
-                continue;
-            };
             let listing = self.listings.get(parent).zip(child.file_name());
-            let was_unlisted = listing.is_some_and(|(names, name)| !names.contains(name));
-            return stamp.settled_by(self.moment) || was_unlisted;
+            if listing.is_some_and(|(names, name)| !names.contains(name)) {
+                return false;
+            }
+            if let Some(stamp) = Stamp::of(parent) {
+                return !stamp.settled_by(self.moment) && !path.exists();
+            }
         }
-        true
+        false
     }
 }

@@ -5,6 +5,8 @@
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
+use super::links::Link;
+use super::scan::Scan;
 use super::stamp::Stamp;
 use crate::codec;
 use crate::digest::Digest;
@@ -24,6 +26,25 @@ pub struct Condition {
     /// If the entry holds a path under a base: a digest of the bases of its checkout.
     pub checkout: Option<Digest>,
     pub positions: Option<Positions>,
+}
+
+/// The condition of a call's record. A stage needs less, because its key is made from the
+/// preprocessed text, which shows where every search led.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct CallCondition {
+    pub files: Condition,
+    /// Where the paths of those files lead, sorted.
+    pub links: Vec<Link>,
+    pub scans: Vec<Scan>,
+    pub contents: Vec<Contents>,
+}
+
+/// All the names in a directory, for a program that chooses among whatever it finds there.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Contents {
+    pub path: BString,
+    /// `None` if the directory is missing.
+    pub names: Option<Digest>,
 }
 
 /// What a stage's entry says of the line numbers that its key leaves out.
@@ -94,6 +115,13 @@ impl Condition {
     }
 }
 
+impl CallCondition {
+    pub fn identity(&self) -> Digest {
+        let rest = codec::encode(&(&self.links, &self.scans, &self.contents));
+        Digest::of_parts([self.files.identity().as_ref(), &rest])
+    }
+}
+
 impl Directory {
     pub fn new(path: BString) -> Self {
         Self {
@@ -119,9 +147,9 @@ impl Directory {
         names.zip(digests.iter().copied().map(Digest))
     }
 
-    /// The names that must be absent, each ended by a NUL.
-    pub fn absent(&self) -> &BString {
-        &self.absent
+    pub fn absent(&self) -> impl Iterator<Item = &[u8]> {
+        let names = self.absent.split(|&byte| byte == 0);
+        names.filter(|name| !name.is_empty())
     }
 }
 

@@ -1,54 +1,55 @@
 //! Remembers what has been learnt from files, by their stamps, so that a hit reads none of them.
 
 use std::fs::{self, File};
-use std::os::fd::AsFd;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
-use bstr::BString;
-use foldhash::{HashMap, HashSet};
-use nix::fcntl::AtFlags;
-use nix::sys::{stat, statfs};
+use bstr::ByteSlice;
+use foldhash::HashMap;
+use nix::sys::stat;
 
 use super::directives::Directives;
+use super::listing::{self, Listing};
+use super::memo::Memo;
 use super::stamp::Stamp;
 use crate::digest::Digest;
-use crate::os::{as_path, lock};
+use crate::os::lock;
 use crate::{codec, files, progress};
 
-/// The digests of files this large, which are compilers, are also noted on disk for other processes.
+/// Files this large are compilers. What is learnt of them is also noted on disk, for other processes.
 const LARGE_BYTES: u64 = 1 << 20;
 const MAX_NOTES: usize = 512;
-/// Each table starts afresh at its limit, which bounds the server's memory.
-const MAX_FILES: usize = 50_000;
-const MAX_SCANS: usize = 10_000;
-const MAX_DIRECTORIES: usize = 1000;
-const MAX_LISTS_PER_DIRECTORY: usize = 32;
+/// These limits bound each table to some tens of megabytes.
+const MAX_FILES: usize = 400_000;
+const MAX_LISTED_NAMES: usize = 400_000;
+const MAX_DIRECTIVES: usize = 400_000;
 
 pub struct Digests {
     notes: PathBuf,
-    files: Mutex<HashMap<Stamp, Digest>>,
+    /// By the file's identity, so that each new version of a file takes the place of the last.
+    files: Memo<(u64, u64), (Stamp, Digest)>,
     /// The large files that are being read, so that calls which start together hash each only once.
     reading: Mutex<HashMap<Stamp, Arc<OnceLock<Option<Digest>>>>>,
-    /// For each directory, the lists of names that were found absent from it.
-    absent: Mutex<HashMap<Stamp, HashSet<BString>>>,
-    directives: Mutex<HashMap<Digest, Arc<Directives>>>,
+    listings: Memo<(u64, u64), (Stamp, Arc<Listing>)>,
+    directives: Memo<Digest, Arc<Directives>>,
 }
 
 impl Digests {
     pub fn new(cache_dir: &Path) -> Self {
         Self {
             notes: cache_dir.join("v1/digests"),
-            files: Mutex::default(),
+            files: Memo::new(MAX_FILES),
             reading: Mutex::default(),
-            absent: Mutex::default(),
-            directives: Mutex::default(),
+            listings: Memo::new(MAX_LISTED_NAMES),
+            directives: Memo::new(MAX_DIRECTIVES),
         }
     }
 
     pub fn remembered(&self, stamp: Stamp) -> Option<Digest> {
-        lock(&self.files).get(&stamp).copied()
+        let (known, digest) = self.files.get(&stamp.identity())?;
+        (known == stamp).then_some(digest)
     }
 
     /// The digest of the file at `path`, whose stamp has just been taken. Anything but a regular
@@ -73,7 +74,7 @@ impl Digests {
             lock(&self.reading).remove(&stamp);
             digest?
         };
-        with_room(&mut lock(&self.files), MAX_FILES).insert(stamp, digest);
+        self.files.insert(stamp.identity(), (stamp, digest), 1);
         Some(digest)
     }
 
@@ -98,54 +99,67 @@ impl Digests {
         Some(digest)
     }
 
-    /// Whether none of `names`, each of which ends in a NUL, is in the directory. While the
-    /// directory's own stamp stays the same, the answer costs one `fstat`.
-    pub fn all_absent(&self, directory: impl AsFd, names: &BString) -> bool {
-        let now = SystemTime::now();
-        let Ok(stamp) = stat::fstat(&directory).map(Stamp::from) else {
-            return false;
-        };
-        if let Some(known) = lock(&self.absent).get(&stamp)
-            && known.contains(names)
-        {
+    /// Whether the program at `path`, whose content has this digest, holds `text` somewhere.
+    pub fn holds_text(&self, path: &Path, digest: Digest, text: &str) -> bool {
+        let name = Digest::of_parts([digest.as_ref(), text.as_bytes()]);
+        let note = self.notes.join(name.to_string());
+        if note.exists() {
             return true;
         }
-        let exists = |name: &[u8], flags| stat::fstatat(&directory, as_path(name), flags).is_ok();
-        let mut present: Vec<_> = names.split(|&byte| byte == 0).collect();
-        present.retain(|name| exists(name, AtFlags::AT_SYMLINK_NOFOLLOW));
-        // A dangling link counts as absent, but it can come alive with no change to this directory.
-        if present.is_empty() && stamp.settled_by(now) && has_reliable_times(&directory) {
-            let mut absent = lock(&self.absent);
-            let known = with_room(&mut absent, MAX_DIRECTORIES)
-                .entry(stamp)
-                .or_default();
-            if known.len() >= MAX_LISTS_PER_DIRECTORY {
-                known.clear();
-            }
-            known.insert(names.clone());
+        let is_found = File::open(path).is_ok_and(|file| contains(file, text));
+        if is_found {
+            let _ = files::write_atomically(&note, &self.notes, b"");
         }
-        !present.iter().any(|name| exists(name, AtFlags::empty()))
+        is_found
+    }
+
+    /// The names in the directory at `path`, whose stamp has just been taken.
+    pub(super) fn listing(&self, path: &Path, stamp: Stamp) -> Option<Arc<Listing>> {
+        if let Some((known, listing)) = self.listings.get(&stamp.identity())
+            && known == stamp
+        {
+            return Some(listing);
+        }
+        let is_settled = stamp.settled_by(SystemTime::now());
+        let listing = Arc::new(Listing::read(path)?);
+        if is_settled && listing::has_reliable_times(path) {
+            let weight = listing.len() + 1;
+            self.listings
+                .insert(stamp.identity(), (stamp, listing.clone()), weight);
+        }
+        Some(listing)
     }
 
     /// The directives of the file at `path`. `None` unless its content has this digest.
     pub(super) fn directives(&self, path: &Path, digest: Digest) -> Option<Arc<Directives>> {
-        if let Some(known) = lock(&self.directives).get(&digest) {
-            return Some(known.clone());
+        if let Some(known) = self.directives.get(&digest) {
+            return Some(known);
         }
         let text = fs::read(path)
             .ok()
             .filter(|text| Digest::of(text) == digest)?;
         let directives = Arc::new(Directives::scan(&text));
-        with_room(&mut lock(&self.directives), MAX_SCANS).insert(digest, directives.clone());
+        let weight = directives.lookups.len() + 2;
+        self.directives.insert(digest, directives.clone(), weight);
         Some(directives)
     }
 }
 
-fn with_room<K, V>(table: &mut HashMap<K, V>, limit: usize) -> &mut HashMap<K, V> {
-    if table.len() >= limit {
-        table.clear();
+/// Reads in pieces, because a compiler can have 100 MB.
+fn contains(file: File, text: &str) -> bool {
+    let mut window = Vec::new();
+    while (&file)
+        .take(LARGE_BYTES)
+        .read_to_end(&mut window)
+        .is_ok_and(|count| count > 0)
+    {
+        if window.contains_str(text) {
+            return true;
+        }
+        // The text may begin in this piece and end in the next.
+        window.drain(..window.len().saturating_sub(text.len()));
     }
-    table
+    false
 }
 
 /// `None` unless the file has the stamp when it has been read.
@@ -154,17 +168,4 @@ fn hash(path: &Path, stamp: Stamp) -> Option<Digest> {
     let digest = Digest::of_reader(&file).ok()?;
     let after = Stamp::from(stat::fstat(&file).ok()?);
     (after == stamp).then_some(digest)
-}
-
-/// Network and FUSE file systems may leave a directory's times alone when a file appears in it.
-fn has_reliable_times(directory: impl AsFd) -> bool {
-    let local = [
-        statfs::BTRFS_SUPER_MAGIC,
-        statfs::EXT4_SUPER_MAGIC,
-        statfs::F2FS_SUPER_MAGIC,
-        statfs::OVERLAYFS_SUPER_MAGIC,
-        statfs::TMPFS_MAGIC,
-        statfs::XFS_SUPER_MAGIC,
-    ];
-    statfs::fstatfs(directory).is_ok_and(|found| local.contains(&found.filesystem_type()))
 }

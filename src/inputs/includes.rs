@@ -8,9 +8,12 @@ use bstr::{BString, ByteSlice};
 use super::before::Before;
 use super::directives::Lookup;
 use super::observer::Observer;
+use super::scan::{Extent, Wanted};
 use crate::digest::Digest;
 use crate::host::probe::SearchPath;
 use crate::os::{as_bytes, concat, file_name};
+
+const PRECOMPILED: &[u8] = b".gch";
 
 /// One run of the preprocessor, or several with the same search path.
 pub struct Pass<'a> {
@@ -19,9 +22,18 @@ pub struct Pass<'a> {
     pub read: &'a BTreeSet<BString>,
     /// The names given to `-include`.
     pub forced: &'a [BString],
-    /// The source was an intermediate file. It is not among those read, so its directives are unknown.
-    pub has_generated_source: bool,
+    pub purpose: Purpose,
     pub before: &'a Before,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The text is all that comes of the pass, so no precompiled header can be used.
+    Preprocessing,
+    /// The pass stands for a compile of the user's own source.
+    CompilingSource,
+    /// It stands for a compile of an intermediate file, whose directives are not known here.
+    CompilingIntermediate,
 }
 
 /// What the files of a pass may have asked the preprocessor to look for.
@@ -29,24 +41,59 @@ pub struct Pass<'a> {
 struct Requests {
     /// Each with the directory in which the search for a quoted name starts.
     lookups: HashSet<(BString, Lookup)>,
-    /// The directories of the files that have an `#include MACRO`.
-    computed_origins: BTreeSet<BString>,
+    /// The directories in which a search can start for a name that another file spells, or none does.
+    other_origins: BTreeSet<BString>,
+    has_unspelled_names: bool,
 }
 
 pub fn observe(observer: &mut Observer, pass: &Pass) {
     let requests = read_directives(observer, pass);
-    follow_those_reached(observer, pass, &requests.lookups);
-    if pass.has_generated_source || !requests.computed_origins.is_empty() {
-        observe_shadows(observer, pass, &requests.computed_origins);
-    }
-    for directory in &pass.search.missing {
+    let search = pass.search;
+    let mut wanted = Wanted {
+        // A directory that the compiler left out may take part in the search next time.
+        unordered: [&search.left_out(), &search.quoted[..]].concat(),
+        ordered: search.angled.clone(),
+        ..Wanted::default()
+    };
+    wanted
+        .unordered
+        .extend(requests.other_origins.iter().cloned());
+
+    // The compiler has another warning for a file than for a directory that is missing.
+    for directory in search.missing.iter().chain(&search.unusable) {
         observer.file(directory.trim_end_with(|c| c == '/'));
+    }
+
+    let reached = reached_lookups(observer, pass, &requests, &wanted);
+    for (origin, lookup) in &reached {
+        if start_search(observer, &mut wanted, origin, lookup).is_none() && lookup.is_test {
+            check_test(observer, pass, &[origin], &lookup.name);
+        }
+    }
+    if requests.has_unspelled_names {
+        for name in possible_names(observer, pass) {
+            wanted.add(name, Extent::Everything);
+        }
+    }
+    want_precompiled_headers(observer, pass, &reached, &mut wanted);
+
+    for found in observer.scan(&wanted) {
+        note_match(observer, &join(found.directory, found.name));
+    }
+    let tests = reached.iter().filter(|(_, lookup)| lookup.is_test);
+    let tested: HashSet<&BString> = tests.map(|(_, lookup)| &lookup.name).collect();
+    let directories: Vec<_> = wanted.unordered.iter().chain(&wanted.ordered).collect();
+    for name in tested {
+        check_test(observer, pass, &directories, name);
     }
 }
 
 fn read_directives(observer: &mut Observer, pass: &Pass) -> Requests {
-    let all_directories: BTreeSet<BString> = pass.read.iter().map(directory_of).collect();
-    let mut requests = Requests::default();
+    let mut requests = Requests {
+        has_unspelled_names: pass.purpose == Purpose::CompilingIntermediate,
+        ..Requests::default()
+    };
+    let mut has_quoted_name_in_macro = false;
     for file in pass.read {
         let path = observer.resolve(file);
         let digest = observer.file(file);
@@ -64,18 +111,22 @@ fn read_directives(observer: &mut Observer, pass: &Pass) -> Requests {
             observer.read_once(digest);
         }
         if directives.has_computed_include {
-            requests.computed_origins.insert(directory_of(file));
+            requests.has_unspelled_names = true;
+            requests.other_origins.insert(directory_of(file));
         }
         for lookup in &directives.lookups {
-            let origins = match (lookup.is_quoted, lookup.is_in_macro) {
-                // Any file may expand the macro.
-                (true, true) => all_directories.iter().cloned().collect(),
-                (true, false) => vec![directory_of(file)],
-                (false, _) => vec![BString::default()],
-            };
-            let lookups = origins.into_iter().map(|origin| (origin, lookup.clone()));
-            requests.lookups.extend(lookups);
+            has_quoted_name_in_macro |= lookup.is_quoted && lookup.is_in_macro;
+            let origin = lookup.is_quoted.then(|| directory_of(file));
+            requests
+                .lookups
+                .insert((origin.unwrap_or_default(), lookup.clone()));
         }
+    }
+    // Any file may expand the macro, and the search starts in that file's directory.
+    if has_quoted_name_in_macro {
+        requests
+            .other_origins
+            .extend(pass.read.iter().map(directory_of));
     }
 
     let mut include_from_cwd = |name: &[u8], is_quoted| {
@@ -98,120 +149,165 @@ fn read_directives(observer: &mut Observer, pass: &Pass) -> Requests {
 
 /// An `#include` that leads to nothing that was read, by name or by content, stands in a branch that
 /// was skipped. It is left out, so that an edit of what it names causes no miss.
-fn follow_those_reached(
+fn reached_lookups<'a>(
     observer: &mut Observer,
     pass: &Pass,
-    lookups: &HashSet<(BString, Lookup)>,
-) {
+    requests: &'a Requests,
+    directories: &Wanted,
+) -> Vec<&'a (BString, Lookup)> {
     let names: HashSet<_> = pass.read.iter().map(|file| file_name(file)).collect();
+    let is_evident = |lookup: &Lookup| lookup.is_test || names.contains(file_name(&lookup.name));
+    let lookups = requests.lookups.iter();
+    let (mut reached, doubtful): (Vec<_>, Vec<_>) =
+        lookups.partition(|(_, lookup)| is_evident(lookup));
+
+    // A file that `#pragma once` joins with another is found, but not entered under its own name.
     let contents: HashSet<Digest> = pass
         .read
         .iter()
         .filter_map(|file| observer.file(file))
         .collect();
+    let was_read = |found: Option<Digest>| found.is_some_and(|digest| contents.contains(&digest));
     let mut trial = Observer::new(observer.view);
-    for (origin, lookup) in lookups {
-        let mut leads_to_read_content = || {
-            let found = follow(&mut trial, pass, origin, lookup);
-            found.iter().any(|content| contents.contains(content))
-        };
-        if lookup.is_test || names.contains(file_name(&lookup.name)) || leads_to_read_content() {
-            follow(observer, pass, origin, lookup);
+    let mut wanted = directories.clone();
+    let mut names_of_read_contents = HashSet::new();
+    for (origin, lookup) in &doubtful {
+        if was_read(start_search(&mut trial, &mut wanted, origin, lookup)) {
+            names_of_read_contents.insert(&lookup.name);
         }
     }
+    for found in trial.view.scan(&wanted).1 {
+        if was_read(trial.file(&join(found.directory, found.name))) {
+            names_of_read_contents.insert(found.name);
+        }
+    }
+    let joined = doubtful
+        .iter()
+        .filter(|(_, lookup)| names_of_read_contents.contains(&lookup.name));
+    reached.extend(joined);
+
     // That reasoning fails if what an `#include` leads to has changed since the preprocessor ran.
     trial.require_settled_by(pass.before.moment);
     if let Err(why) = trial.confirm() {
         observer.distrust(why);
     }
+    reached
 }
 
-/// Observes each place where the preprocessor looks, and returns the contents that it comes upon.
-fn follow(observer: &mut Observer, pass: &Pass, origin: &BString, lookup: &Lookup) -> Vec<Digest> {
-    let mut contents = Vec::new();
-    let mut look_in = |directory: &BString| {
-        let path = join(directory, &lookup.name);
-        let found = observer.file(&path);
-        contents.extend(found);
-        if lookup.is_test && found.is_none() && !pass.before.was_absent(&observer.resolve(&path)) {
+/// Observes the one place that is the lookup's own, and returns the content there. If the search
+/// can go on from there, its name is added to those that are wanted along the search path.
+fn start_search(
+    observer: &mut Observer,
+    wanted: &mut Wanted,
+    origin: &BString,
+    lookup: &Lookup,
+) -> Option<Digest> {
+    let is_absolute = lookup.name.starts_with(b"/");
+    let has_own_place = lookup.is_quoted || is_absolute;
+    let found = has_own_place
+        .then(|| observer.file(&join(origin, &lookup.name)))
+        .flatten();
+    if is_absolute {
+        return found;
+    }
+    // `#include_next` goes on from wherever its own file was found, so it may look anywhere.
+    if lookup.is_next {
+        wanted.add(&lookup.name, Extent::Everything);
+    } else if found.is_none() || lookup.is_in_macro {
+        wanted.add(&lookup.name, Extent::FirstFile);
+    }
+    found
+}
+
+/// A file that `__has_include` found may have gone again before it could be observed.
+fn check_test(observer: &mut Observer, pass: &Pass, directories: &[&BString], name: &[u8]) {
+    for directory in directories {
+        let path = join(directory, name);
+        if pass.before.may_have_gone(&observer.resolve(&path)) {
             observer.distrust(format!(
                 "the directory of {path} changed during the compile"
             ));
         }
-        found.is_some()
-    };
-    // The compiler dropped these as repeats of another directory, which they may cease to be.
-    for directory in &pass.search.repeated {
-        look_in(directory);
     }
-    // `#include_next` goes on from wherever its own file was found, so it may look anywhere.
-    let own_directory = lookup.is_quoted.then_some(origin);
-    let quoted = pass
-        .search
-        .quoted
-        .iter()
-        .filter(|_| lookup.is_quoted || lookup.is_next);
-    for directory in own_directory
-        .into_iter()
-        .chain(quoted)
-        .chain(&pass.search.angled)
-    {
-        if look_in(directory) && !lookup.is_next {
-            break;
-        }
-    }
-    contents
 }
 
-/// A name that no directive spells led to one of the files that were read. So each file is taken as
-/// found under every name that it could have had, and all earlier places for that name are observed.
-fn observe_shadows(observer: &mut Observer, pass: &Pass, origins: &BTreeSet<BString>) {
-    let directories: Vec<&BString> = pass
-        .search
-        .quoted
-        .iter()
-        .chain(&pass.search.angled)
-        .collect();
-    for (index, &directory) in directories.iter().enumerate() {
-        let mut prefixes = vec![join(directory, b"")];
+/// A name that no directive spells led to one of the files that were read. So this gives every name
+/// under which one of them could have been found.
+fn possible_names<'a>(observer: &Observer, pass: &Pass<'a>) -> Vec<&'a [u8]> {
+    let mut prefixes = HashSet::new();
+    for directory in pass.search.quoted.iter().chain(&pass.search.angled) {
+        prefixes.insert(join(directory, b""));
         // gcc names a system header by its real path when that is shorter.
         if let Ok(real) = observer.resolve(directory).canonicalize() {
-            prefixes.push(join(as_bytes(&real), b""));
+            prefixes.insert(join(as_bytes(&real), b""));
         }
-        for file in pass.read {
-            let Some(name) = prefixes
-                .iter()
-                .find_map(|prefix| file.strip_prefix(&prefix[..]))
-            else {
-                continue;
-            };
-            let earlier = directories[..=index].iter().copied();
-            for place in origins.iter().chain(&pass.search.repeated).chain(earlier) {
-                observer.file(&join(place, name));
+    }
+    let mut names = Vec::new();
+    for file in pass.read {
+        for slash in file.find_iter("/") {
+            let (directory, name) = file.split_at(slash + 1);
+            if prefixes.contains(directory.as_bstr()) && !name.starts_with(b"/") {
+                names.push(name);
             }
         }
     }
+    names
 }
 
-/// A precompiled header that gcc or clang could use in place of one of these files.
+/// In each place where it looks for the first header of a compile, gcc first looks for `NAME.gch`.
+fn want_precompiled_headers(
+    observer: &mut Observer,
+    pass: &Pass,
+    reached: &[&(BString, Lookup)],
+    wanted: &mut Wanted,
+) {
+    let may_come_first = |name: &BString| match pass.purpose {
+        Purpose::Preprocessing => false,
+        Purpose::CompilingSource => true,
+        Purpose::CompilingIntermediate => pass.forced.contains(name),
+    };
+    for (origin, lookup) in reached {
+        if may_come_first(&lookup.name) && (lookup.is_quoted || lookup.name.starts_with(b"/")) {
+            let path = concat(&[&join(origin, &lookup.name), PRECOMPILED]);
+            observer.file(&path);
+            if observer.resolve(&path).exists() {
+                note_match(observer, &path);
+            }
+        }
+    }
+    let names: Vec<BString> = wanted
+        .names
+        .keys()
+        .filter(|name| may_come_first(name))
+        .cloned()
+        .collect();
+    for name in names {
+        wanted.add(&concat(&[&name, PRECOMPILED]), Extent::Everything);
+    }
+}
+
+fn note_match(observer: &mut Observer, path: &BString) {
+    if path.ends_with(PRECOMPILED) {
+        // The compiler refused it this time, but what it accepts depends on more than files.
+        observer.distrust(format!(
+            "the precompiled header {path} may be used next time"
+        ));
+    } else {
+        observer.file(path);
+    }
+}
+
+/// A precompiled header beside one of these files, which gcc or clang could use in its place.
 pub fn precompiled_header<'a>(
     observer: &mut Observer,
-    search: &SearchPath,
-    names: impl IntoIterator<Item = &'a BString>,
+    files: impl IntoIterator<Item = &'a BString>,
 ) -> Option<BString> {
-    let cwd = BString::default();
-    for name in names {
-        for directory in [&cwd]
-            .into_iter()
-            .chain(&search.quoted)
-            .chain(&search.angled)
-        {
-            for ending in [".gch", ".pch"] {
-                let path = concat(&[&join(directory, name), ending.as_bytes()]);
-                observer.file(&path);
-                if observer.resolve(&path).exists() {
-                    return Some(path);
-                }
+    for file in files {
+        for ending in [PRECOMPILED, b".pch"] {
+            let path = concat(&[file, ending]);
+            observer.file(&path);
+            if observer.resolve(&path).exists() {
+                return Some(path);
             }
         }
     }
@@ -237,11 +333,11 @@ fn join(directory: &[u8], name: &[u8]) -> BString {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::inputs::condition::Condition;
+    use crate::inputs::condition::CallCondition;
     use crate::inputs::testing::Tree;
 
     /// The condition of a pass over `a.cu` that searched `first` and `second`, and read `headers`.
-    fn retrace(tree: &Tree, headers: &[&str]) -> Result<Condition, String> {
+    fn retrace(tree: &Tree, headers: &[&str]) -> Result<CallCondition, String> {
         let search = SearchPath {
             angled: vec!["first".into(), "second".into()],
             ..SearchPath::default()
@@ -254,12 +350,13 @@ mod tests {
                 .map(|&path| path.into())
                 .collect(),
             forced: &[],
-            has_generated_source: false,
+            purpose: Purpose::CompilingSource,
             before: &Before::take(Vec::new()),
         };
         let mut observer = Observer::new(tree.view());
         observe(&mut observer, &pass);
-        observer.confirm().map(|()| observer.condition())
+        let condition = observer.call_condition();
+        observer.confirm().map(|()| condition)
     }
 
     /// Whether the record of `source`, which read `second/h.h`, outlasts a write to `written`.
@@ -271,15 +368,16 @@ mod tests {
         ];
         let tree = Tree::new(&files);
         let condition = retrace(&tree, &["second/h.h"]).unwrap();
-        assert!(tree.view().satisfies(&condition));
+        assert!(tree.view().satisfies_call(&condition));
         tree.write(written, "new");
-        tree.view().satisfies(&condition)
+        tree.view().satisfies_call(&condition)
     }
 
     #[test]
     fn a_header_that_would_be_found_first_ends_the_record() {
         assert!(!survives("#include <h.h>", "first/h.h"));
         assert!(!survives("#include \"h.h\"", "h.h"));
+        assert!(!survives("#include <h.h>", "first/h.h.gch"));
         assert!(!survives("#include NAME", "first/h.h"));
         assert!(!survives(
             "#include <h.h>\n#if __has_include(<x.h>)",

@@ -8,7 +8,12 @@ pub mod condition;
 pub mod digests;
 mod directives;
 pub mod includes;
+pub mod links;
+mod listing;
+mod memo;
 pub mod observer;
+pub mod per_process;
+pub mod scan;
 pub mod stamp;
 pub mod view;
 

@@ -7,7 +7,8 @@ use std::time::SystemTime;
 
 use bstr::{BString, ByteSlice};
 
-use super::condition::{Condition, Directory, Search, Timestamp, Twins};
+use super::condition::{CallCondition, Condition, Contents, Directory, Search, Timestamp, Twins};
+use super::scan::{Match, Scan, Wanted};
 use super::stamp::Stamp;
 use super::view::View;
 use crate::digest::Digest;
@@ -19,6 +20,8 @@ pub struct Observations {
     /// `None` for a path that is absent.
     paths: BTreeMap<BString, Option<Seen>>,
     searches: BTreeSet<Search>,
+    scans: Vec<Scan>,
+    contents: BTreeSet<Contents>,
     tools: BTreeSet<BString>,
     timestamps: BTreeSet<Timestamp>,
     /// The contents that have `#pragma once`.
@@ -63,6 +66,12 @@ impl Observations {
             }
         }
         Ok(())
+    }
+
+    /// Whether the file was seen, under any path.
+    pub fn includes(&self, file: &Stamp) -> bool {
+        self.regular_files()
+            .any(|(_, seen)| seen.stamp.is_same_file(file))
     }
 
     fn regular_files(&self) -> impl Iterator<Item = (&BString, Seen)> {
@@ -157,6 +166,25 @@ impl<'a> Observer<'a> {
         self.seen.searches.insert(self.view.search(variable, name));
     }
 
+    /// Notes where the wanted names are. Their contents are not noted.
+    pub fn scan<'w>(&mut self, wanted: &'w Wanted) -> Vec<Match<'w>> {
+        let (scan, matches) = self.view.scan(wanted);
+        self.add_scan(&scan);
+        matches
+    }
+
+    fn add_scan(&mut self, scan: &Scan) {
+        if !self.seen.scans.contains(scan) {
+            self.seen.scans.push(scan.clone());
+        }
+    }
+
+    /// Notes all the names in a directory.
+    pub fn contents(&mut self, directory: &[u8]) {
+        let portable = self.view.bases.portable(directory);
+        self.seen.contents.insert(self.view.contents(&portable));
+    }
+
     pub fn timestamp(&mut self, timestamp: Timestamp) {
         self.seen.timestamps.insert(timestamp);
     }
@@ -175,6 +203,10 @@ impl<'a> Observer<'a> {
             }
         }
         self.seen.searches.extend(other.searches.iter().cloned());
+        self.seen.contents.extend(other.contents.iter().cloned());
+        for scan in &other.scans {
+            self.add_scan(scan);
+        }
         self.seen.tools.extend(other.tools.iter().cloned());
         self.seen
             .timestamps
@@ -189,10 +221,8 @@ impl<'a> Observer<'a> {
     pub fn require_settled_by(&mut self, moment: SystemTime) {
         let mut checked = HashSet::new();
         let is_unsettled = |(path, seen): &(&BString, Seen)| {
-            let components = as_path(path).ancestors();
-            let mut unchecked = components.take_while(|step| checked.insert(step.to_path_buf()));
             !seen.stamp.settled_by(moment)
-                || unchecked.any(|step| may_have_moved(&self.view.cwd.join(step), moment))
+                || may_have_moved(&self.resolve(path), moment, &mut checked)
         };
         let unsettled = self.seen.regular_files().find(is_unsettled);
         if let Some(why) = unsettled.map(|(path, _)| changed(path)) {
@@ -202,6 +232,20 @@ impl<'a> Observer<'a> {
 
     pub fn confirm(&self) -> Result<(), String> {
         self.seen.confirm(self.view)
+    }
+
+    pub fn call_condition(&mut self) -> CallCondition {
+        let files = self.condition();
+        let links = self.view.links_if_satisfied(&files);
+        if links.is_none() && self.confirm().is_ok() {
+            self.distrust("a file appeared or went during the compile");
+        }
+        CallCondition {
+            files,
+            links: links.unwrap_or_default(),
+            scans: self.seen.scans.clone(),
+            contents: self.seen.contents.iter().cloned().collect(),
+        }
     }
 
     pub fn condition(&self) -> Condition {
@@ -258,14 +302,28 @@ impl<'a> Observer<'a> {
     }
 }
 
-/// Whether one component of a path may have been renamed or linked there since `moment`.
-fn may_have_moved(component: &Path, moment: SystemTime) -> bool {
-    let Some(stamp) = Stamp::without_following(component) else {
-        return true;
-    };
-    // A new file in a directory sets both of its times. Renaming the directory sets only the ctime.
-    let only_gained_a_file = stamp.is_directory() && stamp.ctime == stamp.mtime;
-    !stamp.settled_by(moment) && !only_gained_a_file
+/// Whether a component of the path, or of a link's target on the way, may have been renamed or
+/// linked there since `moment`. `checked` holds the paths that have passed.
+fn may_have_moved(path: &Path, moment: SystemTime, checked: &mut HashSet<PathBuf>) -> bool {
+    for component in path.ancestors() {
+        if !checked.insert(component.to_owned()) {
+            return false;
+        }
+        let Some(stamp) = Stamp::without_following(component) else {
+            return true;
+        };
+        // A new file in a directory sets both of its times. Renaming it sets only the ctime.
+        let only_gained_a_file = stamp.is_directory() && stamp.ctime == stamp.mtime;
+        if !stamp.settled_by(moment) && !only_gained_a_file {
+            return true;
+        }
+        if let Ok(target) = component.read_link()
+            && may_have_moved(&component.with_file_name(target), moment, checked)
+        {
+            return true;
+        }
+    }
+    false
 }
 
 fn changed(path: &[u8]) -> String {

@@ -48,8 +48,17 @@ impl Stamp {
         stat::lstat(path).ok().map(Self::from)
     }
 
+    /// The device and the inode, which tell one file from every other.
+    pub fn identity(&self) -> (u64, u64) {
+        (self.device, self.inode)
+    }
+
     pub fn is_same_file(&self, other: &Self) -> bool {
-        self.device == other.device && self.inode == other.inode
+        self.identity() == other.identity()
+    }
+
+    pub fn is_link(&self) -> bool {
+        self.kind == libc::S_IFLNK
     }
 
     pub fn is_file(&self) -> bool {

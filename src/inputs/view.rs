@@ -1,14 +1,17 @@
 //! The disk as one call sees it, and the check of a condition against it.
 
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{self, Mode};
 
-use super::condition::{Condition, Directory, Search, Timestamp, Twins};
+use super::condition::{CallCondition, Condition, Contents, Directory, Search, Timestamp, Twins};
 use super::digests::Digests;
+use super::links::{self, Link};
+use super::listing;
+use super::scan::{Match, Scan, Wanted};
 use super::stamp::Stamp;
 use crate::digest::Digest;
 use crate::key::bases::Bases;
@@ -18,6 +21,8 @@ use crate::progress;
 /// A file this large that has no digest yet is hashed in a thread of its own.
 const SLOW_TO_HASH_BYTES: u64 = 8 << 20;
 const MAX_HASHING_THREADS: usize = 16;
+/// Opens a file without the right to read it, only to ask about it.
+const OPEN_PATH: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
@@ -27,6 +32,13 @@ pub struct View<'a> {
     pub bases: &'a Bases,
     /// A digest of the caller's locale and terminal.
     pub presentation: Digest,
+}
+
+/// What the check of a condition's directories gathers on its way.
+#[derive(Default)]
+struct Walk {
+    links: Vec<Link>,
+    unhashed: Vec<Unhashed>,
 }
 
 /// A large file whose check has been put off.
@@ -64,8 +76,35 @@ impl View<'_> {
         self.cwd.join(as_path(&self.bases.local(portable)))
     }
 
+    pub fn scan<'w>(&self, wanted: &'w Wanted) -> (Scan, Vec<Match<'w>>) {
+        let portable = |path: &[u8]| self.bases.portable(path);
+        Scan::take(wanted, self.digests, portable, |path| self.locate(path))
+    }
+
+    pub fn contents(&self, portable: &[u8]) -> Contents {
+        let path = self.locate(portable);
+        let listing = Stamp::of(&path).and_then(|stamp| self.digests.listing(&path, stamp));
+        Contents {
+            path: portable.into(),
+            names: listing.map(|listing| listing.digest()),
+        }
+    }
+
+    pub fn satisfies_call(&self, condition: &CallCondition) -> bool {
+        let is_same_scan = |scan: &Scan| scan.holds(self.digests, |path| self.locate(path));
+        let is_same_contents = |old: &Contents| *old == self.contents(&old.path);
+        self.links_if_satisfied(&condition.files).as_ref() == Some(&condition.links)
+            && condition.scans.iter().all(is_same_scan)
+            && condition.contents.iter().all(is_same_contents)
+    }
+
     /// Checks all of a condition but its positions, which only a stage's key can judge.
     pub fn satisfies(&self, condition: &Condition) -> bool {
+        self.links_if_satisfied(condition).is_some()
+    }
+
+    /// Finding the links is part of the check, so that a file costs one `stat` for both.
+    pub(super) fn links_if_satisfied(&self, condition: &Condition) -> Option<Vec<Link>> {
         let is_for_this_caller = condition
             .presentation
             .is_none_or(|made_for| made_for == self.presentation)
@@ -75,49 +114,97 @@ impl View<'_> {
         let is_same_timestamp = |old: &Timestamp| *old == self.timestamp(&old.path);
         let is_same_search = |old: &Search| *old == self.search(&old.variable, &old.name);
         // Compilers that have not been seen before take longest, so they come after the other files.
-        let mut unhashed = Vec::new();
-        is_for_this_caller
+        let mut walk = Walk::default();
+        let holds = is_for_this_caller
             && condition.timestamps.iter().all(is_same_timestamp)
             && condition
                 .directories
                 .iter()
-                .all(|old| self.is_unchanged(old, &mut unhashed))
+                .all(|old| self.is_unchanged(old, &mut walk))
             && condition.twins.iter().all(|twins| self.are_as_alike(twins))
-            && self.all_hash_as_expected(&unhashed)
-            && condition.searches.iter().all(is_same_search)
+            && self.all_hash_as_expected(&walk.unhashed)
+            && condition.searches.iter().all(is_same_search);
+        walk.links.sort_by(|a, b| a.path.cmp(&b.path));
+        holds.then_some(walk.links)
     }
 
-    fn is_unchanged(&self, directory: &Directory, unhashed: &mut Vec<Unhashed>) -> bool {
-        let path = self.locate(&directory.path);
-        let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        let opened = match fcntl::open(&path, flags, Mode::empty()) {
-            Ok(opened) => opened,
-            Err(Errno::ENOENT | Errno::ENOTDIR) => return directory.present().next().is_none(),
-            Err(_) => return false,
+    fn is_unchanged(&self, directory: &Directory, walk: &mut Walk) -> bool {
+        let spelled = self.bases.local(&directory.path);
+        let spelled = as_path(&spelled);
+        let path = self.cwd.join(spelled);
+        if directory.present().next().is_none() {
+            return self.all_absent(directory, &path);
+        }
+        let Ok(opened) = fcntl::open(&path, OPEN_PATH | OFlag::O_DIRECTORY, Mode::empty()) else {
+            return false;
         };
+        if self.note_link(spelled, &opened, walk).is_none() {
+            return false;
+        }
         for (name, expected) in directory.present() {
-            let Ok(found) = stat::fstatat(&opened, as_path(name), AtFlags::empty()) else {
+            let name = as_path(name);
+            let Some(stamp) = self.follow(&opened, spelled, name, walk) else {
                 return false;
             };
-            let stamp = Stamp::from(found);
             let digest = match self.digests.remembered(stamp) {
                 Some(known) => Some(known),
-                None if stamp.size > SLOW_TO_HASH_BYTES && unhashed.len() < MAX_HASHING_THREADS => {
-                    unhashed.push(Unhashed {
-                        path: path.join(as_path(name)),
+                None if stamp.size > SLOW_TO_HASH_BYTES
+                    && walk.unhashed.len() < MAX_HASHING_THREADS =>
+                {
+                    walk.unhashed.push(Unhashed {
+                        path: path.join(name),
                         stamp,
                         expected,
                     });
                     continue;
                 }
-                None => self.digests.of(&path.join(as_path(name)), stamp),
+                None => self.digests.of(&path.join(name), stamp),
             };
             if digest != Some(expected) {
-                tracing::debug!("{} has changed", path.join(as_path(name)).display());
+                tracing::debug!("{} has changed", path.join(name).display());
                 return false;
             }
         }
-        directory.absent().is_empty() || self.digests.all_absent(&opened, directory.absent())
+        self.all_absent(directory, &path)
+    }
+
+    /// The stamp of what a name in an open directory leads to.
+    fn follow(
+        &self,
+        directory: &OwnedFd,
+        spelled: &Path,
+        name: &Path,
+        walk: &mut Walk,
+    ) -> Option<Stamp> {
+        let stamp = Stamp::from(stat::fstatat(directory, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?);
+        if !stamp.is_link() {
+            return Some(stamp);
+        }
+        let target = fcntl::openat(directory, name, OPEN_PATH, Mode::empty()).ok()?;
+        self.note_link(&spelled.join(name), &target, walk)?;
+        stat::fstat(&target).ok().map(Stamp::from)
+    }
+
+    fn note_link(&self, spelled: &Path, opened: &OwnedFd, walk: &mut Walk) -> Option<()> {
+        let real = links::real_path(opened)?;
+        walk.links
+            .extend(Link::of(spelled, &real, self.cwd, self.bases));
+        Some(())
+    }
+
+    fn all_absent(&self, directory: &Directory, path: &Path) -> bool {
+        let mut names = directory.absent().peekable();
+        let Some(stamp) = names.peek().and_then(|_| Stamp::of(path)) else {
+            return true;
+        };
+        match self.digests.listing(path, stamp) {
+            Some(listing) => names.all(|name| {
+                listing
+                    .kind_of(path, name, listing::name_hash(name))
+                    .is_none()
+            }),
+            None => names.all(|name| listing::kind_at(&path.join(as_path(name))).is_none()),
+        }
     }
 
     fn all_hash_as_expected(&self, files: &[Unhashed]) -> bool {
@@ -187,6 +274,26 @@ mod tests {
             let condition = condition_on(&tree, &[looked_for]);
             tree.write(appears, "");
             assert!(!tree.view().satisfies(&condition), "{looked_for}");
+        }
+    }
+
+    #[test]
+    fn a_link_in_any_component_may_not_lead_elsewhere_even_to_the_same_content() {
+        for (link, old_target, new_target, path) in [
+            ("dir", "one", "two", "dir/sub/a.h"),
+            ("a.h", "one/sub/a.h", "two/sub/a.h", "a.h"),
+            ("dir", "one", "two", "chain/sub/a.h"),
+        ] {
+            let tree = Tree::new(&[("one/sub/a.h", "same"), ("two/sub/a.h", "same")]);
+            symlink("dir", tree.path("chain")).unwrap();
+            symlink(old_target, tree.path(link)).unwrap();
+            let mut observer = Observer::new(tree.view());
+            observer.file(path.as_bytes());
+            let condition = observer.call_condition();
+            assert!(tree.view().satisfies_call(&condition));
+            fs::remove_file(tree.path(link)).unwrap();
+            symlink(new_target, tree.path(link)).unwrap();
+            assert!(!tree.view().satisfies_call(&condition), "{path}");
         }
     }
 

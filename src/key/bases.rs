@@ -25,6 +25,7 @@ pub struct Bases {
 }
 
 /// One way to write a base. Each base has two: as it was given, and with its links resolved.
+/// A base with a byte outside ASCII also has the garbled form of each.
 struct Spelling {
     path: BString,
     token: String,
@@ -67,16 +68,19 @@ impl Bases {
             Ok(resolved) => as_bytes(&resolved).into(),
             Err(_) => directory.clone(),
         };
-        self.spellings.push(Spelling {
-            path: directory,
-            token: format!("<nvcache-base-{base_number}>"),
-            base_number,
-        });
-        self.spellings.push(Spelling {
-            path: physical,
-            token: format!("<nvcache-base-{base_number}p>"),
-            base_number,
-        });
+        for (path, letter) in [(directory, ""), (physical, "p")] {
+            let mut add = |path: BString, letters: &str| {
+                self.spellings.push(Spelling {
+                    path,
+                    token: format!("<nvcache-base-{base_number}{letters}>"),
+                    base_number,
+                });
+            };
+            add(path.clone(), letter);
+            if !path.is_ascii() {
+                add(garbled(&path), &format!("{letter}g"));
+            }
+        }
     }
 
     fn paths(&self) -> impl DoubleEndedIterator<Item = &BString> {
@@ -94,6 +98,24 @@ impl Bases {
     /// Returns a digest that tells this checkout from every other.
     pub fn identity(&self) -> Digest {
         Digest::of_parts(self.paths())
+    }
+
+    /// Whether a tool may print a base in a form that is not its path. Tools escape or drop bytes
+    /// outside ASCII, each in its own way.
+    pub fn can_be_garbled(&self) -> bool {
+        let is_printable = |byte: &u8| (b' '..=b'~').contains(byte);
+        !self.paths().all(|path| path.iter().all(is_printable))
+    }
+
+    /// The tokens that stand for garbled paths. Checkouts share entries only if they have the same.
+    pub fn garbled_tokens(&self) -> String {
+        let tokens = self
+            .spellings
+            .iter()
+            .map(|spelling| spelling.token.as_str());
+        let mut garbled: Vec<&str> = tokens.filter(|token| token.ends_with("g>")).collect();
+        garbled.sort_unstable();
+        garbled.concat()
     }
 
     /// Whether the local path of any base occurs in `text`.
@@ -154,6 +176,19 @@ impl Bases {
         maps.dedup();
         maps
     }
+}
+
+/// The front ends of CUDA 13.5 write a byte outside ASCII as three octal digits, with no backslash.
+fn garbled(path: &[u8]) -> BString {
+    let mut garbled = BString::default();
+    for &byte in path {
+        if byte.is_ascii() {
+            garbled.push(byte);
+        } else {
+            garbled.push_str(format!("{byte:03o}"));
+        }
+    }
+    garbled
 }
 
 /// `/` would match every path. Line markers escape quotes, backslashes and newlines, and an `=`

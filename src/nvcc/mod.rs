@@ -4,6 +4,7 @@
 pub mod depfile;
 pub mod dryrun;
 pub mod fatbin;
+pub mod host_symbols;
 pub mod invocation;
 pub mod module_id;
 mod options;
@@ -13,3 +14,4 @@ mod plan_tests;
 pub mod positions;
 pub mod ptxas;
 mod stage;
+pub mod whole;

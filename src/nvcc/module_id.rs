@@ -76,13 +76,24 @@ fn starts_with_unstable_id(text: &[u8]) -> bool {
 /// Makes an id that looks as if it ends in a process id, but depends only on the source's path and
 /// on `object`, which identifies the output.
 pub fn repeatable(source: &[u8], object: &[u8]) -> BString {
-    let digest = Digest::of_parts([source, object]);
+    let crc = crc_part(source);
+    let name = name_part(source);
+    let ending = made_up_ending(Digest::of_parts([source, object]));
+    format!("{crc}{}_{name}_{ending}", name.len()).into()
+}
+
+/// Returns an id of the same length with another ending. `None` unless `id` has a made-up ending.
+pub fn with_ending_from(id: &[u8], digest: Digest) -> Option<BString> {
+    let new = made_up_ending(digest);
+    let old = ending(id).filter(|old| old.len() == new.len() && ends_in_process_id(id))?;
+    Some(concat(&[id.strip_suffix(old)?, new.as_bytes()]))
+}
+
+fn made_up_ending(digest: Digest) -> String {
     let (numbers, _) = digest.0.as_chunks();
     let hash = u32::from_le_bytes(numbers[0]);
     let seven_digits = 1_000_000 + u32::from_le_bytes(numbers[1]) % 9_000_000;
-    let crc = crc_part(source);
-    let name = name_part(source);
-    format!("{crc}{}_{name}_{hash:08x}_{seven_digits}", name.len()).into()
+    format!("{hash:08x}_{seven_digits}")
 }
 
 /// Rewrites cudafe++'s output to use the id `new` in place of `old`.

@@ -86,6 +86,25 @@ pub fn without_line_numbers(text: &[u8], breaks: LineBreaks) -> Vec<u8> {
     kept
 }
 
+/// Returns where the code of the chosen files stands: their markers, and which of their lines are
+/// blank. Two texts with the same code and the same result give the same positions in those files.
+pub fn layout_of(text: &[u8], is_chosen: impl Fn(&[u8]) -> bool) -> Vec<u8> {
+    let mut layout = Vec::new();
+    let mut is_in_chosen_file = false;
+    for line in lines(text) {
+        let marker = markers::at(line.text, 0).filter(|_| !line.starts_in_raw_string);
+        if let Some(marker) = &marker {
+            is_in_chosen_file = is_chosen(marker.name);
+        }
+        if is_in_chosen_file && (marker.is_some() || is_blank_or_line_number(line.text)) {
+            layout.push_str(line.text);
+        } else if is_in_chosen_file {
+            layout.push(b'.');
+        }
+    }
+    layout
+}
+
 fn write_marker(kept: &mut Vec<u8>, origin: Origin) {
     kept.push_str("\n# 0 \"");
     kept.push_str(origin.name);

@@ -5,18 +5,18 @@ use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 
-use super::identity::{HostCompiler, Identity};
+use super::identity::{HostCompiler, Identity, Wrapper};
 use super::inquiry::Inquiry;
-use super::named_files;
-use super::site::{Query, Site};
+use super::site::{Query, Reply, Site};
+use super::{installation, named_files, wrapper};
 use crate::bypass::{Bypass, Reason};
 use crate::digest::Digest;
 use crate::exec::libraries;
 use crate::fields::Label;
 use crate::host::flags::{self, PREPROCESSOR_FLAGS, Traits};
-use crate::host::probe::Probe;
+use crate::host::probe::{OwnDirectories, Probe};
 use crate::inputs::includes;
-use crate::os::{as_bytes, file_name, is_script};
+use crate::os::{as_bytes, file_name};
 
 /// The C runtime and the compressors do not shape a compiler's output, and they differ between a
 /// team's machines. So they stay out of keys.
@@ -40,10 +40,14 @@ pub fn identify(site: &Site, name: &BString, flags: &[BString]) -> Result<Identi
     let mut all_flags = named_files::add(&mut inquiry, flags)?;
     flags::check_host(&all_flags)?;
 
-    let probe = probe(site, &program, name, flags)?;
-    let driver = probe.driver.as_ref().unwrap_or(&probe.commands[0][0]);
-    let is_wrapped = is_script(&program) || !leads_to(site, driver, &program);
-    add_programs(&mut inquiry, driver, &probe)?;
+    let (mut probe, own_directories) = probe(site, &program, name, flags)?;
+    add_programs(&mut inquiry, &probe)?;
+    let wrapper = wrapper::around(&inquiry, &program, &probe);
+    let is_wrapped = wrapper != Wrapper::None;
+    if wrapper == Wrapper::Opaque {
+        let why = format!("nvcache cannot tell what the wrapper {name} does without running it");
+        inquiry.observer.distrust(why);
+    }
 
     // This shows what the driver made of the flags: `-march=native` resolved, and what a wrapper added.
     let passed_on = passed_on(site, &probe);
@@ -63,11 +67,21 @@ pub fn identify(site: &Site, name: &BString, flags: &[BString]) -> Result<Identi
         .content(Label::Input, label, digest(&shaping));
 
     let signature = digest(&[&passed_on[..], &probe.search.quoted, &probe.search.angled].concat());
+    installation::observe(
+        &mut inquiry.observer,
+        &probe,
+        own_directories,
+        name,
+        &passed_on,
+    );
+    probe
+        .search
+        .add_requested(requested_directories(site, &passed_on));
     all_flags.extend(passed_on);
     inquiry.identity.program = program;
     inquiry.identity.host = Some(HostCompiler {
         is_clang: probe.is_clang,
-        is_wrapped,
+        wrapper,
         traits: Traits::of(&all_flags),
         search: probe.search,
         forced_includes: flags::forced_includes(&all_flags),
@@ -86,44 +100,65 @@ pub fn for_pass(site: &Site, probed: Identity, flags: &[BString]) -> Result<Iden
     if let Some(host) = &mut inquiry.identity.host {
         host.forced_includes.extend(flags::forced_includes(flags));
         let forced = &host.forced_includes;
-        if let Some(path) = includes::precompiled_header(observer, &host.search, forced) {
+        if let Some(path) = includes::precompiled_header(observer, forced) {
             return Err(Reason::UntrackedInput.because(format!("the precompiled header {path}")));
         }
     }
     Ok(inquiry.finish())
 }
 
-fn probe(site: &Site, program: &Path, name: &BString, flags: &[BString]) -> Result<Probe, Bypass> {
-    let mut argv = vec![name.clone()];
-    argv.extend_from_slice(flags);
-    argv.extend(["-v", "-w", "-c", "/dev/null", "-o"].map(BString::from));
-    argv.push(as_bytes(&site.scratch.join("probe.o")).into());
+fn probe(
+    site: &Site,
+    program: &Path,
+    name: &BString,
+    flags: &[BString],
+) -> Result<(Probe, OwnDirectories), Bypass> {
     let mut env = site.tool_env.clone();
     env.set("LC_ALL", "C");
     // A cache around the compiler would replay an old answer.
     env.set("CCACHE_DISABLE", "1");
     env.set("SCCACHE_RECACHE", "1");
-    let reply = (site.ask)(&Query {
-        program,
-        argv: &argv,
-        env: &env,
-    })?;
-    let probe = Probe::parse(&reply.stderr).filter(|_| reply.succeeded);
-    probe.ok_or_else(|| {
+    let unknown = || {
         Reason::UnknownCompiler.because(format!("{name} is not gcc or clang, or refuses its flags"))
-    })
+    };
+    let ask = |question: &[&[u8]]| -> Result<Reply, Bypass> {
+        let mut argv = vec![name.clone()];
+        argv.extend_from_slice(flags);
+        argv.extend(question.iter().map(|&word| word.into()));
+        let query = Query {
+            program,
+            argv: &argv,
+            env: &env,
+        };
+        Some((site.ask)(&query)?)
+            .filter(|reply| reply.succeeded)
+            .ok_or_else(unknown)
+    };
+    let object = site.scratch.join("probe.o");
+    let compiled = ask(&[b"-v", b"-w", b"-c", b"/dev/null", b"-o", as_bytes(&object)])?;
+    let probe = Probe::parse(&compiled.stderr).ok_or_else(unknown)?;
+    let directories = OwnDirectories::parse(&ask(&[b"-print-search-dirs"])?.stdout);
+    Ok((probe, directories.ok_or_else(unknown)?))
 }
 
-/// Whether a shell would run `program` for this name.
-fn leads_to(site: &Site, name: &[u8], program: &Path) -> bool {
-    let found = site.tool_env.which(name, site.view.cwd);
-    found.is_some_and(|found| found.canonicalize().ok() == program.canonicalize().ok())
+/// The directories that flags and variables add to the search for headers.
+fn requested_directories(site: &Site, flags: &[BString]) -> Vec<BString> {
+    let mut directories = flags::include_directories(flags);
+    for variable in ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"] {
+        let list = site.tool_env.get(variable).unwrap_or_default();
+        directories.extend(
+            list.split_str(":")
+                .filter(|path| !path.is_empty())
+                .map(BString::from),
+        );
+    }
+    directories
 }
 
 /// Adds the driver, the programs that it ran, their libraries, and its configuration files.
-fn add_programs(inquiry: &mut Inquiry, driver: &BString, probe: &Probe) -> Result<(), Bypass> {
+fn add_programs(inquiry: &mut Inquiry, probe: &Probe) -> Result<(), Bypass> {
     let site = inquiry.site;
-    let mut programs = vec![driver];
+    let mut programs = vec![probe.driver()];
     programs.extend(probe.commands.iter().map(|command| &command[0]));
     programs.dedup();
     for program in programs {

@@ -28,12 +28,22 @@ pub struct Identity {
 pub struct HostCompiler {
     /// Otherwise it is gcc.
     pub is_clang: bool,
-    /// What nvcc calls is a script or another cache, which calls the compiler's driver.
-    pub is_wrapped: bool,
+    pub wrapper: Wrapper,
     pub traits: Traits,
     pub search: SearchPath,
     /// The names given to `-include` and `-imacros`.
     pub forced_includes: Vec<BString>,
     /// A digest of the search path, and of all that the driver passes on to its programs.
     pub signature: Digest,
+}
+
+/// What stands between nvcc and the host compiler's driver.
+#[derive(Clone, Copy, Default, PartialEq, Debug)]
+pub enum Wrapper {
+    #[default]
+    None,
+    /// Another cache, or a script that only adds fixed flags. The probe shows all that it does.
+    Transparent,
+    /// Anything else. Only running it shows what it does with a command, so it always runs.
+    Opaque,
 }

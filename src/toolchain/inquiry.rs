@@ -9,7 +9,11 @@ use super::site::Site;
 use crate::bypass::{Bypass, Reason};
 use crate::fields::Label;
 use crate::inputs::observer::Observer;
-use crate::os::{as_bytes, concat, file_name, is_executable};
+use crate::inputs::stamp::Stamp;
+use crate::os::{as_bytes, concat, file_name, is_executable, is_script};
+
+/// Every program of the toolkit prints this with its version.
+const TOOLKIT_MARK: &str = "Cuda compilation tools";
 
 pub struct Inquiry<'a> {
     pub site: &'a Site<'a>,
@@ -47,6 +51,23 @@ impl<'a> Inquiry<'a> {
         let digest = self.observer.tool(path).ok_or_else(unreadable)?;
         self.identity.fields.content(Label::Tool, label, digest);
         Ok(())
+    }
+
+    /// Whether the program holds a text that the real tool of its name is known to hold.
+    pub fn holds_text(&self, program: &[u8], text: &str) -> bool {
+        let path = self.observer.resolve(program);
+        let digest = Stamp::of(&path).and_then(|stamp| self.site.view.digests.of(&path, stamp));
+        digest.is_some_and(|digest| self.site.view.digests.holds_text(&path, digest, text))
+    }
+
+    /// Refuses a script or a dispatcher under the name of one of the toolkit's programs. It could
+    /// run anything, depending on anything.
+    pub fn require_toolkit_program(&self, program: &[u8]) -> Result<(), Bypass> {
+        if self.holds_text(program, TOOLKIT_MARK) && !is_script(&self.observer.resolve(program)) {
+            return Ok(());
+        }
+        let detail = format!("{} is not one of NVIDIA's own programs", program.as_bstr());
+        Err(Reason::UnknownCompiler.because(detail))
     }
 
     /// Finds a program by its name or path, adds it to the key, and returns its absolute path.

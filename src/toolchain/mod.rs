@@ -4,10 +4,13 @@
 mod host_compiler;
 mod identity;
 mod inquiry;
+mod installation;
 mod named_files;
 pub mod nvcc;
+mod script;
 mod site;
 mod toolkit;
+mod wrapper;
 
 use std::collections::HashMap;
 
@@ -17,7 +20,7 @@ use crate::bypass::{Bypass, Reason};
 use crate::host::flags;
 use crate::nvcc::plan::{Arg, Plan, Stage, Tool};
 use crate::os::as_path;
-pub use identity::{HostCompiler, Identity};
+pub use identity::{HostCompiler, Identity, Wrapper};
 pub use site::{Query, Reply, Site};
 
 /// The passes over a source differ only in these flags, so one probe serves them all.

@@ -1,12 +1,14 @@
 //! The files that a tool's flags name. Any part of a flag that is a file's path counts as one.
 
+use std::os::unix::fs::FileTypeExt;
+
 use bstr::BString;
 
 use super::inquiry::Inquiry;
 use crate::bypass::{Bypass, Reason};
 use crate::fields::Label;
 use crate::host::flags::{self, PREPROCESSOR_FLAGS};
-use crate::inputs::read_regular_file;
+use crate::inputs::{per_process, read_regular_file};
 use crate::words;
 
 /// Flags whose values look like files, but are not read.
@@ -39,14 +41,21 @@ fn add_one_level(inquiry: &mut Inquiry, flags: &[BString]) -> Result<Vec<BString
     let view = inquiry.site.view;
     let takes_options =
         |flag: &[u8]| flag.starts_with(b"--options-file") || flag.starts_with(b"-optf");
-    let mut nested = Vec::new();
+    let mut nested: Vec<BString> = Vec::new();
     let mut previous: &[u8] = b"";
     for flag in &flags::without(flags, &[NAMES_ONLY, PREPROCESSOR_FLAGS].concat()) {
         let names_options =
             flag.starts_with(b"@") || takes_options(flag) || takes_options(previous);
         previous = flag;
         for name in flags::possible_file_names(flag) {
-            if !inquiry.observer.resolve(name).is_file() {
+            let path = inquiry.observer.resolve(name);
+            if path
+                .metadata()
+                .is_ok_and(|found| found.file_type().is_fifo())
+            {
+                return Err(Reason::SpecialFile.at(name));
+            }
+            if !path.is_file() {
                 continue;
             }
             let digest = inquiry.observer.file(name).unwrap_or_default();
@@ -61,5 +70,9 @@ fn add_one_level(inquiry: &mut Inquiry, flags: &[BString]) -> Result<Vec<BString
             }
         }
     }
-    Ok(nested)
+    // The engine's choice of a process was made without these flags.
+    match nested.iter().find(|flag| per_process::is_named_in(flag)) {
+        Some(flag) => Err(Reason::SpecialFile.at(flag)),
+        None => Ok(nested),
+    }
 }

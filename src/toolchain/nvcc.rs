@@ -1,39 +1,36 @@
-//! Observes nvcc itself. It is in no stage's key, since its dry run says all that it does, but a
+//! Identifies nvcc itself. It is in no stage's key, since its dry run says all that it does, but a
 //! record must notice when it changes.
 
 use bstr::{BString, ByteSlice};
 
+use super::inquiry::Inquiry;
+use super::script;
+use super::site::Site;
 use crate::bypass::{Bypass, Reason};
-use crate::inputs::observer::Observer;
+use crate::inputs::observer::{Observations, Observer};
 use crate::inputs::read_regular_file;
+use crate::nvcc::plan::Plan;
 use crate::os::{Env, as_path, concat, is_script};
-use crate::words;
+
+/// Nothing is known of how the programs of an older toolkit behave.
+const OLDEST_VERSION: (u32, u32) = (11, 8);
 
 /// A script in nvcc's place could do anything around it, so only one that just hands over is
 /// accepted. Debian's does.
-pub fn observe_program(observer: &mut Observer, program: &BString) -> Result<(), Bypass> {
-    observer.tool(program);
-    if !is_script(as_path(program)) {
-        return Ok(());
+pub fn observe_program(site: &Site, program: &BString) -> Result<Observations, Bypass> {
+    let mut inquiry = Inquiry::new(site);
+    inquiry.observer.tool(program);
+    let mut real = program.clone();
+    if is_script(as_path(program)) {
+        let words = script::handed_over(&read_regular_file(site.view.cwd, program)?);
+        real = match words.as_deref() {
+            Some([path]) if path.starts_with(b"/") => path.clone(),
+            _ => return Err(Reason::UnknownCompiler.because(format!("{program} is a script"))),
+        };
+        inquiry.observer.tool(&real);
     }
-    let script = read_regular_file(observer.view.cwd, program)?;
-    match handed_to(&script).filter(|real| !is_script(as_path(real))) {
-        Some(real) => observer.tool(&real),
-        None => return Err(Reason::UnknownCompiler.because(format!("{program} is a script"))),
-    };
-    Ok(())
-}
-
-/// The path in a script whose only command is `exec /PATH "$@"`.
-fn handed_to(script: &[u8]) -> Option<BString> {
-    let lines = script.lines().map(<[u8]>::trim_ascii);
-    let commands: Vec<_> = lines
-        .filter(|line| !line.is_empty() && !line.starts_with(b"#"))
-        .collect();
-    let [command] = commands[..] else { return None };
-    let program = command.strip_prefix(b"exec ")?.strip_suffix(b" \"$@\"")?;
-    let [path] = words::of_shell_line(program)?.try_into().ok()?;
-    path.starts_with(b"/").then_some(path)
+    inquiry.require_toolkit_program(&real)?;
+    Ok(inquiry.finish().observed)
 }
 
 /// `variables` are those that the dry run printed.
@@ -44,21 +41,38 @@ pub fn observe_profile(observer: &mut Observer, variables: &Env) -> Result<(), B
     Ok(())
 }
 
+/// nvcc tells the host compiler its version, so the plan shows it.
+pub fn check_version(plan: &Plan) -> Result<(), Bypass> {
+    let number = |define: &str| {
+        let mut flags = plan.stages.iter().flat_map(|stage| stage.texts());
+        let digits = flags.find_map(|flag| flag.strip_prefix(define.as_bytes()))?;
+        digits.to_str().ok()?.parse::<u32>().ok()
+    };
+    let version = number("-D__CUDACC_VER_MAJOR__=").zip(number("-D__CUDACC_VER_MINOR__="));
+    let detail = match version {
+        Some(version) if version >= OLDEST_VERSION => return Ok(()),
+        Some((major, minor)) => format!("CUDA {major}.{minor} is older than any that was tested"),
+        None => "nvcc does not give its version".into(),
+    };
+    Err(Reason::UnknownCompiler.because(detail))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::nvcc::dryrun::DryRun;
 
     #[test]
-    fn only_a_script_that_just_hands_over_is_understood() {
-        let plain = b"#!/bin/sh\n\nexec /usr/lib/cuda/nvcc \"$@\"\n";
-        assert_eq!(handed_to(plain).unwrap(), "/usr/lib/cuda/nvcc");
-        for script in [
-            "exec /a/nvcc -DX \"$@\"",
-            "exec nvcc \"$@\"",
-            "exec $HOME/nvcc \"$@\"",
-            "cd /\nexec /a/nvcc \"$@\"",
-        ] {
-            assert_eq!(handed_to(script.as_bytes()), None, "{script}");
+    fn a_toolkit_older_than_the_oldest_tested_is_refused() {
+        for (major, minor, is_accepted) in
+            [(10, 2, false), (11, 7, false), (11, 8, true), (12, 0, true)]
+        {
+            let line = format!(
+                "#$ gcc -c -x c -D__CUDACC_VER_MAJOR__={major} -D__CUDACC_VER_MINOR__={minor} a.c -o a.o"
+            );
+            let lines = DryRun::parse(line.as_bytes()).unwrap().lines;
+            let plan = Plan::new(lines, b"/tmp", false).unwrap();
+            assert_eq!(check_version(&plan).is_ok(), is_accepted, "{major}.{minor}");
         }
     }
 }

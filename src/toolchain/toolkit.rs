@@ -18,7 +18,9 @@ const DATA_FILES: &[&str] = &["libdevice", "libnvvm.so"];
 
 pub fn identify(site: &Site, stage: &Stage, flags: &[BString]) -> Result<Identity, Bypass> {
     let mut inquiry = Inquiry::new(site);
-    inquiry.identity.program = inquiry.add_program(&stage.program)?;
+    let program = inquiry.add_program(&stage.program)?;
+    inquiry.require_toolkit_program(as_bytes(&program))?;
+    inquiry.identity.program = program;
     if stage.tool == Tool::Tileiras {
         inquiry.add_program(b"ptxas")?;
     }

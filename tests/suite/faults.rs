@@ -104,7 +104,8 @@ fn the_cache_deleted_mid_build() {
     project.open_gate();
     assert!(call.wait_with_output().unwrap().status.success());
     fs::remove_file(project.path("a.o")).unwrap();
-    project.caches(&args);
+    project.same(&args);
+    project.caches(OBJECT);
 }
 
 #[test]

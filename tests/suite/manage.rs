@@ -138,23 +138,39 @@ fn the_switches() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
-fn verify_mode_finds_what_no_key_can_hold() {
-    let project = Project::new(KERNEL);
-    let secretly = r#"case "$*" in *" -c "*cudafe1.cpp*) set -- "$@" $SECRET; esac; exec g++ "$@""#;
-    let args = format!("-ccbin {} {OBJECT}", project.script("g++", secretly));
-    project.build(&args);
-    let verify = |flag: &str| {
-        succeed(
-            project
-                .launcher(&args)
-                .env("NVCACHE_VERIFY", "1")
-                .env("SECRET", flag),
-        )
-    };
-    assert_eq!(text(&verify("").stderr), "");
-    let before = project.read("a.o");
-    assert!(the_warning(&verify("-O2")).contains("a.o"));
-    assert!(project.read("a.o") != before && project.stats()["verify_mismatches"] == 1);
+fn verify_mode_finds_and_repairs_what_no_key_can_hold() {
+    let optimise_secretly = r#"if (getenv("SECRET")) {
+        char** longer = calloc(argc + 2, sizeof *argv);
+        memcpy(longer, argv, argc * sizeof *argv);
+        longer[argc] = "-O2";
+        unsetenv("SECRET");
+        execvp(argv[0], longer);
+    }"#;
+    let mut project = Project::new(KERNEL);
+    project.before_host_compile(optimise_secretly);
+    let shared = tempfile::tempdir().unwrap();
+    project.set(
+        "NVCACHE_REMOTE",
+        format!("file://{}", shared.path().display()),
+    );
+    succeed(project.launcher(OBJECT).env("SECRET", "1"));
+    let poisoned = project.read("a.o");
+
+    let verify = || succeed(project.launcher(OBJECT).env("NVCACHE_VERIFY", "1"));
+    assert!(the_warning(&verify()).contains("a.o"));
+    assert!(project.read("a.o") != poisoned);
+    assert_eq!(text(&verify().stderr), "");
+    assert_eq!(project.stats()["verify_mismatches"], 1);
+
+    // After a kernel edit the split host compile is reused, here and on a fresh machine.
+    fs::remove_file(project.path("a.o")).unwrap();
+    for divisor in ["8.f", "9.f"] {
+        project.write("a.cu", KERNEL.replace("7.f", divisor));
+        project.same(OBJECT);
+        assert!(project.reused().contains(&"host compile".into()));
+        project.cli("--stop-server");
+        project.cli("clear");
+    }
 }
 
 #[test]

@@ -77,13 +77,35 @@ pub fn replay_with_the_same_id(project: &Project, args: &str) -> (Observation, O
     )
 }
 
+fn blank_endings(symbols: &mut BString) {
+    const ENDING_LENGTH: usize = "01234567_1234567".len();
+    let starts: Vec<usize> = symbols
+        .find_iter("_a_cu_")
+        .map(|at| at + "_a_cu_".len())
+        .collect();
+    for start in starts {
+        symbols[start..start + ENDING_LENGTH].fill(b'?');
+    }
+}
+
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn results_are_those_of_nvccs_commands_with_the_same_id() {
     for mode in ["-c", "-dc", "-ptx", "-cubin"] {
         let project = Project::new(ANONYMOUS);
-        let (expected, cached) =
+        let (mut expected, mut cached) =
             replay_with_the_same_id(&project, &format!("-arch=sm_80 {mode} a.cu"));
+        if mode == "-c" {
+            // The names that the linker sees have an ending of the object's own.
+            for facts in [&mut expected, &mut cached] {
+                for (_, fact) in facts
+                    .iter_mut()
+                    .filter(|(name, _)| name.contains("symbols") || name.contains("rela"))
+                {
+                    blank_endings(fact);
+                }
+            }
+        }
         oracle::assert_same(&expected, &cached, mode);
     }
 }
@@ -161,4 +183,48 @@ fn objects_from_one_source_link_together() {
             format!("-arch=sm_80 a.o other/a.o b.o main.cpp {libraries} -o app"),
         ));
     }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn variants_with_the_same_paths_link_together() {
+    let source = |value: &str| ANONYMOUS.replace("++total", &format!("total += {value}"));
+    for mode in ["-c", "-dc"] {
+        let mut project = Project::new("");
+        project.set("NVCACHE_BASEDIRS", "auto");
+        project.write("main.cpp", "int main() {}\n");
+        // The second is in a sibling repository, and the third is renamed from the first one's name.
+        for (repository, value, define, object) in [
+            ("one", "STEP", 1, "0.o"),
+            ("two", "STEP + 1", 1, "1.o"),
+            ("one", "STEP", 3, "2.o"),
+        ] {
+            project.write(format!("{repository}/.git/HEAD"), "");
+            project.write(format!("{repository}/a.cu"), source(value));
+            let mut compile = project.launcher(format!("-arch=sm_80 {mode} -DSTEP={define} a.cu"));
+            succeed(compile.current_dir(project.path(repository)));
+            fs::rename(
+                project.path(format!("{repository}/a.o")),
+                project.path(object),
+            )
+            .unwrap();
+        }
+        let libraries = nvcc().parent().unwrap().with_file_name("lib");
+        let link = format!(
+            "-arch=sm_80 0.o 1.o 2.o main.cpp -L{} -o app",
+            libraries.display()
+        );
+        succeed(&mut project.command(nvcc(), link));
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn an_edit_of_a_header_keeps_the_id_of_relocatable_code() {
+    let project = Project::new(&format!("#include \"a.h\"\n{ANONYMOUS}"));
+    for header in ["", "inline int helper() { return 1; }\n"] {
+        project.write("a.h", header);
+        project.prime("-arch=sm_80 -dc a.cu");
+    }
+    assert!(project.reused().contains(&"ptxas".into()));
 }

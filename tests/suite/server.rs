@@ -85,7 +85,7 @@ fn killed_or_hung_mid_compile() {
         project.open_gate();
         assert!(the_warning(&call.wait_with_output().unwrap()).contains(cause));
         fs::remove_file(project.path("a.o")).unwrap();
-        project.caches(&args);
+        project.same(&args);
         if fault == Signal::SIGSTOP {
             signal(server, Signal::SIGKILL);
         }

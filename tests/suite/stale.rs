@@ -3,23 +3,8 @@
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 
+use crate::support::oracle::notices;
 use crate::support::*;
-
-/// The change must alter nvcc's own result, or the test would prove nothing.
-#[track_caller]
-fn notices(project: &mut Project, args: &str, change: impl FnOnce(&mut Project)) {
-    let before = project.observe(&mut project.launcher(args));
-    change(project);
-    let expected = project.plain(args);
-    oracle::assert_succeeded(&before);
-    oracle::assert_succeeded(&expected);
-    assert!(before != expected, "the change has no effect on {args}");
-    oracle::assert_same(
-        &expected,
-        &project.observe(&mut project.launcher(args)),
-        args,
-    );
-}
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
@@ -326,13 +311,13 @@ fn blank_lines_in_a_raw_string() {
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_header_edited_or_removed_during_the_compile() {
     for edit in [Some("#define GAIN 5\n"), None] {
-        let project = Project::new(&format!(
+        let mut project = Project::new(&format!(
             "#if __has_include(\"flag.h\")\n#include \"gain.h\"\n#endif\n{KERNEL}"
         ));
         project.write("flag.h", "");
         project.write("gain.h", "#define GAIN 4\n");
-        let args = format!("{} {OBJECT}", project.gated_compiler());
-        let call = project.spawn(&args);
+        project.gate_host_compile_unseen();
+        let call = project.spawn(OBJECT);
         project.wait_at_gate(1);
         edit.map_or_else(
             || fs::remove_file(project.path("flag.h")).unwrap(),
@@ -341,6 +326,55 @@ fn a_header_edited_or_removed_during_the_compile() {
         project.open_gate();
         assert!(call.wait_with_output().unwrap().status.success());
         fs::remove_file(project.path("a.o")).unwrap();
-        project.same(&args);
+        project.same(OBJECT);
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_macro_that_only_a_pragma_names() {
+    let code = "#pragma pack(push, PACK)\nstruct S { char c; long l; };\n#pragma pack(pop)\nint size = sizeof(S);\n";
+    let project = Project::new("");
+    project.write("a.cpp", code);
+    let [narrow, wide] =
+        [1, 8].map(|pack| format!("-arch=sm_80 -ccbin clang++ -DPACK={pack} -c a.cpp"));
+    assert!(project.plain(&narrow) != project.plain(&wide));
+    project.prime(&narrow);
+    project.same(&wide);
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_precompiled_header_anywhere_on_the_search_path() {
+    for (include, flags) in [("#include <h.h>", ""), ("", "-include h.h")] {
+        let mut project = Project::new("");
+        project.write("a.cpp", format!("{include}\nint copy = value;\n"));
+        project.write("inc/h.h", "const int value = 1;\n");
+        project.write("pch/h.h.in", "const int value = 2;\n");
+        let args = format!("-arch=sm_80 -Ipch -Iinc {flags} -c a.cpp");
+        notices(&mut project, &args, |project| {
+            succeed(&mut project.command("g++", "-x c++-header pch/h.h.in -o pch/h.h.gch"));
+        });
+        project.assert_bypassed("untracked input");
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_header_that_only_the_compile_reads() {
+    // g++ acts on the pragma under `-E`, but only after it has read the whole file in a compile.
+    let condition = "#pragma GCC optimize(\"O2\")\n#pragma GCC target(\"avx2\")\n#if defined __AVX2__ || defined __OPTIMIZE__";
+    for source in ["a.c", "a.cpp"] {
+        let project = Project::new("");
+        project.write(
+            source,
+            format!("{condition}\n#include \"one.h\"\n#else\n#include \"two.h\"\n#endif\n"),
+        );
+        let args = format!("-arch=sm_80 -c {source}");
+        project.write("two.h", "int value = 0;\n");
+        for (value, header) in ["one.h", "two.h", "one.h"].into_iter().enumerate() {
+            project.write(header, format!("int value = {value} + 1;\n"));
+            project.same(&args);
+        }
     }
 }

@@ -35,6 +35,10 @@ impl Cache {
         self.0.put(key, entry, condition, parts)
     }
 
+    pub fn discard(&self, id: EntryId) {
+        self.0.discard(id);
+    }
+
     /// For the history, which demotes the entries of outputs that keep missing.
     pub fn disk(&self) -> &Disk {
         &self.0.disk

@@ -1,31 +1,67 @@
 //! Finds an action's result in the store, and stores a new one with the condition for its reuse.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bstr::BString;
 
 use super::shared::Shared;
 use crate::codec;
-use crate::digest::Blob;
+use crate::digest::{Blob, Digest};
 use crate::engine::action::{Action, CheckoutPaths, Key, LineNumbers, QuotedInto, Quotes};
 use crate::engine::artifact::{Artifact, Files, Markers, is_intermediate};
 use crate::engine::notes::Notes;
 use crate::engine::outcome::{Evidence, Outcome, Run};
 use crate::engine::shortcuts::{Decision, line_numbers};
 use crate::fields::Fields;
-use crate::host::markers;
+use crate::host::{markers, text};
 use crate::inputs::condition::Condition;
 use crate::inputs::observer::Observer;
-use crate::nvcc::plan::Kind;
-use crate::nvcc::ptxas;
-use crate::os::file_name;
+use crate::inputs::stamp::Stamp;
+use crate::nvcc::plan::{FileId, Kind};
+use crate::nvcc::{ptxas, whole};
+use crate::os::{as_path, file_name};
 use crate::report::{self, StageEvent, StageOutcome};
 use crate::store::{Entry, EntryId};
 use crate::wire::Messages;
 
 /// The name of an entry's last part, if the tool printed anything. The files come before it.
 const MESSAGES: &str = "messages";
+/// Ends the name of each part that is known to be whole. Release 0.1.0 did not check its parts.
+const CHECKED: &str = ", checked";
+
+/// An entry's condition as it is stored. For an entry with messages, `quoted_layout` follows the
+/// condition's own bytes. Release 0.1.0 cannot read that, and takes the entry for a miss.
+#[derive(Default)]
+struct Stored {
+    condition: Condition,
+    quoted_layout: Option<Digest>,
+}
+
+impl Stored {
+    fn encode(&self) -> Vec<u8> {
+        match &self.quoted_layout {
+            Some(layout) => codec::encode(&(&self.condition, layout)),
+            None if self.condition == Condition::default() => Vec::new(),
+            None => codec::encode(&self.condition),
+        }
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        if bytes.is_empty() {
+            return Some(Self::default());
+        }
+        let (condition, quoted_layout) = match codec::decode(bytes) {
+            Some((condition, layout)) => (condition, Some(layout)),
+            None => (codec::decode(bytes)?, None),
+        };
+        Some(Self {
+            condition,
+            quoted_layout,
+        })
+    }
+}
 
 pub fn find(shared: &Shared, action: &Action, key: &Key, notes: &mut Notes) -> Option<Outcome> {
     let mut all_fields = [&key.fields].into_iter().chain(&key.alternatives);
@@ -49,11 +85,11 @@ fn find_under(
         if file_parts.count() != kept.len() {
             return None;
         }
-        let condition = match encoded {
-            [] => Condition::default(),
-            _ => codec::decode(encoded)?,
-        };
-        match line_numbers::judge_entry(key, condition.positions) {
+        let Stored {
+            condition,
+            quoted_layout,
+        } = Stored::decode(encoded)?;
+        match line_numbers::judge_entry(key, &condition, quoted_layout) {
             Decision::Taken(markers) => {
                 let holds = shared.call.view().satisfies(&condition);
                 holds.then_some((condition, markers))
@@ -71,7 +107,6 @@ fn find_under(
         tracing::debug!(key = %digest.short(), "{} has no entry that applies", action.label());
         return None;
     };
-    tracing::debug!(key = %digest.short(), "{} is reused", action.label());
 
     let (condition, markers) = found.verdict;
     let mut parts = found.parts.into_iter().zip(&found.entry.parts);
@@ -93,6 +128,17 @@ fn find_under(
         None => Messages::default(),
     };
 
+    let is_checked = found
+        .entry
+        .parts
+        .iter()
+        .any(|(name, _)| name.ends_with(CHECKED));
+    if !is_checked && !unchecked_entry_is_sound(shared, action, &found.entry, &files, &messages) {
+        tracing::debug!(key = %digest.short(), "{} has an old entry that is in doubt", action.label());
+        return None;
+    }
+
+    tracing::debug!(key = %digest.short(), "{} is reused", action.label());
     notes.events.push(StageEvent {
         tool: action.name.into(),
         target: action.command.target(),
@@ -111,8 +157,34 @@ fn find_under(
         files,
         messages,
         evidence: Evidence::of_entry(&condition),
+        listed_reads: Vec::new(),
         run: None,
     })
+}
+
+/// Release 0.1.0 stored files that a full disk had cut, messages with the time in them, and paths
+/// of its checkout that a tool had garbled.
+fn unchecked_entry_is_sound(
+    shared: &Shared,
+    action: &Action,
+    entry: &Entry,
+    files: &Files,
+    messages: &Messages,
+) -> bool {
+    let is_whole = |(file, artifact): &(FileId, Arc<Artifact>)| {
+        let kind = shared.planned.plan.files[*file].kind;
+        let bytes = &artifact.bytes;
+        // The C sources were stored with other paths in them, so their length says nothing.
+        let may_be_cut = !kind.has_line_markers() && whole::ends_at_block(bytes);
+        whole::ends_properly(action.command.tool, kind, bytes) && !may_be_cut
+    };
+    let may_hold_garbled_base = !shared.call.bases.is_empty() && !entry.source.is_ascii();
+    files.iter().all(is_whole) && !may_hold_garbled_base && !mention_clock(messages, 0..=u64::MAX)
+}
+
+fn mention_clock(messages: &Messages, seconds: RangeInclusive<u64>) -> bool {
+    let mut texts = messages.0.iter();
+    texts.any(|(_, message)| text::mentions_clock(message, seconds.clone()))
 }
 
 /// Stores the outcome of a run, unless something that it depends on changed while it ran. Returns
@@ -140,7 +212,7 @@ pub fn store(
     let mut contents: Vec<&[u8]> = Vec::new();
     for (file, artifact) in &outcome.files {
         let kind = shared.planned.plan.files[*file].kind;
-        parts.push((format!("{kind:?}"), artifact.blob()));
+        parts.push((format!("{kind:?}{CHECKED}"), artifact.blob()));
         contents.push(&artifact.bytes);
     }
     let messages = codec::encode(&outcome.messages);
@@ -148,13 +220,19 @@ pub fn store(
         parts.push((MESSAGES.into(), Blob::of(&messages)));
         contents.push(&messages);
     }
-    let encoded_condition = codec::encode(&condition);
+    let has_movable_messages = condition.positions.is_some() && !outcome.messages.is_empty();
+    let stored = Stored {
+        quoted_layout: has_movable_messages.then(|| line_numbers::quoted_layout(key, &condition)),
+        condition,
+    };
+    let encoded_condition = stored.encode();
+    let condition = stored.condition;
     let entry = Entry {
         variant: condition.identity(),
         kind: action.name.into(),
         source: shared.planned.source(shared.call),
         millis: run.millis,
-        condition: (condition != Condition::default()).then(|| Blob::of(&encoded_condition)),
+        condition: (!encoded_condition.is_empty()).then(|| Blob::of(&encoded_condition)),
         parts,
         related: Vec::new(),
     };
@@ -181,6 +259,17 @@ fn condition(
     let view = shared.call.view();
     let bases = view.bases;
     key.watched.confirm(view)?;
+    let is_in_key = |path: &&BString| {
+        Stamp::of(&view.cwd.join(as_path(path))).is_some_and(|file| key.watched.includes(&file))
+    };
+    if let Some(path) = outcome.listed_reads.iter().find(|path| !is_in_key(path)) {
+        return Err(format!(
+            "the compile read {path}, which preprocessing alone does not"
+        ));
+    }
+    if mention_clock(&outcome.messages, text::seconds_since(run.started)) {
+        return Err("a message holds the date or the time".into());
+    }
 
     let quotes = key.quotes.as_ref();
     let quoted = quotes.map_or_else(HashSet::new, |quotes| quoted_files(quotes, outcome));
@@ -207,13 +296,27 @@ fn condition(
 
     let names_checkout = !bases.is_empty()
         && (key.checkout_paths == CheckoutPaths::Hidden
+            || (bases.can_be_garbled() && has_invented_marker(key, outcome))
             || outcome.contents().any(|bytes| bases.is_named_in(bytes)));
+    let on_disk = observer.condition();
+    let quotes_missing_file = on_disk.files().count() < quoted.len();
     Ok(Condition {
         presentation: (!outcome.messages.is_empty()).then_some(view.presentation),
         checkout: names_checkout.then(|| bases.identity()),
-        positions: line_numbers::positions_of(action, key, outcome, &quoted),
-        ..observer.condition()
+        positions: line_numbers::positions_of(action, key, outcome, quotes_missing_file),
+        ..on_disk
     })
+}
+
+/// Whether an output's line markers name a path that the input's do not. The tool has then changed
+/// a path, in a way that may hide a base.
+fn has_invented_marker(key: &Key, outcome: &Outcome) -> bool {
+    let Some(quotes) = &key.quotes else {
+        return false;
+    };
+    let known = markers::named_files(&quotes.text.bytes);
+    let mut written = outcome.contents().flat_map(markers::named_files);
+    written.any(|name| name.starts_with(b"/") && !known.contains(&name))
 }
 
 /// The portable names of the user's files whose lines the outcome may repeat.

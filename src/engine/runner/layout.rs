@@ -7,13 +7,14 @@ use std::collections::{BTreeSet, HashMap};
 use bstr::{BString, ByteSlice};
 
 use crate::bypass::{Bypass, Reason};
-use crate::engine::action::{Action, Output, Paths};
+use crate::engine::action::{Action, LIST_OF_READS, Output, Paths};
 use crate::engine::artifact::{Artifact, Files, WORKSPACE_TOKEN};
+use crate::engine::call::Call;
 use crate::engine::outcome::{Evidence, Outcome};
-use crate::host::markers;
+use crate::host::{dependencies, markers};
 use crate::key::bases::{self, Bases};
 use crate::nvcc::plan::{Arg, FileId, Kind, Plan};
-use crate::nvcc::ptxas;
+use crate::nvcc::{ptxas, whole};
 use crate::os::concat;
 use crate::wire::Messages;
 
@@ -25,16 +26,18 @@ pub const OLD_OUTPUT: &[u8] = b"not yet written";
 pub struct Layout<'a> {
     pub action: &'a Action,
     pub plan: &'a Plan,
+    call: &'a Call<'a>,
     bases: &'a Bases,
     directory: BString,
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(action: &'a Action, plan: &'a Plan, bases: &'a Bases, directory: &[u8]) -> Self {
+    pub fn new(action: &'a Action, plan: &'a Plan, call: &'a Call<'a>, directory: &[u8]) -> Self {
         Self {
             action,
             plan,
-            bases,
+            call,
+            bases: &call.bases,
             directory: directory.into(),
         }
     }
@@ -86,7 +89,7 @@ impl<'a> Layout<'a> {
         let name = portable.replace(WORKSPACE_TOKEN, &self.directory);
         match self.action.paths {
             Paths::Absolute => self.bases.local(&name),
-            Paths::Relative => self.bases.relative(&name),
+            Paths::Relative => self.call.relative_to_base(&name),
         }
     }
 
@@ -110,10 +113,23 @@ impl<'a> Layout<'a> {
                     return Err(Reason::UnknownStage.because(detail));
                 }
             };
+            if !whole::ends_properly(self.action.command.tool, planned.kind, &bytes) {
+                let detail = format!("{} left its output incomplete", self.action.name);
+                return Err(Reason::Fault.because(detail));
+            }
             files.push((file, Artifact::new(self.portable_file(planned.kind, bytes))));
+        }
+        let mut listed_reads = Vec::new();
+        if self.action.output == Output::WithListOfReads {
+            let list = read(&concat(&[&self.directory, b"/", LIST_OF_READS.as_bytes()]));
+            let unlisted = || Reason::UnknownCompiler.because("the host compiler ignores -MD");
+            listed_reads = list
+                .and_then(|list| dependencies::prerequisites(&list))
+                .ok_or_else(unlisted)?;
         }
         Ok(Outcome {
             files,
+            listed_reads,
             messages: self.portable_messages(messages),
             evidence: Evidence::default(),
             run: None,
@@ -166,7 +182,7 @@ impl<'a> Layout<'a> {
         let names: BTreeSet<&[u8]> = markers.map(|marker| marker.name).collect();
         let mut originals = HashMap::new();
         for &name in &names {
-            let relative = self.bases.relative(name);
+            let relative = self.call.relative_to_base(name);
             if !names.contains(&relative[..]) {
                 originals.insert(relative, name.into());
             }

@@ -97,7 +97,7 @@ fn run_process(
         argv: &argv,
         cwd: &cwd,
         env: &env,
-        inherited: &[],
+        inherited: &workspace.memory_files.descriptors(),
     };
     let caller = &shared.planned.caller;
     let Some(late_input) = action.late_input else {
@@ -126,8 +126,9 @@ fn failure(
 ) -> Stop {
     let status = finished.status.code().unwrap_or(1) as u8;
     tracing::debug!(status, "{} failed", action.label());
+    let ran_out = finished.ran_out_of_something() || workspace.is_short_of_room();
     match workspace.old_outputs() {
-        Some(old_outputs) if !finished.ran_out_of_something() => Stop::CompileError(CompileError {
+        Some(old_outputs) if !ran_out => Stop::CompileError(CompileError {
             status,
             messages: workspace.layout.portable_messages(messages),
             old_outputs,

@@ -6,6 +6,7 @@ mod entries;
 mod hints;
 mod layout;
 mod local;
+mod memory_files;
 mod query;
 mod remote;
 mod resources;

@@ -33,7 +33,7 @@ pub fn execute(
     let executor = shared.resources.executors.get(call.config)?;
     let tool = &shared.planned.tools[action.stage];
     let plan = &shared.planned.plan;
-    let layout = Layout::new(action, plan, &call.bases, WORK_DIRECTORY.as_bytes());
+    let layout = Layout::new(action, plan, call, WORK_DIRECTORY.as_bytes());
     let outputs = action.kept_files(plan).into_iter();
     let job = RemoteJob {
         program: &action.program,

@@ -7,20 +7,26 @@ use bstr::BString;
 use tempfile::TempDir;
 
 use super::layout::{Layout, NO_DIRECTORY, OLD_OUTPUT};
+use super::memory_files::MemoryFiles;
 use super::shared::Shared;
 use crate::bypass::{Bypass, Reason};
-use crate::engine::action::{Action, Paths};
+use crate::engine::action::{Action, LIST_OF_READS, Paths};
 use crate::engine::outcome::Outcome;
 use crate::engine::stop::OldOutputs;
 use crate::files;
 use crate::nvcc::plan::Tool;
 use crate::os::{Env, as_bytes, as_path, concat};
+use crate::toolchain::Wrapper;
 use crate::wire::Messages;
+
+/// A tool removes its own temporary files when it fails, and they may have taken this much.
+const SPARE_BYTES: u64 = 16 << 20;
 
 pub struct Workspace<'a> {
     pub layout: Layout<'a>,
     shared: &'a Shared<'a>,
     directory: TempDir,
+    pub memory_files: MemoryFiles,
 }
 
 impl<'a> Workspace<'a> {
@@ -35,12 +41,20 @@ impl<'a> Workspace<'a> {
         let scratch = shared.planned.scratch.path();
         let directory = tempfile::Builder::new().prefix("s").tempdir_in(scratch)?;
         let plan = &shared.planned.plan;
-        let layout = Layout::new(action, plan, &shared.call.bases, as_bytes(directory.path()));
+        let layout = Layout::new(action, plan, shared.call, as_bytes(directory.path()));
         for (path, content) in layout.inputs() {
             let path = as_path(&path);
             files::creating_parent(path, || fs::write(path, &content))?;
         }
+        // The host compiler notices a failed write, and may leave the writing to a cache's server.
+        let mut memory_files = MemoryFiles::default();
+        if !matches!(action.command.tool, Tool::Preprocess | Tool::Host) {
+            for &file in &action.command.writes {
+                memory_files.add(as_path(&layout.path(file)))?;
+            }
+        }
         let workspace = Self {
+            memory_files,
             layout,
             shared,
             directory,
@@ -67,7 +81,7 @@ impl<'a> Workspace<'a> {
         // What a killed tool leaves in `TMPDIR` then goes with the scratch directory. A wrapper is
         // spared this, because it may start a server that outlives the directory.
         let host = planned.tools[action.stage].host.as_ref();
-        if !host.is_some_and(|host| host.is_wrapped) {
+        if !host.is_some_and(|host| host.wrapper != Wrapper::None) {
             env.set("TMPDIR", as_bytes(planned.scratch.path()));
         }
 
@@ -98,13 +112,25 @@ impl<'a> Workspace<'a> {
             let name = child.file_name();
             let mut known = action.command.reads.iter().chain(&action.command.writes);
             let is_known = known.any(|&file| plan.files[file].name == as_bytes(&name));
-            if !is_known && !child.path().is_dir() {
+            if !is_known && name != LIST_OF_READS && !child.path().is_dir() {
                 let detail = format!("{} wrote {}", action.name, name.display());
                 return Err(Reason::SideOutput.because(detail));
             }
         }
         self.layout
             .collect(messages, |path| fs::read(as_path(path)).ok())
+    }
+
+    /// Whether the disk is so full that a tool may have failed for that reason, whatever it said.
+    pub fn is_short_of_room(&self) -> bool {
+        let inputs = self.layout.action.inputs.iter();
+        let input_bytes: u64 = inputs.map(|(_, input)| input.bytes.len() as u64).sum();
+        let volume = nix::sys::statvfs::statvfs(self.directory.path());
+        // A file system with no limit reports no blocks at all.
+        volume.is_ok_and(|volume| {
+            let free = volume.blocks_available() * volume.fragment_size();
+            volume.blocks() > 0 && free < SPARE_BYTES + input_bytes
+        })
     }
 
     /// What a tool that failed did to its outputs. `None` if it neither kept nor removed them all.

@@ -6,7 +6,8 @@
 //! 1. A flag asks for positions, or the code asks for its own. Both can be seen before the run, and
 //!    the line numbers then stay in the key.
 //! 2. A message gives a position. That is seen after the run, and the entry is marked. A message
-//!    about a file that has not changed cannot move, so the entry depends on that file instead.
+//!    about a file that has not changed, and whose code stands on the same lines of the preprocessed
+//!    text as before, cannot move. So the entry depends on that file and that layout instead.
 //! 3. A front end copies line markers into the source that it writes for the host compiler. A reused
 //!    one has stale markers, so the host compile must then not depend on its own line numbers. If it
 //!    turns out to, all stages run again without shortcuts.
@@ -17,16 +18,17 @@ use bstr::{BString, ByteSlice};
 
 use super::decision::Decision;
 use crate::config::shortcuts::{Shortcut, Switches};
-use crate::engine::action::{Action, Key, LineNumbers, Quotes};
+use crate::digest::Digest;
+use crate::engine::action::{Action, Key, LineNumbers};
 use crate::engine::artifact::Markers;
 use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;
 use crate::engine::stop::Stop;
 use crate::host::markers;
-use crate::inputs::condition::Positions;
+use crate::inputs::condition::{Condition, Positions};
 use crate::nvcc::plan::Tool;
 use crate::nvcc::positions;
-use crate::toolchain::HostCompiler;
+use crate::toolchain::{HostCompiler, Wrapper};
 
 pub const SHORTCUT: Shortcut = Shortcut::LineNumbers;
 
@@ -111,6 +113,9 @@ fn host_compilers_that_read(context: Context<'_>) -> impl Iterator<Item = &HostC
 }
 
 fn why_host_needs_positions(host: &HostCompiler, text: &[u8]) -> Option<String> {
+    if host.wrapper == Wrapper::Opaque {
+        return Some("the wrapper around the host compiler could add any flag".into());
+    }
     if host.traits.uses_positions {
         return Some("a host flag asks for debug information, a sanitizer or LTO".into());
     }
@@ -135,64 +140,63 @@ pub fn failed(reason: &'static str) -> Stop {
 }
 
 /// Whether an entry that is under the key will do, and if so, what its line markers are worth.
-pub fn judge_entry(key: &Key, entry: Option<Positions>) -> Decision<Markers> {
+pub fn judge_entry(key: &Key, entry: &Condition, layout: Option<Digest>) -> Decision<Markers> {
     let wanted = (key.line_numbers != LineNumbers::InKey).then_some(key.exact_inputs);
-    let is_from_same_lines = entry.map(|entry| entry.inputs) == wanted;
-    let result_depends_on_them = entry.is_none_or(|entry| entry.matter);
+    let is_from_same_lines = entry.positions.map(|positions| positions.inputs) == wanted;
+    let has_messages = entry.presentation.is_some();
+    let result_depends_on_them = || {
+        entry.positions.is_none_or(|positions| positions.matter)
+            || (has_messages && layout != Some(quoted_layout(key, entry)))
+    };
     match key.line_numbers {
         LineNumbers::InKey | LineNumbers::Exact | LineNumbers::Ignored if is_from_same_lines => {
             Decision::Taken(Markers::Current)
         }
-        LineNumbers::Ignored | LineNumbers::Stale if !result_depends_on_them => {
+        LineNumbers::Ignored | LineNumbers::Stale if !result_depends_on_them() => {
             Decision::Taken(Markers::Stale)
         }
         _ => Decision::refused("the stored result or its messages hold line numbers"),
     }
 }
 
-/// What a new entry must say about line numbers. `quoted` are the files that its messages mention.
+/// What a new entry must say about line numbers.
 pub fn positions_of(
     action: &Action,
     key: &Key,
     outcome: &Outcome,
-    quoted: &HashSet<BString>,
+    quotes_missing_file: bool,
 ) -> Option<Positions> {
     if key.line_numbers == LineNumbers::InKey {
         return None;
     }
     let is_front_end = action.command.tool != Tool::Host;
     let in_files = is_front_end && outcome.contents().any(positions::output_has_positions);
+    // The layout covers only the files in the condition, which are the user's files that exist.
+    let names_other_file =
+        key.quotes.is_none() || quotes_missing_file || outcome.messages.mention(b"tmpxft_");
     Some(Positions {
         inputs: key.exact_inputs,
-        matter: in_files || messages_can_move(key.quotes.as_ref(), outcome, quoted),
+        matter: in_files || (!outcome.messages.is_empty() && names_other_file),
     })
 }
 
-/// Lines stay put in a file that stays the same, unless another file's `#line` made them up.
-fn messages_can_move(
-    quotes: Option<&Quotes>,
-    outcome: &Outcome,
-    quoted: &HashSet<BString>,
-) -> bool {
-    if outcome.messages.is_empty() {
-        return false;
-    }
-    let Some(quotes) = quotes else { return true };
-    let passes = quotes.passes.iter();
-    let entered = passes.flat_map(|pass| markers::entered(&pass.bytes));
-    let real_files: HashSet<_> = entered
-        .map(|marker| markers::unescape(marker.name))
-        .collect();
-    outcome.messages.mention(b"tmpxft_") || !quoted.is_subset(&real_files)
+/// A digest of where the code stands now that comes from the files which an entry's messages quote.
+/// A file can stay the same and still move its code: by another branch of an `#if`, or by a `#line`
+/// in another file.
+pub fn quoted_layout(key: &Key, entry: &Condition) -> Digest {
+    let quoted: HashSet<BString> = entry.files().map(|(path, _)| path).collect();
+    let is_quoted = |name: &[u8]| quoted.contains(&markers::unescape(name));
+    let passes = key.quotes.iter().flat_map(|quotes| &quotes.passes);
+    Digest::of_parts(passes.map(|pass| positions::layout_of(&pass.bytes, is_quoted)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::digest::Digest;
+    use crate::engine::action::{QuotedInto, Quotes};
     use crate::engine::artifact::Artifact;
     use crate::engine::testing::{Example, inputs};
-    use crate::wire::Messages;
+    use crate::inputs::condition::Directory;
 
     fn for_cicc(example: &Example, source: &str, switches: Switches) -> LineNumbers {
         let call = example.call();
@@ -254,7 +258,11 @@ mod tests {
         ] {
             key.line_numbers = line_numbers;
             let inputs = Digest::of(made_from.as_bytes());
-            let got = match judge_entry(&key, Some(Positions { inputs, matter })) {
+            let entry = Condition {
+                positions: Some(Positions { inputs, matter }),
+                ..Condition::default()
+            };
+            let got = match judge_entry(&key, &entry, None) {
                 Decision::Taken(markers) => Some(markers),
                 Decision::Refused(_) => None,
             };
@@ -263,20 +271,44 @@ mod tests {
     }
 
     #[test]
-    fn messages_can_move_if_they_name_an_intermediate_or_a_made_up_file() {
-        let text = Artifact::new("# 1 \"a.cu\"\n#line 9 \"grammar.y\"\n");
-        let quotes = Quotes {
-            text: text.clone(),
-            into: crate::engine::action::QuotedInto::Messages,
-            passes: vec![text.clone()],
+    fn messages_are_reused_only_while_the_quoted_code_stays_on_its_lines() {
+        let example = Example::new(&[]);
+        let key_of = |text: &str| Key {
+            line_numbers: LineNumbers::Ignored,
+            exact_inputs: Digest::of(text.as_bytes()),
+            quotes: Some(Quotes {
+                text: Artifact::new(text),
+                into: QuotedInto::Messages,
+                passes: vec![Artifact::new(text)],
+            }),
+            ..example.call().at(Tool::Cicc).key([])
         };
-        let can_move = |message: &str, file: &str| {
-            let mut outcome = Outcome::of_file(0, text.clone());
-            outcome.messages = Messages::new(b"", message.as_bytes());
-            messages_can_move(Some(&quotes), &outcome, &[file.into()].into())
+        let stored = key_of("# 1 \"a.cu\"\nint x;\n# 1 \"a.h\" 1\nint y;\n");
+        let mut directory = Directory::new("".into());
+        directory.add_present(b"a.h", Digest::of(b"int y;"));
+        let entry = Condition {
+            directories: vec![directory],
+            presentation: Some(Digest::default()),
+            positions: Some(Positions {
+                inputs: stored.exact_inputs,
+                matter: false,
+            }),
+            ..Condition::default()
         };
-        assert!(!can_move("a.cu(1): warning", "a.cu"));
-        assert!(can_move("grammar.y(9): warning", "grammar.y"));
-        assert!(can_move("tmpxft_a.stub.c:1: a.cu", "a.cu"));
+        let layout = Some(quoted_layout(&stored, &entry));
+        let will_do = |text, layout| {
+            matches!(
+                judge_entry(&key_of(text), &entry, layout),
+                Decision::Taken(_)
+            )
+        };
+
+        let other_file_moved = "# 1 \"a.cu\"\n\nint x;\n# 1 \"a.h\" 1\nint y;\n";
+        assert!(will_do(other_file_moved, layout));
+        assert!(!will_do(other_file_moved, None));
+        assert!(!will_do(
+            "# 1 \"a.cu\"\nint x;\n# 1 \"a.h\" 1\n\nint y;\n",
+            layout
+        ));
     }
 }

@@ -13,7 +13,7 @@ use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;
 use crate::nvcc::fatbin;
 use crate::nvcc::plan::{Arg, FileId};
-use crate::toolchain::HostCompiler;
+use crate::toolchain::{HostCompiler, Wrapper};
 
 pub const SHORTCUT: Shortcut = Shortcut::SplitHostCompile;
 
@@ -22,7 +22,7 @@ pub fn decide(host: &HostCompiler, fatbins: &[FileId], switches: Switches) -> De
     Decision::if_on(SHORTCUT, switches, || {
         if host.is_clang {
             Decision::refused("clang's assembly does not always assemble to clang's object")
-        } else if host.is_wrapped {
+        } else if host.wrapper != Wrapper::None {
             Decision::refused("a wrapper stands around the host compiler")
         } else if host.traits.looks_at_fatbin {
             Decision::refused("a host flag, such as -g, lets the fatbin's size reach the result")
@@ -118,7 +118,7 @@ mod tests {
         assert!(!is_taken(&HostCompiler::default(), &[1], Switches::OFF));
         let obstacles: [fn(&mut HostCompiler); 3] = [
             |host| host.is_clang = true,
-            |host| host.is_wrapped = true,
+            |host| host.wrapper = Wrapper::Transparent,
             |host| host.traits.looks_at_fatbin = true,
         ];
         for add_obstacle in obstacles {

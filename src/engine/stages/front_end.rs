@@ -1,13 +1,17 @@
 //! The two front ends. cudafe++ turns the host pass into C++ for the host compiler, and cicc turns
 //! a device pass into PTX and a stub.
 
+use std::sync::Arc;
+
 use super::context::Context;
 use crate::digest::Digest;
 use crate::engine::action::{
     Action, CheckoutPaths, Key, LineNumbers, Paths, Place, QuotedInto, Quotes,
 };
-use crate::engine::artifact::Files;
+use crate::engine::artifact::{Artifact, Files};
+use crate::engine::call::is_relative_to_cwd;
 use crate::fields::{Fields, Label};
+use crate::host::markers;
 use crate::nvcc::plan::{Arg, Kind, Tool};
 use crate::nvcc::positions::{self, LineBreaks};
 
@@ -29,7 +33,7 @@ pub fn action(context: Context, inputs: Files, line_numbers: LineNumbers) -> Act
             // The module id is made from this path, so it must be the same in every checkout.
             *text = bases.distinct_relative(&bases.portable(text));
         } else if previous == "--orig_src_file_name" && action.paths == Paths::Relative {
-            *text = bases.relative(&bases.portable(text));
+            *text = context.call.relative_to_base(&bases.portable(text));
         }
     }
     action
@@ -69,6 +73,18 @@ pub fn key(context: Context, action: &Action, line_numbers: LineNumbers) -> Key 
     let names_cwd = writes_paths(context, line_numbers) && action.paths == Paths::Absolute;
     if names_cwd {
         key.checkout_paths = CheckoutPaths::Hidden;
+    }
+    // A path that is relative to the working directory is shown from the base.
+    let cwd_from_base = context.call.cwd_from_base();
+    let has_relative_names = |source: &Arc<Artifact>| {
+        markers::all(&source.bytes).any(|marker| is_relative_to_cwd(marker.name))
+    };
+    if action.paths == Paths::Relative
+        && !cwd_from_base.is_empty()
+        && source.is_some_and(has_relative_names)
+    {
+        key.fields
+            .text(Label::Path, "the working directory", cwd_from_base);
     }
     let with_positions = |mut fields: Fields, inputs: &Files| {
         context.add_inputs(&mut fields, inputs);

@@ -5,16 +5,19 @@
 
 use std::sync::Arc;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 
 use super::context::Context;
 use crate::codec;
 use crate::digest::Digest;
-use crate::engine::action::{Action, CheckoutPaths, Key, LineNumbers, Output, QuotedInto, Quotes};
+use crate::engine::action::{
+    Action, CheckoutPaths, Key, LIST_OF_READS, LineNumbers, Output, QuotedInto, Quotes,
+};
 use crate::engine::artifact::{Artifact, Files, WORKSPACE_TOKEN};
 use crate::engine::outcome::Outcome;
 use crate::fields::{Fields, Label};
 use crate::host::flags::{self, PREPROCESSOR_FLAGS};
+use crate::host::text;
 use crate::inputs::observer::Observations;
 use crate::nvcc::plan::{Arg, Tool};
 use crate::nvcc::positions::{self, LineBreaks};
@@ -27,7 +30,7 @@ pub struct Preview<'a> {
     pub headers: Vec<(BString, Digest)>,
     /// The headers and the tools, as they were when those digests were taken.
     pub watched: Observations,
-    /// The call's other preprocessed texts.
+    /// The preprocessed texts that the compile's inputs were made from.
     pub passes: Vec<Arc<Artifact>>,
 }
 
@@ -45,7 +48,7 @@ pub fn action(context: Context, host: &HostCompiler, inputs: Files) -> Action {
 }
 
 /// The run of the preprocessor that the compile's key is made from.
-pub fn preprocessing(compile: &Action) -> Action {
+pub fn preprocessing(host: &HostCompiler, compile: &Action) -> Action {
     let mut action = Action {
         name: Tool::Preprocess.name(),
         output: Output::Text,
@@ -53,7 +56,29 @@ pub fn preprocessing(compile: &Action) -> Action {
     };
     action.replace_arg("-c", "-E");
     action.replace_arg("-S", "-E");
+    if !host.is_clang {
+        // Without this, `-E` would read the headers that a precompiled one stands for.
+        action.leading_args.push("-fpch-preprocess".into());
+    }
     action
+}
+
+/// Whether a preprocessed text says that the compile would use a precompiled header.
+pub fn uses_precompiled_header(text: &[u8]) -> bool {
+    text.contains_str("#pragma GCC pch_preprocess")
+}
+
+/// Has gcc list what it reads in the compile of a user's source. A condition such as `#ifdef __AVX2__`
+/// after `#pragma GCC target` can come out differently there than under `-E`, and lead to headers
+/// that the key lacks.
+pub fn list_reads(host: &HostCompiler, compile: &mut Action) {
+    if compile.command.source().is_some() && !host.is_clang {
+        let list = format!("{WORKSPACE_TOKEN}/{LIST_OF_READS}");
+        compile
+            .leading_args
+            .extend(["-MD", "-MF", &list].map(BString::from));
+        compile.output = Output::WithListOfReads;
+    }
 }
 
 pub fn key(
@@ -65,7 +90,7 @@ pub fn key(
 ) -> Key {
     let call = context.call;
     let text = preview.preprocessed.only_file();
-    let mut key = context.key(args_in_key(host, compile));
+    let mut key = context.key(args_in_key(host, compile, &text.bytes));
     for (path, digest) in &preview.headers {
         let portable = call.bases.portable(path);
         key.fields.content(Label::File, portable, *digest);
@@ -105,10 +130,15 @@ pub fn key(
     key
 }
 
-/// Leaves out `-D`, `-I` and their relatives, whose effect shows in the preprocessed text.
-fn args_in_key<'a>(host: &HostCompiler, compile: &'a Action) -> Vec<&'a Arg> {
+/// Leaves out `-D`, `-I` and their relatives, if all of their effect shows in the preprocessed text.
+/// That is not so for a user's own source, whose conditions the compile may decide differently.
+fn args_in_key<'a>(host: &HostCompiler, compile: &'a Action, text: &[u8]) -> Vec<&'a Arg> {
     let args = &compile.command.args;
-    if host.traits.records_macros {
+    let texts: Vec<BString> = compile.command.texts().cloned().collect();
+    if host.traits.records_macros
+        || compile.command.source().is_some()
+        || text::pragma_names_any(text, &flags::macro_names(&texts))
+    {
         return args.iter().collect();
     }
     let texts = args.iter().map(|arg| match arg {
@@ -137,6 +167,16 @@ mod tests {
             });
             assert_eq!(plain != defining, records_macros);
         }
+    }
+
+    #[test]
+    fn a_define_that_a_pragma_names_is_in_the_key() {
+        let [narrow, wide] = ["-DPACK=1", "-DPACK=8"].map(|define| {
+            let mut example = Example::new(&[]);
+            example.add_flag(Tool::Host, define);
+            host_key(&example, "#pragma pack(push, PACK)\n", LineNumbers::Ignored)
+        });
+        assert_ne!(narrow, wide);
     }
 
     #[test]

@@ -9,12 +9,15 @@ use std::sync::Arc;
 use bstr::{BString, ByteSlice};
 
 use super::context::Context;
+use crate::digest::Digest;
 use crate::engine::action::Action;
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;
+use crate::host::flags::{self, PREPROCESSOR_FLAGS};
+use crate::inputs::stamp::Stamp;
 use crate::nvcc::module_id::{self, GENERATE_FLAG};
 use crate::nvcc::plan::{Arg, FileId, Kind};
-use crate::os::concat;
+use crate::os::{as_path, concat};
 
 /// What a front end has to do with the module id, and the file that holds the id.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -69,7 +72,7 @@ pub fn repeatable(generator: Context) -> BString {
     let later_stages = plan.downstream(generator.index).into_iter();
     let written = later_stages.flat_map(|stage| &plan.stages[stage].writes);
     let mut files = written.map(|&file| &plan.files[file]);
-    let object = match files.find(|file| file.is_output) {
+    let mut object = match files.find(|file| file.is_output) {
         Some(output) => relative(&output.path),
         // In a call that links, the object is a temporary one.
         None => {
@@ -79,7 +82,44 @@ pub fn repeatable(generator: Context) -> BString {
             concat(&[&program, format!("#{number}").as_bytes()])
         }
     };
+    if !is_told_apart_by_symbols(generator) {
+        object.extend(source_and_macros(generator).0);
+    }
     module_id::repeatable(&source_path(generator), &object)
+}
+
+/// Whether the id reaches the linker only in host symbols, which can be told apart afterwards. The
+/// device link of relocatable code sees the id itself, and host LTO keeps the names in its IR.
+pub fn is_told_apart_by_symbols(generator: Context) -> bool {
+    let later_stages = generator.plan.downstream(generator.index).into_iter();
+    let mut hosts = later_stages.filter_map(|stage| generator.tools[stage].host.as_ref());
+    !generator.stage().has("--device-c") && !hosts.any(|host| host.traits.hides_paths)
+}
+
+/// A digest of what can make two objects differ that have the same paths: the source itself, and
+/// the preprocessor's flags. Headers are left out, so that an edit of one keeps the id.
+fn source_and_macros(generator: Context) -> Digest {
+    let Context { call, plan, .. } = generator;
+    let text = plan.file_of_kind(&generator.stage().reads, Kind::Preprocessed);
+    let Some(pass) = text.and_then(|text| plan.producer(text)) else {
+        return Digest::default();
+    };
+    let pass = &plan.stages[pass];
+    let source = pass.source().and_then(|source| {
+        let path = call.cwd().join(as_path(source));
+        call.view().digests.of(&path, Stamp::of(&path)?)
+    });
+    let all_flags: Vec<BString> = pass.texts().cloned().collect();
+    let options = [PREPROCESSOR_FLAGS, &["-include"]].concat();
+    let is_option = flags::mask(all_flags.iter().map(|flag| &flag[..]), &options);
+    let mut parts = vec![BString::from(source.unwrap_or_default().0)];
+    for (flag, is_option) in all_flags.iter().zip(is_option) {
+        // An object keeps its id when an architecture is added.
+        if is_option && !flag.starts_with(b"-D__CUDA_ARCH") {
+            parts.push(call.bases.portable(flag));
+        }
+    }
+    Digest::of_parts(parts)
 }
 
 /// The path that the front end makes the id's first part from.

@@ -9,14 +9,40 @@ use crate::engine::artifact::Artifact;
 use crate::engine::outcome::{Evidence, Outcome};
 use crate::engine::shortcuts::{Decision, line_numbers, split_host_compile as split};
 use crate::engine::stages::host::{self, Preview};
+use crate::engine::stages::module_id::{self, Role};
 use crate::engine::stop::Stop;
 use crate::host::text;
 use crate::inputs::includes;
 use crate::inputs::observer::Observer;
+use crate::nvcc::host_symbols;
 use crate::nvcc::plan::{FileId, Kind};
-use crate::toolchain::HostCompiler;
+use crate::toolchain::{HostCompiler, Wrapper};
 
 pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
+    let mut outcome = compile_whole_or_in_halves(task)?;
+    if let Some(id) = module_id_to_tell_apart(task)
+        && let Some(object) = host_symbols::distinguish(&outcome.only_file().bytes, &id.bytes)
+    {
+        outcome.files[0].1 = Artifact::new(object);
+    }
+    Ok(outcome)
+}
+
+/// The module id of the object, if another object may have the same.
+fn module_id_to_tell_apart<'a>(task: &Task<'a>) -> Option<&'a Arc<Artifact>> {
+    let context = task.context;
+    let id_made_by = |index: usize| {
+        let generator = context.at(index);
+        let Role::Generates(id_file) = module_id::role(generator) else {
+            return None;
+        };
+        let is_ours = context.plan.downstream(index).contains(&context.index);
+        (is_ours && module_id::is_told_apart_by_symbols(generator)).then_some(id_file)
+    };
+    task.board.file((0..context.index).find_map(id_made_by)?)
+}
+
+fn compile_whole_or_in_halves(task: &mut Task) -> Result<Outcome, Stop> {
     let context = task.context;
     let unknown = || Reason::Fault.because("the host compiler was not identified");
     let compiler = context.tool().host.as_ref().ok_or_else(unknown)?;
@@ -96,13 +122,19 @@ fn compile(task: &mut Task, compiler: &HostCompiler, action: Action) -> Result<O
 fn prepare(
     task: &mut Task,
     compiler: &HostCompiler,
-    action: Action,
+    mut action: Action,
 ) -> Result<(Action, Evidence), Stop> {
     let unkeyed = |action: Action, why: &str| {
         let caching = Caching::Unkeyed;
         Ok((Action { caching, ..action }, Evidence::against_record(why)))
     };
-    let preprocessed = match task.preprocess(&host::preprocessing(&action)) {
+    if compiler.wrapper == Wrapper::Opaque {
+        return unkeyed(
+            action,
+            "nvcache cannot tell what the host compiler's wrapper does without running it",
+        );
+    }
+    let preprocessed = match task.preprocess(&host::preprocessing(compiler, &action)) {
         Err(Stop::CompileError(_)) => {
             return unkeyed(action, "the host source does not preprocess");
         }
@@ -113,6 +145,13 @@ fn prepare(
         return unkeyed(action, "the source uses .incbin or .include");
     }
 
+    if host::uses_precompiled_header(text) {
+        return Err(Reason::UntrackedInput
+            .because("a precompiled header")
+            .into());
+    }
+
+    host::list_reads(compiler, &mut action);
     let preview = preview(task, &preprocessed)?;
     let choice = line_numbers::for_host_compile(compiler, &action, text, task.switches)?;
     task.consider(line_numbers::SHORTCUT, choice.decision);
@@ -137,8 +176,7 @@ fn preview<'a>(task: &Task, preprocessed: &'a Outcome) -> Result<Preview<'a>, St
     if context.stage().source().is_some() {
         let mut observer = Observer::new(view);
         let names = read.iter().copied();
-        if let Some(path) = includes::precompiled_header(&mut observer, &Default::default(), names)
-        {
+        if let Some(path) = includes::precompiled_header(&mut observer, names) {
             let detail = format!("the precompiled header {path}");
             return Err(Reason::UntrackedInput.because(detail).into());
         }
@@ -150,9 +188,15 @@ fn preview<'a>(task: &Task, preprocessed: &'a Outcome) -> Result<Preview<'a>, St
     for path in read {
         headers.push((path.clone(), observer.file(path).unwrap_or_default()));
     }
-    let files = context.plan.files.iter().enumerate();
-    let pass_files = files.filter(|(_, file)| file.kind == Kind::Preprocessed);
-    let texts = pass_files.filter_map(|(file, _)| task.board.file(file).cloned());
+    let plan = context.plan;
+    let front_ends = context
+        .stage()
+        .reads
+        .iter()
+        .filter_map(|&file| plan.producer(file));
+    let pass_files = front_ends
+        .filter_map(|stage| plan.file_of_kind(&plan.stages[stage].reads, Kind::Preprocessed));
+    let texts = pass_files.filter_map(|file| task.board.file(file).cloned());
     Ok(Preview {
         preprocessed,
         headers,

@@ -1,18 +1,21 @@
 //! What every task can do: wait for files, run an action, and note a shortcut's decision.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
+use crate::bypass::Reason;
 use crate::config::shortcuts::{Shortcut, Switches};
 use crate::engine::action::Action;
 use crate::engine::artifact::Files;
 use crate::engine::board::{Board, State};
 use crate::engine::notes::Notes;
-use crate::engine::outcome::Outcome;
+use crate::engine::outcome::{Evidence, Outcome};
 use crate::engine::runner::Runner;
 use crate::engine::shortcuts::Decision;
 use crate::engine::stages::{self, Context};
 use crate::engine::stop::Stop;
 use crate::exec::Cancelled;
+use crate::host::text;
+use crate::inputs::per_process;
 use crate::nvcc::plan::FileId;
 
 pub struct Task<'a> {
@@ -100,15 +103,36 @@ impl<'a> Task<'a> {
 
     /// Runs the preprocessor. The outcome's evidence says what it read.
     pub(super) fn preprocess(&mut self, action: &Action) -> Result<Outcome, Stop> {
-        let mut outcome = self.run(action)?;
-        let seconds = |time: SystemTime| {
-            time.duration_since(UNIX_EPOCH)
-                .map_or(0, |age| age.as_secs())
-        };
-        // The compiler's clock can lag behind this one by a tick.
-        let during = seconds(self.began).saturating_sub(1)..=seconds(SystemTime::now()) + 1;
-        let text = &outcome.only_file().bytes;
-        outcome.evidence = stages::preprocess::evidence(self.context, text, during);
+        let result = self.run(action);
+        // The source itself can include a path such as `/dev/fd/3`, which is not the caller's here.
+        let special = || Reason::SpecialFile.because("the source includes a per-process path");
+        if let Err(Stop::CompileError(error)) = &result
+            && error
+                .messages
+                .0
+                .iter()
+                .any(|(_, text)| per_process::is_named_in(text))
+        {
+            return Err(special().into());
+        }
+        let mut outcome = result?;
+        let during = text::seconds_since(self.began);
+        let mut evidence =
+            stages::preprocess::evidence(self.context, &outcome.only_file().bytes, during.clone());
+        let mut read = evidence.passes.iter().flat_map(|pass| &pass.read);
+        let is_in_server = self.context.call.is_in_server();
+        if read.any(|path| {
+            per_process::names_descriptor(path) || (is_in_server && per_process::is_named_in(path))
+        }) {
+            return Err(special().into());
+        }
+        let mut messages = outcome.messages.0.iter();
+        if messages.any(|(_, message)| text::mentions_clock(message, during.clone())) {
+            evidence.merge(Evidence::against_record(
+                "a message holds the date or the time",
+            ));
+        }
+        outcome.evidence = evidence;
         Ok(outcome)
     }
 

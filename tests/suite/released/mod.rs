@@ -1,7 +1,7 @@
 //! These tests hold nvcache to what release 0.1.0 promised: its interface, its keys, and whatever
 //! it stored. If one fails, change the program, and never the expected value.
 
-mod fixture;
+pub mod fixture;
 mod interface;
 mod keys;
 mod shared_cache;

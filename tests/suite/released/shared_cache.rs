@@ -1,4 +1,5 @@
-//! Release 0.1.0 and the current program share one cache: each gets hits on what the other stored.
+//! Release 0.1.0 and the current program share one cache: each reuses the stages that the other
+//! stored. The release's records of whole calls were unsound, and are not used.
 
 use std::path::Path;
 
@@ -24,13 +25,13 @@ fn compile(project: &Project, args: &str) -> Observation {
 /// Writes the sources into a checkout, enters it, and returns the arguments that compile them.
 fn enter_checkout(project: &mut Project, name: &str) -> String {
     project.dir = project.home.path().join(name);
-    project.write("a.cu", format!("#include <noisy.h>\n{KERNEL}"));
-    project.write("inc/noisy.h", WARNING);
+    project.write("a.cu", format!("#include <idle.h>\n{KERNEL}"));
+    project.write("inc/idle.h", "__device__ void idle() {}\n");
     let checkout = project.dir.display();
     format!("-arch=sm_80 -MD -DUNUSED -I{checkout}/inc -c {checkout}/a.cu -o a.o")
 }
 
-/// The current program finds the record of a call, and after an edit each of its stages.
+/// The current program finds each stage of a call, before and after an edit.
 fn assert_shared(mut project: Project, later_checkout: &str) {
     let released = released_program();
     switch_to(&mut project, &released);
@@ -41,17 +42,26 @@ fn assert_shared(mut project: Project, later_checkout: &str) {
     let expected = compile(&project, &args);
 
     switch_to(&mut project, &nvcache());
-    assert_same(&expected, &compile(&project, &args), "the direct hit");
-    project.assert_direct_hit();
+    assert_same(&expected, &compile(&project, &args), "the same call");
+    assert_eq!(project.last_call()["direct"], false);
+    assert_eq!(project.reused(), EVERY_COMPILER);
 
-    project.write("a.cu", format!("// New.\n#include <noisy.h>\n{KERNEL}"));
+    project.write("a.cu", format!("// New.\n#include <idle.h>\n{KERNEL}"));
     assert_same(&expected, &compile(&project, &args), "the comment edit");
     assert_eq!(project.reused(), EVERY_COMPILER);
     assert!(project.ran().is_empty(), "{}", project.last_call());
 
     switch_to(&mut project, &released);
     assert_same(&expected, &compile(&project, &args), "back in the release");
-    project.assert_direct_hit();
+    assert_eq!(project.reused(), EVERY_COMPILER);
+
+    // The release reads the entries that the current program writes.
+    project.write("a.cu", KERNEL.replace("7.f", "9.f"));
+    switch_to(&mut project, &nvcache());
+    let expected = compile(&project, &args);
+    switch_to(&mut project, &released);
+    assert_same(&expected, &compile(&project, &args), "the new entries");
+    assert_eq!(project.reused(), EVERY_COMPILER);
 }
 
 #[test]
@@ -70,8 +80,7 @@ fn across_checkouts_with_base_directories() {
     assert_shared(project, "second");
 }
 
-/// Line numbers and paths enter these keys, so a comment edit would miss. A define that nothing
-/// uses gets past the record and leaves the stages as they were.
+/// Line numbers and paths enter these keys, so a comment edit would miss.
 #[test]
 #[ignore = "needs a CUDA toolkit and the program of release 0.1.0: run integration/test"]
 fn with_debug_information() {
@@ -79,14 +88,13 @@ fn with_debug_information() {
         let mut project = Project::new(KERNEL);
         project.write(".git/HEAD", "");
         project.set("NVCACHE_BASEDIRS", bases);
+        project.write("a.cu", format!("{KERNEL}{WARNING}"));
         let args = "-arch=sm_80 -g -lineinfo -dc a.cu";
         switch_to(&mut project, &released_program());
         let expected = compile(&project, args);
 
         switch_to(&mut project, &nvcache());
-        assert_same(&expected, &compile(&project, args), "the direct hit");
-        project.assert_direct_hit();
-        compile(&project, &format!("-DUNUSED {args}"));
+        assert_same(&expected, &compile(&project, args), "the same call");
         assert_eq!(project.reused(), EVERY_COMPILER, "bases: {bases:?}");
     }
 }

@@ -148,3 +148,19 @@ impl Project {
 pub fn assert_succeeded(facts: &Observation) {
     assert_eq!(facts["status"], "Some(0)", "{}", facts["stderr"]);
 }
+
+/// The change must alter nvcc's own result, or the test would prove nothing.
+#[track_caller]
+pub fn notices(project: &mut Project, args: &str, change: impl FnOnce(&mut Project)) {
+    let before = project.observe(&mut project.launcher(args));
+    change(project);
+    let expected = project.plain(args);
+    assert_succeeded(&before);
+    assert_succeeded(&expected);
+    assert!(before != expected, "the change has no effect on {args}");
+    assert_same(
+        &expected,
+        &project.observe(&mut project.launcher(args)),
+        args,
+    );
+}

@@ -1,0 +1,66 @@
+//! Where a path leads is an input of its own, beside the content that it leads to.
+//!
+//! gcc names a system header by its real path if that is shorter, and looks for the header's own
+//! includes there. The module id is made from the source's real path, and programs find their
+//! helpers from theirs.
+
+use std::fs;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Component, Path, PathBuf};
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use crate::key::bases::Bases;
+use crate::os::as_bytes;
+
+/// A path whose real path matters. This type is stored.
+#[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
+pub struct Link {
+    /// Both paths are portable.
+    pub path: BString,
+    pub target: BString,
+    is_shorter: bool,
+}
+
+/// The real path of an open file. It costs one system call, where `realpath` needs one for each
+/// component.
+pub fn real_path(opened: &OwnedFd) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/self/fd/{}", opened.as_raw_fd())).ok()
+}
+
+impl Link {
+    /// `None` if no compiler can tell `real` from what the spelling of the local `path` says.
+    pub fn of(path: &Path, real: &Path, cwd: &Path, bases: &Bases) -> Option<Self> {
+        if path == real {
+            return None;
+        }
+        let path: &Path = path.components().as_path();
+        let is_shorter = as_bytes(real).len() < as_bytes(path).len();
+        let target = bases.portable(as_bytes(real));
+        if !is_shorter {
+            // A link that leads to a base is part of where the checkout happens to be.
+            let spelled = bases.portable(as_bytes(&without_dots(&cwd.join(path))));
+            if bases.distinct_relative(&spelled) == bases.distinct_relative(&target) {
+                return None;
+            }
+        }
+        Some(Self {
+            path: bases.portable(as_bytes(path)),
+            target,
+            is_shorter,
+        })
+    }
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(component);
+        }
+    }
+    plain
+}

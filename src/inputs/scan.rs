@@ -1,0 +1,324 @@
+//! Looks for many names in many directories, as a compiler's search does.
+//!
+//! A condition that listed every name in every directory would grow with their product. A scan holds
+//! each name and each directory once, with a digest of where the names were found. It reads each
+//! directory's listing, and walks whichever is shorter: the listing or the names.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::digests::Digests;
+use super::listing::{self, Kind};
+use super::stamp::Stamp;
+use crate::codec;
+use crate::digest::Digest;
+use crate::os::as_path;
+
+/// How far the search for a name goes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+pub enum Extent {
+    /// It ends at the first of the ordered directories that has a file of that name.
+    FirstFile,
+    /// Whatever has that name counts, in any directory.
+    Everything,
+}
+
+/// What to look for, and where. Names are relative paths.
+#[derive(Clone, Default)]
+pub struct Wanted {
+    /// Directories in which a match does not end the search.
+    pub unordered: Vec<BString>,
+    pub ordered: Vec<BString>,
+    pub names: BTreeMap<BString, Extent>,
+}
+
+/// A search and its result. This type is stored.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Scan {
+    /// Their portable paths, with the unordered ones first.
+    directories: Vec<BString>,
+    unordered_count: usize,
+    /// The names whose search ends at the first file. Each ends in a NUL.
+    first_file_names: BString,
+    /// The other names.
+    everything_names: BString,
+    /// For each directory that exists, the index of the first that is the same directory. Compilers
+    /// warn of missing directories, and drop repeated ones.
+    identities: Vec<Option<usize>>,
+    matches: Digest,
+}
+
+/// One name in one directory.
+pub struct Match<'a> {
+    pub directory: &'a BString,
+    pub name: &'a BString,
+}
+
+struct Found {
+    identities: Vec<Option<usize>>,
+    /// The index of a name, and that of a directory which has it.
+    matches: Vec<(usize, usize)>,
+}
+
+/// One component of the names that start with the same components.
+#[derive(Default)]
+struct Node<'a> {
+    component: &'a [u8],
+    hash: u64,
+    /// The index of the name that ends here.
+    name: Option<usize>,
+    children: Vec<Node<'a>>,
+    /// The index of each child, by its hash, unless it is in `irregular`.
+    by_hash: HashMap<u64, usize>,
+    /// The children that no listing would show, and those that share another's hash.
+    irregular: Vec<usize>,
+}
+
+impl Wanted {
+    /// Of two extents for one name, the wider stays.
+    pub fn add(&mut self, name: &[u8], extent: Extent) {
+        if !name.is_empty() && !name.contains(&0) {
+            let known = self.names.entry(name.into()).or_insert(extent);
+            *known = extent.max(*known);
+        }
+    }
+
+    fn names_with(&self, wanted: Extent) -> impl Iterator<Item = &BString> {
+        let names = self.names.iter();
+        names.filter_map(move |(name, &extent)| (extent == wanted).then_some(name))
+    }
+}
+
+impl Scan {
+    /// Searches now. `portable` and `locate` turn a directory into its stored form, and that form
+    /// into an absolute path.
+    pub fn take<'a>(
+        wanted: &'a Wanted,
+        digests: &Digests,
+        portable: impl Fn(&[u8]) -> BString,
+        locate: impl Fn(&[u8]) -> PathBuf,
+    ) -> (Self, Vec<Match<'a>>) {
+        let directories: Vec<&BString> = wanted.unordered.iter().chain(&wanted.ordered).collect();
+        let packed = |extent| {
+            let names = wanted.names_with(extent);
+            names
+                .flat_map(|name| name.iter().copied().chain([0]))
+                .collect()
+        };
+        let mut scan = Self {
+            directories: directories.iter().map(|path| portable(path)).collect(),
+            unordered_count: wanted.unordered.len(),
+            first_file_names: packed(Extent::FirstFile),
+            everything_names: packed(Extent::Everything),
+            identities: Vec::new(),
+            matches: Digest::default(),
+        };
+        let found = scan.search(digests, locate);
+        scan.matches = Digest::of(&codec::encode(&found.matches));
+        scan.identities = found.identities;
+
+        let first_file = wanted.names_with(Extent::FirstFile);
+        let names: Vec<_> = first_file
+            .chain(wanted.names_with(Extent::Everything))
+            .collect();
+        let matches = found.matches.into_iter().map(|(name, directory)| Match {
+            directory: directories[directory],
+            name: names[name],
+        });
+        (scan, matches.collect())
+    }
+
+    /// Whether the search still has the same result.
+    pub fn holds(&self, digests: &Digests, locate: impl Fn(&[u8]) -> PathBuf) -> bool {
+        let found = self.search(digests, locate);
+        found.identities == self.identities
+            && Digest::of(&codec::encode(&found.matches)) == self.matches
+    }
+
+    /// The portable paths of the directories that existed.
+    pub fn existing_directories(&self) -> impl Iterator<Item = &BString> {
+        let directories = self.directories.iter().zip(&self.identities);
+        directories.filter_map(|(path, identity)| identity.map(|_| path))
+    }
+
+    fn search(&self, digests: &Digests, locate: impl Fn(&[u8]) -> PathBuf) -> Found {
+        let mut root = Node::default();
+        let mut extents = Vec::new();
+        for (packed, extent) in [
+            (&self.first_file_names, Extent::FirstFile),
+            (&self.everything_names, Extent::Everything),
+        ] {
+            for name in packed.split_str("\0").filter(|name| !name.is_empty()) {
+                root.insert(name, extents.len());
+                extents.push(extent);
+            }
+        }
+
+        let mut identities = Vec::new();
+        let mut first_with_identity = HashMap::default();
+        let mut matches = Vec::new();
+        let mut has_ended = vec![false; extents.len()];
+        for (index, directory) in self.directories.iter().enumerate() {
+            let path = locate(directory);
+            let Some(stamp) = Stamp::of(&path).filter(Stamp::is_directory) else {
+                identities.push(None);
+                continue;
+            };
+            let first = first_with_identity.entry(stamp.identity()).or_insert(index);
+            identities.push(Some(*first));
+            root.walk(
+                digests,
+                &path,
+                stamp,
+                &mut |name, kind| match extents[name] {
+                    Extent::Everything => matches.push((name, index)),
+                    Extent::FirstFile if kind == Kind::File && !has_ended[name] => {
+                        matches.push((name, index));
+                        has_ended[name] = index >= self.unordered_count;
+                    }
+                    Extent::FirstFile => {}
+                },
+            );
+        }
+        matches.sort_unstable();
+        Found {
+            identities,
+            matches,
+        }
+    }
+}
+
+impl<'a> Node<'a> {
+    fn insert(&mut self, name: &'a [u8], index: usize) {
+        let mut node = self;
+        for component in name.split(|&byte| byte == b'/') {
+            node = node.child(component);
+        }
+        node.name = Some(index);
+    }
+
+    fn child(&mut self, component: &'a [u8]) -> &mut Self {
+        let hash = listing::name_hash(component);
+        let mut known = self.by_hash.get(&hash).into_iter().chain(&self.irregular);
+        if let Some(&index) = known.find(|&&index| self.children[index].component == component) {
+            return &mut self.children[index];
+        }
+        let index = self.children.len();
+        if listing::can_be_listed(component) && !self.by_hash.contains_key(&hash) {
+            self.by_hash.insert(hash, index);
+        } else {
+            self.irregular.push(index);
+        }
+        self.children.push(Self {
+            component,
+            hash,
+            ..Self::default()
+        });
+        &mut self.children[index]
+    }
+
+    /// Calls `found` for each name below this node that exists in `directory`.
+    fn walk(
+        &self,
+        digests: &Digests,
+        directory: &Path,
+        stamp: Stamp,
+        found: &mut impl FnMut(usize, Kind),
+    ) {
+        let listing = digests.listing(directory, stamp);
+        let candidates: Vec<usize> = match &listing {
+            Some(listing) if listing.len() < self.children.len() => {
+                let listed = listing
+                    .name_hashes()
+                    .filter_map(|hash| self.by_hash.get(&hash));
+                listed.chain(&self.irregular).copied().collect()
+            }
+            _ => (0..self.children.len()).collect(),
+        };
+        for child in candidates.into_iter().map(|index| &self.children[index]) {
+            let path = || directory.join(as_path(child.component));
+            let kind = match &listing {
+                Some(listing) => listing.kind_of(directory, child.component, child.hash),
+                None => listing::kind_at(&path()),
+            };
+            let Some(kind) = kind else { continue };
+            if let Some(name) = child.name {
+                found(name, kind);
+            }
+            if kind == Kind::Directory && !child.children.is_empty() {
+                let path = path();
+                if let Some(stamp) = Stamp::of(&path) {
+                    child.walk(digests, &path, stamp, found);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The same search, with a `stat` for every name in every directory.
+    fn plainly(root: &Path, wanted: &Wanted) -> Vec<(BString, BString)> {
+        let mut matches = Vec::new();
+        for (name, extent) in &wanted.names {
+            for directory in wanted.unordered.iter().chain(&wanted.ordered) {
+                let path = root.join(as_path(directory)).join(as_path(name));
+                let is_directory = root.join(as_path(directory)).is_dir();
+                if is_directory
+                    && (path.is_file() || (*extent == Extent::Everything && path.exists()))
+                {
+                    matches.push((name.clone(), directory.clone()));
+                    if *extent == Extent::FirstFile && wanted.ordered.contains(directory) {
+                        break;
+                    }
+                }
+            }
+        }
+        matches
+    }
+
+    proptest! {
+        #[test]
+        fn it_finds_what_a_stat_of_each_place_finds(
+            files in prop::collection::vec("[abc](/[abAé]){1,3}", 0..12),
+            names in prop::collection::vec(("([abAé]|\\.\\.)(/{1,2}[abAé]){0,2}", any::<bool>()), 0..12),
+        ) {
+            let root = tempfile::tempdir().unwrap();
+            let root = root.path().join("deep/enough");
+            for file in &files {
+                // A path may lead through a file that is there already.
+                let path = root.join(file);
+                let _ = fs::create_dir_all(path.parent().unwrap());
+                let _ = fs::write(path, "");
+            }
+            let mut wanted = Wanted {
+                unordered: vec!["a".into()],
+                ordered: vec!["b".into(), "c".into()],
+                ..Wanted::default()
+            };
+            for (name, goes_on) in &names {
+                let extent = if *goes_on { Extent::Everything } else { Extent::FirstFile };
+                wanted.add(name.as_bytes(), extent);
+            }
+
+            let digests = Digests::new(&root);
+            let locate = |path: &[u8]| root.join(as_path(path));
+            let (scan, matches) = Scan::take(&wanted, &digests, |path| path.into(), locate);
+            let pairs = matches.iter().map(|found| (found.name.clone(), found.directory.clone()));
+            let mut pairs: Vec<_> = pairs.collect();
+            pairs.sort();
+            prop_assert_eq!(pairs, plainly(&root, &wanted));
+            prop_assert!(scan.holds(&digests, locate));
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Tells whether what nvcc calls is the host compiler's driver, or something around it.
+//!
+//! A probe shows only what a wrapper does with the probe. Spack's, for one, adds no flags to a
+//! command with `-v`. So a wrapper is trusted only if its text or its name says all that it does.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::identity::Wrapper;
+use super::inquiry::Inquiry;
+use super::script;
+use crate::host::probe::Probe;
+use crate::os::{as_bytes, file_name, is_executable, is_script};
+
+/// These promise the result of the compiler behind them.
+const CACHES: &[&str] = &["ccache", "sccache"];
+/// gcc's driver sets this variable for its programs, so it holds the name.
+const GCC_DRIVER_MARK: &str = "COLLECT_GCC_OPTIONS";
+/// Part of what gcc's compilers proper and the GNU assembler print with their versions.
+const COMPILER_MARK: &str = "compiled by GNU C";
+const ASSEMBLER_MARK: &str = "GNU assembler";
+
+pub fn around(inquiry: &Inquiry, program: &Path, probe: &Probe) -> Wrapper {
+    if !probe.is_clang && !runs_real_programs(inquiry, probe) {
+        Wrapper::Opaque
+    } else if is_driver(inquiry, program, probe) {
+        Wrapper::None
+    } else if behind(inquiry, program).is_some_and(|inner| is_driver(inquiry, &inner, probe)) {
+        Wrapper::Transparent
+    } else {
+        Wrapper::Opaque
+    }
+}
+
+/// gcc runs whatever it finds under the names of its compiler proper and its assembler.
+fn runs_real_programs(inquiry: &Inquiry, probe: &Probe) -> bool {
+    let site = inquiry.site;
+    probe.commands.iter().all(|command| {
+        let program = site.tool_env.which(&command[0], site.view.cwd);
+        let is_compiler = file_name(&command[0]).starts_with(b"cc1");
+        let mark = if is_compiler {
+            COMPILER_MARK
+        } else {
+            ASSEMBLER_MARK
+        };
+        program.is_some_and(|program| {
+            !is_script(&program) && inquiry.holds_text(as_bytes(&program), mark)
+        })
+    })
+}
+
+fn is_driver(inquiry: &Inquiry, program: &Path, probe: &Probe) -> bool {
+    let site = inquiry.site;
+    let reported = site.tool_env.which(probe.driver(), site.view.cwd);
+    let is_reported = reported
+        .is_some_and(|reported| reported.canonicalize().ok() == program.canonicalize().ok());
+    // clang reports its real path. gcc reports the name that it was given, which can be a wrapper's.
+    is_reported
+        && !is_script(program)
+        && (probe.is_clang || inquiry.holds_text(as_bytes(program), GCC_DRIVER_MARK))
+}
+
+/// The program that a transparent wrapper hands over to.
+fn behind(inquiry: &Inquiry, program: &Path) -> Option<PathBuf> {
+    let env = inquiry.site.tool_env;
+    let cwd = inquiry.site.view.cwd;
+    if is_cache(program) {
+        // Under a compiler's name, a cache runs the next program of that name on the `PATH`.
+        let candidates = env.candidates("PATH", file_name(as_bytes(program)));
+        let mut paths = candidates.map(|path| cwd.join(path));
+        return paths.find(|path| is_executable(path) && !is_cache(path));
+    }
+    let text = is_script(program).then(|| fs::read(program).ok())??;
+    let words = script::handed_over(&text)?;
+    let first = env.which(&words[0], cwd)?;
+    match words.get(1) {
+        Some(second) if is_cache(&first) => env.which(second, cwd),
+        _ => Some(first),
+    }
+}
+
+fn is_cache(program: &Path) -> bool {
+    let real = program.canonicalize().unwrap_or_default();
+    CACHES.iter().any(|name| file_name(as_bytes(&real)) == name) && !is_script(&real)
+}
