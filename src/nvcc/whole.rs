@@ -32,9 +32,11 @@ pub fn ends_properly(tool: Tool, kind: Kind, bytes: &[u8]) -> bool {
     }
 }
 
-/// A full disk cuts a file at the end of a block, so a file of any other length was not cut by one.
-pub fn ends_at_block(bytes: &[u8]) -> bool {
-    !bytes.is_empty() && bytes.len().is_multiple_of(SMALLEST_BLOCK_BYTES)
+/// Whether a full disk may have cut the file, although it [`ends_properly`]. A disk cuts a file at
+/// the end of a block, and the formats that state their own length show every cut.
+pub fn may_hide_cut(bytes: &[u8]) -> bool {
+    let states_length = bytes.starts_with(ELF_MAGIC) || bytes.starts_with(FATBIN_MAGIC);
+    !states_length && !bytes.is_empty() && bytes.len().is_multiple_of(SMALLEST_BLOCK_BYTES)
 }
 
 /// The header gives its own length and that of the rest.

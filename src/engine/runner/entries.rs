@@ -175,7 +175,7 @@ fn unchecked_entry_is_sound(
         let kind = shared.planned.plan.files[*file].kind;
         let bytes = &artifact.bytes;
         // The C sources were stored with other paths in them, so their length says nothing.
-        let may_be_cut = !kind.has_line_markers() && whole::ends_at_block(bytes);
+        let may_be_cut = !kind.has_line_markers() && whole::may_hide_cut(bytes);
         whole::ends_properly(action.command.tool, kind, bytes) && !may_be_cut
     };
     let may_hold_garbled_base = !shared.call.bases.is_empty() && !entry.source.is_ascii();
