@@ -179,6 +179,7 @@ impl<'a> Record<'a> {
             let pass = Pass {
                 search: &group.host.search,
                 read: &group.read,
+                sources: &group.sources,
                 forced: &group.host.forced_includes,
                 purpose: group.purpose,
                 before: &build.before,
@@ -256,6 +257,7 @@ struct PassGroup<'a> {
     host: &'a HostCompiler,
     purpose: Purpose,
     read: BTreeSet<BString>,
+    sources: Vec<BString>,
 }
 
 fn group_passes<'a>(planned: &'a Planned, evidence: &Evidence) -> Vec<PassGroup<'a>> {
@@ -276,11 +278,15 @@ fn group_passes<'a>(planned: &'a Planned, evidence: &Evidence) -> Vec<PassGroup<
                 && group.purpose == purpose
         };
         match groups.iter_mut().find(searches_alike) {
-            Some(group) => group.read.extend(pass.read.iter().cloned()),
+            Some(group) => {
+                group.read.extend(pass.read.iter().cloned());
+                group.sources.extend(stage.source().cloned());
+            }
             None => groups.push(PassGroup {
                 host,
                 purpose,
                 read: pass.read.clone(),
+                sources: Vec::from_iter(stage.source().cloned()),
             }),
         }
     }

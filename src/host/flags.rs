@@ -241,11 +241,12 @@ fn values_of(flags: &[BString], options: &[&str]) -> Vec<BString> {
 }
 
 /// Returns every part of a flag that could name a file that the tool reads: the whole flag, what
-/// follows its `=`, and each item of a list with commas. A part may come more than once.
+/// follows each `=`, and each item of a list with commas. A part may come more than once.
 pub fn possible_file_names(flag: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut parts = vec![flag];
     parts.extend(flag.split_str(","));
-    if let Some((_, value)) = flag.split_once_str("=") {
+    for equals_sign in flag.find_iter("=") {
+        let value = &flag[equals_sign + 1..];
         parts.push(value);
         parts.extend(value.split_str(","));
     }

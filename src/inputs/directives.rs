@@ -52,6 +52,9 @@ impl Directives {
             is_read_once: text.contains_str("_Pragma") && text.contains_str("\"once\""),
             ..Self::default()
         };
+        if text.contains_str("_Pragma") && names_dependency(&text) {
+            found.untraceable = Some("#pragma GCC dependency");
+        }
         let mut line_start = 0;
         for line in text.split(|&byte| byte == b'\n' || byte == b'\r') {
             let line_end = line_start + line.len();
@@ -81,7 +84,7 @@ impl Directives {
                 None => self.has_computed_include = true,
             },
             b"embed" => self.untraceable = Some("#embed"),
-            b"pragma" if rest.starts_with(b"GCC") && rest.contains_str("dependency") => {
+            b"pragma" if is_compilers_own(rest) && rest.contains_str("dependency") => {
                 self.untraceable = Some("#pragma GCC dependency");
             }
             b"pragma" if rest.starts_with(b"once") => self.is_read_once = true,
@@ -252,6 +255,20 @@ fn header_name(text: &[u8]) -> Option<Lookup> {
         is_next: false,
         is_test: false,
         is_in_macro: false,
+    })
+}
+
+fn is_compilers_own(pragma: &[u8]) -> bool {
+    pragma.starts_with(b"GCC") || pragma.starts_with(b"clang")
+}
+
+/// Whether the text holds the words of the pragma that compares the times of two files.
+fn names_dependency(text: &[u8]) -> bool {
+    text.find_iter("dependency").any(|at| {
+        let before = text[..at].trim_ascii_end();
+        let next = text[at + "dependency".len()..].trim_ascii_start().first();
+        (before.ends_with(b"GCC") || before.ends_with(b"clang"))
+            && next.is_some_and(|byte| b"\"<\\".contains(byte))
     })
 }
 

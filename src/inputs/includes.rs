@@ -9,6 +9,7 @@ use super::before::Before;
 use super::directives::Lookup;
 use super::observer::Observer;
 use super::scan::{Extent, Wanted};
+use super::stamp::Stamp;
 use crate::digest::Digest;
 use crate::host::probe::SearchPath;
 use crate::os::{as_bytes, concat, file_name};
@@ -20,6 +21,8 @@ pub struct Pass<'a> {
     pub search: &'a SearchPath,
     /// The files that line markers say were entered.
     pub read: &'a BTreeSet<BString>,
+    /// The sources, which are read without a search.
+    pub sources: &'a [BString],
     /// The names given to `-include`.
     pub forced: &'a [BString],
     pub purpose: Purpose,
@@ -43,7 +46,8 @@ struct Requests {
     lookups: HashSet<(BString, Lookup)>,
     /// The directories in which a search can start for a name that another file spells, or none does.
     other_origins: BTreeSet<BString>,
-    has_unspelled_names: bool,
+    /// Some file has `#include MACRO`.
+    has_computed_include: bool,
 }
 
 pub fn observe(observer: &mut Observer, pass: &Pass) {
@@ -70,15 +74,24 @@ pub fn observe(observer: &mut Observer, pass: &Pass) {
             check_test(observer, pass, &[origin], &lookup.name);
         }
     }
-    if requests.has_unspelled_names {
+    if requests.has_computed_include || pass.purpose == Purpose::CompilingIntermediate {
         for name in possible_names(observer, pass) {
             wanted.add(name, Extent::Everything);
         }
     }
     want_precompiled_headers(observer, pass, &reached, &mut wanted);
 
+    let mut found_paths = Vec::new();
     for found in observer.scan(&wanted) {
-        note_match(observer, &join(found.directory, found.name));
+        let path = join(found.directory, found.name);
+        note_match(observer, &path);
+        found_paths.push(path);
+    }
+    if requests.has_computed_include {
+        for (origin, lookup) in &reached {
+            found_paths.push(join(origin, &lookup.name));
+        }
+        check_every_file_was_found(observer, pass, &requests, &found_paths);
     }
     let tests = reached.iter().filter(|(_, lookup)| lookup.is_test);
     let tested: HashSet<&BString> = tests.map(|(_, lookup)| &lookup.name).collect();
@@ -89,10 +102,7 @@ pub fn observe(observer: &mut Observer, pass: &Pass) {
 }
 
 fn read_directives(observer: &mut Observer, pass: &Pass) -> Requests {
-    let mut requests = Requests {
-        has_unspelled_names: pass.purpose == Purpose::CompilingIntermediate,
-        ..Requests::default()
-    };
+    let mut requests = Requests::default();
     let mut has_quoted_name_in_macro = false;
     for file in pass.read {
         let path = observer.resolve(file);
@@ -111,7 +121,7 @@ fn read_directives(observer: &mut Observer, pass: &Pass) -> Requests {
             observer.read_once(digest);
         }
         if directives.has_computed_include {
-            requests.has_unspelled_names = true;
+            requests.has_computed_include = true;
             requests.other_origins.insert(directory_of(file));
         }
         for lookup in &directives.lookups {
@@ -254,6 +264,33 @@ fn possible_names<'a>(observer: &Observer, pass: &Pass<'a>) -> Vec<&'a [u8]> {
     names
 }
 
+/// gcc names a system header by its real path when that is shorter. If no directive spells the
+/// header's name either, nothing shows which link led to it.
+fn check_every_file_was_found(
+    observer: &mut Observer,
+    pass: &Pass,
+    requests: &Requests,
+    found: &[BString],
+) {
+    let identity = |path: &BString| Some(Stamp::of(&observer.resolve(path))?.identity());
+    let known: HashSet<_> = found
+        .iter()
+        .chain(pass.sources)
+        .filter_map(identity)
+        .collect();
+    let is_explained = |file: &BString| {
+        let may_be_real_path = file.starts_with(b"/") && !file.contains_str("/../");
+        !may_be_real_path
+            || identity(file).is_some_and(|identity| known.contains(&identity))
+            || requests.other_origins.contains(&directory_of(file))
+    };
+    if let Some(file) = pass.read.iter().find(|file| !is_explained(file)) {
+        observer.distrust(format!(
+            "a macro led to {file} in a way that cannot be retraced"
+        ));
+    }
+}
+
 /// In each place where it looks for the first header of a compile, gcc first looks for `NAME.gch`.
 fn want_precompiled_headers(
     observer: &mut Observer,
@@ -349,6 +386,7 @@ mod tests {
                 .chain(&["a.cu"])
                 .map(|&path| path.into())
                 .collect(),
+            sources: &["a.cu".into()],
             forced: &[],
             purpose: Purpose::CompilingSource,
             before: &Before::take(Vec::new()),

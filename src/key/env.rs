@@ -44,6 +44,7 @@ pub const OF_THE_PLAN: &[&str] = &[
     "C_INCLUDE_PATH",
     "CPLUS_INCLUDE_PATH",
     "COMPILER_PATH",
+    "CLANG_NO_DEFAULT_CONFIG",
     "GCC_EXEC_PREFIX",
     "GCC_ROOT",
     "BINUTILS_ROOT",

@@ -7,7 +7,7 @@
 //! and the names by which the runtime finds the kernels are data, which stays as it is.
 
 use bstr::ByteSlice;
-use object::{Object, ObjectSection, ObjectSymbol};
+use object::{Object, ObjectSection, ObjectSymbol, Symbol};
 
 use super::module_id;
 use crate::digest::Digest;
@@ -15,15 +15,15 @@ use crate::digest::Digest;
 /// The object with its own digits in every symbol that holds `id`. `None` if it needs no change.
 pub fn distinguish(object: &[u8], id: &[u8]) -> Option<Vec<u8>> {
     let file = object::File::parse(object).ok()?;
-    let mut globals = file
-        .symbols()
-        .filter(|symbol| symbol.is_global() && !symbol.is_undefined());
-    if !globals.any(|symbol| symbol.name_bytes().is_ok_and(|name| name.contains_str(id))) {
+    let holds_id = |symbol: &Symbol| symbol.name_bytes().is_ok_and(|name| name.contains_str(id));
+    let named: Vec<Symbol> = file.symbols().filter(holds_id).collect();
+    // An undefined symbol shows that some other file knows the id.
+    if !named.iter().any(Symbol::is_global) || named.iter().any(Symbol::is_undefined) {
         return None;
     }
     let (start, length) = file.section_by_name(".strtab")?.file_range()?;
     let names = start as usize..(start + length) as usize;
-    let own_id = module_id::with_ending_from(id, Digest::of(object))?;
+    let own_id = module_id::with_digits_from(id, Digest::of(object))?;
     let mut changed = object.to_vec();
     let renamed = object.get(names.clone())?.replace(id, own_id);
     changed[names].copy_from_slice(&renamed);

@@ -82,10 +82,15 @@ pub fn repeatable(source: &[u8], object: &[u8]) -> BString {
     format!("{crc}{}_{name}_{ending}", name.len()).into()
 }
 
-/// Returns an id of the same length with another ending. `None` unless `id` has a made-up ending.
-pub fn with_ending_from(id: &[u8], digest: Digest) -> Option<BString> {
+/// Returns an id of the same length and form, with digits from `digest`. They take the place of a
+/// made-up ending if there is one, and otherwise that of the path's CRC.
+pub fn with_digits_from(id: &[u8], digest: Digest) -> Option<BString> {
+    if !ends_in_process_id(id) {
+        let crc = crc_part(&digest.0);
+        return Some(concat(&[crc.as_bytes(), id.get(crc.len()..)?]));
+    }
     let new = made_up_ending(digest);
-    let old = ending(id).filter(|old| old.len() == new.len() && ends_in_process_id(id))?;
+    let old = ending(id).filter(|old| old.len() == new.len())?;
     Some(concat(&[id.strip_suffix(old)?, new.as_bytes()]))
 }
 

@@ -16,7 +16,7 @@ use crate::fields::Label;
 use crate::host::flags::{self, PREPROCESSOR_FLAGS, Traits};
 use crate::host::probe::{OwnDirectories, Probe};
 use crate::inputs::includes;
-use crate::os::{as_bytes, file_name};
+use crate::os::{Env, as_bytes, file_name};
 
 /// The C runtime and the compressors do not shape a compiler's output, and they differ between a
 /// team's machines. So they stay out of keys.
@@ -51,15 +51,19 @@ pub fn identify(site: &Site, name: &BString, flags: &[BString]) -> Result<Identi
 
     // This shows what the driver made of the flags: `-march=native` resolved, and what a wrapper added.
     let passed_on = passed_on(site, &probe);
-    if is_wrapped {
-        flags::check_host(&passed_on)?;
+    // A configuration file can include others and expand variables, so it is as free as a wrapper.
+    let is_configured = !probe.configuration_files.is_empty();
+    let has_added_flags = is_wrapped || is_configured;
+    if has_added_flags {
+        let with_option_files = named_files::add(&mut inquiry, &passed_on)?;
+        flags::check_host(&with_option_files)?;
     }
     let digest = |words: &[BString]| {
         Digest::of_parts(words.iter().map(|word| site.view.bases.portable(word)))
     };
     // The paths that a driver adds by itself lead to headers, which keys hold by their content.
     let mut shaping = flags::without(&passed_on, PREPROCESSOR_FLAGS);
-    shaping.retain(|word| is_wrapped || !word.contains(&b'/'));
+    shaping.retain(|word| has_added_flags || !word.contains(&b'/'));
     let label = "what the host compiler's driver passes on";
     inquiry
         .identity
@@ -74,15 +78,19 @@ pub fn identify(site: &Site, name: &BString, flags: &[BString]) -> Result<Identi
         name,
         &passed_on,
     );
-    probe
-        .search
-        .add_requested(requested_directories(site, &passed_on));
+    let mut requested = requested_directories(site, &passed_on);
+    requested.extend(installation::optional_include_directories(
+        &probe, &passed_on,
+    ));
+    probe.search.add_requested(requested);
     all_flags.extend(passed_on);
+    let mut traits = Traits::of(&all_flags);
+    traits.is_volatile |= is_configured;
     inquiry.identity.program = program;
     inquiry.identity.host = Some(HostCompiler {
         is_clang: probe.is_clang,
         wrapper,
-        traits: Traits::of(&all_flags),
+        traits,
         search: probe.search,
         forced_includes: flags::forced_includes(&all_flags),
         signature,
@@ -121,23 +129,26 @@ fn probe(
     let unknown = || {
         Reason::UnknownCompiler.because(format!("{name} is not gcc or clang, or refuses its flags"))
     };
-    let ask = |question: &[&[u8]]| -> Result<Reply, Bypass> {
+    let ask = |question: &[&[u8]], env: &Env| -> Result<Reply, Bypass> {
         let mut argv = vec![name.clone()];
         argv.extend_from_slice(flags);
         argv.extend(question.iter().map(|&word| word.into()));
         let query = Query {
             program,
             argv: &argv,
-            env: &env,
+            env,
         };
         Some((site.ask)(&query)?)
             .filter(|reply| reply.succeeded)
             .ok_or_else(unknown)
     };
     let object = site.scratch.join("probe.o");
-    let compiled = ask(&[b"-v", b"-w", b"-c", b"/dev/null", b"-o", as_bytes(&object)])?;
+    let compile: [&[u8]; 6] = [b"-v", b"-w", b"-c", b"/dev/null", b"-o", as_bytes(&object)];
+    let compiled = ask(&compile, &env)?;
     let probe = Probe::parse(&compiled.stderr).ok_or_else(unknown)?;
-    let directories = OwnDirectories::parse(&ask(&[b"-print-search-dirs"])?.stdout);
+    // This variable differs from job to job, so a record holds only what it gives.
+    env.0.retain(|(variable, _)| variable != "LIBRARY_PATH");
+    let directories = OwnDirectories::parse(&ask(&[b"-print-search-dirs"], &env)?.stdout);
     Ok((probe, directories.ok_or_else(unknown)?))
 }
 

@@ -39,20 +39,30 @@ pub fn observe(
         wanted.add(b"specs", Extent::Everything);
         observer.search("LIBRARY_PATH", b"specs");
     }
-    // `LIBRARY_PATH` differs from job to job, and has just been dealt with.
-    let of_variable = observer.view.env.get("LIBRARY_PATH").unwrap_or_default();
-    let is_of_variable = |directory: &BString| {
-        let mut listed = of_variable
-            .split_str(":")
-            .filter(|listed| !listed.is_empty());
-        !probe.is_clang && listed.any(|listed| directory.starts_with(listed))
-    };
-    wanted
-        .unordered
-        .retain(|directory| !is_of_variable(directory));
     wanted.unordered.sort();
     wanted.unordered.dedup();
     observer.scan(&wanted);
+}
+
+/// The directories that clang searches for headers if they exist, and does not mention otherwise.
+pub fn optional_include_directories(probe: &Probe, flags: &[BString]) -> Vec<BString> {
+    if !probe.is_clang {
+        return Vec::new();
+    }
+    // Debian's name for a target has no vendor.
+    let without_vendor = probe.target.replace("-pc-", "-").replace("-unknown-", "-");
+    let usr = concat(&[&sysroot(flags), b"/usr"]);
+    let mut directories = Vec::new();
+    for target in [&probe.target[..], &without_vendor] {
+        directories.push(concat(&[&usr, b"/include/", target]));
+        directories.push(concat(&[&usr, b"/", target, b"/include"]));
+    }
+    directories
+}
+
+fn sysroot(flags: &[BString]) -> BString {
+    let after_flag = flags.iter().skip_while(|flag| *flag != "-isysroot").nth(1);
+    after_flag.cloned().unwrap_or_default()
 }
 
 fn want_configuration_files(wanted: &mut Wanted, probe: &Probe, name: &[u8]) {
@@ -68,8 +78,7 @@ fn want_configuration_files(wanted: &mut Wanted, probe: &Probe, name: &[u8]) {
 /// clang takes its C++ library from the newest GCC that it finds, under
 /// `PREFIX/lib/gcc/TARGET/VERSION`.
 fn observe_gcc_installations(observer: &mut Observer, probe: &Probe, flags: &[BString]) {
-    let after_flag = flags.iter().skip_while(|flag| *flag != "-isysroot").nth(1);
-    let sysroot = after_flag.cloned().unwrap_or_default();
+    let sysroot = sysroot(flags);
     let mut prefixes = vec![sysroot.clone(), concat(&[&sysroot, b"/usr"])];
     prefixes.push(concat(&[&probe.installed_directory, b"/.."]));
     // Red Hat's toolsets and Gentoo's choice of a version are found by other rules.

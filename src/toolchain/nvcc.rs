@@ -1,7 +1,9 @@
 //! Identifies nvcc itself. It is in no stage's key, since its dry run says all that it does, but a
 //! record must notice when it changes.
 
-use bstr::{BString, ByteSlice};
+use std::fs;
+
+use bstr::{BStr, BString, ByteSlice};
 
 use super::inquiry::Inquiry;
 use super::script;
@@ -37,8 +39,21 @@ pub fn observe_program(site: &Site, program: &BString) -> Result<Observations, B
 pub fn observe_profile(observer: &mut Observer, variables: &Env) -> Result<(), Bypass> {
     let silent = || Reason::UnknownCompiler.because("nvcc does not say where it is");
     let directory = variables.get("_HERE_").ok_or_else(silent)?;
-    observer.tool(&concat(&[directory, b"/nvcc.profile"]));
+    let profile = concat(&[directory, b"/nvcc.profile"]);
+    observer.tool(&profile);
+    let text = fs::read(observer.resolve(&profile)).unwrap_or_default();
+    if let Some(name) = foreign_variable(&text, variables) {
+        observer.distrust(format!("nvcc.profile expands the variable {name}"));
+    }
     Ok(())
+}
+
+/// A variable that the profile expands, and that neither the profile nor nvcc has set.
+fn foreign_variable<'a>(profile: &'a [u8], set: &Env) -> Option<&'a BStr> {
+    let expansions = profile.split_str("$(").skip(1);
+    let names = expansions.filter_map(|rest| rest.split_str(")").next());
+    let mut foreign = names.filter(|name| !name.starts_with(b"_") && set.get(name).is_none());
+    foreign.next().map(BStr::new)
 }
 
 /// nvcc tells the host compiler its version, so the plan shows it.
@@ -61,6 +76,16 @@ pub fn check_version(plan: &Plan) -> Result<(), Bypass> {
 mod tests {
     use super::*;
     use crate::nvcc::dryrun::DryRun;
+
+    #[test]
+    fn a_profile_may_expand_only_its_own_variables_and_nvccs() {
+        let mut set = Env::default();
+        set.set("TOP", "/cuda");
+        let own = "TOP = $(_HERE_)/..\nINCLUDES += -I$(TOP)\n";
+        assert_eq!(foreign_variable(own.as_bytes(), &set), None);
+        let foreign = format!("{own}INCLUDES += -I$(SITE)\n");
+        assert_eq!(foreign_variable(foreign.as_bytes(), &set).unwrap(), "SITE");
+    }
 
     #[test]
     fn a_toolkit_older_than_the_oldest_tested_is_refused() {

@@ -21,7 +21,7 @@ const COMPILER_MARK: &str = "compiled by GNU C";
 const ASSEMBLER_MARK: &str = "GNU assembler";
 
 pub fn around(inquiry: &Inquiry, program: &Path, probe: &Probe) -> Wrapper {
-    if !probe.is_clang && !runs_real_programs(inquiry, probe) {
+    if !runs_real_programs(inquiry, probe) {
         Wrapper::Opaque
     } else if is_driver(inquiry, program, probe) {
         Wrapper::None
@@ -32,10 +32,12 @@ pub fn around(inquiry: &Inquiry, program: &Path, probe: &Probe) -> Wrapper {
     }
 }
 
-/// gcc runs whatever it finds under the names of its compiler proper and its assembler.
+/// A driver runs whatever it finds under the names of its compiler proper and its assembler.
 fn runs_real_programs(inquiry: &Inquiry, probe: &Probe) -> bool {
     let site = inquiry.site;
-    probe.commands.iter().all(|command| {
+    // clang's first command is clang itself.
+    let mut commands = probe.commands.iter().skip(usize::from(probe.is_clang));
+    commands.all(|command| {
         let program = site.tool_env.which(&command[0], site.view.cwd);
         let is_compiler = file_name(&command[0]).starts_with(b"cc1");
         let mark = if is_compiler {

@@ -188,8 +188,11 @@ fn objects_from_one_source_link_together() {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn variants_with_the_same_paths_link_together() {
-    let source = |value: &str| ANONYMOUS.replace("++total", &format!("total += {value}"));
-    for mode in ["-c", "-dc"] {
+    // The variable gives nvcc's id a steady ending, but the host linker does not see it.
+    let steady = "__constant__ int scale = 1;\n";
+    for (mode, first) in [("-c", ""), ("-dc", ""), ("-ewp -c", ""), ("-c", steady)] {
+        let code = format!("{first}{ANONYMOUS}");
+        let source = |value: &str| code.replace("++total", &format!("total += {value}"));
         let mut project = Project::new("");
         project.set("NVCACHE_BASEDIRS", "auto");
         project.write("main.cpp", "int main() {}\n");
@@ -211,7 +214,8 @@ fn variants_with_the_same_paths_link_together() {
         }
         let libraries = nvcc().parent().unwrap().with_file_name("lib");
         let link = format!(
-            "-arch=sm_80 0.o 1.o 2.o main.cpp -L{} -o app",
+            "-arch=sm_80 {} 0.o 1.o 2.o main.cpp -L{} -o app",
+            mode.strip_suffix(" -c").unwrap_or_default(),
             libraries.display()
         );
         succeed(&mut project.command(nvcc(), link));

@@ -159,3 +159,20 @@ fn checkouts_under_a_directory_outside_ascii_get_their_own_names() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_link_moves_that_only_a_macro_names() {
+    let mut project = Project::new("");
+    let source = "#define HEADER <library/v.h>\n#include HEADER\nint version = VERSION;\n";
+    project.write("a.c", source);
+    project.write("1/v.h", "#define VERSION 1\n");
+    project.write("2/v.h", "#define VERSION 2\n");
+    project.write("include/empty", "");
+    relink(&project, "include/library", "../1");
+    let directory = project.path("include");
+    let args = format!("-arch=sm_80 -isystem {} -c a.c", directory.display());
+    notices(&mut project, &args, |project| {
+        relink(project, "include/library", "../2");
+    });
+}

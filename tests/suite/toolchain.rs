@@ -146,3 +146,61 @@ fn a_newer_gcc_that_clang_starts_to_use() {
     project.caches(args);
     notices(&mut project, args, |project| install(project, 12));
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_file_that_a_configuration_file_or_a_wrapper_names() {
+    let mut project = Project::new("");
+    project.write("a.c", "int get(int* p) { return *p + LEVEL; }\n");
+    project.write("main.cfg", "@common.cfg\n");
+    project.write("common.cfg", "-DLEVEL=1\n");
+    let args = "-arch=sm_80 -ccbin clang -Xcompiler --config,./main.cfg -c a.c";
+    project.caches(args);
+    notices(&mut project, args, |project| {
+        project.write("common.cfg", "-DLEVEL=2\n");
+    });
+
+    project.write("ignored.txt", "fun:other\n");
+    let body = r#"exec clang -fsanitize=address -fsanitize-ignorelist=ignored.txt "$@""#;
+    let wrapper = project.script("wrapper", body);
+    let args = format!("-arch=sm_80 -ccbin {wrapper} -DLEVEL=1 -c a.c");
+    notices(&mut project, &args, |project| {
+        project.write("ignored.txt", "fun:get\n");
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_script_in_the_place_of_clangs_assembler() {
+    let mut project = Project::new("");
+    project.write("a.c", "__asm__(\".data; .long LEVEL\");\n");
+    let body = format!(
+        "exec {} --defsym LEVEL=$LEVEL \"$@\"",
+        which("as").display()
+    );
+    let script = PathBuf::from(project.script("as", &body));
+    let target = text(&succeed(&mut project.command("clang", "-dumpmachine")).stdout);
+    symlink("as", script.with_file_name(format!("{}-as", target.trim()))).unwrap();
+    let directory = script.parent().unwrap().display();
+    let args =
+        format!("-arch=sm_80 -ccbin clang -Xcompiler -fno-integrated-as,-B{directory} -c a.c");
+    project.set("LEVEL", "1");
+    notices(&mut project, &args, |project| {
+        project.set("LEVEL", "2");
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_directory_that_clang_searches_only_if_it_exists() {
+    let mut project = Project::new("");
+    let target = text(&succeed(&mut project.command("gcc", "-dumpmachine")).stdout);
+    project.write("root/usr/include/level.h", "#define LEVEL 1\n");
+    project.write("a.c", format!("#include <level.h>\n{LEVEL}"));
+    let args = "-arch=sm_80 -ccbin clang -Xcompiler --sysroot=root -c a.c";
+    project.caches(args);
+    notices(&mut project, args, |project| {
+        let header = format!("root/usr/include/{}/level.h", target.trim());
+        project.write(header, "#define LEVEL 2\n");
+    });
+}

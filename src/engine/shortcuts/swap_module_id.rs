@@ -15,6 +15,7 @@ use crate::digest::Digest;
 use crate::engine::artifact::{Artifact, Files};
 use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;
+use crate::engine::stages::module_id::is_linked_on_device;
 use crate::nvcc::plan::{Kind, Tool};
 use crate::nvcc::{module_id, positions};
 
@@ -32,7 +33,7 @@ pub fn decide(
     Decision::if_on(SHORTCUT, switches, || {
         if old.is_empty() {
             Decision::refused("the tool does not say which id it made")
-        } else if stage.has("--device-c") {
+        } else if is_linked_on_device(generator) {
             Decision::refused("relocatable device code has the id in mangled names")
         } else if positions::flags_use_positions(stage) {
             Decision::refused("debug information or IR may hold the id")

@@ -93,7 +93,13 @@ pub fn repeatable(generator: Context) -> BString {
 pub fn is_told_apart_by_symbols(generator: Context) -> bool {
     let later_stages = generator.plan.downstream(generator.index).into_iter();
     let mut hosts = later_stages.filter_map(|stage| generator.tools[stage].host.as_ref());
-    !generator.stage().has("--device-c") && !hosts.any(|host| host.traits.hides_paths)
+    !is_linked_on_device(generator) && !hosts.any(|host| host.traits.hides_paths)
+}
+
+/// Whether a device link will follow, as it does for relocatable code and under `-ewp`.
+pub fn is_linked_on_device(generator: Context) -> bool {
+    let stage = generator.stage();
+    stage.has("--device-c") || stage.has("--partial-link")
 }
 
 /// A digest of what can make two objects differ that have the same paths: the source itself, and
@@ -110,7 +116,8 @@ fn source_and_macros(generator: Context) -> Digest {
         call.view().digests.of(&path, Stamp::of(&path)?)
     });
     let all_flags: Vec<BString> = pass.texts().cloned().collect();
-    let options = [PREPROCESSOR_FLAGS, &["-include"]].concat();
+    let other_options = ["-include", "-imacros", "-Wp,", "-Xpreprocessor"];
+    let options = [PREPROCESSOR_FLAGS, &other_options].concat();
     let is_option = flags::mask(all_flags.iter().map(|flag| &flag[..]), &options);
     let mut parts = vec![BString::from(source.unwrap_or_default().0)];
     for (flag, is_option) in all_flags.iter().zip(is_option) {

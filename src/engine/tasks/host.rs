@@ -15,6 +15,7 @@ use crate::host::text;
 use crate::inputs::includes;
 use crate::inputs::observer::Observer;
 use crate::nvcc::host_symbols;
+use crate::nvcc::module_id::ends_in_process_id;
 use crate::nvcc::plan::{FileId, Kind};
 use crate::toolchain::{HostCompiler, Wrapper};
 
@@ -39,7 +40,9 @@ fn module_id_to_tell_apart<'a>(task: &Task<'a>) -> Option<&'a Arc<Artifact>> {
         let is_ours = context.plan.downstream(index).contains(&context.index);
         (is_ours && module_id::is_told_apart_by_symbols(generator)).then_some(id_file)
     };
-    task.board.file((0..context.index).find_map(id_made_by)?)
+    let id = task.board.file((0..context.index).find_map(id_made_by)?)?;
+    // nvcc's own ids differ by the source's absolute path, which bases take out of them.
+    (ends_in_process_id(&id.bytes) || !context.call.bases.is_empty()).then_some(id)
 }
 
 fn compile_whole_or_in_halves(task: &mut Task) -> Result<Outcome, Stop> {

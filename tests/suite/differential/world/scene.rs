@@ -111,6 +111,11 @@ impl Scene {
         }
         flags.retain(|flag| !flag.is_empty());
         let flags = flags.join(" ");
+        // clang writes such a name with backslashes, which nvcc garbles in a depfile.
+        let is_odd_root = !this.root.to_str().unwrap().is_ascii();
+        if episode.family == Family::Clang && is_odd_root && flags.contains("-MF") {
+            this.treatment = Treatment::Bypass;
+        }
         let prefix = episode.source_prefix;
         this.args = expand(&format!(
             "-arch=sm_80 {mode} {flags} {prefix}{source} -o a.out"

@@ -109,7 +109,7 @@ pub const CHANGES: &[Change] = &[
         jobs: HOST_JOBS,
         family: Some(Family::Clang),
         always: &[
-            Flags("-Xcompiler -O2"),
+            Flags("-Xcompiler -O2 -I."),
             Code("#include \"packing.h\""),
             Code("#pragma pack(push, PACK)\nstruct packed { char c; long l; };\n#pragma pack(pop)"),
             Code(
