@@ -14,6 +14,7 @@ use super::directives::Directives;
 use super::listing::{self, Listing};
 use super::memo::Memo;
 use super::stamp::Stamp;
+use super::trail::Trail;
 use crate::digest::Digest;
 use crate::os::lock;
 use crate::{codec, files, progress};
@@ -25,6 +26,7 @@ const MAX_NOTES: usize = 512;
 const MAX_FILES: usize = 400_000;
 const MAX_LISTED_NAMES: usize = 400_000;
 const MAX_DIRECTIVES: usize = 400_000;
+const MAX_TRAIL_PATHS: usize = 100_000;
 
 pub struct Digests {
     notes: PathBuf,
@@ -34,6 +36,8 @@ pub struct Digests {
     reading: Mutex<HashMap<Stamp, Arc<OnceLock<Option<Digest>>>>>,
     listings: Memo<(u64, u64), (Stamp, Arc<Listing>)>,
     directives: Memo<Digest, Arc<Directives>>,
+    /// By a digest of the scans that held when the trail was taken.
+    pub(super) trails: Memo<Digest, Arc<Trail>>,
 }
 
 impl Digests {
@@ -44,6 +48,7 @@ impl Digests {
             reading: Mutex::default(),
             listings: Memo::new(MAX_LISTED_NAMES),
             directives: Memo::new(MAX_DIRECTIVES),
+            trails: Memo::new(MAX_TRAIL_PATHS),
         }
     }
 
@@ -113,11 +118,15 @@ impl Digests {
         is_found
     }
 
+    /// The names in a directory, if they are known and would change its stamp by changing.
+    pub(super) fn remembered_listing(&self, stamp: Stamp) -> Option<Arc<Listing>> {
+        let (known, listing) = self.listings.get(&stamp.identity())?;
+        (known == stamp).then_some(listing)
+    }
+
     /// The names in the directory at `path`, whose stamp has just been taken.
     pub(super) fn listing(&self, path: &Path, stamp: Stamp) -> Option<Arc<Listing>> {
-        if let Some((known, listing)) = self.listings.get(&stamp.identity())
-            && known == stamp
-        {
+        if let Some(listing) = self.remembered_listing(stamp) {
             return Some(listing);
         }
         let is_settled = stamp.settled_by(SystemTime::now());

@@ -9,7 +9,7 @@ use nix::sys::statfs;
 
 use super::stamp::Stamp;
 use crate::digest::Digest;
-use crate::os::{as_bytes, as_path};
+use crate::os::as_bytes;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -43,13 +43,14 @@ pub fn can_be_listed(name: &[u8]) -> bool {
     name.is_ascii() && !matches!(name, b"" | b"." | b"..")
 }
 
-pub fn kind_at(path: &Path) -> Option<Kind> {
-    let is_directory = Stamp::of(path)?.is_directory();
-    Some(if is_directory {
-        Kind::Directory
-    } else {
-        Kind::File
-    })
+impl From<Stamp> for Kind {
+    fn from(stamp: Stamp) -> Self {
+        if stamp.is_directory() {
+            Self::Directory
+        } else {
+            Self::File
+        }
+    }
 }
 
 impl Listing {
@@ -79,12 +80,18 @@ impl Listing {
         self.children.keys().copied()
     }
 
-    /// What `name`, which has this hash, leads to in the directory that was listed.
-    pub fn kind_of(&self, directory: &Path, name: &[u8], hash: u64) -> Option<Kind> {
+    /// What `name`, which has this hash, leads to in the directory that was listed. Where the
+    /// listing cannot tell, `look` takes the name's stamp.
+    pub fn kind_of(
+        &self,
+        name: &[u8],
+        hash: u64,
+        look: impl FnOnce() -> Option<Stamp>,
+    ) -> Option<Kind> {
         match self.children.get(&hash) {
             Some(child) if child.name == name && child.kind.is_some() => child.kind,
             None if can_be_listed(name) => None,
-            _ => kind_at(&directory.join(as_path(name))),
+            _ => look().map(Kind::from),
         }
     }
 

@@ -15,6 +15,7 @@ pub mod observer;
 pub mod per_process;
 pub mod scan;
 pub mod stamp;
+mod trail;
 pub mod view;
 
 #[cfg(test)]

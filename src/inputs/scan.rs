@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 use foldhash::HashMap;
@@ -14,9 +15,10 @@ use serde::{Deserialize, Serialize};
 use super::digests::Digests;
 use super::listing::{self, Kind};
 use super::stamp::Stamp;
+use super::trail::Trail;
 use crate::codec;
 use crate::digest::Digest;
-use crate::os::as_path;
+use crate::os::{as_bytes, as_path};
 
 /// How far the search for a name goes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
@@ -117,7 +119,8 @@ impl Scan {
             identities: Vec::new(),
             matches: Digest::default(),
         };
-        let found = scan.search(digests, locate);
+        let paths = scan.paths(&locate);
+        let found = scan.search(digests, &paths, &mut Trail::default());
         scan.matches = Digest::of(&codec::encode(&found.matches));
         scan.identities = found.identities;
 
@@ -132,11 +135,31 @@ impl Scan {
         (scan, matches.collect())
     }
 
-    /// Whether the search still has the same result.
-    pub fn holds(&self, digests: &Digests, locate: impl Fn(&[u8]) -> PathBuf) -> bool {
-        let found = self.search(digests, locate);
-        found.identities == self.identities
-            && Digest::of(&codec::encode(&found.matches)) == self.matches
+    /// Whether each of the searches still has the same result.
+    pub fn all_hold(scans: &[Self], digests: &Digests, locate: impl Fn(&[u8]) -> PathBuf) -> bool {
+        let paths: Vec<_> = scans.iter().map(|scan| scan.paths(&locate)).collect();
+        let places = Digest::of_parts(paths.iter().flatten().map(as_bytes));
+        let question = Digest::of(&codec::encode(&(scans, places)));
+        let last_trail = digests.trails.get(&question);
+        if last_trail.is_some_and(|trail| trail.is_unchanged()) {
+            return true;
+        }
+
+        let mut trail = Trail::default();
+        for (scan, paths) in scans.iter().zip(&paths) {
+            let found = scan.search(digests, paths, &mut trail);
+            let matches = Digest::of(&codec::encode(&found.matches));
+            if found.identities != scan.identities || matches != scan.matches {
+                return false;
+            }
+        }
+        let weight = trail.len() + 1;
+        digests.trails.insert(question, Arc::new(trail), weight);
+        true
+    }
+
+    fn paths(&self, locate: impl Fn(&[u8]) -> PathBuf) -> Vec<PathBuf> {
+        self.directories.iter().map(|path| locate(path)).collect()
     }
 
     /// The portable paths of the directories that existed.
@@ -145,7 +168,7 @@ impl Scan {
         directories.filter_map(|(path, identity)| identity.map(|_| path))
     }
 
-    fn search(&self, digests: &Digests, locate: impl Fn(&[u8]) -> PathBuf) -> Found {
+    fn search(&self, digests: &Digests, paths: &[PathBuf], trail: &mut Trail) -> Found {
         let mut root = Node::default();
         let mut extents = Vec::new();
         for (packed, extent) in [
@@ -162,9 +185,8 @@ impl Scan {
         let mut first_with_identity = HashMap::default();
         let mut matches = Vec::new();
         let mut has_ended = vec![false; extents.len()];
-        for (index, directory) in self.directories.iter().enumerate() {
-            let path = locate(directory);
-            let Some(stamp) = Stamp::of(&path).filter(Stamp::is_directory) else {
+        for (index, path) in paths.iter().enumerate() {
+            let Some(stamp) = trail.stamp(path).filter(Stamp::is_directory) else {
                 identities.push(None);
                 continue;
             };
@@ -172,8 +194,9 @@ impl Scan {
             identities.push(Some(*first));
             root.walk(
                 digests,
-                &path,
+                path,
                 stamp,
+                trail,
                 &mut |name, kind| match extents[name] {
                     Extent::Everything => matches.push((name, index)),
                     Extent::FirstFile if kind == Kind::File && !has_ended[name] => {
@@ -227,9 +250,13 @@ impl<'a> Node<'a> {
         digests: &Digests,
         directory: &Path,
         stamp: Stamp,
+        trail: &mut Trail,
         found: &mut impl FnMut(usize, Kind),
     ) {
-        let listing = digests.listing(directory, stamp);
+        let listing = digests.remembered_listing(stamp).or_else(|| {
+            trail.note_gap();
+            digests.listing(directory, stamp)
+        });
         let candidates: Vec<usize> = match &listing {
             Some(listing) if listing.len() < self.children.len() => {
                 let listed = listing
@@ -241,9 +268,10 @@ impl<'a> Node<'a> {
         };
         for child in candidates.into_iter().map(|index| &self.children[index]) {
             let path = || directory.join(as_path(child.component));
+            let mut look = || trail.stamp(&path());
             let kind = match &listing {
-                Some(listing) => listing.kind_of(directory, child.component, child.hash),
-                None => listing::kind_at(&path()),
+                Some(listing) => listing.kind_of(child.component, child.hash, look),
+                None => look().map(Kind::from),
             };
             let Some(kind) = kind else { continue };
             if let Some(name) = child.name {
@@ -251,8 +279,8 @@ impl<'a> Node<'a> {
             }
             if kind == Kind::Directory && !child.children.is_empty() {
                 let path = path();
-                if let Some(stamp) = Stamp::of(&path) {
-                    child.walk(digests, &path, stamp, found);
+                if let Some(stamp) = trail.stamp(&path) {
+                    child.walk(digests, &path, stamp, trail, found);
                 }
             }
         }
@@ -266,6 +294,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::inputs::testing::Tree;
 
     /// The same search, with a `stat` for every name in every directory.
     fn plainly(root: &Path, wanted: &Wanted) -> Vec<(BString, BString)> {
@@ -285,6 +314,33 @@ mod tests {
             }
         }
         matches
+    }
+
+    #[test]
+    fn a_scan_that_has_held_before_ends_when_a_name_appears() {
+        for appearing in ["a/sub/x.h", "elsewhere/x.h"] {
+            let tree = Tree::new(&[
+                ("a/sub/old.h", ""),
+                ("b/old.h", ""),
+                ("elsewhere/old.h", ""),
+            ]);
+            let view = tree.view();
+            std::os::unix::fs::symlink("../elsewhere/x.h", view.cwd.join("b/link.h")).unwrap();
+            // This waits until the directories are old enough to be trusted.
+            tree.write("tick", "");
+            let mut wanted = Wanted {
+                ordered: vec!["a".into(), "b".into()],
+                ..Wanted::default()
+            };
+            wanted.add(b"sub/x.h", Extent::FirstFile);
+            wanted.add(b"link.h", Extent::FirstFile);
+            let scans = [view.scan(&wanted).0];
+            let holds =
+                || Scan::all_hold(&scans, view.digests, |path| view.cwd.join(as_path(path)));
+            assert!(holds() && holds());
+            tree.write(appearing, "");
+            assert!(!holds(), "{appearing}");
+        }
     }
 
     proptest! {
@@ -318,7 +374,7 @@ mod tests {
             let mut pairs: Vec<_> = pairs.collect();
             pairs.sort();
             prop_assert_eq!(pairs, plainly(&root, &wanted));
-            prop_assert!(scan.holds(&digests, locate));
+            prop_assert!(Scan::all_hold(&[scan], &digests, locate));
         }
     }
 }

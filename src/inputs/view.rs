@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::thread;
 
+use foldhash::HashMap;
 use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{self, Mode};
 
@@ -21,6 +22,8 @@ use crate::progress;
 /// A file this large that has no digest yet is hashed in a thread of its own.
 const SLOW_TO_HASH_BYTES: u64 = 8 << 20;
 const MAX_HASHING_THREADS: usize = 16;
+/// The build's own directory changes all the time, so its listing would be read for every call.
+const TOO_FEW_TO_LIST: usize = 2;
 /// Opens a file without the right to read it, only to ask about it.
 const OPEN_PATH: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
@@ -36,9 +39,12 @@ pub struct View<'a> {
 
 /// What the check of a condition's directories gathers on its way.
 #[derive(Default)]
-struct Walk {
+struct Walk<'c> {
     links: Vec<Link>,
     unhashed: Vec<Unhashed>,
+    /// By the real path of their directory, the files that need no second check under another
+    /// spelling of it. Links are not among them, since each spelling of a link is noted.
+    checked: HashMap<PathBuf, HashMap<&'c [u8], Digest>>,
 }
 
 /// A large file whose check has been put off.
@@ -91,10 +97,9 @@ impl View<'_> {
     }
 
     pub fn satisfies_call(&self, condition: &CallCondition) -> bool {
-        let is_same_scan = |scan: &Scan| scan.holds(self.digests, |path| self.locate(path));
         let is_same_contents = |old: &Contents| *old == self.contents(&old.path);
         self.links_if_satisfied(&condition.files).as_ref() == Some(&condition.links)
-            && condition.scans.iter().all(is_same_scan)
+            && Scan::all_hold(&condition.scans, self.digests, |path| self.locate(path))
             && condition.contents.iter().all(is_same_contents)
     }
 
@@ -128,7 +133,7 @@ impl View<'_> {
         holds.then_some(walk.links)
     }
 
-    fn is_unchanged(&self, directory: &Directory, walk: &mut Walk) -> bool {
+    fn is_unchanged<'c>(&self, directory: &'c Directory, walk: &mut Walk<'c>) -> bool {
         let spelled = self.bases.local(&directory.path);
         let spelled = as_path(&spelled);
         let path = self.cwd.join(spelled);
@@ -138,14 +143,26 @@ impl View<'_> {
         let Ok(opened) = fcntl::open(&path, OPEN_PATH | OFlag::O_DIRECTORY, Mode::empty()) else {
             return false;
         };
-        if self.note_link(spelled, &opened, walk).is_none() {
+        let Some(real) = self.note_link(spelled, &opened, walk) else {
             return false;
-        }
+        };
+        let mut checked = walk.checked.remove(&real).unwrap_or_default();
         for (name, expected) in directory.present() {
-            let name = as_path(name);
-            let Some(stamp) = self.follow(&opened, spelled, name, walk) else {
+            if checked.get(name) == Some(&expected) {
+                continue;
+            }
+            let Ok(found) = stat::fstatat(&opened, name, AtFlags::AT_SYMLINK_NOFOLLOW) else {
                 return false;
             };
+            let mut stamp = Stamp::from(found);
+            if !stamp.is_link() {
+                checked.insert(name, expected);
+            } else if let Some(target) = self.follow(&opened, spelled, as_path(name), walk) {
+                stamp = target;
+            } else {
+                return false;
+            }
+            let name = as_path(name);
             let digest = match self.digests.remembered(stamp) {
                 Some(known) => Some(known),
                 None if stamp.size > SLOW_TO_HASH_BYTES
@@ -165,10 +182,11 @@ impl View<'_> {
                 return false;
             }
         }
+        walk.checked.insert(real, checked);
         self.all_absent(directory, &path)
     }
 
-    /// The stamp of what a name in an open directory leads to.
+    /// The stamp of what a link in an open directory leads to.
     fn follow(
         &self,
         directory: &OwnedFd,
@@ -176,35 +194,36 @@ impl View<'_> {
         name: &Path,
         walk: &mut Walk,
     ) -> Option<Stamp> {
-        let stamp = Stamp::from(stat::fstatat(directory, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?);
-        if !stamp.is_link() {
-            return Some(stamp);
-        }
         let target = fcntl::openat(directory, name, OPEN_PATH, Mode::empty()).ok()?;
         self.note_link(&spelled.join(name), &target, walk)?;
         stat::fstat(&target).ok().map(Stamp::from)
     }
 
-    fn note_link(&self, spelled: &Path, opened: &OwnedFd, walk: &mut Walk) -> Option<()> {
+    /// Returns the real path.
+    fn note_link(&self, spelled: &Path, opened: &OwnedFd, walk: &mut Walk) -> Option<PathBuf> {
         let real = links::real_path(opened)?;
         walk.links
             .extend(Link::of(spelled, &real, self.cwd, self.bases));
-        Some(())
+        Some(real)
     }
 
     fn all_absent(&self, directory: &Directory, path: &Path) -> bool {
-        let mut names = directory.absent().peekable();
-        let Some(stamp) = names.peek().and_then(|_| Stamp::of(path)) else {
+        let look = |name| Stamp::of(&path.join(as_path(name)));
+        let mut names = directory.absent();
+        if directory.absent().count() <= TOO_FEW_TO_LIST {
+            return names.all(|name| look(name).is_none());
+        }
+        let Some(stamp) = Stamp::of(path) else {
             return true;
         };
-        match self.digests.listing(path, stamp) {
-            Some(listing) => names.all(|name| {
-                listing
-                    .kind_of(path, name, listing::name_hash(name))
-                    .is_none()
-            }),
-            None => names.all(|name| listing::kind_at(&path.join(as_path(name))).is_none()),
-        }
+        let listing = self.digests.listing(path, stamp);
+        names.all(|name| match &listing {
+            Some(listing) => {
+                let hash = listing::name_hash(name);
+                listing.kind_of(name, hash, || look(name)).is_none()
+            }
+            None => look(name).is_none(),
+        })
     }
 
     fn all_hash_as_expected(&self, files: &[Unhashed]) -> bool {
