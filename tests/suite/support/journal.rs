@@ -10,11 +10,12 @@ use super::project::Project;
 impl Project {
     /// Every call so far, oldest first.
     pub fn calls(&self) -> Vec<Value> {
-        let journal = fs::read_to_string(self.cache.join("v1/journal.jsonl")).unwrap_or_default();
+        let journal = fs::read(self.cache.join("v1/journal.jsonl")).unwrap_or_default();
+        // Some tests overwrite the journal with noise.
         journal
-            .lines()
-            .filter(|line| !line.is_empty())
-            .map(|line| serde_json::from_str(line).unwrap())
+            .split(|&byte| byte == b'\n')
+            .filter(|line| line.starts_with(b"{"))
+            .map(|line| serde_json::from_slice(line).unwrap())
             .collect()
     }
 

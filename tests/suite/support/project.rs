@@ -108,7 +108,13 @@ impl Project {
     /// `$here` is its own directory, where it may leave notes.
     pub fn script(&self, name: &str, body: &str) -> String {
         let draft = self.home.path().join("script.txt");
-        let content = format!("#!/bin/sh\nhere=$(dirname \"$0\")\n{body}\n");
+        // nvcache sees through a script that only hands over, so none gets a needless line.
+        let set_up = if body.contains("$here") {
+            "here=$(dirname \"$0\")\n"
+        } else {
+            ""
+        };
+        let content = format!("#!/bin/sh\n{set_up}{body}\n");
         self.write(draft.as_os_str().as_bytes(), content);
         // Another process writes the script. If this one did, another test's fork could hold the
         // file open for writing, and the kernel would refuse to run it.
