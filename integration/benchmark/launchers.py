@@ -16,6 +16,18 @@ from workloads import Workload
 STOP = {"nvcache": ["--stop-server"], "sccache": ["--stop-server"], "kache": ["daemon", "stop"]}
 
 
+def cache_programs(peers: list[str]) -> list[str]:
+    """Returns the absolute paths of nvcache and the peers."""
+    programs = []
+    for name in (os.environ["NVCACHE_BIN"], *peers):
+        if not (found := shutil.which(name)):
+            raise SystemExit(f"no such program: {name}")
+        programs.append(Path(found).absolute())
+    if len({program.name for program in programs}) < len(programs):
+        raise SystemExit("the results go by file name, so each cache needs a file name of its own")
+    return [str(program) for program in programs]
+
+
 class Launcher:
     """With no program, plain nvcc."""
 
@@ -38,6 +50,8 @@ class Launcher:
             "XDG_CACHE_HOME": str(self.home / "xdg"),
             **settings,
         }
+        # A program can have any file name, such as that of an earlier release of nvcache.
+        self.kind = self.ask("--version").partition(" ")[0] if program else "nvcc"
 
     def build(self, workload: Workload, *extra: str, jobs: int = 2, **settings: str) -> float:
         """Seconds for a clean build. Spawning directly keeps the harness's own cost out of a hit's."""
@@ -68,9 +82,15 @@ class Launcher:
     def statistics(self) -> Any:
         return json.loads(self.ask("--show-stats", "--stats-format=json"))
 
+    def stage_runs(self) -> str:
+        """Says how often nvcache ran each stage, and for how long in all."""
+        stages = self.statistics()["stages"].items()
+        runs = [f"{name} {stage['runs']}× ({stage['run_millis'] / 1000:.1f} s)" for name, stage in stages]
+        return ", ".join(runs) or "no stage"
+
     def stop(self) -> None:
-        if self.name in STOP:
-            self.ask(*STOP[self.name])
+        if self.kind in STOP:
+            self.ask(*STOP[self.kind])
 
     def empty(self) -> None:
         self.stop()

@@ -29,6 +29,14 @@ def serving(port: int, *command: str) -> Iterator[None]:
             server.terminate()
 
 
+def valkey(port: int) -> contextlib.AbstractContextManager[None]:
+    return serving(port, "valkey-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "")
+
+
+def valkey_is_empty(port: int) -> bool:
+    return int(subprocess.check_output(["valkey-cli", "-h", "127.0.0.1", "-p", str(port), "dbsize"])) == 0
+
+
 async def delay(port: int, upstream: int, seconds: float) -> None:
     """Adds `seconds` to every round trip, and to the making of a connection, without limiting throughput."""
     loop = asyncio.get_running_loop()

@@ -38,8 +38,8 @@ class Workload:
     def source(self, name: str) -> Path:
         return self.root / self.directory / name
 
-    def only(self, name: str) -> Workload:
-        return replace(self, files=(name,))
+    def only(self, *names: str) -> Workload:
+        return replace(self, files=names)
 
     def targeting(self, *architectures: int) -> Workload:
         return replace(self, architectures=architectures)
