@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 import tempfile
 from pathlib import Path
 
 import commit_group
+import history
 import local_groups
 import remote_groups
 import scale_groups
@@ -35,7 +37,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "integration/bench",
         description=__doc__,
-        epilog=f"groups:\n{listing}",
+        epilog=f"groups:\n{listing}\n\nTo replay a git repository's commits instead, see `%(prog)s history --help`.",
         formatter_class=argparse.RawTextHelpFormatter,
     )
     parser.add_argument(
@@ -53,7 +55,7 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def main() -> None:
+def run_groups() -> None:
     options = parse_options()
     with tempfile.TemporaryDirectory(prefix="bench") as directory:
         bench = Bench(options, cache_programs(options.peer), Path(directory))
@@ -70,4 +72,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["history"]:
+        history.main(sys.argv[2:])
+    else:
+        run_groups()
