@@ -49,8 +49,13 @@ impl Depfile {
                 return Err(Reason::DepfileName.at(name));
             }
         }
+        // Unlike an output's path, the target keeps every slash of `-odir`.
+        let target = match &invocation.output_directory {
+            Some(directory) => concat(&[directory, b"/", target]),
+            None => target.clone(),
+        };
         Ok(Self {
-            target: invocation.in_output_directory(target),
+            target,
             files,
             phony_targets: invocation.depfile_has_phony_targets,
         })

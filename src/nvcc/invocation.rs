@@ -183,10 +183,7 @@ impl Invocation {
     /// machine, so it is not trusted to name any other file.
     pub fn may_write(&self, path: &[u8]) -> bool {
         let is_named = |named: &Option<BString>| named.as_ref().is_some_and(|named| named == path);
-        let depfile_beside_output = self
-            .output
-            .as_ref()
-            .map(|output| concat(&[without_extension(output), b".d"]));
+        let depfile_beside_output = self.output.as_ref().map(|output| depfile_beside(output));
         is_named(&self.output)
             || is_named(&self.depfile)
             || is_named(&depfile_beside_output)
@@ -209,7 +206,7 @@ impl Invocation {
     /// Puts `name` under the directory that `-odir` gives, if there is one.
     pub fn in_output_directory(&self, name: &[u8]) -> BString {
         match &self.output_directory {
-            Some(directory) => concat(&[directory, b"/", name]),
+            Some(directory) => join(directory, name),
             None => name.into(),
         }
     }
@@ -233,6 +230,22 @@ impl Invocation {
 
 fn words_of_variable(env: &Env, name: &str) -> Vec<BString> {
     words::of_option_file(env.get(name).unwrap_or_default(), b"\"")
+}
+
+/// Joins as nvcc does. It drops the slashes at the directory's end, and tidies nothing else.
+fn join(directory: &[u8], name: &[u8]) -> BString {
+    if directory.is_empty() {
+        return name.into();
+    }
+    let length = directory.rfind_not_byteset("/").map_or(0, |last| last + 1);
+    concat(&[&directory[..length], b"/", name])
+}
+
+/// Where nvcc puts the depfile of `output` if there is no `-MF`. It takes the path apart at the last
+/// slash, so the depfile of `/a.o` is `a.d` in the working directory.
+fn depfile_beside(output: &[u8]) -> BString {
+    let (directory, _) = output.rsplit_once_str("/").unwrap_or_default();
+    join(directory, &concat(&[stem_of(output), b".d"]))
 }
 
 /// The file's name without its directory and its extension.
@@ -285,6 +298,23 @@ mod tests {
         assert!(parsed.may_write(b"out/a.o") && parsed.may_write(b"dep/a.d"));
         for path in ["a.o", "src/a.cu", "out/a.cu", "/etc/passwd", "out/../a.o"] {
             assert!(!parsed.may_write(path.as_bytes()), "{path}");
+        }
+    }
+
+    #[test]
+    fn outputs_are_spelled_as_in_nvccs_dry_run() {
+        for (options, path) in [
+            ("-odir out/", "out/a.o"),
+            ("-odir .//out//", ".//out/a.d"),
+            ("-odir /", "/a.o"),
+            ("-odir=", "a.o"),
+            ("-o out///b.o", "out/b.d"),
+            ("-o ./out/./b.o", "./out/./b.d"),
+            ("-o //b.o", "/b.d"),
+            ("-o /b.o", "b.d"),
+        ] {
+            let parsed = parse(&format!("-MD -c src//a.cu {options}")).unwrap();
+            assert!(parsed.may_write(path.as_bytes()), "{options}");
         }
     }
 

@@ -176,3 +176,29 @@ fn a_link_moves_that_only_a_macro_names() {
         relink(project, "include/library", "../2");
     });
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn needless_slashes_and_dots_cost_no_record() {
+    let mut project = Project::new("");
+    project.write("src/a.c", "#include \"a.h\"\n");
+    project.write("src/a.h", "int x;\n");
+    project.write("out/.keep", "");
+    let here = project.dir.display().to_string();
+    for bases in ["", &here] {
+        project.set("NVCACHE_BASEDIRS", bases);
+        for paths in [
+            "src/a.c -odir out/",
+            ".//src//a.c -odir ./out//",
+            "src/./a.c -odir= -MP",
+            "src/a.c -o out//a.o",
+            "./src/a.c -o .//out/.//a.o -odir out/",
+            "src/a.c -odir ./ -MF out//./a.d",
+            &format!("{here}//src/a.c -odir {here}//"),
+            &format!("/{here}/src/a.c -o /{here}/out//a.o"),
+        ] {
+            project.caches(format!("-arch=sm_80 -MD -c {paths}"));
+        }
+    }
+    project.caches("-arch=sm_80 -MD -ptx .//a.cu -odir out//");
+}
