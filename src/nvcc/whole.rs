@@ -19,7 +19,9 @@ pub fn ends_properly(tool: Tool, kind: Kind, bytes: &[u8]) -> bool {
     match (tool, kind) {
         // cicc writes no id where it writes no stub.
         (Tool::Cicc, Kind::ModuleId) => true,
-        (Tool::Cudafe, Kind::HostSource) => ends_line && tail.contains_str(".stub.c\""),
+        (Tool::Cudafe, Kind::HostSource) => {
+            ends_line && (tail.contains_str(".stub.c\"") || ends_with_last_table(bytes))
+        }
         (Tool::Cicc, Kind::HostSource) => ends_line && tail.contains_str(LAST_CALL_OF_STUB),
         (_, Kind::FatbinSource) => ends_line && tail.trim_ascii_end().ends_with(b"#endif"),
         (Tool::Cicc, _) if bytes.starts_with(b"//") => ends_line && has_closed_every_brace(bytes),
@@ -37,6 +39,11 @@ pub fn ends_properly(tool: Tool, kind: Kind, bytes: &[u8]) -> bool {
 pub fn may_hide_cut(bytes: &[u8]) -> bool {
     let states_length = bytes.starts_with(ELF_MAGIC) || bytes.starts_with(FATBIN_MAGIC);
     !states_length && !bytes.is_empty() && bytes.len().is_multiple_of(SMALLEST_BLOCK_BYTES)
+}
+
+/// With a device link, tables of the device symbols follow the stub. They can have any length.
+fn ends_with_last_table(host_source: &[u8]) -> bool {
+    host_source.ends_with(b"};\n}\n") && host_source.rfind("(\".nvHRCE\")").is_some()
 }
 
 /// The header gives its own length and that of the rest.
@@ -61,10 +68,12 @@ mod tests {
     fn no_cut_of_a_generated_source_passes_for_whole() {
         let stub = "void all() { __cudaRegisterBinary(__nv_cudaEntityRegisterCallback); }\n";
         let host = "int x;\n#include \"a.cudafe1.stub.c\"\n";
+        let tables = "section (\".nvHRKI\") = {\n0x0};\n}\nsection (\".nvHRCE\") = {\n0x0};\n}\n";
         let fatbin = "asm(\".quad 0\");\n#ifdef __cplusplus\n}\n#endif\n";
         for (tool, kind, text) in [
             (Tool::Cicc, Kind::HostSource, stub),
             (Tool::Cudafe, Kind::HostSource, host),
+            (Tool::Cudafe, Kind::HostSource, tables),
             (Tool::Fatbinary, Kind::FatbinSource, fatbin),
         ] {
             for length in 0..=text.len() {
