@@ -14,4 +14,5 @@ mod plan_tests;
 pub mod positions;
 pub mod ptxas;
 mod stage;
+pub mod swap_id;
 pub mod whole;

@@ -101,28 +101,6 @@ fn made_up_ending(digest: Digest) -> String {
     format!("{hash:08x}_{seven_digits}")
 }
 
-/// Rewrites cudafe++'s output to use the id `new` in place of `old`.
-///
-/// Returns `None` unless the id stands only as the name of the anonymous namespace. With
-/// relocatable device code it is also inside mangled names, which carry its length and so cannot be
-/// changed as text.
-pub fn swap_in_host_source(text: &[u8], old: &[u8], new: &[u8]) -> Option<Vec<u8>> {
-    const NAMESPACE: &[u8] = b"_GLOBAL__N_";
-    let names_the_namespace = |at: usize| {
-        let Some(before) = text[..at].strip_suffix(NAMESPACE) else {
-            return false;
-        };
-        let after = &text[at + old.len()..];
-        !before.last().is_some_and(is_identifier_byte)
-            && !after.first().is_some_and(is_identifier_byte)
-    };
-    // The `.nvHR` sections spell out symbol names as numbers, where no search would find the id.
-    if !memmem::find_iter(text, old).all(names_the_namespace) || text.contains_str(".nvHR") {
-        return None;
-    }
-    Some(text.replace(concat(&[NAMESPACE, old]), concat(&[NAMESPACE, new])))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -156,17 +134,5 @@ mod tests {
         let stable = b".entry _ZN35_GLOBAL__N__c2de202b_4_a_cu_57f012b41kEv(";
         assert!(is_unstable_in(unstable, b"/tmp/x/a.cu"));
         assert!(!is_unstable_in(stable, b"/tmp/x/a.cu"));
-    }
-
-    #[test]
-    fn mangled_names_are_never_swapped() {
-        assert_eq!(
-            swap_in_host_source(b"namespace _GLOBAL__N__old {}", b"_old", b"_newer").unwrap(),
-            b"namespace _GLOBAL__N__newer {}"
-        );
-        assert_eq!(
-            swap_in_host_source(b"_ZN15_GLOBAL__N__old4bump", b"_old", b"_newer"),
-            None
-        );
     }
 }

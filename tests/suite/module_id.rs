@@ -232,3 +232,51 @@ fn an_edit_of_a_header_keeps_the_id_of_relocatable_code() {
     }
     assert!(project.reused().contains(&"ptxas".into()));
 }
+
+/// Every kind of device symbol that host code can use without an external definition.
+const INTERNAL_SYMBOLS: &str = r#"
+static __device__ int plain;
+static __constant__ int table[2];
+static __managed__ int managed;
+extern __device__ int elsewhere;
+extern "C" { static __global__ void unmangled() {} }
+namespace { struct Hidden {}; template<class T> __device__ T of_type; __global__ void unnamed() {} }
+namespace v2 { namespace { __constant__ int deep; } static __global__ void inner(Hidden) {} }
+template<class T> __global__ void generic(T) { plain = managed; }
+// The name of the namespace is 39 to 44 bytes long, so a new id moves it past these in its table.
+static __global__ void a_kernel_with_a_name_of_forty_two_bytes___() {}
+static __global__ void a_kernel_with_a_name_of_forty_three_bytes__() {}
+static void use() {
+    unmangled<<<1, 1>>>(); unnamed<<<1, 1>>>(); v2::inner<<<1, 1>>>({});
+    generic<<<1, 1>>>(Hidden()); generic<<<1, 1>>>([] __device__ {});
+    a_kernel_with_a_name_of_forty_two_bytes___<<<1, 1>>>();
+    a_kernel_with_a_name_of_forty_three_bytes__<<<1, 1>>>();
+    const void* symbols[] = {&plain, table, &managed, &elsewhere, &of_type<Hidden>, &v2::deep};
+    for (const void* symbol : symbols) cudaMemcpyToSymbol(symbol, "", 1);
+}
+static int early = (use(), 0);
+"#;
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_swapped_id_gives_the_source_of_a_second_run() {
+    let defined_here = INTERNAL_SYMBOLS.replace("extern __device__", "static __device__");
+    for (mode, source) in [
+        ("-dc", INTERNAL_SYMBOLS),
+        ("-dc -G", INTERNAL_SYMBOLS),
+        ("-ewp -lineinfo -c", &defined_here),
+    ] {
+        let mut project = Project::new(source);
+        let args = format!("-arch=sm_80 --extended-lambda {mode} a.cu");
+        // Without this shortcut, the host compile is reused only for the very same source.
+        project.set("NVCACHE_SHORTCUTS", "always,-line-numbers");
+        let swapped = project.observe(&mut project.launcher(&args));
+        let ran = project.ran();
+        assert_eq!(ran, ["cicc", "cudafe++", "host compile", "ptxas"], "{mode}");
+
+        project.set("NVCACHE_SHORTCUTS", "always,-line-numbers,-swap-module-id");
+        let run_again = project.observe(&mut project.launcher(&args));
+        assert_eq!(project.ran(), ["cudafe++"], "{mode}");
+        oracle::assert_same(&run_again, &swapped, mode);
+    }
+}
