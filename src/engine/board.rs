@@ -29,14 +29,16 @@ pub struct Board {
     changed: Condvar,
     /// For each stage, the time from its start to the end of the call. The longest goes first.
     ranks: Vec<u64>,
-    /// The stages from this index on are no longer wanted.
+    /// For each stage, the round in which nvcc would run it.
+    rounds: Vec<usize>,
+    /// The stages from this round on are no longer wanted.
     cutoff: AtomicUsize,
     /// The kernel killed a stage, which now waits until it can run alone.
     has_lone_rerun: AtomicBool,
 }
 
 impl Board {
-    pub fn new(plan: &Plan, ranks: Vec<u64>) -> Self {
+    pub fn new(plan: &Plan, ranks: Vec<u64>, rounds: Vec<usize>) -> Self {
         let stages = plan.stages.iter();
         let states = stages.map(|stage| State::Needs(stage.reads.clone()));
         Self {
@@ -44,6 +46,7 @@ impl Board {
             states: Mutex::new(states.collect()),
             changed: Condvar::new(),
             ranks,
+            rounds,
             cutoff: AtomicUsize::new(usize::MAX),
             has_lone_rerun: AtomicBool::new(false),
         }
@@ -98,14 +101,22 @@ impl Board {
         self.has_lone_rerun.load(Relaxed)
     }
 
-    /// Cancels this stage and all that nvcc would have run after it. Earlier ones go on, because
-    /// nvcc would have printed their messages.
-    pub fn cut_off_from(&self, stage: usize) {
-        self.cutoff.fetch_min(stage, Relaxed);
+    /// Cancels all that nvcc would have started after this stage. The others go on, because nvcc
+    /// would have printed their messages.
+    pub fn cut_off_after(&self, stage: usize) {
+        self.cut_off_from_round(self.rounds[stage] + 1);
+    }
+
+    pub fn cut_off_all(&self) {
+        self.cut_off_from_round(0);
+    }
+
+    fn cut_off_from_round(&self, round: usize) {
+        self.cutoff.fetch_min(round, Relaxed);
         self.changed.notify_all();
     }
 
     pub fn is_cut_off(&self, stage: usize) -> bool {
-        stage >= self.cutoff.load(Relaxed)
+        self.rounds[stage] >= self.cutoff.load(Relaxed)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 
 use super::stop::Detour;
 use crate::bypass::{Bypass, Reason};
@@ -33,6 +33,8 @@ pub struct Call<'a> {
     pub cancelled: Cancelled<'a>,
     pub invocation: Invocation,
     pub bases: Bases,
+    /// The width of the terminal that nvcc's tools would write to, if there is one.
+    pub terminal: Option<u16>,
     /// What every key of this call starts with.
     pub common_fields: Fields,
     /// `PWD`'s name for the working directory, if it is another. Compilers prefer it.
@@ -81,7 +83,9 @@ impl<'a> Call<'a> {
             }
             common_fields.text(Label::Setting, "the jobserver", "works");
         }
-        let mut presentation = key::env::presentation(&request.env, request.terminal);
+        // With several threads, nvcc collects its tools' messages in files.
+        let terminal = request.terminal.filter(|_| threads(&invocation) == 1);
+        let mut presentation = key::env::presentation(&request.env, terminal);
         if bases.can_be_garbled() {
             // A message can garble a path in more ways than we know, so it is for this checkout alone.
             presentation = Digest::of_parts([presentation, bases.identity()]);
@@ -95,6 +99,7 @@ impl<'a> Call<'a> {
             cancelled,
             invocation,
             bases,
+            terminal,
             common_fields,
             logical_cwd: logical_cwd(request),
             presentation,
@@ -104,6 +109,11 @@ impl<'a> Call<'a> {
 
     pub fn is_in_server(&self) -> bool {
         self.caller != Pid::this()
+    }
+
+    /// How many threads nvcc would run the stages in.
+    pub fn threads(&self) -> usize {
+        threads(&self.invocation)
     }
 
     pub fn cwd(&self) -> &'a Path {
@@ -159,6 +169,18 @@ impl<'a> Call<'a> {
         let portable = names.map(|name| self.bases.portable(name));
         let value = bstr::join(" = ", portable);
         fields.text(Label::Path, "the working directory", value);
+    }
+}
+
+/// For `--threads 0`, nvcc counts the machine's CPUs, whatever its affinity.
+fn threads(invocation: &Invocation) -> usize {
+    match invocation.threads.last() {
+        None => 1,
+        Some(0) => {
+            let online = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten();
+            online.map_or(1, |count| count as usize)
+        }
+        Some(&count) => count,
     }
 }
 

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use bstr::{BString, ByteSlice};
 
 use super::artifact::{Artifact, WORKSPACE_TOKEN};
+use super::build::Build;
 use super::call::Call;
 use super::planned::Planned;
-use super::schedule::Build;
 use super::stop::OldOutputs;
 use crate::bypass::{Bypass, Reason};
 use crate::codec;
 use crate::nvcc::depfile::Depfile;
 use crate::nvcc::dryrun::Line;
+use crate::nvcc::order::STATUS_WITH_THREADS;
 use crate::nvcc::plan::{File, Kind, Plan, Stage, Tool};
 use crate::os::{concat, file_name};
 use crate::store::Part;
@@ -40,28 +41,27 @@ pub fn of_build(call: &Call, planned: &Planned, build: &Build) -> Result<Deliver
         }
     }
 
-    let mut status = 0;
-    if let Some(error) = &build.error {
-        status = error.status;
-        if error.old_outputs == OldOutputs::Removed {
-            let failed_stage = &plan.stages[build.finished.len()];
-            outputs.extend(removals(plan, failed_stage));
+    for ended in &build.ended {
+        if let Err(error) = &ended.result
+            && error.old_outputs == OldOutputs::Removed
+        {
+            outputs.extend(removals(plan, &plan.stages[ended.stage]));
         }
     }
     Ok(Delivery {
         messages: messages(call, planned, build).map(|text| call.bases.local(&text)),
         outputs,
-        status,
+        status: build.failure.as_ref().map_or(0, |failure| failure.status),
         ..Delivery::default()
     })
 }
 
 pub fn written_files<'a>(plan: &'a Plan, build: &'a Build) -> Vec<Written<'a>> {
     let mut written = Vec::new();
-    for (stage, outcome) in plan.stages.iter().zip(&build.finished) {
+    for (stage, outcome) in build.outcomes() {
         written.extend(outcome.files.iter().map(|(file, artifact)| Written {
             file: &plan.files[*file],
-            tool: stage.tool,
+            tool: plan.stages[stage].tool,
             artifact,
         }));
     }
@@ -113,11 +113,17 @@ fn removals<'a>(plan: &'a Plan, stage: &'a Stage) -> impl Iterator<Item = Output
 pub fn messages(call: &Call, planned: &Planned, build: &Build) -> Messages {
     let own_warnings = planned.warnings.clone();
     let mut all = own_warnings.map(|text| call.bases.portable(&text));
-    let of_finished = build.finished.iter().map(|outcome| &outcome.messages);
-    let of_failed = build.error.iter().map(|error| &error.messages);
-    for (stage, messages) in planned.plan.stages.iter().zip(of_finished.chain(of_failed)) {
-        let renamed = |text| with_nvccs_names(text, &planned.plan, stage);
+    for ended in &build.ended {
+        let messages = match &ended.result {
+            Ok(outcome) => &outcome.messages,
+            Err(error) => &error.messages,
+        };
+        let plan = &planned.plan;
+        let renamed = |text| with_nvccs_names(text, plan, &plan.stages[ended.stage]);
         all.0.extend(messages.clone().map(renamed).0);
+    }
+    if let Some(failure) = &build.failure {
+        all.0.extend(failure.messages.0.iter().cloned());
     }
     all
 }
@@ -156,6 +162,7 @@ pub fn link(call: &Call, planned: Planned) -> Option<Link> {
     Some(Link {
         commands,
         env: planned.env,
+        status_of_failure: (call.threads() > 1).then_some(STATUS_WITH_THREADS),
         _scratch: planned.scratch,
     })
 }

@@ -21,6 +21,7 @@ mod tasks;
 mod action;
 mod artifact;
 mod board;
+mod build;
 mod call;
 mod notes;
 mod outcome;

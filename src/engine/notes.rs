@@ -5,7 +5,7 @@ use crate::fields::Fields;
 use crate::report::{RefusedShortcut, StageEvent, StageOutcome};
 use crate::store::EntryId;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Notes {
     /// One for each action.
     pub events: Vec<StageEvent>,

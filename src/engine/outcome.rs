@@ -12,6 +12,7 @@ use crate::inputs::condition::{Condition, Timestamp};
 use crate::nvcc::plan::FileId;
 use crate::wire::Messages;
 
+#[derive(Clone)]
 pub struct Outcome {
     pub files: Files,
     /// In their portable form.

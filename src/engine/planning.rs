@@ -23,7 +23,7 @@ use crate::wire::{Compiler, Messages};
 
 pub fn plan(call: &Call) -> Result<Planned, Detour> {
     let request = call.request;
-    let caller = Caller::of(call.caller, request.umask, request.terminal);
+    let caller = Caller::of(call.caller, request.umask, call.terminal);
     let caller = caller.ok_or(Detour::ToCallersProcess)?;
     check_headroom(&caller)?;
     let mut planned = Planned {

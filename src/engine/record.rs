@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
+use super::build::Build;
 use super::call::Call;
 use super::delivery;
 use super::outcome::Evidence;
 use super::planned::Planned;
 use super::runner::Cache;
-use super::schedule::Build;
 use crate::codec;
 use crate::digest::{Blob, Digest};
 use crate::fields::{Fields, Label};
@@ -141,11 +141,11 @@ impl<'a> Record<'a> {
 
     /// Stores the record of a build, unless something speaks against trusting it.
     pub fn store(&self, planned: &Planned, build: &Build) -> Kept {
-        if build.error.is_some() || self.call.request.compiler != Compiler::Nvcc {
+        if build.failure.is_some() || self.call.request.compiler != Compiler::Nvcc {
             return Kept::default();
         }
         let mut evidence = Evidence::default();
-        for outcome in &build.finished {
+        for (_, outcome) in build.outcomes() {
             evidence.merge(outcome.evidence.clone());
         }
         let messages = delivery::messages(self.call, planned, build);

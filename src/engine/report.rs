@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
+use super::build::Build;
 use super::call::Call;
 use super::notes::Notes;
 use super::planned::Planned;
 use super::record::{Hit, Kept, Record};
 use super::runner::Cache;
-use super::schedule::Build;
 use super::stop::Detour;
 use super::verify::Verdict;
 use crate::bypass::{Bypass, Reason};
@@ -77,7 +77,7 @@ impl<'a> Report<'a> {
             self.event.causes.push(cause);
         }
         self.describe_switches(call.config, verdict);
-        if build.error.is_some() {
+        if build.failure.is_some() {
             self.event.outcome = Outcome::Failed;
             return;
         }

@@ -7,19 +7,21 @@ use std::thread;
 
 use super::artifact::Artifact;
 use super::board::{Board, State};
+use super::build::{self, Build, Ended};
 use super::call::Call;
 use super::notes::Notes;
 use super::outcome::Outcome;
 use super::planned::Planned;
 use super::runner::{Cache, Hints, Resources, Reuse, Runner};
 use super::stages::Context;
-use super::stop::{CompileError, Stop};
+use super::stop::Stop;
 use super::tasks::{self, Task};
 use crate::bypass::{Bypass, Reason};
 use crate::config::Config;
 use crate::config::shortcuts::Switches;
 use crate::inputs::before::Before;
-use crate::nvcc::plan::{Kind, Plan, Stage};
+use crate::nvcc::order;
+use crate::nvcc::plan::{Kind, Plan, Stage, Tool};
 use crate::os::as_path;
 use crate::progress::Progress;
 
@@ -29,17 +31,22 @@ pub struct Mode {
     pub shortcuts: Switches,
 }
 
-/// What running the stages gave.
-pub struct Build {
-    /// The outcomes of the stages that nvcc would have finished, in its order.
-    pub finished: Vec<Outcome>,
-    /// How the stage after those failed, if one did.
-    pub error: Option<CompileError>,
-    pub before: Before,
-    pub notes: Notes,
+type StageResult = (Result<Outcome, Stop>, Notes);
+
+/// What the runs of one call's stages share. There is a second run if a shortcut fails.
+struct Schedule<'a> {
+    call: &'a Call<'a>,
+    planned: &'a Planned,
+    resources: &'a Resources,
+    cache: &'a Cache,
+    hints: Hints,
+    before: Before,
+    /// For each stage, the round in which nvcc would run it.
+    rounds: Vec<usize>,
 }
 
-type StageResult = (Result<Outcome, Stop>, Notes);
+/// For each stage, a result of an earlier run that still holds.
+type Carried = Vec<Option<(Outcome, Notes)>>;
 
 impl Mode {
     /// Every stage runs, exactly as nvcc would run it.
@@ -67,81 +74,114 @@ pub fn run(
     cache: &Cache,
     mode: Mode,
 ) -> Result<Build, Bypass> {
-    let hints = Hints::load(call);
-    let stage_count = planned.plan.stages.len();
-    let has_threads = planned.caller.headroom().allows_threads(stage_count);
-    let ranks = if has_threads {
-        ranks(&planned.plan, &hints)
-    } else {
-        // The stages run in nvcc's order, so none may wait for a later one to go first.
-        vec![0; stage_count]
+    let plan = &planned.plan;
+    let schedule = Schedule {
+        call,
+        planned,
+        resources,
+        cache,
+        hints: Hints::load(call),
+        before: Before::take(searched_directories(call, planned)),
+        rounds: order::rounds(plan, call.threads()),
     };
-    let board = Board::new(&planned.plan, ranks);
-    if let Some(ptx) = &planned.input_ptx {
-        board.publish(0, &Artifact::new(ptx.clone()));
-    }
-    let before = Before::take(searched_directories(call, planned));
-    let runner = Runner::new(resources, cache, call, planned, &board, &hints, mode.reuse);
-    let run_one = |index| {
-        let context = Context {
-            call,
-            plan: &planned.plan,
-            tools: &planned.tools,
-            index,
-        };
-        let task = Task::new(context, &runner, &board, mode.shortcuts, before.moment);
-        run_stage(task, &runner, &board)
-    };
-    let results = if has_threads {
-        run_in_threads(planned, &board, run_one)?
-    } else {
-        tracing::debug!("a limit is near, so the stages run one after the other");
-        (0..stage_count).map(run_one).collect()
-    };
+    let results = schedule.run_stages(mode, vec![None; plan.stages.len()])?;
+    let passes = preprocessing_passes(plan, &results);
+    let (mut ended, mut notes) = schedule.conclude(results);
 
-    // The first stage in nvcc's order that did not finish decides, as it would have for nvcc.
-    let mut build = Build {
-        finished: Vec::new(),
-        error: None,
-        before,
-        notes: Notes::default(),
-    };
-    let mut first_stop = None;
-    for (stage, (result, notes)) in planned.plan.stages.iter().zip(results) {
-        build.notes.merge(notes);
-        match result {
-            _ if first_stop.is_some() => {}
-            Ok(outcome) => build.finished.push(outcome),
-            Err(stop) => first_stop = Some((stage, stop)),
-        }
+    if let Err((stage, Stop::ShortcutFailed(shortcut, reason))) = ended {
+        tracing::debug!("running the stages again without shortcuts: {reason}");
+        let exact = Mode {
+            shortcuts: Switches::OFF,
+            ..mode
+        };
+        (ended, notes) = schedule.conclude(schedule.run_stages(exact, passes)?);
+        // The second run refuses every shortcut, which says nothing about the cause.
+        notes.refused.clear();
+        let stage = plan.stages[stage].tool.name().into();
+        notes.refuse(shortcut, stage, reason.into());
     }
-    match first_stop {
-        None => hints.save(call.config),
-        Some((stage, Stop::CompileError(error))) => {
-            check_error_is_nvccs(call, stage)?;
-            build.error = Some(error);
-        }
-        Some((_, Stop::Bypass(bypass))) => return Err(bypass),
-        Some((stage, Stop::ShortcutFailed(shortcut, reason))) if mode.shortcuts.any_is_on() => {
-            tracing::debug!("running the stages again without shortcuts: {reason}");
-            let exact = Mode {
-                shortcuts: Switches::OFF,
-                ..mode
-            };
-            build = run(call, planned, resources, cache, exact)?;
-            // The second run refuses every shortcut, which says nothing about the cause.
-            build.notes.refused.clear();
-            let stage = stage.tool.name().into();
-            build.notes.refuse(shortcut, stage, reason.into());
-        }
-        Some((_, Stop::Cancelled | Stop::ShortcutFailed(..))) => {
-            return Err(Reason::Fault.because("internal error in a stage"));
-        }
+    let ended = ended.map_err(|(_, stop)| match stop {
+        Stop::Bypass(bypass) => bypass,
+        _ => Reason::Fault.because("internal error in a stage"),
+    })?;
+    let failure = build::failure(call, plan, &ended)?;
+    if failure.is_none() {
+        schedule.hints.save(call.config);
     }
-    Ok(build)
+    Ok(Build {
+        ended,
+        failure,
+        before: schedule.before,
+        notes,
+    })
 }
 
-/// Returns each stage's result, in the order of the stages.
+impl Schedule<'_> {
+    /// Returns each stage's result, in the order of the stages.
+    fn run_stages(&self, mode: Mode, carried: Carried) -> Result<Vec<StageResult>, Bypass> {
+        let Self {
+            call,
+            planned,
+            resources,
+            cache,
+            ref hints,
+            ..
+        } = *self;
+        let stage_count = planned.plan.stages.len();
+        let has_threads = planned.caller.headroom().allows_threads(stage_count);
+        let ranks = if has_threads {
+            ranks(&planned.plan, hints)
+        } else {
+            // The stages run in nvcc's order, so none may wait for a later one to go first.
+            vec![0; stage_count]
+        };
+        let board = Board::new(&planned.plan, ranks, self.rounds.clone());
+        if let Some(ptx) = &planned.input_ptx {
+            board.publish(0, &Artifact::new(ptx.clone()));
+        }
+        let runner = Runner::new(resources, cache, call, planned, &board, hints, mode.reuse);
+        let began = self.before.moment;
+        let run_one = |index: usize| {
+            let context = Context {
+                call,
+                plan: &planned.plan,
+                tools: &planned.tools,
+                index,
+            };
+            let (result, notes) = match carried[index].clone() {
+                Some((outcome, notes)) => (Ok(outcome), notes),
+                None => carry_out(Task::new(context, &runner, &board, mode.shortcuts, began)),
+            };
+            announce(index, &result, &runner, &board);
+            (result, notes)
+        };
+        if has_threads {
+            return run_in_threads(planned, &board, run_one);
+        }
+        tracing::debug!("a limit is near, so the stages run one after the other");
+        Ok((0..stage_count).map(run_one).collect())
+    }
+
+    fn conclude(&self, results: Vec<StageResult>) -> (Result<Vec<Ended>, (usize, Stop)>, Notes) {
+        let mut all_notes = Notes::default();
+        let mut of_stages = Vec::new();
+        for (result, notes) in results {
+            all_notes.merge(notes);
+            of_stages.push(result);
+        }
+        (build::keep_nvccs_part(of_stages, &self.rounds), all_notes)
+    }
+}
+
+/// No shortcut touches the preprocessor, so a second run need not repeat it.
+fn preprocessing_passes(plan: &Plan, results: &[StageResult]) -> Carried {
+    let pass = |(stage, (result, notes)): (&Stage, &StageResult)| match result {
+        Ok(outcome) if stage.tool == Tool::Preprocess => Some((outcome.clone(), notes.clone())),
+        _ => None,
+    };
+    plan.stages.iter().zip(results).map(pass).collect()
+}
+
 fn run_in_threads(
     planned: &Planned,
     board: &Board,
@@ -159,7 +199,7 @@ fn run_in_threads(
                 Ok(thread) => threads.push(thread),
                 Err(error) => {
                     // The stages that have started could wait for this one for ever.
-                    board.cut_off_from(0);
+                    board.cut_off_all();
                     return Err(Reason::Fault.because(format!("cannot start a thread: {error}")));
                 }
             }
@@ -170,30 +210,23 @@ fn run_in_threads(
     })
 }
 
-fn run_stage(mut task: Task, runner: &Runner, board: &Board) -> StageResult {
-    let index = task.context.index;
+fn carry_out(mut task: Task) -> StageResult {
     let result = catch_unwind(AssertUnwindSafe(|| tasks::carry_out(&mut task)))
         .unwrap_or_else(|_| Err(Reason::Fault.because("internal error in a stage").into()));
-    match &result {
+    (result, task.into_notes())
+}
+
+/// Tells the other stages how this one has ended.
+fn announce(stage: usize, result: &Result<Outcome, Stop>, runner: &Runner, board: &Board) {
+    match result {
         Ok(outcome) => {
             for (file, artifact) in &outcome.files {
                 board.publish(*file, artifact);
             }
         }
-        Err(_) => board.cut_off_from(index),
+        Err(_) => board.cut_off_after(stage),
     }
-    runner.set_state(index, State::Idle);
-    (result, task.into_notes())
-}
-
-/// Under base directories an error might come from the flags that make paths relative. With
-/// `--threads`, nvcc fails in another way. In both cases nvcc must report the error itself.
-fn check_error_is_nvccs(call: &Call, stage: &Stage) -> Result<(), Bypass> {
-    let has_threads = call.invocation.threads.iter().any(|&count| count != 1);
-    if has_threads || !call.bases.is_empty() {
-        return Err(Reason::Rejected.because(format!("{} failed", stage.tool.name())));
-    }
-    Ok(())
+    runner.set_state(stage, State::Idle);
 }
 
 /// The directories in which the preprocessor starts to look for headers.

@@ -2,12 +2,13 @@
 
 use bstr::{BString, ByteSlice};
 
+use super::build::Build;
 use super::call::Call;
 use super::delivery;
 use super::planned::Planned;
 use super::record::Hit;
 use super::runner::Cache;
-use super::schedule::{Build, Mode};
+use super::schedule::Mode;
 use crate::bypass::Bypass;
 use crate::wire::Delivery;
 

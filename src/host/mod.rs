@@ -2,8 +2,10 @@
 //! print. Everything here is a pure function of bytes.
 
 pub mod dependencies;
+pub mod file_macro;
 pub mod flags;
 pub mod markers;
+pub mod named_lines;
 pub mod probe;
 mod refused_flags;
 pub mod text;

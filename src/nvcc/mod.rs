@@ -8,6 +8,7 @@ pub mod host_symbols;
 pub mod invocation;
 pub mod module_id;
 mod options;
+pub mod order;
 pub mod plan;
 #[cfg(test)]
 mod plan_tests;

@@ -34,7 +34,7 @@ pub fn run(link: &Link, cwd: &Path, printed: &Printed) -> io::Result<u8> {
         printed.note();
         let status = child.wait()?;
         if !status.success() {
-            return Ok(shell_status(status));
+            return Ok(link.status_of_failure.unwrap_or(shell_status(status)));
         }
     }
     Ok(0)

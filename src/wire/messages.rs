@@ -34,6 +34,11 @@ impl Messages {
         self.0.iter().any(|(_, message)| message.contains_str(text))
     }
 
+    /// The text of all pieces, whatever their streams.
+    pub fn joined(&self) -> Vec<u8> {
+        bstr::concat(self.0.iter().map(|(_, text)| text))
+    }
+
     /// Applies `change` to the text of each piece.
     pub fn map(self, change: impl Fn(BString) -> BString) -> Self {
         let pieces = self.0.into_iter();

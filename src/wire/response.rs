@@ -84,6 +84,8 @@ pub enum Placement {
 pub struct Link {
     pub commands: Vec<LinkCommand>,
     pub env: Env,
+    /// The status of the call if a command fails, unless it is that command's own.
+    pub status_of_failure: Option<u8>,
     /// The directory that holds the objects to link. Dropping it deletes them.
     pub _scratch: tempfile::TempDir,
 }

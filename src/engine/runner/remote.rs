@@ -62,7 +62,7 @@ pub fn execute(
 
     // The executor has no terminal, so a front end's messages lack the colours that they need.
     let messages = Messages::new(&finished.stdout, &finished.stderr);
-    let wants_colours = call.request.terminal.is_some() && action.command.tool != Tool::Ptxas;
+    let wants_colours = call.terminal.is_some() && action.command.tool != Tool::Ptxas;
     if wants_colours && !messages.is_empty() {
         return None;
     }

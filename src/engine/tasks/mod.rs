@@ -1,6 +1,7 @@
 //! A task carries out one stage. It waits for the stage's inputs, has `stages` make an action, asks
 //! the `shortcuts` whether to vary it, and gives it to the runner.
 
+mod base_errors;
 mod front_end;
 mod host;
 mod task;
@@ -12,6 +13,14 @@ use crate::nvcc::plan::Tool;
 pub use task::Task;
 
 pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
+    let result = carry_out_for_tool(task);
+    if let Err(Stop::CompileError(error)) = &result {
+        base_errors::check(task, error)?;
+    }
+    result
+}
+
+fn carry_out_for_tool(task: &mut Task) -> Result<Outcome, Stop> {
     let context = task.context;
     let reads = &context.stage().reads;
     match context.stage().tool {

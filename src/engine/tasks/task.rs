@@ -1,11 +1,12 @@
 //! What every task can do: wait for files, run an action, and note a shortcut's decision.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::bypass::Reason;
 use crate::config::shortcuts::{Shortcut, Switches};
 use crate::engine::action::Action;
-use crate::engine::artifact::Files;
+use crate::engine::artifact::{Artifact, Files};
 use crate::engine::board::{Board, State};
 use crate::engine::notes::Notes;
 use crate::engine::outcome::{Evidence, Outcome};
@@ -23,6 +24,8 @@ pub struct Task<'a> {
     pub switches: Switches,
     pub(super) runner: &'a Runner<'a>,
     pub(super) board: &'a Board,
+    /// The text that the task's own run of the preprocessor gave.
+    pub(super) preprocessed: Option<Arc<Artifact>>,
     /// No stage of the call started before this.
     began: SystemTime,
     notes: Notes,
@@ -41,6 +44,7 @@ impl<'a> Task<'a> {
             switches,
             runner,
             board,
+            preprocessed: None,
             began,
             notes: Notes::default(),
         }
@@ -116,6 +120,7 @@ impl<'a> Task<'a> {
             return Err(special().into());
         }
         let mut outcome = result?;
+        self.preprocessed = Some(outcome.only_file().clone());
         let during = text::seconds_since(self.began);
         let mut evidence =
             stages::preprocess::evidence(self.context, &outcome.only_file().bytes, during.clone());

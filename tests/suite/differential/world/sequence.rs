@@ -180,7 +180,7 @@ impl<'a> Sequence<'a> {
         self.story.push(outcome);
         oracle::assert_same(&expected.facts, &attempt.facts, context);
         assert_eq!(attempt.warnings, [""; 0], "{context} warned");
-        // With bases, nvcc itself reports a failed compile.
+        // With bases, nvcc itself reports an error that a relative path may have changed.
         let is_rejected = scene.has_bases() && !expected.has_succeeded();
         if scene.treatment != Treatment::Bypass && !is_rejected {
             assert!(!call.is_null(), "{context} is not in the journal");
