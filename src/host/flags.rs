@@ -42,7 +42,16 @@ const LOOKING_AT_FATBIN: &[&str] = &[
     "-Werror=larger-than*",
     "-frecord-gcc-switches",
     "-fverbose-asm",
+    "-gembed-source",
 ];
+const PEDANTIC: &[&str] = &[
+    "-pedantic*",
+    "--pedantic*",
+    "-Wpedantic",
+    "-Werror=pedantic",
+    "-Weverything",
+];
+const ALLOWING_LONG_STRINGS: &[&str] = &["-Wno-pedantic", "-Wno-overlength-strings"];
 const HIDING_PATHS: &[&str] = &["-flto*", "-gz*", "-fembed-bitcode*"];
 const CHOOSING_PROGRAMS: &[&str] = &["-B*", "--prefix*", "--gcc-*", "-specs*", "--specs*"];
 
@@ -119,8 +128,11 @@ pub struct Traits {
     pub has_debug_info: bool,
     /// `-D` and `-I` flags can reach the object or the messages, apart from the preprocessed text.
     pub records_macros: bool,
-    /// The object or the messages can depend on the fatbin's size or text.
+    /// The object or the messages can depend on the fatbin's size or text, in another way than
+    /// through debug information.
     pub looks_at_fatbin: bool,
+    /// clang is likely to warn of a string as long as a large fatbin's data.
+    pub is_pedantic: bool,
     /// Paths in the object may be compressed, so that searching for them proves nothing.
     pub hides_paths: bool,
     /// The same flags can make the driver choose other programs or another CPU, so every call has
@@ -140,7 +152,8 @@ impl Traits {
             uses_positions,
             has_debug_info,
             records_macros: has_any(RECORDING_MACROS),
-            looks_at_fatbin: uses_positions || has_any(LOOKING_AT_FATBIN),
+            looks_at_fatbin: has_any(USING_POSITIONS) || has_any(LOOKING_AT_FATBIN),
+            is_pedantic: has_any(PEDANTIC) && !has_any(ALLOWING_LONG_STRINGS),
             hides_paths: has_any(HIDING_PATHS),
             is_volatile: targets_this_cpu || has_any(CHOOSING_PROGRAMS),
         }

@@ -1,11 +1,12 @@
 //! This module knows what the host compilers, gcc and clang, mean: their flags, and what they
-//! print. Everything here is a pure function of bytes.
+//! write. Everything here is a pure function of bytes.
 
 pub mod dependencies;
 pub mod file_macro;
 pub mod flags;
 pub mod markers;
 pub mod named_lines;
+pub mod object_file;
 pub mod probe;
 mod refused_flags;
 pub mod text;

@@ -8,6 +8,11 @@ use bstr::{ByteSlice, ByteVec};
 /// The line of assembly that stands where the data belongs.
 const PLACEHOLDER: &str = ".nvcache_fatbin_data";
 const ARRAY_DECLARATION: &[u8] = b"extern const unsigned long long ";
+const DIRECTIVE: &str = ".quad ";
+const ZERO: &str = "0x0000000000000000";
+
+/// The symbol at the start of the data.
+pub const LABEL: &str = "fatbinData";
 
 pub struct Split {
     /// The source with a placeholder for the data, and no length on the array.
@@ -46,7 +51,7 @@ pub fn split(source: &[u8]) -> Option<Split> {
 /// Returns the assembly in a line of C such as `".quad 0x01,0x02\n"`.
 fn data_directive(line: &[u8]) -> Option<&[u8]> {
     let literal = line.strip_prefix(b"\"")?.strip_suffix(b"\\n\"\n")?;
-    literal.starts_with(b".quad ").then_some(literal)
+    literal.starts_with_str(DIRECTIVE).then_some(literal)
 }
 
 /// Puts the data into the assembly that a hollow source compiled to. Returns `None` unless the
@@ -57,6 +62,38 @@ pub fn fill(assembly: &[u8], data: &[u8]) -> Option<Vec<u8>> {
         return None;
     }
     Some([before, data, after].concat())
+}
+
+/// Returns the source with a zero for each word of its data. All else keeps its line and column.
+pub fn zeroed(source: &[u8]) -> Vec<u8> {
+    let mut zeroed = source.to_vec();
+    for line in zeroed.split_mut(|&byte| byte == b'\n') {
+        if line.starts_with_str(format!("\"{DIRECTIVE}")) {
+            for word in line.split_mut(|&byte| byte == b'x').skip(1) {
+                let digits = word.iter_mut().take_while(|byte| byte.is_ascii_hexdigit());
+                digits.for_each(|digit| *digit = b'0');
+            }
+        }
+    }
+    zeroed
+}
+
+/// Returns a hollow source with `words` zeros for its data.
+pub fn with_zeros(hollow: &[u8], words: usize) -> Vec<u8> {
+    let zeros = vec![ZERO; words].join(",");
+    hollow.replace(PLACEHOLDER, format!("{DIRECTIVE}{zeros}"))
+}
+
+/// Returns the bytes that the data of a source assembles to on a little-endian machine.
+pub fn assembled_data(source: &[u8]) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for line in split(source)?.data.to_str().ok()?.lines() {
+        for word in line.strip_prefix(DIRECTIVE)?.split(',') {
+            let digits = word.trim().strip_prefix("0x")?;
+            bytes.extend(u64::from_str_radix(digits, 16).ok()?.to_le_bytes());
+        }
+    }
+    Some(bytes)
 }
 
 #[cfg(test)]
@@ -99,7 +136,25 @@ mod tests {
         assert_eq!(fill(b".text\n", b"data"), None);
     }
 
+    #[test]
+    fn a_line_can_hold_several_words_but_no_expression() {
+        let data_of = |words: &str| assembled_data(format!("\".quad {words}\\n\"\n").as_bytes());
+        let expected = [1_u64, 0xab, 3].map(u64::to_le_bytes).concat();
+        assert_eq!(data_of("0x01,0xab, 0x03"), Some(expected));
+        assert_eq!(data_of("0x01+0x02"), None);
+    }
+
     proptest! {
+        #[test]
+        fn zeros_stand_in_for_any_data(words in prop::collection::vec(any::<u64>(), 1..20)) {
+            let source = source_with(&words).into_bytes();
+            let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+            prop_assert_eq!(assembled_data(&source), Some(bytes));
+            prop_assert_eq!(zeroed(&source), source_with(&vec![0; words.len()]).into_bytes());
+            let three_zeros = with_zeros(&split(&source).unwrap().hollow, 3);
+            prop_assert_eq!(assembled_data(&three_zeros), Some(vec![0; 24]));
+        }
+
         #[test]
         fn any_data_fills_the_same_hollow_source(
             words in prop::collection::vec(any::<u64>(), 1..20),

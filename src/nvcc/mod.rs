@@ -4,6 +4,7 @@
 pub mod depfile;
 pub mod dryrun;
 pub mod fatbin;
+pub mod host_source;
 pub mod host_symbols;
 pub mod invocation;
 pub mod module_id;

@@ -20,6 +20,7 @@ mod executor;
 mod explain;
 mod faults;
 mod full_disk;
+mod host_compile;
 mod library;
 mod limits;
 mod links;

@@ -87,31 +87,6 @@ fn warnings_about_another_file_do_not_stand_in_the_way() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
-fn a_kernel_edit_reuses_the_host_compile_or_falls_back() {
-    for (flags, is_reused) in [
-        ("-O2 -c", true),
-        ("-dc", true),
-        ("-g -c", false),
-        ("-ccbin clang++ -c", false),
-    ] {
-        let project = Project::new(KERNEL);
-        let args = format!("-arch=sm_80 {flags} a.cu");
-        project.prime(&args);
-        project.write(
-            "a.cu",
-            KERNEL.replace("/ 7.f;", "/ 7.f;\n    v[1] = sinf(v[2]);\n"),
-        );
-        project.same(&args);
-        assert_eq!(
-            project.reused().contains(&"host compile".into()),
-            is_reused,
-            "{flags}"
-        );
-    }
-}
-
-#[test]
-#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn host_lto_gets_the_real_fatbin() {
     let project = Project::new(KERNEL);
     let args = format!("-Xcompiler -flto,-ffat-lto-objects {OBJECT}");

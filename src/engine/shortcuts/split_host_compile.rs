@@ -1,35 +1,61 @@
-//! `split-host-compile`: the host compiler runs on a fatbin without data, and the data goes in when
-//! the result is assembled. So the compile can run beside ptxas, and is reused after a kernel edit.
+//! `split-host-compile`: the host compiler runs on a stand-in for the fatbin, and the data goes in
+//! afterwards. So the compile is reused after a kernel edit, and can often run beside ptxas.
 //!
-//! This is sound because the fatbin's data stands in an `asm` statement, which gcc copies into its
-//! assembly without reading it. gcc writes assembly and runs the assembler in any case, so the
-//! object is the same. The C around the data is compared with the real fatbin's before it is used.
+//! This is sound because the fatbin's data stands in an `asm` statement, which a compiler hands to
+//! its assembler without reading it. Before the result is used, the real fatbin must give the same
+//! stand-in as the one that was compiled.
 
 use super::decision::Decision;
 use crate::config::shortcuts::{Shortcut, Switches};
-use crate::engine::action::{Action, Output};
+use crate::digest::Digest;
+use crate::engine::action::{Action, Caching, LineNumbers, Output};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;
-use crate::nvcc::fatbin;
-use crate::nvcc::plan::{Arg, FileId};
+use crate::fields::Value;
+use crate::host::object_file;
+use crate::nvcc::plan::{Arg, FileId, Kind};
+use crate::nvcc::{fatbin, host_source};
 use crate::toolchain::{HostCompiler, Wrapper};
 
 pub const SHORTCUT: Shortcut = Shortcut::SplitHostCompile;
 
+/// clang can be told to warn of a string with over 65,536 characters. This many words make a longer
+/// one, so a stand-in that gets no such warning shows that the real fatbin would get none.
+const WORDS_IN_LONG_STRING: usize = 4096;
+
+/// What stands in for the fatbin, and how the data gets into the result.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Method {
+    /// gcc compiles a placeholder to assembly, which is assembled with the data in its place. gcc
+    /// runs the assembler in any case, so the object is the same.
+    Assemble,
+    /// clang's assembly does not always assemble to clang's object. So clang compiles a fixed number
+    /// of zeros, and the data replaces their section in the object.
+    Resize,
+    /// The same with as many zeros as the real fatbin has words. Debug information holds the array's
+    /// length and the numbers of the lines after the data. Changing those in the object would not be
+    /// exact: gcc orders its types differently if any other array has that length, even an unused one.
+    Overwrite,
+}
+
 /// Decides before anything runs. `fatbins` are the fatbin sources that the compile includes.
-pub fn decide(host: &HostCompiler, fatbins: &[FileId], switches: Switches) -> Decision {
+pub fn decide(host: &HostCompiler, fatbins: &[FileId], switches: Switches) -> Decision<Method> {
     Decision::if_on(SHORTCUT, switches, || {
-        if host.is_clang {
-            Decision::refused("clang's assembly does not always assemble to clang's object")
-        } else if host.wrapper != Wrapper::None {
+        if host.wrapper != Wrapper::None {
             Decision::refused("a wrapper stands around the host compiler")
         } else if host.traits.looks_at_fatbin {
-            Decision::refused("a host flag, such as -g, lets the fatbin's size reach the result")
+            Decision::refused("a host flag, such as -flto, lets the fatbin reach the result")
+        } else if host.is_clang && host.traits.is_pedantic {
+            Decision::refused("under -pedantic, clang warns of a large fatbin")
         } else if fatbins.len() > 1 {
             Decision::refused("the object has several fatbins")
+        } else if host.traits.has_debug_info {
+            Decision::Taken(Method::Overwrite)
+        } else if host.is_clang {
+            Decision::Taken(Method::Resize)
         } else {
-            Decision::Taken(())
+            Decision::Taken(Method::Assemble)
         }
     })
 }
@@ -44,36 +70,79 @@ pub fn fatbinary_without_images(fatbinary: Context, host_stage: usize) -> Action
     action
 }
 
-/// A fatbin's source with a placeholder for its data.
-pub fn hollow(fatbin_source: &[u8]) -> Decision<Vec<u8>> {
-    match fatbin::split(fatbin_source) {
-        Some(split) => Decision::Taken(split.hollow),
-        None => Decision::refused("the fatbin's source has an unknown form"),
-    }
+/// The source that is compiled in place of a fatbin's.
+pub fn stand_in(method: Method, fatbin_source: &[u8]) -> Decision<Vec<u8>> {
+    let Some(split) = fatbin::split(fatbin_source) else {
+        return Decision::refused("the fatbin's source has an unknown form");
+    };
+    Decision::Taken(match method {
+        Method::Assemble => split.hollow,
+        Method::Resize => fatbin::with_zeros(&split.hollow, WORDS_IN_LONG_STRING),
+        Method::Overwrite => fatbin::zeroed(fatbin_source),
+    })
 }
 
-/// Turns the whole compile into one that reads the hollow fatbin and stops at assembly.
-pub fn to_assembly(mut compile: Action, fatbin: FileId, hollow: &[u8]) -> Action {
-    compile.inputs.push((fatbin, Artifact::new(hollow)));
-    compile.replace_arg("-c", "-S");
-    compile.output = Output::Text;
+/// Turns the whole compile into one that reads the stand-in.
+pub fn first_half(method: Method, mut compile: Action, fatbin: FileId, stand_in: &[u8]) -> Action {
+    compile.inputs.push((fatbin, Artifact::new(stand_in)));
+    if method == Method::Assemble {
+        compile.replace_arg("-c", "-S");
+        compile.output = Output::Text;
+    }
     compile
 }
 
-/// The action that assembles what was compiled from `hollow`, with the real fatbin's data in it.
-pub fn assembling(
-    context: Context,
-    compiled: &Outcome,
-    hollow: &[u8],
-    real_fatbin: &[u8],
-) -> Decision<Action> {
-    let Some(real) = fatbin::split(real_fatbin).filter(|real| real.hollow == hollow) else {
-        return Decision::refused("the real fatbin has other C around its data");
+/// Takes the bodies of kernels out of a key that holds positions.
+///
+/// Such a key has the preprocessed text for the code and its line numbers, and the host source for
+/// the columns, which the preprocessor does not keep. Lines in `#if 0` add nothing to either.
+pub fn leave_out_device_code(context: Context, compile: &mut Action) {
+    let source = compile.input_of_kind(context.plan, Kind::HostSource);
+    let (Some(source), Caching::Keyed(key)) = (source.cloned(), &mut compile.caching) else {
+        return;
     };
-    if compiled.messages.mention(b".fatbin.c") {
-        return Decision::refused("a message names a line of the fatbin's source");
+    if key.line_numbers != LineNumbers::InKey {
+        return;
     }
-    let Some(assembly) = fatbin::fill(&compiled.only_file().bytes, &real.data) else {
+    // Release 0.1.0 stored its entries under the key with the bodies.
+    key.alternatives.push(key.fields.clone());
+    let host_code = Digest::of(&host_source::without_device_code(&source.bytes));
+    for field in &mut key.fields.0 {
+        if field.value == Value::Content(source.digest) {
+            field.value = Value::Content(host_code);
+        }
+    }
+}
+
+/// Whether what was compiled from the stand-in will do for the real fatbin.
+pub fn confirm(method: Method, compiled: &Outcome, compiled_from: &[u8], real: &[u8]) -> Decision {
+    if !matches!(stand_in(method, real), Decision::Taken(source) if source == compiled_from) {
+        Decision::refused("the real fatbin has other C around its data")
+    } else if compiled.messages.mention(b".fatbin.c") {
+        Decision::refused("a message names a line of the fatbin's source")
+    } else {
+        Decision::Taken(())
+    }
+}
+
+/// The outcome of the whole compile, from an object that holds the stand-in's zeros.
+pub fn fill_object(mut compiled: Outcome, stand_in: &[u8], real: &[u8]) -> Decision<Outcome> {
+    let Some((zeros, data)) = fatbin::assembled_data(stand_in).zip(fatbin::assembled_data(real))
+    else {
+        return Decision::refused("the fatbin's data has an unknown form");
+    };
+    let object = &compiled.only_file().bytes;
+    let Some(filled) = object_file::replace_section(object, fatbin::LABEL, &zeros, &data) else {
+        return Decision::refused("the object has no section that holds only the fatbin");
+    };
+    compiled.files[0].1 = Artifact::new(filled);
+    Decision::Taken(compiled)
+}
+
+/// The action that assembles what was compiled, with the real fatbin's data in it.
+pub fn assembling(context: Context, compiled: &Outcome, real: &[u8]) -> Decision<Action> {
+    let filled = |real: fatbin::Split| fatbin::fill(&compiled.only_file().bytes, &real.data);
+    let Some(assembly) = fatbin::split(real).and_then(filled) else {
         return Decision::refused("the assembly has no single place for the fatbin's data");
     };
     // The assembly takes the place of the source on the command line.
@@ -101,6 +170,7 @@ mod tests {
 
     use super::*;
     use crate::engine::testing::Example;
+    use crate::host::flags::Traits;
     use crate::nvcc::plan::Tool;
 
     fn fatbin_source(section: &str, data: &str) -> Vec<u8> {
@@ -108,41 +178,70 @@ mod tests {
     }
 
     #[test]
-    fn only_plain_gcc_with_one_fatbin_is_split() {
-        let is_taken = |host: &HostCompiler, fatbins: &[FileId], switches| {
-            decide(host, fatbins, switches) == Decision::Taken(())
-        };
+    fn the_method_suits_the_compiler_and_its_flags() {
         let on = Switches::default();
-        assert!(is_taken(&HostCompiler::default(), &[1], on));
-        assert!(!is_taken(&HostCompiler::default(), &[1, 2], on));
-        assert!(!is_taken(&HostCompiler::default(), &[1], Switches::OFF));
-        let obstacles: [fn(&mut HostCompiler); 3] = [
-            |host| host.is_clang = true,
-            |host| host.wrapper = Wrapper::Transparent,
-            |host| host.traits.looks_at_fatbin = true,
-        ];
-        for add_obstacle in obstacles {
-            let mut host = HostCompiler::default();
-            add_obstacle(&mut host);
-            assert!(!is_taken(&host, &[1], on));
+        let method = |is_clang, flags: &str| {
+            let flags: Vec<_> = flags.split(' ').map(Into::into).collect();
+            let host = HostCompiler {
+                is_clang,
+                traits: Traits::of(&flags),
+                ..HostCompiler::default()
+            };
+            match decide(&host, &[1], on) {
+                Decision::Taken(method) => Some(method),
+                Decision::Refused(_) => None,
+            }
+        };
+        assert_eq!(method(false, "-pedantic"), Some(Method::Assemble));
+        assert_eq!(method(true, "-O2"), Some(Method::Resize));
+        assert_eq!(method(true, "-pedantic"), None);
+        for is_clang in [false, true] {
+            assert_eq!(method(is_clang, "-g"), Some(Method::Overwrite));
+            assert_eq!(method(is_clang, "-g -flto"), None);
+            assert_eq!(method(is_clang, "-g -gembed-source"), None);
         }
     }
 
     #[test]
+    fn only_a_bare_compiler_with_one_fatbin_is_split() {
+        let is_taken = |host: &HostCompiler, fatbins: &[FileId], switches| {
+            matches!(decide(host, fatbins, switches), Decision::Taken(_))
+        };
+        let on = Switches::default();
+        let mut host = HostCompiler::default();
+        assert!(is_taken(&host, &[1], on));
+        assert!(!is_taken(&host, &[1, 2], on));
+        assert!(!is_taken(&host, &[1], Switches::OFF));
+        host.wrapper = Wrapper::Transparent;
+        assert!(!is_taken(&host, &[1], on));
+    }
+
+    #[test]
     fn the_data_goes_in_only_if_the_c_around_it_is_as_compiled() {
+        let compiled = Outcome::of_file(0, Artifact::new(""));
+        for method in [Method::Assemble, Method::Resize, Method::Overwrite] {
+            let Decision::Taken(source) = stand_in(method, &fatbin_source(".text", "0x1")) else {
+                panic!("the source is not understood");
+            };
+            let will_do = |section, data| {
+                let real = fatbin_source(section, data);
+                confirm(method, &compiled, &source, &real) == Decision::Taken(())
+            };
+            assert!(will_do(".text", "0x7"));
+            assert!(!will_do(".data", "0x7"));
+            assert_eq!(will_do(".text", "0x7,0x8"), method != Method::Overwrite);
+        }
+    }
+
+    #[test]
+    fn the_data_is_assembled_in_place_of_the_placeholder() {
         let example = Example::new(&[]);
         let call = example.call();
-        let Decision::Taken(hollow) = hollow(&fatbin_source(".text", "0x0")) else {
-            panic!("the source is not understood");
-        };
         let compiled = Outcome::of_file(0, Artifact::new("a:\n.nvcache_fatbin_data\nb:\n"));
-        let with = |real: &[u8]| assembling(call.at(Tool::Host), &compiled, &hollow, real);
-
-        let Decision::Taken(action) = with(&fatbin_source(".text", "0x7")) else {
-            panic!("other data is refused");
+        let real = fatbin_source(".text", "0x7");
+        let Decision::Taken(action) = assembling(call.at(Tool::Host), &compiled, &real) else {
+            panic!("the data is refused");
         };
         assert_eq!(action.inputs[0].1.bytes.as_bstr(), "a:\n.quad 0x7\nb:\n");
-        let other_c = with(&fatbin_source(".data", "0x7"));
-        assert!(matches!(other_c, Decision::Refused(_)));
     }
 }

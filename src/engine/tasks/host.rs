@@ -7,7 +7,8 @@ use crate::bypass::Reason;
 use crate::engine::action::{Action, Caching};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::{Evidence, Outcome};
-use crate::engine::shortcuts::{Decision, line_numbers, split_host_compile as split};
+use crate::engine::shortcuts::split_host_compile::{self as split, Method};
+use crate::engine::shortcuts::{Decision, line_numbers};
 use crate::engine::stages::host::{self, Preview};
 use crate::engine::stages::module_id::{self, Role};
 use crate::engine::stop::Stop;
@@ -54,7 +55,7 @@ fn compile_whole_or_in_halves(task: &mut Task) -> Result<Outcome, Stop> {
     fatbins.retain(|&file| context.plan.files[file].kind == Kind::FatbinSource);
     if let Some(&fatbin) = fatbins.first() {
         let decision = match split::decide(compiler, &fatbins, task.switches) {
-            Decision::Taken(()) => match compile_in_halves(task, compiler, fatbin) {
+            Decision::Taken(method) => match compile_in_halves(task, compiler, method, fatbin) {
                 // The whole compile will say it in nvcc's words.
                 Err(Stop::CompileError(_)) => Decision::refused("one of the halves failed"),
                 result => result?,
@@ -66,28 +67,48 @@ fn compile_whole_or_in_halves(task: &mut Task) -> Result<Outcome, Stop> {
         }
     }
     let inputs = task.wait_for(&context.stage().reads)?;
-    compile(task, compiler, host::action(context, compiler, inputs))
+    let (action, evidence) = prepare(task, compiler, host::action(context, compiler, inputs))?;
+    compile(task, &action, evidence)
 }
 
 fn compile_in_halves(
     task: &mut Task,
     compiler: &HostCompiler,
+    method: Method,
     fatbin: FileId,
 ) -> Result<Decision<Outcome>, Stop> {
     let context = task.context;
     let inputs = task.wait_for_all_but(fatbin)?;
-    let hollow = match split::hollow(&any_fatbin_source(task, fatbin)?.bytes) {
-        Decision::Taken(hollow) => hollow,
+    let model = match method {
+        Method::Assemble | Method::Resize => any_fatbin_source(task, fatbin)?,
+        Method::Overwrite => real_fatbin_source(task, fatbin)?,
+    };
+    let stand_in = match split::stand_in(method, &model.bytes) {
+        Decision::Taken(stand_in) => stand_in,
         Decision::Refused(reason) => return Ok(Decision::Refused(reason)),
     };
     let whole = host::action(context, compiler, inputs);
-    let compiled = compile(task, compiler, split::to_assembly(whole, fatbin, &hollow))?;
+    let first_half = split::first_half(method, whole, fatbin, &stand_in);
+    let (mut action, evidence) = prepare(task, compiler, first_half)?;
+    split::leave_out_device_code(context, &mut action);
+    let compiled = compile(task, &action, evidence)?;
 
-    let real = task.wait_for(&[fatbin])?;
-    match split::assembling(context, &compiled, &hollow, &real[0].1.bytes) {
+    let real = &real_fatbin_source(task, fatbin)?.bytes;
+    if let Decision::Refused(reason) = split::confirm(method, &compiled, &stand_in, real) {
+        return Ok(Decision::Refused(reason));
+    }
+    if method != Method::Assemble {
+        return Ok(split::fill_object(compiled, &stand_in, real));
+    }
+    match split::assembling(context, &compiled, real) {
         Decision::Taken(assembling) => Ok(split::join(compiled, task.run(&assembling)?)),
         Decision::Refused(reason) => Ok(Decision::Refused(reason)),
     }
+}
+
+fn real_fatbin_source(task: &Task, fatbin: FileId) -> Result<Arc<Artifact>, Stop> {
+    let (_, source) = task.wait_for(&[fatbin])?.remove(0);
+    Ok(source)
 }
 
 /// The real fatbin's source if it is there already, or else the source of one with no images.
@@ -102,13 +123,12 @@ fn any_fatbin_source(task: &mut Task, fatbin: FileId) -> Result<Arc<Artifact>, S
     Ok(outcome.file(fatbin).ok_or_else(missing)?.clone())
 }
 
-fn compile(task: &mut Task, compiler: &HostCompiler, action: Action) -> Result<Outcome, Stop> {
-    let has_stale_input = line_numbers::has_stale_input(&action);
-    let (action, evidence) = prepare(task, compiler, action)?;
+fn compile(task: &mut Task, action: &Action, evidence: Evidence) -> Result<Outcome, Stop> {
+    let has_stale_input = line_numbers::has_stale_input(action);
     if has_stale_input && action.key().is_none() {
         return Err(line_numbers::failed("the host compile has no key"));
     }
-    match task.run(&action) {
+    match task.run(action) {
         Err(Stop::CompileError(_)) if has_stale_input => {
             Err(line_numbers::failed("an error would name the wrong line"))
         }
