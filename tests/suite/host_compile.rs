@@ -25,14 +25,16 @@ fn with_more_code(source: &str) -> String {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn without_debug_information_the_kernel_may_grow_and_gain_lines() {
-    let edited = KERNEL.replace("/ 7.f;", "/ 7.f;\n    v[1] = sinf(v[2]);\n");
+    // For clang it counts whether a kernel's two braces share a line.
+    let source = KERNEL.replace("/ 7.f;", "/ 7.f;\n");
+    let edited = source.replace("/ 7.f;", "/ 7.f;\n    v[1] = sinf(v[2]);");
     for flags in [
         "-O2 -c",
         "-dc",
         "-ccbin clang++ -O2 -c",
         "-ccbin clang++ -dc",
     ] {
-        let project = Project::new(KERNEL);
+        let project = Project::new(&source);
         let args = format!("-arch=sm_80 {flags} a.cu");
         project.prime(&args);
         assert!(is_reused_for(&project, &edited, &args), "{flags}");

@@ -1,7 +1,7 @@
 //! fatbinary, which packs the cubins and the PTX into one image, and wraps that in C.
 
 use super::context::Context;
-use crate::engine::action::{Action, Storing};
+use crate::engine::action::{Action, CheckoutPaths, Storing};
 use crate::engine::artifact::Files;
 use crate::nvcc::plan::Arg;
 use crate::os::concat;
@@ -20,6 +20,10 @@ pub fn action(context: Context, inputs: Files) -> Action {
     let mut key = context.key(&action.command.args);
     context.add_inputs(&mut key.fields, &action.inputs);
     key.storing = Storing::IfSlow;
+    // The image can repeat an argument, and its C spells that in hexadecimal.
+    if action.command.texts().any(|text| bases.is_named_in(text)) {
+        key.checkout_paths = CheckoutPaths::Hidden;
+    }
     action.with_key(key)
 }
 

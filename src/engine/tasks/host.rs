@@ -62,7 +62,10 @@ fn compile_whole_or_in_halves(task: &mut Task) -> Result<Outcome, Stop> {
             },
             Decision::Refused(reason) => Decision::Refused(reason),
         };
-        if let Some(outcome) = task.consider(split::SHORTCUT, decision) {
+        if let Some(mut outcome) = task.consider(split::SHORTCUT, decision) {
+            // No entry holds the object with its fatbin, so nothing has searched it yet.
+            let object = &outcome.only_file().bytes;
+            outcome.evidence.names_checkout |= context.call.bases.is_named_in(object);
             return Ok(outcome);
         }
     }
