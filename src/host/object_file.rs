@@ -9,19 +9,19 @@ type Elf<'a> = ElfFile64<'a, LittleEndian>;
 /// The alignment of the table of section headers.
 const TABLE_ALIGNMENT: usize = 8;
 
-/// Returns the object with `new` in place of `old`. Returns `None` unless `old` is all that the
-/// section with the symbol `label` holds.
-pub fn replace_section(object: &[u8], label: &str, old: &[u8], new: &[u8]) -> Option<Vec<u8>> {
+/// Returns the object with `new` in the section that has the symbol `label`. Returns `None` unless
+/// that section has `old_size`, and so holds nothing else.
+pub fn replace_section(object: &[u8], label: &str, old_size: usize, new: &[u8]) -> Option<Vec<u8>> {
     let elf = Elf::parse(object).ok()?;
     let index = elf.symbol_by_name(label)?.section_index()?;
     let section = elf.section_by_index(index).ok()?;
-    if section.data().ok()? != old {
+    if section.data().ok()?.len() != old_size {
         return None;
     }
     let start = section.file_range()?.0 as usize;
     let mut changed = [&object[..start], new].concat();
-    if new.len() == old.len() {
-        changed.extend_from_slice(&object[start + old.len()..]);
+    if new.len() == old_size {
+        changed.extend_from_slice(&object[start + old_size..]);
         return Some(changed);
     }
 
@@ -32,7 +32,7 @@ pub fn replace_section(object: &[u8], label: &str, old: &[u8], new: &[u8]) -> Op
     }
     let mut headers = elf.elf_section_table().iter().as_slice().to_vec();
     headers[index.0].sh_size.set(LittleEndian, new.len() as u64);
-    append_sections_from(&elf, start + old.len(), &mut headers, &mut changed)?;
+    append_sections_from(&elf, start + old_size, &mut headers, &mut changed)?;
     append_table(&elf, &headers, &mut changed)?;
     Some(changed)
 }
@@ -123,7 +123,7 @@ mod tests {
         let object = assembled(&old, "");
         for length in [1, 40, 41, 300] {
             let new = vec![7; length];
-            let replaced = replace_section(&object, "data", &old, &new).unwrap();
+            let replaced = replace_section(&object, "data", old.len(), &new).unwrap();
             assert_eq!(sections(&replaced), sections(&assembled(&new, "")));
         }
     }
@@ -132,7 +132,7 @@ mod tests {
     fn a_section_that_holds_anything_else_is_left_alone() {
         for (more, is_replaced) in [("", true), (".byte 0", false), ("behind:", false)] {
             let object = assembled(&[0; 8], more);
-            let replaced = replace_section(&object, "data", &[0; 8], &[7; 16]);
+            let replaced = replace_section(&object, "data", 8, &[7; 16]);
             assert_eq!(replaced.is_some(), is_replaced, "{more}");
         }
     }

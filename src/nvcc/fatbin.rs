@@ -64,15 +64,18 @@ pub fn fill(assembly: &[u8], data: &[u8]) -> Option<Vec<u8>> {
     Some([before, data, after].concat())
 }
 
-/// Returns the source with a zero for each word of its data. All else keeps its line and column.
-pub fn zeroed(source: &[u8]) -> Vec<u8> {
-    let mut zeroed = source.to_vec();
-    for line in zeroed.split_mut(|&byte| byte == b'\n') {
-        if line.starts_with_str(format!("\"{DIRECTIVE}")) {
-            for word in line.split_mut(|&byte| byte == b'x').skip(1) {
-                let digits = word.iter_mut().take_while(|byte| byte.is_ascii_hexdigit());
-                digits.for_each(|digit| *digit = b'0');
-            }
+/// Returns `text`, which is `source` or includes it, with a zero for each digit of that source's
+/// data. Similar lines elsewhere in the text stay as they are.
+pub fn zeroed_in(text: &[u8], source: &[u8]) -> Vec<u8> {
+    let lines = source.lines_with_terminator();
+    let data_lines = lines.filter(|line| data_directive(line).is_some());
+    let data = bstr::concat(data_lines);
+    let mut zeroed = text.to_vec();
+    if let Some(start) = text.find(&data) {
+        let words = zeroed[start..start + data.len()].split_mut(|&byte| byte == b'x');
+        for word in words.skip(1) {
+            let digits = word.iter_mut().take_while(|byte| byte.is_ascii_hexdigit());
+            digits.for_each(|digit| *digit = b'0');
         }
     }
     zeroed
@@ -150,7 +153,10 @@ mod tests {
             let source = source_with(&words).into_bytes();
             let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
             prop_assert_eq!(assembled_data(&source), Some(bytes));
-            prop_assert_eq!(zeroed(&source), source_with(&vec![0; words.len()]).into_bytes());
+            let users = b"asm(\n\".quad 0x12\\n\"\n);\n".as_slice();
+            let zeroed = source_with(&vec![0; words.len()]).into_bytes();
+            let text = [users, &source].concat();
+            prop_assert_eq!(zeroed_in(&text, &source), [users, &zeroed].concat());
             let three_zeros = with_zeros(&split(&source).unwrap().hollow, 3);
             prop_assert_eq!(assembled_data(&three_zeros), Some(vec![0; 24]));
         }

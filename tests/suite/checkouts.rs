@@ -120,9 +120,9 @@ fn a_path_that_the_code_itself_holds_is_never_shared() {
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_path_that_only_the_fatbin_holds_is_never_shared() {
     let project = checkouts("");
-    // nvcc would split the flag at a space. Names of one length give fatbins of one size.
+    // nvcc would split the flag at a space.
     std::fs::rename(project.path(CHECKOUTS[1]), project.path("other")).unwrap();
-    let flags = "-Xfatbin=--cicc-cmdline=BASE -g -c";
+    let flags = "-Xfatbin=--cmdline=BASE -c";
     let [first, other] = ["first", "other"].map(|root| build(&project, root, flags, true).1);
     assert!(project.reused().contains(&"host compile".into()));
     assert!(first.contains_str("work/first") && other.contains_str("work/other"));

@@ -1,14 +1,15 @@
-//! `split-host-compile`: the host compiler runs on a stand-in for the fatbin, and the data goes in
-//! afterwards. So the compile is reused after a kernel edit, and can often run beside ptxas.
+//! `split-host-compile`: the fatbin's data is no part of the host compile's key, and goes into the
+//! result afterwards. So the compile is reused after a kernel edit, and can often run beside ptxas.
 //!
-//! This is sound because the fatbin's data stands in an `asm` statement, which a compiler hands to
-//! its assembler without reading it. Before the result is used, the real fatbin must give the same
-//! stand-in as the one that was compiled.
+//! This is sound because the data stands in an `asm` statement, which a compiler hands to its
+//! assembler without reading it. The C around the data must be the same as was compiled.
+
+use std::sync::Arc;
 
 use super::decision::Decision;
 use crate::config::shortcuts::{Shortcut, Switches};
 use crate::digest::Digest;
-use crate::engine::action::{Action, Caching, LineNumbers, Output};
+use crate::engine::action::{Action, Caching, Key, LineNumbers, Output};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;
@@ -20,23 +21,34 @@ use crate::toolchain::{HostCompiler, Wrapper};
 
 pub const SHORTCUT: Shortcut = Shortcut::SplitHostCompile;
 
+const UNKNOWN_FORM: &str = "the fatbin's source has an unknown form";
+const NAMED_IN_MESSAGE: &str = "a message names a line of the fatbin's source";
+
 /// clang can be told to warn of a string with over 65,536 characters. This many words make a longer
 /// one, so a stand-in that gets no such warning shows that the real fatbin would get none.
 const WORDS_IN_LONG_STRING: usize = 4096;
 
-/// What stands in for the fatbin, and how the data gets into the result.
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Method {
+    /// The compile reads a stand-in, and so needs nothing of the real fatbin.
+    OnStandIn(StandIn),
+    /// The compile reads the real fatbin. Its object will do for any other of the same size, once
+    /// the data is overwritten.
+    ///
+    /// Debug information holds the array's length and the numbers of the lines after the data.
+    /// Changing those in the object would not be exact: gcc orders its types differently if another
+    /// array has that length, even an unused one of which the object shows nothing.
+    Overwrite,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum StandIn {
     /// gcc compiles a placeholder to assembly, which is assembled with the data in its place. gcc
     /// runs the assembler in any case, so the object is the same.
-    Assemble,
+    Placeholder,
     /// clang's assembly does not always assemble to clang's object. So clang compiles a fixed number
     /// of zeros, and the data replaces their section in the object.
-    Resize,
-    /// The same with as many zeros as the real fatbin has words. Debug information holds the array's
-    /// length and the numbers of the lines after the data. Changing those in the object would not be
-    /// exact: gcc orders its types differently if any other array has that length, even an unused one.
-    Overwrite,
+    Zeros,
 }
 
 /// Decides before anything runs. `fatbins` are the fatbin sources that the compile includes.
@@ -53,9 +65,9 @@ pub fn decide(host: &HostCompiler, fatbins: &[FileId], switches: Switches) -> De
         } else if host.traits.has_debug_info {
             Decision::Taken(Method::Overwrite)
         } else if host.is_clang {
-            Decision::Taken(Method::Resize)
+            Decision::Taken(Method::OnStandIn(StandIn::Zeros))
         } else {
-            Decision::Taken(Method::Assemble)
+            Decision::Taken(Method::OnStandIn(StandIn::Placeholder))
         }
     })
 }
@@ -71,21 +83,20 @@ pub fn fatbinary_without_images(fatbinary: Context, host_stage: usize) -> Action
 }
 
 /// The source that is compiled in place of a fatbin's.
-pub fn stand_in(method: Method, fatbin_source: &[u8]) -> Decision<Vec<u8>> {
+pub fn stand_in(kind: StandIn, fatbin_source: &[u8]) -> Decision<Vec<u8>> {
     let Some(split) = fatbin::split(fatbin_source) else {
-        return Decision::refused("the fatbin's source has an unknown form");
+        return Decision::refused(UNKNOWN_FORM);
     };
-    Decision::Taken(match method {
-        Method::Assemble => split.hollow,
-        Method::Resize => fatbin::with_zeros(&split.hollow, WORDS_IN_LONG_STRING),
-        Method::Overwrite => fatbin::zeroed(fatbin_source),
+    Decision::Taken(match kind {
+        StandIn::Placeholder => split.hollow,
+        StandIn::Zeros => fatbin::with_zeros(&split.hollow, WORDS_IN_LONG_STRING),
     })
 }
 
 /// Turns the whole compile into one that reads the stand-in.
-pub fn first_half(method: Method, mut compile: Action, fatbin: FileId, stand_in: &[u8]) -> Action {
+pub fn first_half(kind: StandIn, mut compile: Action, fatbin: FileId, stand_in: &[u8]) -> Action {
     compile.inputs.push((fatbin, Artifact::new(stand_in)));
-    if method == Method::Assemble {
+    if kind == StandIn::Placeholder {
         compile.replace_arg("-c", "-S");
         compile.output = Output::Text;
     }
@@ -104,43 +115,66 @@ pub fn leave_out_device_code(context: Context, compile: &mut Action) {
     if key.line_numbers != LineNumbers::InKey {
         return;
     }
-    // Release 0.1.0 stored its entries under the key with the bodies.
+    // Release 0.1.0 stored its entries under the key as it is now.
     key.alternatives.push(key.fields.clone());
     let host_code = Digest::of(&host_source::without_device_code(&source.bytes));
+    replace_digest(key, source.digest, host_code);
+}
+
+/// Takes the fatbin's data, but not its size, out of the key of a compile that reads it.
+pub fn leave_out_data(compile: &mut Action, fatbin_source: &Arc<Artifact>) {
+    let Caching::Keyed(key) = &mut compile.caching else {
+        return;
+    };
+    let preprocessed = key.quotes.as_ref().map(|quotes| quotes.text.clone());
+    for text in preprocessed.iter().chain([fatbin_source]) {
+        let zeroed = fatbin::zeroed_in(&text.bytes, &fatbin_source.bytes);
+        replace_digest(key, text.digest, Digest::of(&zeroed));
+    }
+}
+
+fn replace_digest(key: &mut Key, old: Digest, new: Digest) {
     for field in &mut key.fields.0 {
-        if field.value == Value::Content(source.digest) {
-            field.value = Value::Content(host_code);
+        if field.value == Value::Content(old) {
+            field.value = Value::Content(new);
         }
     }
 }
 
-/// Whether what was compiled from the stand-in will do for the real fatbin.
-pub fn confirm(method: Method, compiled: &Outcome, compiled_from: &[u8], real: &[u8]) -> Decision {
-    if !matches!(stand_in(method, real), Decision::Taken(source) if source == compiled_from) {
-        Decision::refused("the real fatbin has other C around its data")
-    } else if compiled.messages.mention(b".fatbin.c") {
-        Decision::refused("a message names a line of the fatbin's source")
-    } else {
-        Decision::Taken(())
+/// Whether the real fatbin gives the stand-in that was compiled.
+pub fn confirm(kind: StandIn, compiled_from: &[u8], real: &[u8]) -> Decision {
+    match stand_in(kind, real) {
+        Decision::Taken(source) if source == compiled_from => Decision::Taken(()),
+        _ => Decision::refused("the real fatbin has other C around its data"),
     }
 }
 
-/// The outcome of the whole compile, from an object that holds the stand-in's zeros.
-pub fn fill_object(mut compiled: Outcome, stand_in: &[u8], real: &[u8]) -> Decision<Outcome> {
-    let Some((zeros, data)) = fatbin::assembled_data(stand_in).zip(fatbin::assembled_data(real))
-    else {
-        return Decision::refused("the fatbin's data has an unknown form");
+/// Puts the real fatbin's data into an object. That was compiled with a fatbin of the same size as
+/// the one in `compiled_from`.
+pub fn fill_object(mut compiled: Outcome, compiled_from: &[u8], real: &[u8]) -> Decision<Outcome> {
+    if names_fatbin(&compiled) {
+        return Decision::refused(NAMED_IN_MESSAGE);
+    }
+    let [Some(old), Some(data)] = [compiled_from, real].map(fatbin::assembled_data) else {
+        return Decision::refused(UNKNOWN_FORM);
     };
     let object = &compiled.only_file().bytes;
-    let Some(filled) = object_file::replace_section(object, fatbin::LABEL, &zeros, &data) else {
+    let Some(filled) = object_file::replace_section(object, fatbin::LABEL, old.len(), &data) else {
         return Decision::refused("the object has no section that holds only the fatbin");
     };
     compiled.files[0].1 = Artifact::new(filled);
     Decision::Taken(compiled)
 }
 
+fn names_fatbin(compiled: &Outcome) -> bool {
+    compiled.messages.mention(b".fatbin.c")
+}
+
 /// The action that assembles what was compiled, with the real fatbin's data in it.
 pub fn assembling(context: Context, compiled: &Outcome, real: &[u8]) -> Decision<Action> {
+    if names_fatbin(compiled) {
+        return Decision::refused(NAMED_IN_MESSAGE);
+    }
     let filled = |real: fatbin::Split| fatbin::fill(&compiled.only_file().bytes, &real.data);
     let Some(assembly) = fatbin::split(real).and_then(filled) else {
         return Decision::refused("the assembly has no single place for the fatbin's data");
@@ -192,8 +226,11 @@ mod tests {
                 Decision::Refused(_) => None,
             }
         };
-        assert_eq!(method(false, "-pedantic"), Some(Method::Assemble));
-        assert_eq!(method(true, "-O2"), Some(Method::Resize));
+        assert_eq!(
+            method(false, "-pedantic"),
+            Some(Method::OnStandIn(StandIn::Placeholder))
+        );
+        assert_eq!(method(true, "-O2"), Some(Method::OnStandIn(StandIn::Zeros)));
         assert_eq!(method(true, "-pedantic"), None);
         for is_clang in [false, true] {
             assert_eq!(method(is_clang, "-g"), Some(Method::Overwrite));
@@ -218,18 +255,15 @@ mod tests {
 
     #[test]
     fn the_data_goes_in_only_if_the_c_around_it_is_as_compiled() {
-        let compiled = Outcome::of_file(0, Artifact::new(""));
-        for method in [Method::Assemble, Method::Resize, Method::Overwrite] {
-            let Decision::Taken(source) = stand_in(method, &fatbin_source(".text", "0x1")) else {
+        for kind in [StandIn::Placeholder, StandIn::Zeros] {
+            let Decision::Taken(source) = stand_in(kind, &fatbin_source(".text", "0x1")) else {
                 panic!("the source is not understood");
             };
             let will_do = |section, data| {
-                let real = fatbin_source(section, data);
-                confirm(method, &compiled, &source, &real) == Decision::Taken(())
+                confirm(kind, &source, &fatbin_source(section, data)) == Decision::Taken(())
             };
-            assert!(will_do(".text", "0x7"));
+            assert!(will_do(".text", "0x7,0x8"));
             assert!(!will_do(".data", "0x7"));
-            assert_eq!(will_do(".text", "0x7,0x8"), method != Method::Overwrite);
         }
     }
 

@@ -7,7 +7,7 @@ use crate::bypass::Reason;
 use crate::engine::action::{Action, Caching};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::{Evidence, Outcome};
-use crate::engine::shortcuts::split_host_compile::{self as split, Method};
+use crate::engine::shortcuts::split_host_compile::{self as split, Method, StandIn};
 use crate::engine::shortcuts::{Decision, line_numbers};
 use crate::engine::stages::host::{self, Preview};
 use crate::engine::stages::module_id::{self, Role};
@@ -55,15 +55,18 @@ fn compile_whole_or_in_halves(task: &mut Task) -> Result<Outcome, Stop> {
     fatbins.retain(|&file| context.plan.files[file].kind == Kind::FatbinSource);
     if let Some(&fatbin) = fatbins.first() {
         let decision = match split::decide(compiler, &fatbins, task.switches) {
-            Decision::Taken(method) => match compile_in_halves(task, compiler, method, fatbin) {
-                // The whole compile will say it in nvcc's words.
-                Err(Stop::CompileError(_)) => Decision::refused("one of the halves failed"),
-                result => result?,
-            },
+            Decision::Taken(Method::Overwrite) => compile_or_overwrite(task, compiler, fatbin)?,
+            Decision::Taken(Method::OnStandIn(kind)) => {
+                match compile_in_halves(task, compiler, kind, fatbin) {
+                    // The whole compile will say it in nvcc's words.
+                    Err(Stop::CompileError(_)) => Decision::refused("one of the halves failed"),
+                    result => result?,
+                }
+            }
             Decision::Refused(reason) => Decision::Refused(reason),
         };
         if let Some(mut outcome) = task.consider(split::SHORTCUT, decision) {
-            // No entry holds the object with its fatbin, so nothing has searched it yet.
+            // An entry says nothing of the data that went in afterwards.
             let object = &outcome.only_file().bytes;
             outcome.evidence.names_checkout |= context.call.bases.is_named_in(object);
             return Ok(outcome);
@@ -74,33 +77,48 @@ fn compile_whole_or_in_halves(task: &mut Task) -> Result<Outcome, Stop> {
     compile(task, &action, evidence)
 }
 
+/// Compiles with the real fatbin, or takes an object that was compiled with one of the same size.
+fn compile_or_overwrite(
+    task: &mut Task,
+    compiler: &HostCompiler,
+    fatbin: FileId,
+) -> Result<Decision<Outcome>, Stop> {
+    let context = task.context;
+    let inputs = task.wait_for(&context.stage().reads)?;
+    let real = real_fatbin_source(task, fatbin)?;
+    let (mut action, evidence) = prepare(task, compiler, host::action(context, compiler, inputs))?;
+    split::leave_out_device_code(context, &mut action);
+    split::leave_out_data(&mut action, &real);
+    let compiled = compile(task, &action, evidence)?;
+    Ok(match compiled.run {
+        Some(_) => Decision::Taken(compiled),
+        None => split::fill_object(compiled, &real.bytes, &real.bytes),
+    })
+}
+
 fn compile_in_halves(
     task: &mut Task,
     compiler: &HostCompiler,
-    method: Method,
+    kind: StandIn,
     fatbin: FileId,
 ) -> Result<Decision<Outcome>, Stop> {
     let context = task.context;
     let inputs = task.wait_for_all_but(fatbin)?;
-    let model = match method {
-        Method::Assemble | Method::Resize => any_fatbin_source(task, fatbin)?,
-        Method::Overwrite => real_fatbin_source(task, fatbin)?,
-    };
-    let stand_in = match split::stand_in(method, &model.bytes) {
+    let stand_in = match split::stand_in(kind, &any_fatbin_source(task, fatbin)?.bytes) {
         Decision::Taken(stand_in) => stand_in,
         Decision::Refused(reason) => return Ok(Decision::Refused(reason)),
     };
     let whole = host::action(context, compiler, inputs);
-    let first_half = split::first_half(method, whole, fatbin, &stand_in);
+    let first_half = split::first_half(kind, whole, fatbin, &stand_in);
     let (mut action, evidence) = prepare(task, compiler, first_half)?;
     split::leave_out_device_code(context, &mut action);
     let compiled = compile(task, &action, evidence)?;
 
     let real = &real_fatbin_source(task, fatbin)?.bytes;
-    if let Decision::Refused(reason) = split::confirm(method, &compiled, &stand_in, real) {
+    if let Decision::Refused(reason) = split::confirm(kind, &stand_in, real) {
         return Ok(Decision::Refused(reason));
     }
-    if method != Method::Assemble {
+    if kind == StandIn::Zeros {
         return Ok(split::fill_object(compiled, &stand_in, real));
     }
     match split::assembling(context, &compiled, real) {
