@@ -1,5 +1,7 @@
 //! A compile error is nvcc's own, is counted as one, and costs no second compile.
 
+use std::fs;
+
 use bstr::ByteSlice;
 
 use crate::support::oracle::{Observation, assert_same};
@@ -142,4 +144,73 @@ fn an_error_that_bases_can_cause_or_change_is_left_to_nvcc() {
         compare(&project, &args, |_| {});
         project.assert_bypassed("rejected by the compiler");
     }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_host_error_takes_one_host_compile_even_after_its_line_has_moved() {
+    let mut project = Project::new("");
+    project.set("NVCACHE_LOG", "../errors.log");
+    let args = format!("{STRICT} {OBJECT}");
+    for comments in 0..3 {
+        let moved = "// A comment.\n".repeat(comments);
+        project.write("a.cu", format!("{moved}{KERNEL}{HOST_ERROR}"));
+        project.write("a.o", "old");
+        let _ = fs::remove_file(project.path("../errors.log"));
+        let got = project.observe(&mut project.launcher(&args));
+        assert_eq!(project.read("a.o"), b"old");
+        assert_same(&project.plain(&args), &got, &args);
+        assert_eq!(project.read("a.o"), b"old");
+        assert_failed(&project);
+
+        let log = text(&project.read("../errors.log"));
+        let failures = log.lines().filter(|line| line.contains("failed status="));
+        assert_eq!(failures.count(), 1, "{log}");
+        let is_pass = |line: &&str| line.contains("running ") && line.contains(" a.cu -o ");
+        assert_eq!(log.lines().filter(is_pass).count(), 2, "{log}");
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_host_error_is_nvccs_however_the_compile_is_split() {
+    let forbidden = "__attribute__((error(\"no\"))) void f();\nvoid g() { f(); }\n";
+    let project = Project::new(&format!("{KERNEL}{forbidden}"));
+    for flags in ["-Xcompiler -pipe", "-g", "-ccbin clang++"] {
+        let args = format!("{flags} {OBJECT}");
+        let calls = [project.command(nvcc(), &args), project.launcher(&args)];
+        let [(expected, nvccs_object), (got, object)] = calls.map(|mut call| {
+            project.write("a.o", "old");
+            (
+                project.observe(&mut call),
+                fs::read(project.path("a.o")).ok(),
+            )
+        });
+        assert_same(&expected, &got, &args);
+        assert_eq!(nvccs_object, object, "{args}");
+        assert_failed(&project);
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn an_error_beside_a_reused_stub_stands_unless_it_is_in_the_stub() {
+    // Only the host pass changes, and the comment makes the markers in cicc's stub stale.
+    let source = |comment: &str, host_code: &str| {
+        let space = "\n".repeat(20);
+        format!(
+            "{comment}__global__ void k(int) {{}}\n{space}#ifndef __CUDA_ARCH__\n{host_code}#endif\n"
+        )
+    };
+    let project = Project::new(&source("", ""));
+    project.prime(OBJECT);
+    project.write("a.cu", source("// A comment.\n", HOST_ERROR));
+    fails_once(&project, &format!("{STRICT} {OBJECT}"));
+    assert!(project.reused().contains(&"cicc".into()));
+
+    // Only the stub calls this function, on a line that it marks as the kernel's.
+    let forbidden = "__attribute__((error(\"no\"))) void __device_stub__Z1ki(int);\n";
+    project.write("a.cu", source("// Two\n// comments.\n", forbidden));
+    fails_once(&project, OBJECT);
+    assert!(project.ran().contains(&"cicc".into()));
 }

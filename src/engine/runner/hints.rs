@@ -94,6 +94,29 @@ impl Hints {
         lock(&self.known).costs.insert(name(stage), cost);
     }
 
+    /// Notes on what the host compile has failed. This has a file of its own, because the other
+    /// hints are saved only after a success, in a form that release 0.1.0 reads.
+    pub fn record_host_failure(&self, input: Digest, config: &Config) {
+        if let Some(shard) = self.path.parent().filter(|_| !config.readonly) {
+            let _ = files::write_atomically(&self.host_failure_path(), shard, &input.0);
+            files::keep_newest(shard, MAX_FILES_PER_SHARD);
+        }
+    }
+
+    /// Whether the host compile last failed on this input. It may not fail again, so the note goes.
+    pub fn take_host_failure(&self, input: Digest, config: &Config) -> bool {
+        let path = self.host_failure_path();
+        let has_failed = fs::read(&path).is_ok_and(|noted| noted == input.0);
+        if has_failed && !config.readonly {
+            let _ = fs::remove_file(path);
+        }
+        has_failed
+    }
+
+    fn host_failure_path(&self) -> PathBuf {
+        self.path.with_extension("failed")
+    }
+
     pub fn module_id(&self) -> Option<BString> {
         lock(&self.known).module_id.clone()
     }

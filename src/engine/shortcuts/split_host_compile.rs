@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use bstr::{BString, ByteSlice};
+
 use super::decision::Decision;
 use crate::config::shortcuts::{Shortcut, Switches};
 use crate::digest::Digest;
@@ -13,6 +15,7 @@ use crate::engine::action::{Action, Caching, Key, LineNumbers, Output};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;
+use crate::engine::stop::{CompileError, OldOutputs};
 use crate::fields::Value;
 use crate::host::object_file;
 use crate::nvcc::plan::{Arg, FileId, Kind};
@@ -187,6 +190,33 @@ pub fn assembling(context: Context, compiled: &Outcome, real: &[u8]) -> Decision
     Decision::Taken(action)
 }
 
+/// The error of the whole compile, from that of its first half.
+pub fn error_of_whole(
+    context: Context,
+    kind: StandIn,
+    error: CompileError,
+) -> Decision<CompileError> {
+    // The assembler counts the lines of the fatbin's data.
+    let signs: [&[u8]; 3] = [b".fatbin.c", b"<inline asm>", b".s:"];
+    if signs.iter().any(|sign| error.messages.mention(sign)) {
+        return Decision::refused("an error may depend on the fatbin");
+    }
+    if kind == StandIn::Zeros {
+        return Decision::Taken(error);
+    }
+    // gcc leaves an old object alone until it starts the assembler, which `-pipe` does at once.
+    let may_pipe = |flag: &BString| {
+        flag.ends_with(b"-pipe") || flag.starts_with(b"@") || flag.contains_str("-specs")
+    };
+    if context.stage().texts().any(may_pipe) {
+        return Decision::refused("under -pipe, the assembler has a part in an error");
+    }
+    Decision::Taken(CompileError {
+        old_outputs: OldOutputs::Kept,
+        ..error
+    })
+}
+
 /// The outcome of the whole compile, from those of its two halves.
 pub fn join(compiled: Outcome, assembled: Outcome) -> Decision<Outcome> {
     if !assembled.messages.is_empty() {
@@ -200,8 +230,6 @@ pub fn join(compiled: Outcome, assembled: Outcome) -> Decision<Outcome> {
 
 #[cfg(test)]
 mod tests {
-    use bstr::ByteSlice;
-
     use super::*;
     use crate::engine::testing::Example;
     use crate::host::flags::Traits;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::stale_errors;
 use super::task::Task;
 use crate::bypass::Reason;
 use crate::engine::action::{Action, Caching};
@@ -57,11 +58,7 @@ fn compile_whole_or_in_halves(task: &mut Task) -> Result<Outcome, Stop> {
         let decision = match split::decide(compiler, &fatbins, task.switches) {
             Decision::Taken(Method::Overwrite) => compile_or_overwrite(task, compiler, fatbin)?,
             Decision::Taken(Method::OnStandIn(kind)) => {
-                match compile_in_halves(task, compiler, kind, fatbin) {
-                    // The whole compile will say it in nvcc's words.
-                    Err(Stop::CompileError(_)) => Decision::refused("one of the halves failed"),
-                    result => result?,
-                }
+                compile_in_halves(task, compiler, kind, fatbin)?
             }
             Decision::Refused(reason) => Decision::Refused(reason),
         };
@@ -104,7 +101,11 @@ fn compile_in_halves(
 ) -> Result<Decision<Outcome>, Stop> {
     let context = task.context;
     let inputs = task.wait_for_all_but(fatbin)?;
-    let stand_in = match split::stand_in(kind, &any_fatbin_source(task, fatbin)?.bytes) {
+    let model = match any_fatbin_source(task, fatbin) {
+        Err(Stop::CompileError(_)) => return Ok(Decision::refused("fatbinary needs its images")),
+        model => model?,
+    };
+    let stand_in = match split::stand_in(kind, &model.bytes) {
         Decision::Taken(stand_in) => stand_in,
         Decision::Refused(reason) => return Ok(Decision::Refused(reason)),
     };
@@ -112,7 +113,15 @@ fn compile_in_halves(
     let first_half = split::first_half(kind, whole, fatbin, &stand_in);
     let (mut action, evidence) = prepare(task, compiler, first_half)?;
     split::leave_out_device_code(context, &mut action);
-    let compiled = compile(task, &action, evidence)?;
+    let compiled = match compile(task, &action, evidence) {
+        Err(Stop::CompileError(error)) => {
+            return match split::error_of_whole(context, kind, error) {
+                Decision::Taken(error) => Err(Stop::CompileError(error)),
+                Decision::Refused(reason) => Ok(Decision::Refused(reason)),
+            };
+        }
+        compiled => compiled?,
+    };
 
     let real = &real_fatbin_source(task, fatbin)?.bytes;
     if let Decision::Refused(reason) = split::confirm(kind, &stand_in, real) {
@@ -122,7 +131,11 @@ fn compile_in_halves(
         return Ok(split::fill_object(compiled, &stand_in, real));
     }
     match split::assembling(context, &compiled, real) {
-        Decision::Taken(assembling) => Ok(split::join(compiled, task.run(&assembling)?)),
+        Decision::Taken(assembling) => match task.run(&assembling) {
+            // The whole compile will say it in nvcc's words.
+            Err(Stop::CompileError(_)) => Ok(Decision::refused("the assembler failed")),
+            assembled => Ok(split::join(compiled, assembled?)),
+        },
         Decision::Refused(reason) => Ok(Decision::Refused(reason)),
     }
 }
@@ -150,9 +163,7 @@ fn compile(task: &mut Task, action: &Action, evidence: Evidence) -> Result<Outco
         return Err(line_numbers::failed("the host compile has no key"));
     }
     match task.run(action) {
-        Err(Stop::CompileError(_)) if has_stale_input => {
-            Err(line_numbers::failed("an error would name the wrong line"))
-        }
+        Err(Stop::CompileError(error)) => Err(stale_errors::judge(task, action, error)),
         Err(stop) => Err(stop),
         Ok(mut outcome) => {
             outcome.evidence.merge(evidence);
@@ -168,6 +179,7 @@ fn prepare(
     compiler: &HostCompiler,
     mut action: Action,
 ) -> Result<(Action, Evidence), Stop> {
+    stale_errors::foresee(task, &action)?;
     let unkeyed = |action: Action, why: &str| {
         let caching = Caching::Unkeyed;
         Ok((Action { caching, ..action }, Evidence::against_record(why)))

@@ -4,6 +4,7 @@
 mod base_errors;
 mod front_end;
 mod host;
+mod stale_errors;
 mod task;
 
 use super::outcome::Outcome;
