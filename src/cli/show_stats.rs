@@ -19,6 +19,7 @@ use crate::store::{Access, Disk};
 const STAGE_ORDER: &[&str] = &[
     "preprocess",
     "cudafe++",
+    "probe",
     "cicc",
     "ptxas",
     "tileiras",

@@ -9,6 +9,7 @@ pub enum Shortcut {
     PredictModuleId,
     LateModuleId,
     SwapModuleId,
+    DeviceFingerprint,
 }
 
 /// The value of the setting `shortcuts`.
@@ -30,12 +31,13 @@ enum Level {
 }
 
 impl Shortcut {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::LineNumbers,
         Self::SplitHostCompile,
         Self::PredictModuleId,
         Self::LateModuleId,
         Self::SwapModuleId,
+        Self::DeviceFingerprint,
     ];
 
     pub fn name(self) -> &'static str {
@@ -45,6 +47,7 @@ impl Shortcut {
             Self::PredictModuleId => "predict-module-id",
             Self::LateModuleId => "late-module-id",
             Self::SwapModuleId => "swap-module-id",
+            Self::DeviceFingerprint => "device-fingerprint",
         }
     }
 

@@ -46,6 +46,8 @@ pub enum Output {
     Text,
     /// What the plan says, and [`LIST_OF_READS`].
     WithListOfReads,
+    /// What the plan says, and the device source that nvcc itself throws away.
+    WithDeviceSource,
 }
 
 /// How a tool sees the paths that lie under a base.
@@ -79,8 +81,8 @@ pub enum Caching {
 #[derive(Clone)]
 pub struct Key {
     pub fields: Fields,
-    /// Other fields under which a result will do as well. Nothing is stored under them.
-    pub alternatives: Vec<Fields>,
+    /// Other keys under which a result will do as well. Nothing is stored under them.
+    pub alternatives: Vec<Digest>,
     pub line_numbers: LineNumbers,
     /// A digest of the inputs with their line numbers, which the fields may leave out.
     pub exact_inputs: Digest,
@@ -102,6 +104,8 @@ pub enum LineNumbers {
     Exact,
     /// A result that was made from other line numbers will do, unless it depends on them.
     Ignored,
+    /// The same, but the task must mend the result's line markers if they are no longer right.
+    IgnoredButForMarkers,
     /// The inputs' own line numbers are wrong, so no result may depend on them.
     Stale,
 }
@@ -177,8 +181,8 @@ impl Action {
     /// The written files that someone needs, in the order in which an entry holds them.
     pub fn kept_files(&self, plan: &Plan) -> Vec<FileId> {
         let written = self.command.writes.iter().copied();
-        written
-            .filter(|&file| plan.files[file].kind != Kind::Unused)
-            .collect()
+        let is_kept =
+            |&file: &FileId| !matches!(plan.files[file].kind, Kind::Unused | Kind::DeviceSource);
+        written.filter(is_kept).collect()
     }
 }

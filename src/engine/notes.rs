@@ -42,6 +42,13 @@ impl Notes {
         }
     }
 
+    /// Gives `explain` the reason for what became of the latest action.
+    pub fn explain_last_action(&mut self, reason: &str) {
+        if let Some(event) = self.events.last_mut() {
+            event.causes.push(reason.into());
+        }
+    }
+
     pub fn reused_anything(&self) -> bool {
         let mut outcomes = self.events.iter().map(|event| event.outcome);
         outcomes.any(|outcome| outcome == StageOutcome::Hit)

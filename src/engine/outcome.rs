@@ -10,6 +10,7 @@ use super::artifact::{Artifact, Files};
 use crate::digest::Digest;
 use crate::inputs::condition::{Condition, Timestamp};
 use crate::nvcc::plan::FileId;
+use crate::os::file_name;
 use crate::wire::Messages;
 
 #[derive(Clone)]
@@ -20,6 +21,8 @@ pub struct Outcome {
     pub evidence: Evidence,
     /// The files that the tool says it read, if it was asked.
     pub listed_reads: Vec<BString>,
+    /// The device code as C, if the action asked for it and ran on this machine.
+    pub device_source: Vec<u8>,
     /// `None` if no program ran.
     pub run: Option<Run>,
 }
@@ -60,6 +63,7 @@ impl Outcome {
             messages: Messages::default(),
             evidence: Evidence::default(),
             listed_reads: Vec::new(),
+            device_source: Vec::new(),
             run: None,
         }
     }
@@ -72,6 +76,13 @@ impl Outcome {
     /// The file of a tool that writes only one.
     pub fn only_file(&self) -> &Arc<Artifact> {
         &self.files[0].1
+    }
+
+    /// Whether a message may name the file at this path.
+    pub fn may_mention(&self, path: &[u8]) -> bool {
+        // Compilers garble other characters when they print a name.
+        let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) && *byte != b'\\';
+        !path.iter().all(is_plain) || self.messages.mention(file_name(path))
     }
 
     pub fn contents(&self) -> impl Iterator<Item = &[u8]> {

@@ -76,6 +76,19 @@ impl Example {
     }
 
     /// Adds a flag to the first stage of a tool.
+    pub fn replace_flag(&mut self, old: &str, new: &str) {
+        for arg in self
+            .plan
+            .stages
+            .iter_mut()
+            .flat_map(|stage| &mut stage.args)
+        {
+            if *arg == Arg::Text(old.into()) {
+                *arg = Arg::Text(new.into());
+            }
+        }
+    }
+
     pub fn add_flag(&mut self, tool: Tool, flag: &str) {
         let index = self.index_of(tool);
         self.plan.stages[index]

@@ -3,7 +3,7 @@
 //! A marker such as `# 12 "file.h" 1 3` says where the next line came from. Among the flags after
 //! the name, 1 means that the file is entered here, and 3 that it is a system header.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::iter;
 use std::ops::Range;
 
@@ -48,6 +48,29 @@ pub fn at(text: &[u8], start: usize) -> Option<Marker<'_>> {
         enters: flags.contains(&b'1'),
         is_system: flags.contains(&b'3'),
     })
+}
+
+/// The number that a line gives to the next, if it is a marker with or without a file name.
+pub fn line_number(line: &[u8]) -> Option<u64> {
+    let after_hash = line
+        .strip_prefix(b"# ")
+        .or_else(|| line.strip_prefix(b"#line "))?;
+    let digits = after_hash.split(u8::is_ascii_whitespace).next()?;
+    digits.to_str().ok()?.parse().ok()
+}
+
+/// Returns the highest line that the markers name in each file.
+pub fn last_lines(text: &[u8]) -> BTreeMap<BString, u64> {
+    let mut last_lines = BTreeMap::new();
+    let mut file = None;
+    for line in text.lines_with_terminator() {
+        file = at(line, 0).map(|marker| marker.name).or(file);
+        if let Some((name, number)) = file.zip(line_number(line)) {
+            let last = last_lines.entry(name.into()).or_default();
+            *last = number.max(*last);
+        }
+    }
+    last_lines
 }
 
 /// Returns every marker in the text, in order.

@@ -2,7 +2,9 @@
 //! that they write. Everything here is a pure function of bytes, so its tests need no toolkit.
 
 pub mod depfile;
+pub mod device_source;
 pub mod dryrun;
+pub mod edit;
 pub mod fatbin;
 pub mod host_source;
 pub mod host_symbols;
@@ -13,8 +15,11 @@ pub mod order;
 pub mod plan;
 #[cfg(test)]
 mod plan_tests;
+pub mod position_builtins;
 pub mod positions;
+pub mod probe_text;
 pub mod ptxas;
 mod stage;
 pub mod swap_id;
+mod tokens;
 pub mod whole;

@@ -21,6 +21,13 @@ const TEMPORARY_PREFIX: &[u8] = b"tmpxft_";
 /// The flags whose value is a file that the tool writes.
 const OUTPUT_FLAGS: &[&str] = &["-o", "-olto", "--tile_bc_file_name"];
 
+/// nvcc passes these to cicc, except under `-ptx`. cicc needs them all to write a device source.
+const DEVICE_SOURCE_FLAGS: [(&str, &str); 3] = [
+    ("--gen_c_file_name", ".cudafe1.c"),
+    ("--stub_file_name", ".cudafe1.stub.c"),
+    ("--gen_device_file_name", ".cudafe1.gpu"),
+];
+
 #[derive(Default, Debug)]
 pub struct Plan {
     pub files: Vec<File>,
@@ -29,6 +36,8 @@ pub struct Plan {
     /// The commands that follow the compiles in a call that links or archives. They are never
     /// cached.
     pub link: Vec<Line>,
+    /// The flags and files that make cicc write the device code as C, if nvcc does not pass them.
+    pub flags_for_device_source: Vec<(&'static str, FileId)>,
 }
 
 impl Plan {
@@ -52,6 +61,19 @@ impl Plan {
         if plan.stages.is_empty() {
             return Err(Reason::NotACompile.because("there is no source"));
         }
+        let lacks_device_source = |stage: &Stage| {
+            stage.tool == Tool::Cicc
+                && plan
+                    .file_of_kind(&stage.writes, Kind::DeviceSource)
+                    .is_none()
+        };
+        if plan.stages.iter().any(lacks_device_source) {
+            for (flag, ending) in DEVICE_SOURCE_FLAGS {
+                let name = format!("{CANONICAL_PREFIX}spare{ending}");
+                let file = plan.intermediate_file(name.as_bytes());
+                plan.flags_for_device_source.push((flag, file));
+            }
+        }
         Ok(plan)
     }
 
@@ -74,6 +96,16 @@ impl Plan {
             }
         }
         reached
+    }
+
+    /// The toolkit's major and minor version, which nvcc tells the host compiler.
+    pub fn version(&self) -> Option<(u32, u32)> {
+        let number = |define: &str| {
+            let mut flags = self.stages.iter().flat_map(|stage| stage.texts());
+            let digits = flags.find_map(|flag| flag.strip_prefix(define.as_bytes()))?;
+            digits.to_str().ok()?.parse().ok()
+        };
+        number("-D__CUDACC_VER_MAJOR__=").zip(number("-D__CUDACC_VER_MINOR__="))
     }
 
     /// The first of `files` that has this kind.

@@ -2,40 +2,39 @@
 //! outputs. Where they cannot, a key may use the text without its line numbers, so that adding a
 //! comment or a blank line is still a hit.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use bstr::{ByteSlice, ByteVec};
+use bstr::{BString, ByteSlice, ByteVec};
 use memchr::memmem;
 
 use super::plan::{Stage, Tool};
 use crate::host::markers;
 
+/// The front end starts some names with this, and goes on with a physical line and a column.
+pub const NAME_WITH_POSITION: &str = "__cuda_local_var_";
+
 /// Whether the flags of a toolkit stage put positions, or the working directory, into its outputs.
 pub fn flags_use_positions(stage: &Stage) -> bool {
+    matches!(stage.tool, Tool::Cudafe | Tool::Cicc) && position_flags(stage).next().is_some()
+}
+
+/// The flags of a front end that can put positions into its outputs.
+pub fn position_flags(stage: &Stage) -> impl Iterator<Item = &BString> {
     // Fragments also catch flags that a later toolkit adds. A false match only costs a miss.
     const FRAGMENTS: &[&str] = &[
         "line", "debug", "lto", "optix", "-src", "sanitiz", "tile", "prof", "remark", "cover",
     ];
     let asks_for_positions =
         |flag: &[u8]| flag == b"-g" || FRAGMENTS.iter().any(|fragment| flag.contains_str(fragment));
-    let mut flags = stage.texts().filter(|text| text.starts_with(b"-"));
-    matches!(stage.tool, Tool::Cudafe | Tool::Cicc) && flags.any(|flag| asks_for_positions(flag))
-}
-
-/// Whether the code can ask for its own position, with `__builtin_LINE` or a relative.
-pub fn text_uses_positions(text: &[u8]) -> bool {
-    const PREFIX: &str = "__builtin_";
-    const BUILTINS: &[&str] = &["LINE", "COLUMN", "FILE", "source_location"];
-    memmem::find_iter(text, PREFIX).any(|at| {
-        let name = &text[at + PREFIX.len()..];
-        BUILTINS.iter().any(|builtin| name.starts_with_str(builtin))
-    })
+    let flags = stage.texts().filter(|text| text.starts_with(b"-"));
+    flags.filter(move |flag| asks_for_positions(flag))
 }
 
 /// Whether a toolkit stage wrote positions after all: a line table, or the names that older front
 /// ends make from a variable's position.
 pub fn output_has_positions(output: &[u8]) -> bool {
-    ["\t.loc\t", "\t.loc ", "__cuda_local_var_"]
+    ["\t.loc\t", "\t.loc ", NAME_WITH_POSITION]
         .iter()
         .any(|sign| output.contains_str(sign))
 }
@@ -105,6 +104,55 @@ pub fn layout_of(text: &[u8], is_chosen: impl Fn(&[u8]) -> bool) -> Vec<u8> {
     layout
 }
 
+/// A line that is neither blank nor a marker, and the position that the markers give it.
+pub struct Code<'a> {
+    pub file: &'a [u8],
+    pub number: u64,
+    /// The line with its terminator.
+    pub text: &'a [u8],
+}
+
+pub fn code_lines(text: &[u8]) -> impl Iterator<Item = Code<'_>> {
+    let mut file: &[u8] = b"";
+    let mut next_number = 1;
+    lines(text).filter_map(move |line| {
+        if !line.starts_in_raw_string
+            && let Some(number) = markers::line_number(line.text)
+        {
+            file = markers::at(line.text, 0).map_or(file, |marker| marker.name);
+            next_number = number;
+            return None;
+        }
+        let number = next_number;
+        next_number = number.wrapping_add(1);
+        let is_code = line.starts_in_raw_string || !is_blank_or_line_number(line.text);
+        is_code.then_some(Code {
+            file,
+            number,
+            text: line.text,
+        })
+    })
+}
+
+/// Returns the chosen lines of code, each with its file and its number.
+pub fn chosen_code(text: &[u8], is_chosen: impl Fn(&[u8], u64) -> bool) -> Vec<u8> {
+    let mut code = Vec::new();
+    for line in code_lines(text).filter(|line| is_chosen(line.file, line.number)) {
+        code.push_str(line.file);
+        code.push_str(line.number.to_le_bytes());
+        code.push_str(line.text);
+    }
+    code
+}
+
+/// Returns all code of these files, with its positions.
+pub fn code_of_files(text: &[u8], files: &BTreeSet<BString>) -> Vec<u8> {
+    if files.is_empty() {
+        return Vec::new();
+    }
+    chosen_code(text, |file, _| files.contains(file.as_bstr()))
+}
+
 fn write_marker(kept: &mut Vec<u8>, origin: Origin) {
     kept.push_str("\n# 0 \"");
     kept.push_str(origin.name);
@@ -129,21 +177,21 @@ fn write_line(kept: &mut Vec<u8>, line: &Line, breaks: LineBreaks) {
 }
 
 /// Whether the line is blank, or a marker without a file name, such as `# 41`.
-fn is_blank_or_line_number(line: &[u8]) -> bool {
+pub(super) fn is_blank_or_line_number(line: &[u8]) -> bool {
     match line.strip_prefix(b"# ") {
         Some(number) => number.trim_ascii_end().iter().all(u8::is_ascii_digit),
         None => line.iter().all(|byte| b" \t\n".contains(byte)),
     }
 }
 
-struct Line<'a> {
+pub(super) struct Line<'a> {
     /// The line with its terminator.
-    text: &'a [u8],
-    starts_in_raw_string: bool,
+    pub text: &'a [u8],
+    pub starts_in_raw_string: bool,
     ends_in_raw_string: bool,
 }
 
-fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
+pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
     let mut raw_strings = possible_raw_strings(text).peekable();
     let mut raw_until = 0;
     let mut offset = 0;

@@ -66,7 +66,7 @@ pub fn plan(
     Ok(Plan {
         files: vec![ptx, cubin],
         stages: vec![stage],
-        link: Vec::new(),
+        ..Plan::default()
     })
 }
 

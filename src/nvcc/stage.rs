@@ -37,6 +37,8 @@ pub enum Kind {
     FatbinSource,
     ModuleId,
     Ptx,
+    /// The device code as C. No stage reads it, but it is part of the fingerprint.
+    DeviceSource,
     /// A file that a tool writes and no stage reads.
     Unused,
     Other,
@@ -100,7 +102,7 @@ impl Kind {
             (".fatbin.c", Kind::FatbinSource),
             (".module_id", Kind::ModuleId),
             (".ptx", Kind::Ptx),
-            (".cudafe1.gpu", Kind::Unused),
+            (".cudafe1.gpu", Kind::DeviceSource),
             (".cudafe1.c", Kind::Unused),
         ];
         BY_ENDING
@@ -110,7 +112,10 @@ impl Kind {
     }
 
     pub fn has_line_markers(self) -> bool {
-        matches!(self, Self::Preprocessed | Self::HostSource)
+        matches!(
+            self,
+            Self::Preprocessed | Self::HostSource | Self::DeviceSource
+        )
     }
 }
 

@@ -22,6 +22,7 @@ pub fn ends_properly(tool: Tool, kind: Kind, bytes: &[u8]) -> bool {
         (Tool::Cudafe, Kind::HostSource) => {
             ends_line && (tail.contains_str(".stub.c\"") || ends_with_last_table(bytes))
         }
+        (_, Kind::DeviceSource) => ends_line,
         (Tool::Cicc, Kind::HostSource) => ends_line && tail.contains_str(LAST_CALL_OF_STUB),
         (_, Kind::FatbinSource) => ends_line && tail.trim_ascii_end().ends_with(b"#endif"),
         (Tool::Cicc, _) if bytes.starts_with(b"//") => ends_line && has_closed_every_brace(bytes),

@@ -56,15 +56,8 @@ fn foreign_variable<'a>(profile: &'a [u8], set: &Env) -> Option<&'a BStr> {
     foreign.next().map(BStr::new)
 }
 
-/// nvcc tells the host compiler its version, so the plan shows it.
 pub fn check_version(plan: &Plan) -> Result<(), Bypass> {
-    let number = |define: &str| {
-        let mut flags = plan.stages.iter().flat_map(|stage| stage.texts());
-        let digits = flags.find_map(|flag| flag.strip_prefix(define.as_bytes()))?;
-        digits.to_str().ok()?.parse::<u32>().ok()
-    };
-    let version = number("-D__CUDACC_VER_MAJOR__=").zip(number("-D__CUDACC_VER_MINOR__="));
-    let detail = match version {
+    let detail = match plan.version() {
         Some(version) if version >= OLDEST_VERSION => return Ok(()),
         Some((major, minor)) => format!("CUDA {major}.{minor} is older than any that was tested"),
         None => "nvcc does not give its version".into(),

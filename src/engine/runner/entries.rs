@@ -13,15 +13,15 @@ use crate::engine::action::{Action, CheckoutPaths, Key, LineNumbers, QuotedInto,
 use crate::engine::artifact::{Artifact, Files, Markers, is_intermediate};
 use crate::engine::notes::Notes;
 use crate::engine::outcome::{Evidence, Outcome, Run};
-use crate::engine::shortcuts::{Decision, line_numbers};
-use crate::fields::Fields;
+use crate::engine::shortcuts::Decision;
+use crate::engine::shortcuts::line_numbers::{self, FixedLines};
 use crate::host::{markers, text};
 use crate::inputs::condition::Condition;
 use crate::inputs::observer::Observer;
 use crate::inputs::stamp::Stamp;
 use crate::nvcc::plan::{FileId, Kind};
 use crate::nvcc::{ptxas, whole};
-use crate::os::{as_path, file_name};
+use crate::os::as_path;
 use crate::report::{self, StageEvent, StageOutcome};
 use crate::store::{Entry, EntryId};
 use crate::wire::Messages;
@@ -31,41 +31,39 @@ const MESSAGES: &str = "messages";
 /// Ends the name of each part that is known to be whole. Release 0.1.0 did not check its parts.
 const CHECKED: &str = ", checked";
 
-/// An entry's condition as it is stored. For an entry with messages, `quoted_layout` follows the
+/// An entry's condition as it is stored. If the entry relies on some lines, those follow the
 /// condition's own bytes. Release 0.1.0 cannot read that, and takes the entry for a miss.
-#[derive(Default)]
-struct Stored {
-    condition: Condition,
-    quoted_layout: Option<Digest>,
-}
-
-impl Stored {
-    fn encode(&self) -> Vec<u8> {
-        match &self.quoted_layout {
-            Some(layout) => codec::encode(&(&self.condition, layout)),
-            None if self.condition == Condition::default() => Vec::new(),
-            None => codec::encode(&self.condition),
-        }
-    }
-
-    fn decode(bytes: &[u8]) -> Option<Self> {
-        if bytes.is_empty() {
-            return Some(Self::default());
-        }
-        let (condition, quoted_layout) = match codec::decode(bytes) {
-            Some((condition, layout)) => (condition, Some(layout)),
-            None => (codec::decode(bytes)?, None),
-        };
-        Some(Self {
-            condition,
-            quoted_layout,
-        })
+fn encode(condition: &Condition, lines: &FixedLines) -> Vec<u8> {
+    if *lines != FixedLines::default() {
+        codec::encode(&(condition, lines))
+    } else if *condition != Condition::default() {
+        codec::encode(condition)
+    } else {
+        Vec::new()
     }
 }
 
-pub fn find(shared: &Shared, action: &Action, key: &Key, notes: &mut Notes) -> Option<Outcome> {
-    let mut all_fields = [&key.fields].into_iter().chain(&key.alternatives);
-    let outcome = all_fields.find_map(|fields| find_under(shared, action, key, fields, notes))?;
+fn decode(bytes: &[u8]) -> Option<(Condition, FixedLines)> {
+    if bytes.is_empty() {
+        return Some(Default::default());
+    }
+    codec::decode(bytes).or_else(|| Some((codec::decode(bytes)?, FixedLines::default())))
+}
+
+pub fn find(
+    shared: &Shared,
+    action: &Action,
+    key: &Key,
+    under: Option<Digest>,
+    notes: &mut Notes,
+) -> Option<Outcome> {
+    let digests = match under {
+        Some(other) => vec![other],
+        None => [&[key.fields.key(action.name)], &key.alternatives[..]].concat(),
+    };
+    let outcome = digests
+        .into_iter()
+        .find_map(|digest| find_under(shared, action, key, digest, notes))?;
     notes.keys.push((action.label(), key.fields.clone()));
     Some(outcome)
 }
@@ -74,7 +72,7 @@ fn find_under(
     shared: &Shared,
     action: &Action,
     key: &Key,
-    fields: &Fields,
+    digest: Digest,
     notes: &mut Notes,
 ) -> Option<Outcome> {
     let start = report::now();
@@ -85,11 +83,8 @@ fn find_under(
         if file_parts.count() != kept.len() {
             return None;
         }
-        let Stored {
-            condition,
-            quoted_layout,
-        } = Stored::decode(encoded)?;
-        match line_numbers::judge_entry(key, &condition, quoted_layout) {
+        let (condition, lines) = decode(encoded)?;
+        match line_numbers::judge_entry(key, &condition, &lines) {
             Decision::Taken(markers) => {
                 let holds = shared.call.view().satisfies(&condition);
                 holds.then_some((condition, markers))
@@ -102,7 +97,6 @@ fn find_under(
             }
         }
     };
-    let digest = fields.key(action.name);
     let Some(found) = shared.cache.find(digest, applies) else {
         tracing::debug!(key = %digest.short(), "{} has no entry that applies", action.label());
         return None;
@@ -158,6 +152,7 @@ fn find_under(
         messages,
         evidence: Evidence::of_entry(&condition),
         listed_reads: Vec::new(),
+        device_source: Vec::new(),
         run: None,
     })
 }
@@ -220,13 +215,8 @@ pub fn store(
         parts.push((MESSAGES.into(), Blob::of(&messages)));
         contents.push(&messages);
     }
-    let has_movable_messages = condition.positions.is_some() && !outcome.messages.is_empty();
-    let stored = Stored {
-        quoted_layout: has_movable_messages.then(|| line_numbers::quoted_layout(key, &condition)),
-        condition,
-    };
-    let encoded_condition = stored.encode();
-    let condition = stored.condition;
+    let lines = line_numbers::fixed_lines(key, outcome, &condition);
+    let encoded_condition = encode(&condition, &lines);
     let entry = Entry {
         variant: condition.identity(),
         kind: action.name.into(),
@@ -324,13 +314,8 @@ fn quoted_files(quotes: &Quotes, outcome: &Outcome) -> HashSet<BString> {
     if quotes.into == QuotedInto::Messages && outcome.messages.is_empty() {
         return HashSet::new();
     }
-    // Compilers garble other characters when they print a name, so such a name may be mentioned.
-    let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) && *byte != b'\\';
-    let may_be_quoted = |name: &BString| {
-        quotes.into == QuotedInto::Output
-            || !name.iter().all(is_plain)
-            || outcome.messages.mention(file_name(name))
-    };
+    let may_be_quoted =
+        |name: &BString| quotes.into == QuotedInto::Output || outcome.may_mention(name);
     let mut names = markers::named_files(&quotes.text.bytes);
     names.retain(|name| !is_intermediate(name) && may_be_quoted(name));
     names

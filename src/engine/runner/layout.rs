@@ -127,8 +127,17 @@ impl<'a> Layout<'a> {
                 .and_then(|list| dependencies::prerequisites(&list))
                 .ok_or_else(unlisted)?;
         }
+        let mut device_source = Vec::new();
+        let written = &self.action.command.writes;
+        if self.action.output == Output::WithDeviceSource
+            && let Some(file) = self.plan.file_of_kind(written, Kind::DeviceSource)
+            && let Some(bytes) = read(&self.path(file))
+        {
+            device_source = self.portable_file(Kind::DeviceSource, bytes);
+        }
         Ok(Outcome {
             files,
+            device_source,
             listed_reads,
             messages: self.portable_messages(messages),
             evidence: Evidence::default(),

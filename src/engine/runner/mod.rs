@@ -1,6 +1,7 @@
 //! The runner is the only part of the engine that touches the store, slots, scratch space and
 //! processes. [`Runner::run`] turns any action into its outcome.
 
+mod baselines;
 mod cache;
 mod entries;
 mod hints;
@@ -22,8 +23,10 @@ use super::outcome::Outcome;
 use super::planned::Planned;
 use super::shortcuts::line_numbers;
 use super::stop::Stop;
+use crate::digest::Digest;
 use crate::exec::late_file::LateFile;
 use crate::exec::{Cancelled, jobserver};
+pub use baselines::{Baseline, Baselines};
 pub use cache::Cache;
 pub use hints::Hints;
 pub use query::ask;
@@ -108,7 +111,7 @@ impl<'a> Runner<'a> {
             }
         };
         if self.reuse == Reuse::StoredResults
-            && let Some(outcome) = entries::find(&self.shared, action, key, notes)
+            && let Some(outcome) = entries::find(&self.shared, action, key, None, notes)
         {
             return Ok(outcome);
         }
@@ -144,6 +147,27 @@ impl<'a> Runner<'a> {
             outcome.evidence = entries::store(&self.shared, action, key, &outcome, notes);
         }
         outcome
+    }
+
+    pub fn may_reuse(&self) -> bool {
+        self.reuse == Reuse::StoredResults
+    }
+
+    /// Looks for a stored result and runs nothing. `under` is a key to use in place of the action's.
+    pub fn find(
+        &self,
+        action: &Action,
+        under: Option<Digest>,
+        notes: &mut Notes,
+    ) -> Option<Outcome> {
+        entries::find(&self.shared, action, action.key()?, under, notes)
+    }
+
+    pub fn baselines(&self, key: Digest) -> Baselines<'_> {
+        Baselines {
+            shared: &self.shared,
+            key,
+        }
     }
 
     pub fn set_state(&self, stage: usize, state: State) {

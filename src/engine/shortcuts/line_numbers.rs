@@ -4,41 +4,59 @@
 //! This is sound because a line number has only three ways into a result.
 //!
 //! 1. A flag asks for positions, or the code asks for its own. Both can be seen before the run, and
-//!    the line numbers then stay in the key.
+//!    the line numbers then stay in the key: all of them, or those of the files whose code can ask.
 //! 2. A message gives a position. That is seen after the run, and the entry is marked. A message
 //!    about a file that has not changed, and whose code stands on the same lines of the preprocessed
 //!    text as before, cannot move. So the entry depends on that file and that layout instead.
 //! 3. A front end copies line markers into the source that it writes for the host compiler. A reused
 //!    one has stale markers, so the host compile must then not depend on its own line numbers. If it
-//!    turns out to, all stages run again without shortcuts.
+//!    turns out to, all stages run again without shortcuts. Where it is known to, as under `-g`,
+//!    cicc's stub is kept only if the code up to the lines that it marks has not changed. Otherwise
+//!    a probe makes a new one.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
+use serde::{Deserialize, Serialize};
 
 use super::decision::Decision;
 use crate::config::shortcuts::{Shortcut, Switches};
 use crate::digest::Digest;
 use crate::engine::action::{Action, Key, LineNumbers};
-use crate::engine::artifact::Markers;
+use crate::engine::artifact::{Artifact, Markers, is_intermediate};
 use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;
 use crate::engine::stop::Stop;
+use crate::fields::Label;
 use crate::host::markers;
 use crate::inputs::condition::{Condition, Positions};
+use crate::key::bases::Bases;
 use crate::nvcc::plan::Tool;
-use crate::nvcc::positions;
+use crate::nvcc::position_builtins::{self, Reach};
+use crate::nvcc::positions::{self, LineBreaks};
 use crate::toolchain::{HostCompiler, Wrapper};
 
 pub const SHORTCUT: Shortcut = Shortcut::LineNumbers;
 
-const ASKS_FOR_POSITION: &str = "the code has __builtin_LINE or a relative";
+const ASKS_FOR_POSITION: &str = "the code may use __builtin_LINE or a relative";
 /// With these, clang spells unnamed types, and names OpenMP target regions, by their positions.
 const CLANG_POSITIONS: &[&str] = &["__PRETTY_FUNCTION__", "__builtin_dump_struct", "omp target"];
+
+/// The lines that must stay where they are for an entry to apply. This type is stored.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct FixedLines {
+    /// Where the code stands that comes from the files which the messages quote.
+    quoted_layout: Option<Digest>,
+    /// For a stub: the last line that it marks in each file, and a digest of the code up to there.
+    marked: Option<(BTreeMap<BString, u64>, Digest)>,
+}
 
 /// How a key is to treat line numbers, and why.
 pub struct Choice {
     pub line_numbers: LineNumbers,
+    /// The files whose lines must be added to the key, with [`add_asking_files`].
+    pub asking_files: BTreeSet<BString>,
     pub decision: Decision,
 }
 
@@ -46,19 +64,25 @@ impl Choice {
     fn in_key(reason: impl Into<String>) -> Self {
         Self {
             line_numbers: LineNumbers::InKey,
+            asking_files: BTreeSet::new(),
             decision: Decision::refused(reason),
         }
     }
 
     /// The key has the same fields whether or not the shortcut is taken, so that turning it off
     /// costs no entry that was made from the same lines.
-    fn out_of_key(switches: Switches, decide: impl FnOnce() -> Decision) -> Self {
+    fn out_of_key(
+        switches: Switches,
+        asking_files: BTreeSet<BString>,
+        decide: impl FnOnce() -> Decision,
+    ) -> Self {
         let decision = Decision::if_on(SHORTCUT, switches, decide);
         Self {
             line_numbers: match decision {
                 Decision::Taken(()) => LineNumbers::Ignored,
                 Decision::Refused(_) => LineNumbers::Exact,
             },
+            asking_files,
             decision,
         }
     }
@@ -71,14 +95,21 @@ pub fn for_front_end(context: Context, source: Option<&[u8]>, switches: Switches
     if positions::flags_use_positions(context.stage()) {
         return Choice::in_key("a flag asks for debug or line information, or for IR");
     }
-    if positions::text_uses_positions(source) {
+    let Some(asking_files) = asking_files(source, &context.call.bases) else {
         return Choice::in_key(ASKS_FOR_POSITION);
-    }
+    };
     // Stale markers would only make all stages run again, if the host compile cannot do with them.
-    Choice::out_of_key(switches, || {
-        let mut readers = host_compilers_that_read(context);
-        Decision::unless(readers.find_map(|host| why_host_needs_positions(host, source)))
-    })
+    let mut readers = host_compilers_that_read(context);
+    let obstacle = readers.find_map(|host| why_host_needs_positions(host, source));
+    // cudafe++ marks every line of the source, but a stub marks only the lines of kernels.
+    if obstacle.is_some() && context.stage().tool == Tool::Cicc && switches.is_on(SHORTCUT) {
+        return Choice {
+            line_numbers: LineNumbers::IgnoredButForMarkers,
+            asking_files,
+            decision: Decision::Taken(()),
+        };
+    }
+    Choice::out_of_key(switches, asking_files, || Decision::unless(obstacle))
 }
 
 /// `text` is the host compile's own preprocessed text.
@@ -86,20 +117,45 @@ pub fn for_host_compile(
     host: &HostCompiler,
     compile: &Action,
     text: &[u8],
+    bases: &Bases,
     switches: Switches,
 ) -> Result<Choice, Stop> {
     let obstacle = match compile.command.source() {
         Some(_) => Some("warnings depend on the comments and macros of a C or C++ source".into()),
         None => why_host_needs_positions(host, text),
     };
-    match (obstacle, has_stale_input(compile)) {
-        (Some(_), true) => Err(failed("the host compile turned out to need line numbers")),
-        (Some(obstacle), false) => Ok(Choice::in_key(obstacle)),
-        (None, true) => Ok(Choice {
+    let asking_files = match obstacle {
+        Some(obstacle) => Err(obstacle),
+        None => asking_files(text, bases).ok_or_else(|| ASKS_FOR_POSITION.into()),
+    };
+    match (asking_files, has_stale_input(compile)) {
+        (Err(_), true) => Err(failed("the host compile turned out to need line numbers")),
+        (Err(obstacle), false) => Ok(Choice::in_key(obstacle)),
+        // The markers of these files are not stale, since their lines were in cudafe++'s key too.
+        (Ok(asking_files), true) => Ok(Choice {
             line_numbers: LineNumbers::Stale,
+            asking_files,
             decision: Decision::Taken(()),
         }),
-        (None, false) => Ok(Choice::out_of_key(switches, || Decision::Taken(()))),
+        (Ok(files), false) => Ok(Choice::out_of_key(switches, files, || Decision::Taken(()))),
+    }
+}
+
+/// The files whose code can ask for its position. `None` if all lines must stay in the key.
+fn asking_files(text: &[u8], bases: &Bases) -> Option<BTreeSet<BString>> {
+    let Reach::Files(files) = position_builtins::reach(text) else {
+        return None;
+    };
+    // `__builtin_FILE()` would put a path of this checkout where it cannot be searched for.
+    let is_outside_bases = |name: &BString| bases.is_empty() || name.starts_with(b"/");
+    files.iter().all(is_outside_bases).then_some(files)
+}
+
+pub fn add_asking_files(key: &mut Key, files: &BTreeSet<BString>) {
+    if let Some(quotes) = key.quotes.as_ref().filter(|_| !files.is_empty()) {
+        let code = Digest::of(&positions::code_of_files(&quotes.text.bytes, files));
+        let name = "the place of code that may use __builtin_LINE";
+        key.fields.content(Label::Input, name, code);
     }
 }
 
@@ -119,9 +175,6 @@ fn why_host_needs_positions(host: &HostCompiler, text: &[u8]) -> Option<String> 
     if host.traits.uses_positions {
         return Some("a host flag asks for debug information, a sanitizer or LTO".into());
     }
-    if positions::text_uses_positions(text) {
-        return Some(ASKS_FOR_POSITION.into());
-    }
     let mut signs = CLANG_POSITIONS.iter().filter(|_| host.is_clang);
     let sign = signs.find(|sign| text.contains_str(sign))?;
     Some(format!(
@@ -140,22 +193,43 @@ pub fn failed(reason: &'static str) -> Stop {
 }
 
 /// Whether an entry that is under the key will do, and if so, what its line markers are worth.
-pub fn judge_entry(key: &Key, entry: &Condition, layout: Option<Digest>) -> Decision<Markers> {
+pub fn judge_entry(key: &Key, entry: &Condition, lines: &FixedLines) -> Decision<Markers> {
     let wanted = (key.line_numbers != LineNumbers::InKey).then_some(key.exact_inputs);
-    let is_from_same_lines = entry.positions.map(|positions| positions.inputs) == wanted;
+    // An entry that says nothing of lines was stored under a key that holds them all.
+    let is_from_same_lines = entry
+        .positions
+        .is_none_or(|positions| Some(positions.inputs) == wanted);
     let has_messages = entry.presentation.is_some();
     let result_depends_on_them = || {
         entry.positions.is_none_or(|positions| positions.matter)
-            || (has_messages && layout != Some(quoted_layout(key, entry)))
+            || (has_messages && lines.quoted_layout != Some(quoted_layout(key, entry)))
+    };
+    let markers_still_hold = || {
+        let marked = lines.marked.as_ref();
+        marked.is_some_and(|(last_lines, code)| marked_code(key, last_lines) == Some(*code))
     };
     match key.line_numbers {
-        LineNumbers::InKey | LineNumbers::Exact | LineNumbers::Ignored if is_from_same_lines => {
+        line_numbers if line_numbers != LineNumbers::Stale && is_from_same_lines => {
             Decision::Taken(Markers::Current)
         }
-        LineNumbers::Ignored | LineNumbers::Stale if !result_depends_on_them() => {
+        LineNumbers::IgnoredButForMarkers if !result_depends_on_them() && markers_still_hold() => {
+            Decision::Taken(Markers::Current)
+        }
+        LineNumbers::Ignored | LineNumbers::IgnoredButForMarkers | LineNumbers::Stale
+            if !result_depends_on_them() =>
+        {
             Decision::Taken(Markers::Stale)
         }
         _ => Decision::refused("the stored result or its messages hold line numbers"),
+    }
+}
+
+/// Whether the stub that a probe has made may take the place of one with stale markers.
+pub fn judge_fresh_stub(stale: &Artifact, fresh: Option<Arc<Artifact>>) -> Decision<Arc<Artifact>> {
+    let code = |stub: &Artifact| positions::without_line_numbers(&stub.bytes, LineBreaks::Kept);
+    match fresh {
+        Some(fresh) if code(&fresh) == code(stale) => Decision::Taken(fresh),
+        _ => Decision::refused("the probe did not give the same stub"),
     }
 }
 
@@ -180,10 +254,39 @@ pub fn positions_of(
     })
 }
 
+/// What a new entry relies on, so that it can be reused although other lines have moved.
+pub fn fixed_lines(key: &Key, outcome: &Outcome, entry: &Condition) -> FixedLines {
+    let mut lines = FixedLines::default();
+    if entry.positions.is_some() && !outcome.messages.is_empty() {
+        lines.quoted_layout = Some(quoted_layout(key, entry));
+    }
+    if key.line_numbers == LineNumbers::IgnoredButForMarkers {
+        let mut last_lines: BTreeMap<_, _> =
+            outcome.contents().flat_map(markers::last_lines).collect();
+        last_lines.retain(|name, _| !is_intermediate(name));
+        lines.marked = marked_code(key, &last_lines).map(|code| (last_lines, code));
+    }
+    lines
+}
+
+/// A digest of the code from the start of each file up to the given line.
+fn marked_code(key: &Key, last_lines: &BTreeMap<BString, u64>) -> Option<Digest> {
+    let text = &key.quotes.as_ref()?.text.bytes;
+    // A name that the tool has spelled in another way would stand for no code.
+    let names: HashSet<&[u8]> = markers::all(text).map(|marker| marker.name).collect();
+    let is_before_last = |file: &[u8], number| {
+        last_lines
+            .get(file.as_bstr())
+            .is_some_and(|&last| number <= last)
+    };
+    let knows_all_files = last_lines.keys().all(|name| names.contains(&name[..]));
+    knows_all_files.then(|| Digest::of(&positions::chosen_code(text, is_before_last)))
+}
+
 /// A digest of where the code stands now that comes from the files which an entry's messages quote.
 /// A file can stay the same and still move its code: by another branch of an `#if`, or by a `#line`
 /// in another file.
-pub fn quoted_layout(key: &Key, entry: &Condition) -> Digest {
+fn quoted_layout(key: &Key, entry: &Condition) -> Digest {
     let quoted: HashSet<BString> = entry.files().map(|(path, _)| path).collect();
     let is_quoted = |name: &[u8]| quoted.contains(&markers::unescape(name));
     let passes = key.quotes.iter().flat_map(|quotes| &quotes.passes);
@@ -194,7 +297,6 @@ pub fn quoted_layout(key: &Key, entry: &Condition) -> Digest {
 mod tests {
     use super::*;
     use crate::engine::action::{QuotedInto, Quotes};
-    use crate::engine::artifact::Artifact;
     use crate::engine::testing::{Example, inputs};
     use crate::inputs::condition::Directory;
 
@@ -213,7 +315,7 @@ mod tests {
             LineNumbers::Exact
         );
         assert_eq!(
-            for_cicc(&example, "__builtin_LINE()", on),
+            for_cicc(&example, "struct S { int line = __builtin_LINE(); };", on),
             LineNumbers::InKey
         );
         example.add_flag(Tool::Cicc, "-generate-line-info");
@@ -231,13 +333,18 @@ mod tests {
 
         let context = call.at(Tool::Host);
         let host = context.tool().host.as_ref().unwrap();
+        let bases = &context.call.bases;
         let mut compile = context.action(inputs(context, ""));
-        let choice = for_host_compile(host, &compile, b"", on).ok().unwrap();
+        let choice = for_host_compile(host, &compile, b"", bases, on)
+            .ok()
+            .unwrap();
         assert_eq!(choice.line_numbers, LineNumbers::InKey);
         std::sync::Arc::get_mut(&mut compile.inputs[0].1)
             .unwrap()
             .markers = Markers::Stale;
-        let stop = for_host_compile(host, &compile, b"", on).err().unwrap();
+        let stop = for_host_compile(host, &compile, b"", bases, on)
+            .err()
+            .unwrap();
         assert!(matches!(stop, Stop::ShortcutFailed(..)));
     }
 
@@ -262,7 +369,7 @@ mod tests {
                 positions: Some(Positions { inputs, matter }),
                 ..Condition::default()
             };
-            let got = match judge_entry(&key, &entry, None) {
+            let got = match judge_entry(&key, &entry, &FixedLines::default()) {
                 Decision::Taken(markers) => Some(markers),
                 Decision::Refused(_) => None,
             };
@@ -296,9 +403,13 @@ mod tests {
             ..Condition::default()
         };
         let layout = Some(quoted_layout(&stored, &entry));
-        let will_do = |text, layout| {
+        let will_do = |text, quoted_layout| {
+            let lines = FixedLines {
+                quoted_layout,
+                marked: None,
+            };
             matches!(
-                judge_entry(&key_of(text), &entry, layout),
+                judge_entry(&key_of(text), &entry, &lines),
                 Decision::Taken(_)
             )
         };

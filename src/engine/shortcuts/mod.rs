@@ -4,6 +4,7 @@
 //! runs a program. The tasks ask each shortcut for its decision, and act on it.
 
 mod decision;
+pub mod device_fingerprint;
 pub mod late_module_id;
 pub mod line_numbers;
 pub mod predict_module_id;

@@ -119,7 +119,7 @@ pub fn leave_out_device_code(context: Context, compile: &mut Action) {
         return;
     }
     // Release 0.1.0 stored its entries under the key as it is now.
-    key.alternatives.push(key.fields.clone());
+    key.alternatives.push(key.fields.key(compile.name));
     let host_code = Digest::of(&host_source::without_device_code(&source.bytes));
     replace_digest(key, source.digest, host_code);
 }

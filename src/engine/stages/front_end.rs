@@ -102,8 +102,8 @@ pub fn key(context: Context, action: &Action, line_numbers: LineNumbers) -> Key 
     let mut id_last = inputs.clone();
     id_last.sort_by_key(|(file, _)| kind_of(*file) == Kind::ModuleId);
     if id_last.last().map(|(file, _)| file) != inputs.last().map(|(file, _)| file) {
-        key.alternatives
-            .push(with_positions(key.fields.clone(), &id_last));
+        let fields = with_positions(key.fields.clone(), &id_last);
+        key.alternatives.push(fields.key(action.name));
     }
     key.fields = with_positions(key.fields, &inputs);
     key
@@ -156,7 +156,7 @@ mod tests {
         action.inputs.reverse();
         let second = key(context, &action, LineNumbers::InKey);
         assert_eq!(first.fields.0, second.fields.0);
-        assert_ne!(first.alternatives[0].0, first.fields.0);
+        assert_ne!(first.alternatives[0], first.fields.key(action.name));
     }
 
     #[test]

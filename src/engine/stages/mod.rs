@@ -8,6 +8,7 @@ pub mod front_end;
 pub mod host;
 pub mod module_id;
 pub mod preprocess;
+pub mod probe;
 pub mod ptxas;
 
 #[cfg(test)]

@@ -2,8 +2,11 @@
 
 use bstr::ByteSlice;
 
+use super::device_code;
+use super::draft::Draft;
+use super::stub;
 use super::task::Task;
-use crate::engine::action::{Action, LineNumbers};
+use crate::engine::action::Action;
 use crate::engine::artifact::Artifact;
 use crate::engine::board::State;
 use crate::engine::outcome::Outcome;
@@ -13,28 +16,9 @@ use crate::engine::shortcuts::{
 use crate::engine::stages::module_id::{self, Role};
 use crate::engine::stages::{Context, front_end};
 use crate::engine::stop::Stop;
+use crate::exec::Cancelled;
 use crate::fields::Label;
 use crate::nvcc::plan::{FileId, Kind};
-
-/// A front end's action, which gets its key once it has the module id.
-struct Draft<'a> {
-    context: Context<'a>,
-    action: Action,
-    line_numbers: LineNumbers,
-}
-
-impl Draft<'_> {
-    fn keyed(&self, action: Action) -> Action {
-        let key = front_end::key(self.context, &action, self.line_numbers);
-        action.with_key(key)
-    }
-
-    fn with_id(&self, id_file: FileId, id: &[u8]) -> Action {
-        let mut action = self.action.clone();
-        action.inputs.push((id_file, Artifact::new(id)));
-        self.keyed(action)
-    }
-}
 
 pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
     let context = task.context;
@@ -53,26 +37,47 @@ pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
         context,
         action: front_end::action(context, inputs, choice.line_numbers),
         line_numbers: choice.line_numbers,
+        asking_files: choice.asking_files,
     };
 
     match role {
         Role::Generates(id_file) => generate_id(task, &draft, id_file),
         Role::Reads(id_file) => read_id(task, &draft, id_file),
-        Role::None => task.run(&draft.keyed(draft.action.clone())),
+        Role::None => run(task, &draft, &draft.keyed(draft.action.clone())),
     }
 }
 
+fn run<'a>(task: &mut Task<'a>, draft: &Draft<'a>, action: &Action) -> Result<Outcome, Stop> {
+    run_unless(task, draft, action, &|| false)
+}
+
+fn run_unless<'a>(
+    task: &mut Task<'a>,
+    draft: &Draft<'a>,
+    action: &Action,
+    is_pointless: Cancelled,
+) -> Result<Outcome, Stop> {
+    let mut outcome = device_code::run(task, draft, action, is_pointless)?;
+    // It is large, and no later stage reads it.
+    outcome.device_source = Vec::new();
+    stub::with_needed_markers(task, action, outcome, is_pointless)
+}
+
 /// Runs the front end that makes the id, and replaces an id that would not repeat.
-fn generate_id(task: &mut Task, draft: &Draft, id_file: FileId) -> Result<Outcome, Stop> {
+fn generate_id<'a>(
+    task: &mut Task<'a>,
+    draft: &Draft<'a>,
+    id_file: FileId,
+) -> Result<Outcome, Stop> {
     let context = task.context;
     let repeatable = Artifact::new(module_id::repeatable(context));
-    let mut key = front_end::key(context, &draft.action, draft.line_numbers);
+    let mut key = draft.key(&draft.action);
     if module_id::is_hidden(context) {
         // The id cannot be replaced, so each output keeps the one that it was first given.
         key.fields
             .text(Label::Input, "the module id", &repeatable.bytes);
     }
-    let outcome = task.run(&draft.action.clone().with_key(key))?;
+    let outcome = run(task, draft, &draft.action.clone().with_key(key))?;
 
     let generated = module_id::generated(&outcome, id_file);
     if !generated.is_empty() {
@@ -92,18 +97,18 @@ fn generate_id(task: &mut Task, draft: &Draft, id_file: FileId) -> Result<Outcom
     task.board.publish(id_file, &repeatable);
     let mut action = draft.action.clone();
     module_id::read_instead(&mut action, id_file, repeatable);
-    task.run(&draft.keyed(action))
+    run(task, draft, &draft.keyed(action))
 }
 
 /// Runs a front end that reads the id: beside the one that makes it if possible, or else after it.
-fn read_id(task: &mut Task, draft: &Draft, id_file: FileId) -> Result<Outcome, Stop> {
+fn read_id<'a>(task: &mut Task<'a>, draft: &Draft<'a>, id_file: FileId) -> Result<Outcome, Stop> {
     if let Some(generator) = wait_for_running_generator(task, id_file)
         && let Some(outcome) = overlap(task, draft, generator, id_file)?
     {
         return Ok(outcome);
     }
     let id = task.wait_for(&[id_file])?;
-    task.run(&draft.with_id(id_file, &id[0].1.bytes))
+    run(task, draft, &draft.with_id(id_file, &id[0].1.bytes))
 }
 
 /// `None` if the id comes first. A stored id comes within moments, so there is something to gain
@@ -119,13 +124,14 @@ fn wait_for_running_generator<'a>(task: &Task<'a>, id_file: FileId) -> Option<Co
 }
 
 /// Starts before the id is known. `None` if the stage has still to run on the real id.
-fn overlap(
-    task: &mut Task,
-    draft: &Draft,
+fn overlap<'a>(
+    task: &mut Task<'a>,
+    draft: &Draft<'a>,
     generator: Context,
     id_file: FileId,
 ) -> Result<Option<Outcome>, Stop> {
     let last_id = task.runner.hints().module_id();
+    let last_id = last_id.or_else(|| device_code::last_module_id(task, draft));
     if last_id.is_none() {
         let has_leases = || task.runner.can_feed_late_inputs(task.context.index);
         let decision = late_module_id::decide(task.context.call.config, task.switches, has_leases);
@@ -140,15 +146,15 @@ fn overlap(
     }
 }
 
-fn start_on_prediction(
-    task: &mut Task,
-    draft: &Draft,
+fn start_on_prediction<'a>(
+    task: &mut Task<'a>,
+    draft: &Draft<'a>,
     id_file: FileId,
     predicted: &[u8],
 ) -> Result<Option<Outcome>, Stop> {
     let board = task.board;
     let is_refuted = || board.file(id_file).is_some_and(|id| id.bytes != predicted);
-    let result = task.run_unless(&draft.with_id(id_file, predicted), &is_refuted);
+    let result = run_unless(task, draft, &draft.with_id(id_file, predicted), &is_refuted);
     let real = task.wait_for(&[id_file])?;
     match predict_module_id::confirm(predicted, &real[0].1.bytes) {
         Decision::Taken(()) => result.map(Some),
@@ -159,9 +165,9 @@ fn start_on_prediction(
     }
 }
 
-fn start_without_id(
-    task: &mut Task,
-    draft: &Draft,
+fn start_without_id<'a>(
+    task: &mut Task<'a>,
+    draft: &Draft<'a>,
     id_file: FileId,
 ) -> Result<Option<Outcome>, Stop> {
     let board = task.board;
@@ -169,10 +175,14 @@ fn start_without_id(
     // Once the id is known, a run that has not begun should look in the store instead.
     let is_pointless = || board.file(id_file).is_some() && !board.is_running(index);
     let action = late_module_id::without_id(draft.action.clone(), id_file);
+    let action = device_code::keeping_device_source(action);
     let result = task.run_unless(&action, &is_pointless);
     let id = task.wait_for(&[id_file])?;
     // Whatever went wrong, the usual run will do better or will say it in nvcc's words.
     let Ok(outcome) = result else { return Ok(None) };
     let keyed = draft.with_id(id_file, &id[0].1.bytes);
-    Ok(Some(task.store(&keyed, outcome)))
+    let mut outcome = task.store(&keyed, outcome);
+    device_code::add_baseline(task, draft, &keyed, &outcome);
+    outcome.device_source = Vec::new();
+    Ok(Some(outcome))
 }

@@ -209,15 +209,17 @@ fn prepare(
 
     host::list_reads(compiler, &mut action);
     let preview = preview(task, &preprocessed)?;
-    let choice = line_numbers::for_host_compile(compiler, &action, text, task.switches)?;
+    let bases = &task.context.call.bases;
+    let choice = line_numbers::for_host_compile(compiler, &action, text, bases, task.switches)?;
     task.consider(line_numbers::SHORTCUT, choice.decision);
-    let key = host::key(
+    let mut key = host::key(
         task.context,
         compiler,
         &action,
         preview,
         choice.line_numbers,
     );
+    line_numbers::add_asking_files(&mut key, &choice.asking_files);
     Ok((action.with_key(key), preprocessed.evidence))
 }
 

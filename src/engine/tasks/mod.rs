@@ -2,9 +2,12 @@
 //! the `shortcuts` whether to vary it, and gives it to the runner.
 
 mod base_errors;
+mod device_code;
+mod draft;
 mod front_end;
 mod host;
 mod stale_errors;
+mod stub;
 mod task;
 
 use super::outcome::Outcome;

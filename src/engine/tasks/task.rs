@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use crate::bypass::Reason;
 use crate::config::shortcuts::{Shortcut, Switches};
+use crate::digest::Digest;
 use crate::engine::action::Action;
 use crate::engine::artifact::{Artifact, Files};
 use crate::engine::board::{Board, State};
@@ -28,7 +29,7 @@ pub struct Task<'a> {
     pub(super) preprocessed: Option<Arc<Artifact>>,
     /// No stage of the call started before this.
     began: SystemTime,
-    notes: Notes,
+    pub(super) notes: Notes,
 }
 
 impl<'a> Task<'a> {
@@ -98,6 +99,23 @@ impl<'a> Task<'a> {
         let cancelled = self.cancelled();
         let is_unwanted = || cancelled() || is_pointless();
         self.runner.run(action, &is_unwanted, &mut self.notes)
+    }
+
+    /// Runs an action that nvcc itself would not. `None` if it fails, which is no error of the call.
+    pub(super) fn try_unless(
+        &mut self,
+        action: &Action,
+        is_pointless: Cancelled,
+    ) -> Result<Option<Outcome>, Stop> {
+        match self.run_unless(action, is_pointless) {
+            Err(Stop::Cancelled) => Err(Stop::Cancelled),
+            result => Ok(result.ok()),
+        }
+    }
+
+    /// Looks for a stored result and runs nothing. `under` is a key to use in place of the action's.
+    pub(super) fn find(&mut self, action: &Action, under: Option<Digest>) -> Option<Outcome> {
+        self.runner.find(action, under, &mut self.notes)
     }
 
     /// Stores the outcome of a run whose key was not known until it had ended.

@@ -9,5 +9,5 @@
 
 mod attempt;
 mod edits;
-mod settings;
+pub mod settings;
 mod world;

@@ -2,5 +2,7 @@
 //! `integration/test` leaves them out unless it is asked for them.
 
 mod ggml;
+mod mutations;
 mod options;
 mod own_remote;
+mod real_edits;

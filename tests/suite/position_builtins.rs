@@ -1,0 +1,71 @@
+//! A header that has `__builtin_LINE` costs only the files that can ask for their lines.
+
+use crate::support::oracle::notices;
+use crate::support::*;
+
+const LIBRARY: &str = "#define BOTH __host__ __device__
+struct Place {
+  int line;
+  BOTH static constexpr Place current(int line = __builtin_LINE()) { return {line}; }
+};
+BOTH inline int line_of(Place place = Place::current()) { return place.line; }
+BOTH inline int own_line() { return line_of(); }
+struct Error { int line; Error(int, Place place = Place::current()) : line(place.line) {} };
+inline void fail() { throw Error(1); }
+";
+const ARGS: &str = "-arch=sm_80 -isystem system -c a.cu";
+
+fn source(top: &str, code: &str) -> String {
+    format!("{top}#include <library.h>\nvoid first() {{}}\n{code}\n")
+}
+
+fn project(library: &str, code: &str) -> Project {
+    let mut project = Project::new(&source("", code));
+    project.write("system/library.h", format!("{LIBRARY}{library}\n"));
+    project.set("NVCACHE_SHORTCUTS", "always");
+    project
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_comment_runs_no_compiler_if_only_a_library_asks() {
+    let code = "#include <source_location>\n#include <thrust/device_ptr.h>
+        __global__ void k(int* p) { *p = own_line(); }\nint f() { fail(); return own_line(); }";
+    let args = format!("-std=c++20 {ARGS}");
+    let project = project("", code);
+    project.prime(&args);
+    project.write("a.cu", source("// A comment.\n", code));
+    project.same(&args);
+    assert!(project.ran().is_empty(), "{}", project.cli("explain"));
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_line_that_the_source_gets_is_its_own() {
+    for (library, code) in [
+        ("", "__global__ void k(int* p) { *p = line_of(); }"),
+        ("", "void f() { throw Error(2); }"),
+        (
+            "struct Text { int line; BOTH Text(const char*, int line = line_of()) : line(line) {} };
+            BOTH inline int note(Text text) { return text.line; }",
+            "__global__ void k(int* p) { *p = note(\"\"); }\nint f() { return note(\"\"); }",
+        ),
+        (
+            "struct Mark { int line = __builtin_LINE(); };",
+            "int f() { return Mark{}.line; }",
+        ),
+    ] {
+        notices(&mut project(library, code), ARGS, |project| {
+            project.write("a.cu", source("// A comment.\n", code));
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_library_that_moves_gives_its_new_line() {
+    let code = "__global__ void k(int* p) { *p = own_line(); }\nint f() { return own_line(); }";
+    notices(&mut project("", code), ARGS, |project| {
+        project.write("system/library.h", format!("// A comment.\n{LIBRARY}"));
+    });
+}
