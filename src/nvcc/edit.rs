@@ -9,6 +9,10 @@ use super::device_source::DeviceSource;
 use super::positions::{Code, code_lines};
 use crate::host::markers;
 
+/// What `__global__` and `__device__` become in preprocessed text.
+pub const KERNEL_ATTRIBUTE: &str = "((global))";
+pub const DEVICE_ATTRIBUTE: &str = "((device))";
+
 /// No function is longer than this.
 const MAX_LOOK_BACK_LINES: usize = 4000;
 
@@ -88,7 +92,7 @@ fn by_file(text: &[u8]) -> HashMap<&[u8], Vec<Code<'_>>> {
 }
 
 fn has_device_attribute(line: &[u8]) -> bool {
-    line.contains_str("((global))") || line.contains_str("((device))")
+    line.contains_str(KERNEL_ATTRIBUTE) || line.contains_str(DEVICE_ATTRIBUTE)
 }
 
 /// The lines of the device function that the last line belongs to, as far as they go.

@@ -5,12 +5,14 @@ use std::collections::{BTreeSet, HashSet};
 
 use bstr::{BString, ByteSlice, ByteVec};
 
+use super::edit::{DEVICE_ATTRIBUTE, KERNEL_ATTRIBUTE};
 use super::positions;
 use crate::host::markers::{self, Marker};
 use crate::os::file_name;
 
-/// Some names in the IR hold the physical line of their declaration. After each stretch of the
-/// project's own code the text is padded to a multiple of this, so an edit shifts nothing after it.
+/// Some names in the IR hold the physical line of their declaration. So the text is padded to a
+/// multiple of this before a library's code, a kernel, and a file's first device function. An edit
+/// then shifts nothing behind the next such place.
 const BLOCK_LINES: usize = 2048;
 /// A marker on every line slows the front end down more than in proportion. Past this many lines
 /// in the project's files, they keep their positions.
@@ -30,6 +32,67 @@ pub enum Positions<'a> {
 /// whether that is right. A position that stays can only make them differ.
 pub fn prepare(text: &[u8], positions: Positions) -> Vec<u8> {
     let project = project_files(text);
+    let flattened = files_to_flatten(text, &project, positions);
+    let mut output = Output::default();
+    let mut current: Option<Marker> = None;
+    let mut next_number: u64 = 1;
+    let mut has_seen_device_code = false;
+    for line in positions::lines(text) {
+        let number = next_number;
+        next_number = number.wrapping_add(1);
+        if line.starts_in_raw_string {
+            output.push(line.text);
+            continue;
+        }
+        next_number = markers::line_number(line.text).unwrap_or(next_number);
+        let own_file = current.as_ref().filter(|file| project.contains(file.name));
+
+        if let Some(marker) = markers::at(line.text, 0) {
+            if own_file.is_some() && !project.contains(marker.name) {
+                output.pad();
+            }
+            let flags = &line.text[marker.name_at.end..];
+            let enters_or_leaves = flags.find_byteset("12").is_some();
+            if !flattened.contains(marker.name) {
+                output.push(line.text);
+            } else if enters_or_leaves {
+                // Any other marker says no more than the next line's will.
+                output.push(&[b"# 1 \"", marker.name, flags].concat());
+            }
+            has_seen_device_code &= !enters_or_leaves;
+            current = Some(marker);
+            continue;
+        }
+
+        let Some(file) = own_file else {
+            output.push(line.text);
+            continue;
+        };
+        let is_device_code = line.text.contains_str(DEVICE_ATTRIBUTE);
+        let starts_block =
+            line.text.contains_str(KERNEL_ATTRIBUTE) || (is_device_code && !has_seen_device_code);
+        has_seen_device_code |= is_device_code;
+        if starts_block {
+            output.pad();
+        }
+        if !flattened.contains(file.name) {
+            if starts_block {
+                output.push_marker(number, file);
+            }
+            output.push(line.text);
+        } else if !positions::is_blank_or_line_number(line.text) {
+            output.push_marker(1, file);
+            output.push(line.text.trim_ascii_start());
+        }
+    }
+    output.text
+}
+
+fn files_to_flatten<'a>(
+    text: &[u8],
+    project: &HashSet<&'a [u8]>,
+    positions: Positions,
+) -> HashSet<&'a [u8]> {
     let mut flattened = project.clone();
     match positions {
         Positions::True => flattened.clear(),
@@ -46,40 +109,7 @@ pub fn prepare(text: &[u8], positions: Positions) -> Vec<u8> {
             flattened.clear();
         }
     }
-
-    let mut output = Output::default();
-    let mut current: Option<Marker> = None;
-    for line in positions::lines(text) {
-        let is_in = |files: &HashSet<&[u8]>, marker: &Option<Marker>| {
-            marker
-                .as_ref()
-                .is_some_and(|marker| files.contains(marker.name))
-        };
-        if line.starts_in_raw_string {
-            output.push(line.text);
-        } else if let Some(marker) = markers::at(line.text, 0) {
-            if is_in(&project, &current) && !project.contains(marker.name) {
-                output.pad();
-            }
-            let flags = &line.text[marker.name_at.end..];
-            if !flattened.contains(marker.name) {
-                output.push(line.text);
-            } else if flags.find_byteset("12").is_some() {
-                // Only a marker that enters or leaves a file says more than the next line's will.
-                output.push(&[b"# 1 \"", marker.name, flags].concat());
-            }
-            current = Some(marker);
-        } else if let Some(marker) = current.as_ref().filter(|_| is_in(&flattened, &current)) {
-            if !positions::is_blank_or_line_number(line.text) {
-                let flags: &[u8] = if marker.is_system { b"\" 3\n" } else { b"\"\n" };
-                output.push(&[b"# 1 \"", marker.name, flags].concat());
-                output.push(line.text.trim_ascii_start());
-            }
-        } else {
-            output.push(line.text);
-        }
-    }
-    output.text
+    flattened
 }
 
 #[derive(Default)]
@@ -92,6 +122,12 @@ impl Output {
     fn push(&mut self, line: &[u8]) {
         self.text.push_str(line);
         self.lines += 1;
+    }
+
+    /// Says that the next line is line `number` of the file that `file` names.
+    fn push_marker(&mut self, number: u64, file: &Marker) {
+        let flags: &[u8] = if file.is_system { b"\" 3\n" } else { b"\"\n" };
+        self.push(&[format!("# {number} \"").as_bytes(), file.name, flags].concat());
     }
 
     fn pad(&mut self) {
@@ -147,6 +183,23 @@ mod tests {
     }
 
     #[test]
+    fn host_code_shifts_neither_a_later_kernel_nor_the_device_code_of_a_later_file() {
+        for later in [
+            "((global)) last();\n",
+            "# 1 \"b.h\" 1\n((device)) last();\n",
+        ] {
+            for positions in [FLATTENED, Positions::True] {
+                let line_of_last = |host_code: &str| {
+                    let text = format!("# 1 \"a.cu\"\n((device)) first();\n{host_code}{later}");
+                    let prepared = prepare(text.as_bytes(), positions);
+                    prepared.lines().position(|line| line.ends_with(b"last();"))
+                };
+                assert_eq!(line_of_last("").unwrap(), line_of_last("int x;\n").unwrap());
+            }
+        }
+    }
+
+    #[test]
     fn a_raw_string_stays_as_it_is() {
         let raw = "R\"(\n\n  # 7 \"b\"\n  x)\";\n";
         let text = with_library(&format!("s = {raw}"));
@@ -156,13 +209,16 @@ mod tests {
     proptest! {
         #[test]
         fn the_code_and_its_files_stay_the_same(
-            lines in prop::collection::vec("|x;|#pragma a|# 5 \"a.cu\"( 3)?|# 1 \"b.h\" 1|# 9 \"s.h\" 1 3|# 4", 0..12),
+            lines in prop::collection::vec("|x;|\\(\\((global|device)\\)\\)|#pragma a|# 5 \"a.cu\"( 3)?|# 1 \"b.h\" 1|# 9 \"s.h\" 1 3|# 4", 0..12),
         ) {
             let text = format!("# 1 \"a.cu\"\n{}\n", lines.join("\n"));
             let code = |text: &[u8]| without_line_numbers(text, LineBreaks::Kept);
             for positions in [FLATTENED, Positions::True] {
                 prop_assert_eq!(code(&prepare(text.as_bytes(), positions)), code(text.as_bytes()));
             }
+            let numbered = |text: &[u8]| positions::chosen_code(text, |_, _| true);
+            let with_true_positions = prepare(text.as_bytes(), Positions::True);
+            prop_assert_eq!(numbered(&with_true_positions), numbered(text.as_bytes()));
         }
     }
 }
