@@ -3,8 +3,8 @@
 use std::fmt;
 use std::io::{self, Read};
 
+use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
 const READ_BUFFER_BYTES: usize = 64 << 10;
 
@@ -14,31 +14,39 @@ pub struct Digest(pub [u8; 32]);
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
-        Self(Sha256::digest(bytes).into())
+        let mut hasher = Context::new(&SHA256);
+        hasher.update(bytes);
+        Self::finish(hasher)
     }
 
     /// Hashes a list of parts. Each part is preceded by its length, so that `["ab", "c"]` and
     /// `["a", "bc"]` have different digests.
     pub fn of_parts<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> Self {
-        let mut hasher = Sha256::new();
+        let mut hasher = Context::new(&SHA256);
         for part in parts {
             let length = part.as_ref().len() as u64;
-            hasher.update(length.to_le_bytes());
-            hasher.update(part);
+            hasher.update(&length.to_le_bytes());
+            hasher.update(part.as_ref());
         }
-        Self(hasher.finalize().into())
+        Self::finish(hasher)
     }
 
     /// Hashes everything that `reader` gives, without holding all of it in memory.
     pub fn of_reader(mut reader: impl Read) -> io::Result<Self> {
-        let mut hasher = Sha256::new();
+        let mut hasher = Context::new(&SHA256);
         let mut buffer = vec![0; READ_BUFFER_BYTES];
         loop {
             match reader.read(&mut buffer)? {
-                0 => return Ok(Self(hasher.finalize().into())),
+                0 => return Ok(Self::finish(hasher)),
                 count => hasher.update(&buffer[..count]),
             }
         }
+    }
+
+    fn finish(hasher: Context) -> Self {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(hasher.finish().as_ref());
+        Self(bytes)
     }
 
     pub fn from_hex(text: &str) -> Option<Self> {
