@@ -1,9 +1,20 @@
 //! This file reads the C that cicc's front end writes for the device code, `.cudafe1.gpu`.
 //!
 //! That C begins with declarations, among them types and functions that only the host uses. The
-//! bodies of the device functions follow.
+//! bodies of the device functions follow. Without its line markers, it reads like this:
+//!
+//! ```text
+//! struct Pair {
+//! int value;};
+//! ___device__(extern  __no_sc__) int printf(const char *, ...);
+//! __global__ __var_used__ void _Z1kPi(
+//! int *p){
+//! (*p) = 1;
+//! }
+//! ```
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::RangeInclusive;
 
 use bstr::{BString, ByteSlice, ByteVec};
 
@@ -33,6 +44,33 @@ impl<'a> DeviceSource<'a> {
             declarations,
             bodies,
         }
+    }
+
+    /// The stretches of each file that the functions come from. They hold lines that the C does not
+    /// mark, since the front end puts a whole condition on the line of its `if`.
+    pub fn spans(&self) -> HashMap<&'a [u8], Vec<RangeInclusive<u64>>> {
+        let mut spans: HashMap<_, Vec<_>> = HashMap::new();
+        let mut function: BTreeMap<&[u8], (u64, u64)> = BTreeMap::new();
+        let mut open_braces = 0;
+        for line in &self.bodies {
+            let is_outside_body = open_braces == 0 && !line.text.contains(&b'{');
+            if is_outside_body && (ends_in_semicolon(line) || line.text.starts_with(b"#")) {
+                // The front end has made this line up.
+                continue;
+            }
+            let (first, last) = function.entry(line.file).or_insert((u64::MAX, 0));
+            (*first, *last) = (line.number.min(*first), line.number.max(*last));
+            open_braces = braces_open_after(line, open_braces);
+            if open_braces == 0 && !is_outside_body {
+                for (file, (first, last)) in std::mem::take(&mut function) {
+                    spans.entry(file).or_default().push(first..=last);
+                }
+            }
+        }
+        for (file, (first, last)) in function {
+            spans.entry(file).or_default().push(first..=last);
+        }
+        spans
     }
 
     /// Returns all that the device code is made from: the variables, the bodies, and the types and
@@ -82,6 +120,14 @@ fn ends_in_semicolon(line: &Code) -> bool {
     line.text.trim_ascii_end().ends_with(b";")
 }
 
+fn braces_open_after(line: &Code, open_before: usize) -> usize {
+    Tokens::new(line.text).fold(open_before, |open, token| match token {
+        b"{" => open + 1,
+        b"}" => open.saturating_sub(1),
+        _ => open,
+    })
+}
+
 /// Joins the lines of each type's definition. Any other line stands alone.
 fn split_declarations(lines: &[Code]) -> Vec<BString> {
     let mut declarations: Vec<BString> = Vec::new();
@@ -93,12 +139,7 @@ fn split_declarations(lines: &[Code]) -> Vec<BString> {
             _ => declarations.push(line.text.into()),
         }
         if open_braces > 0 || TAGS.contains(&first) {
-            let count = |brace| {
-                Tokens::new(line.text)
-                    .filter(|token| *token == brace)
-                    .count()
-            };
-            open_braces = (open_braces + count(b"{")).saturating_sub(count(b"}"));
+            open_braces = braces_open_after(line, open_braces);
         }
     }
     declarations
@@ -150,6 +191,7 @@ fn outline_of_enum(declaration: &[u8], named: &HashSet<&[u8]>) -> Option<BString
         }
         (lowest, highest) = (value.min(lowest), value.max(highest));
     }
+    // An enum needs another integer type, or another sign, each time that it passes one of these.
     let limits = [0, 1 << 7, 1 << 8, 1 << 15, 1 << 16, 1 << 31, 1 << 32];
     let passed = |bound: i128| limits.iter().filter(|&&limit| bound >= limit).count() as u8;
     let range = [passed(-lowest - 1), passed(highest)];
@@ -249,6 +291,14 @@ int __cuda_local_var_7_3_non_const_i = __T5 + +__T6 + called(); puts(\"__T1\");}
         ] {
             assert!(matters(old, new), "{new}");
         }
+    }
+
+    #[test]
+    fn a_span_reaches_from_a_functions_heading_to_its_end() {
+        let source =
+            "# 3 \"a.cu\"\nvoid f(\nint n){\n# 9\n}\n__asm__(\".align 2\");\n# 20\nvoid g(){}\n";
+        let spans = DeviceSource::parse(source.as_bytes()).spans();
+        assert_eq!(spans[&b"a.cu"[..]], [3..=9, 20..=20]);
     }
 
     proptest! {

@@ -57,6 +57,7 @@ pub fn reach(text: &[u8]) -> Reach {
     }
     let mut askers = Askers {
         functions: BUILTINS.iter().map(|name| name.as_bytes()).collect(),
+        outside_classes: HashSet::new(),
         classes: HashSet::new(),
     };
     // A member can be named before it is declared, so the walk is repeated until it finds no more.
@@ -73,13 +74,15 @@ pub fn reach(text: &[u8]) -> Reach {
 
 struct Askers<'a> {
     functions: HashSet<&'a [u8], foldhash::fast::RandomState>,
+    /// Those of the functions that are no members.
+    outside_classes: HashSet<&'a [u8]>,
     /// The classes that have an asker for a constructor. These are common among exceptions.
     classes: HashSet<&'a [u8]>,
 }
 
 impl Askers<'_> {
     fn count(&self) -> usize {
-        self.functions.len() + self.classes.len()
+        self.functions.len() + self.outside_classes.len() + self.classes.len()
     }
 }
 
@@ -105,6 +108,9 @@ struct Statement<'a> {
     declares_operator: bool,
     has_using: bool,
     has_throw: bool,
+    has_question_mark: bool,
+    has_friend: bool,
+    has_auto: bool,
 }
 
 impl<'a> Statement<'a> {
@@ -116,9 +122,13 @@ impl<'a> Statement<'a> {
             b"=" if self.open_angles == 0 => self.has_equals = true,
             b"operator" if !self.has_equals => self.declares_operator = true,
             b"using" => self.has_using = true,
-            b"throw" => self.has_throw = true,
+            b"friend" => self.has_friend = true,
+            b"auto" | b"__auto_type" => self.has_auto = true,
+            b"?" => self.has_question_mark = true,
+            // In `c ? throw 1 : Error()`, what follows the throw is not thrown.
+            b"throw" => self.has_throw = !self.has_question_mark,
             // That was `throw()` after a function's parameters, or what is thrown has been named.
-            b")" => self.has_throw = false,
+            b")" | b"," => self.has_throw = false,
             b"class" | b"struct" | b"union" if !matches!(previous, b"<" | b",") => {
                 self.class_heading.get_or_insert_default();
             }
@@ -170,6 +180,9 @@ fn walk<'a>(text: &'a [u8], askers: &mut Askers<'a>) -> Option<HashSet<&'a [u8]>
                 files.insert(tokens.file);
                 note_asker(&mut frames, askers)?;
             }
+            _ if askers.functions.contains(token) && may_pass_on_type(&frames, token, askers) => {
+                return None;
+            }
             _ => {}
         }
         frames.last_mut()?.statement.read(token);
@@ -181,6 +194,25 @@ fn walk<'a>(text: &'a [u8], askers: &mut Askers<'a>) -> Option<HashSet<&'a [u8]>
 fn is_called(mut after_name: Tokens) -> bool {
     let next = after_name.find(|token| *token != b")");
     matches!(next, Some(b"(" | b"<"))
+}
+
+/// The front end keeps default arguments in a function's type, so they also apply to a call through
+/// `auto& other = asker`. A member's name, such as `current`, is common for variables. So it counts
+/// only with its class before it, or where a type is deduced.
+fn may_pass_on_type(frames: &[Frame], name: &[u8], askers: &Askers) -> bool {
+    let start = frames.iter().rposition(|frame| frame.bracket != b"(");
+    let mut statements = frames[start.unwrap_or(0)..]
+        .iter()
+        .map(|frame| &frame.statement);
+    let is_qualified = statements
+        .clone()
+        .next_back()
+        .is_some_and(|innermost| innermost.last[..2] == [b":", b":"]);
+    let deduces_type = |statement: &Statement| {
+        let word = statement.last[0];
+        statement.has_auto || word.contains_str("decltype") || word.contains_str("typeof")
+    };
+    askers.outside_classes.contains(name) || is_qualified || statements.any(deduces_type)
 }
 
 /// Whether the innermost frame may be the body of a class.
@@ -227,13 +259,16 @@ fn require_class_is_contained(frames: &[Frame], name: &[u8], after: &Tokens) -> 
             [next, ..] => matches!(next, b":" | b"{" | b"final"),
             [] => false,
         };
-    let is_in_own_body = outer.iter().any(|frame| frame.statement.heads_class(name));
+    // A friend is called without the class's name.
+    let is_in_own_body = outer.iter().any(|frame| frame.statement.heads_class(name))
+        && !frames.iter().any(|frame| frame.statement.has_friend);
     let is_caught = outer
         .last()
         .is_some_and(|frame| frame.statement.last[0] == b"catch");
     // cudafe++ writes `throw ((Error)(1))`.
-    let around_parentheses = frames.iter().rfind(|frame| frame.bracket != b"(")?;
-    let is_thrown = around_parentheses.statement.has_throw;
+    let start = frames.iter().rposition(|frame| frame.bracket != b"(")?;
+    let is_no_argument = |around: &Frame| matches!(around.statement.last[0], b"throw" | b"");
+    let is_thrown = frames[start].statement.has_throw && outer[start..].iter().all(is_no_argument);
     (is_declared_here || is_in_own_body || is_thrown || is_caught).then_some(())
 }
 
@@ -283,6 +318,9 @@ fn add_function<'a>(around: &[Frame<'a>], askers: &mut Askers<'a>) -> Option<()>
         askers.classes.insert(name);
     } else {
         askers.functions.insert(name);
+        if statement.has_friend || !is_in_class(around) {
+            askers.outside_classes.insert(name);
+        }
     }
     Some(())
 }
@@ -365,6 +403,13 @@ mod tests {
             &format!("{ERROR} struct Derived : Error {{ using Base::Base; }};"),
             &format!("{ERROR} using Alias = Error;"),
             &format!("{ERROR} void f() throw() {{}} using Alias = Error;"),
+            &format!("{ERROR} auto f() {{ return c ? throw 1 : ::Error(2); }}"),
+            &format!("{ERROR} void f() {{ throw make_another(Error(2)); }}"),
+            "struct S { S(int, Place p = Place::here()); friend auto f(A) { return S(0); } };",
+            "void log(Place p = Place::here()); auto get() { return log; }",
+            "auto get() { return Place::here; }",
+            "auto& other = place.here;",
+            "struct S : Place { static decltype(here) other; };",
             "void unbalanced(;",
         ] {
             assert_eq!(reaches(library, ""), None, "{library}");

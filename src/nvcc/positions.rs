@@ -62,6 +62,10 @@ pub fn without_line_numbers(text: &[u8], breaks: LineBreaks) -> Vec<u8> {
     let mut origin = None;
     let mut written_origin = None;
     for line in lines(text) {
+        if line.may_hide_marker() {
+            written_origin = None;
+            origin = None;
+        }
         if !line.starts_in_raw_string {
             if let Some(marker) = markers::at(line.text, 0) {
                 origin = Some(Origin {
@@ -95,6 +99,7 @@ pub fn layout_of(text: &[u8], is_chosen: impl Fn(&[u8]) -> bool) -> Vec<u8> {
         if let Some(marker) = &marker {
             is_in_chosen_file = is_chosen(marker.name);
         }
+        is_in_chosen_file |= line.may_hide_marker();
         if is_in_chosen_file && (marker.is_some() || is_blank_or_line_number(line.text)) {
             layout.push_str(line.text);
         } else if is_in_chosen_file {
@@ -110,16 +115,23 @@ pub struct Code<'a> {
     pub number: u64,
     /// The line with its terminator.
     pub text: &'a [u8],
+    /// The file and the number may be wrong, because a marker may have been taken for data.
+    is_in_doubt: bool,
 }
 
 pub fn code_lines(text: &[u8]) -> impl Iterator<Item = Code<'_>> {
     let mut file: &[u8] = b"";
     let mut next_number = 1;
+    let mut is_in_doubt = false;
     lines(text).filter_map(move |line| {
+        is_in_doubt |= line.may_hide_marker();
         if !line.starts_in_raw_string
             && let Some(number) = markers::line_number(line.text)
         {
-            file = markers::at(line.text, 0).map_or(file, |marker| marker.name);
+            if let Some(marker) = markers::at(line.text, 0) {
+                file = marker.name;
+                is_in_doubt = false;
+            }
             next_number = number;
             return None;
         }
@@ -130,14 +142,16 @@ pub fn code_lines(text: &[u8]) -> impl Iterator<Item = Code<'_>> {
             file,
             number,
             text: line.text,
+            is_in_doubt,
         })
     })
 }
 
-/// Returns the chosen lines of code, each with its file and its number.
+/// Returns the lines of code that may be among the chosen, each with its file and its number.
 pub fn chosen_code(text: &[u8], is_chosen: impl Fn(&[u8], u64) -> bool) -> Vec<u8> {
     let mut code = Vec::new();
-    for line in code_lines(text).filter(|line| is_chosen(line.file, line.number)) {
+    let may_be_chosen = |line: &Code| line.is_in_doubt || is_chosen(line.file, line.number);
+    for line in code_lines(text).filter(may_be_chosen) {
         code.push_str(line.file);
         code.push_str(line.number.to_le_bytes());
         code.push_str(line.text);
@@ -191,6 +205,14 @@ pub(super) struct Line<'a> {
     ends_in_raw_string: bool,
 }
 
+impl Line<'_> {
+    /// Whether the line looks like a marker, in what looks like a raw string. It can be either:
+    /// `asm("" : "+R"(x))` opens no raw string. The lines after it may then be from any file.
+    pub fn may_hide_marker(&self) -> bool {
+        self.starts_in_raw_string && markers::line_number(self.text).is_some()
+    }
+}
+
 pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
     let mut raw_strings = possible_raw_strings(text).peekable();
     let mut raw_until = 0;
@@ -210,7 +232,7 @@ pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
 }
 
 /// Finds every stretch that might be a raw string, from its `R"` to its closing parenthesis.
-/// Finding too many is safe, because it only keeps more of the text in the key.
+/// Finding too many keeps more of the text in a key, but see [`Line::may_hide_marker`].
 fn possible_raw_strings(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     const OPENING: &str = "R\"";
     const MAX_DELIMITER_LENGTH: usize = 16;
@@ -247,6 +269,17 @@ mod tests {
             "# 1 \"a\"\nint x;\nint y;\n",
             "# 1 \"a\"\n\n\nint x;\n# 40 \"a\"\n# 41\nint y;\n"
         ));
+    }
+
+    #[test]
+    fn code_behind_a_marker_that_may_be_hidden_counts_for_every_file() {
+        let [before, after] = ["", "\n"].map(|blank| {
+            format!("# 1 \"h\"\nasm(\"+R\"(x));\n# 2 \"a\"\nf(\"f()\");\n{blank}int x;\n")
+        });
+        let code = |text: &str| chosen_code(text.as_bytes(), |file, _| file == b"a");
+        assert_ne!(code(&before), code(&after));
+        let layout = |text: &str| layout_of(text.as_bytes(), |file| file == b"a");
+        assert_ne!(layout(&before), layout(&after));
     }
 
     #[test]

@@ -19,7 +19,7 @@ const BLOCK_LINES: usize = 2048;
 const MAX_FLATTENED_LINES: usize = 40_000;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub enum Positions<'a> {
+pub enum ShownLines<'a> {
     /// The front end sees the true positions, because they reach the real output.
     True,
     /// In the project's other files, every line is said to be line 1, and has no indentation.
@@ -30,7 +30,7 @@ pub enum Positions<'a> {
 ///
 /// Which files count as the project's decides only how often two fingerprints are equal, and never
 /// whether that is right. A position that stays can only make them differ.
-pub fn prepare(text: &[u8], positions: Positions) -> Vec<u8> {
+pub fn prepare(text: &[u8], positions: ShownLines) -> Vec<u8> {
     let project = project_files(text);
     let flattened = files_to_flatten(text, &project, positions);
     let mut output = Output::default();
@@ -40,6 +40,10 @@ pub fn prepare(text: &[u8], positions: Positions) -> Vec<u8> {
     for line in positions::lines(text) {
         let number = next_number;
         next_number = number.wrapping_add(1);
+        if line.may_hide_marker() {
+            // The file is unknown until the next marker, so its lines stay as they are.
+            current = None;
+        }
         if line.starts_in_raw_string {
             output.push(line.text);
             continue;
@@ -91,12 +95,12 @@ pub fn prepare(text: &[u8], positions: Positions) -> Vec<u8> {
 fn files_to_flatten<'a>(
     text: &[u8],
     project: &HashSet<&'a [u8]>,
-    positions: Positions,
+    positions: ShownLines,
 ) -> HashSet<&'a [u8]> {
     let mut flattened = project.clone();
     match positions {
-        Positions::True => flattened.clear(),
-        Positions::TrueOnlyIn(exact) => flattened.retain(|name| !exact.contains(name.as_bstr())),
+        ShownLines::True => flattened.clear(),
+        ShownLines::TrueOnlyIn(exact) => flattened.retain(|name| !exact.contains(name.as_bstr())),
     }
     if count_lines(text, &flattened) > MAX_FLATTENED_LINES {
         // The rest is most likely a large library that came in through `-I`.
@@ -161,7 +165,7 @@ mod tests {
     use super::*;
     use crate::nvcc::positions::{LineBreaks, without_line_numbers};
 
-    const FLATTENED: Positions = Positions::TrueOnlyIn(&BTreeSet::new());
+    const FLATTENED: ShownLines = ShownLines::TrueOnlyIn(&BTreeSet::new());
 
     fn with_library(project_code: &str) -> String {
         format!("# 1 \"a.cu\"\n{project_code}# 1 \"/usr/s.h\" 1 3\n\n  int s;\n")
@@ -188,7 +192,7 @@ mod tests {
             "((global)) last();\n",
             "# 1 \"b.h\" 1\n((device)) last();\n",
         ] {
-            for positions in [FLATTENED, Positions::True] {
+            for positions in [FLATTENED, ShownLines::True] {
                 let line_of_last = |host_code: &str| {
                     let text = format!("# 1 \"a.cu\"\n((device)) first();\n{host_code}{later}");
                     let prepared = prepare(text.as_bytes(), positions);
@@ -213,11 +217,11 @@ mod tests {
         ) {
             let text = format!("# 1 \"a.cu\"\n{}\n", lines.join("\n"));
             let code = |text: &[u8]| without_line_numbers(text, LineBreaks::Kept);
-            for positions in [FLATTENED, Positions::True] {
+            for positions in [FLATTENED, ShownLines::True] {
                 prop_assert_eq!(code(&prepare(text.as_bytes(), positions)), code(text.as_bytes()));
             }
             let numbered = |text: &[u8]| positions::chosen_code(text, |_, _| true);
-            let with_true_positions = prepare(text.as_bytes(), Positions::True);
+            let with_true_positions = prepare(text.as_bytes(), ShownLines::True);
             prop_assert_eq!(numbered(&with_true_positions), numbered(text.as_bytes()));
         }
     }

@@ -54,6 +54,11 @@ fn a_line_that_the_source_gets_is_its_own() {
             "struct Mark { int line = __builtin_LINE(); };",
             "int f() { return Mark{}.line; }",
         ),
+        (
+            "BOTH decltype(line_of) other;",
+            "__global__ void k(int* p) { *p = other(); }
+            BOTH int other(Place place) { return place.line; }",
+        ),
     ] {
         notices(&mut project(library, code), ARGS, |project| {
             project.write("a.cu", source("// A comment.\n", code));

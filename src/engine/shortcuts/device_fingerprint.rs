@@ -14,7 +14,8 @@
 //!
 //! The fingerprint also holds the stub and the messages, so a new warning changes it. The probe sees
 //! the true positions wherever they can reach the result: everywhere under `-lineinfo`, and else in
-//! the files that can ask for a position or that a message of the baseline names.
+//! the *exact* files. Those are the *asking* files, whose code can ask for its position, and the
+//! *quoted* files, which a message of the baseline names.
 //! `tests/suite/fingerprint` tries all this on each toolkit.
 
 use std::collections::BTreeSet;
@@ -30,10 +31,10 @@ use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;
 use crate::engine::stages::{self, Context};
 use crate::nvcc::device_source::DeviceSource;
-use crate::nvcc::edit::{self, Edit};
+use crate::nvcc::edit::Edit;
 use crate::nvcc::plan::Kind;
 use crate::nvcc::positions::{self, LineBreaks};
-use crate::nvcc::probe_text::{self, Positions};
+use crate::nvcc::probe_text::{self, ShownLines};
 
 pub const SHORTCUT: Shortcut = Shortcut::DeviceFingerprint;
 /// The IR holds the module id, so every probe is given this one.
@@ -84,17 +85,17 @@ pub fn can_be_baseline(outcome: &Outcome) -> bool {
 }
 
 /// What the probe is to see. `exact_files` matter only if line numbers are out of the key.
-pub fn positions_for(line_numbers: LineNumbers, exact_files: &BTreeSet<BString>) -> Positions<'_> {
+pub fn positions_for(line_numbers: LineNumbers, exact_files: &BTreeSet<BString>) -> ShownLines<'_> {
     match line_numbers {
-        LineNumbers::InKey => Positions::True,
-        _ => Positions::TrueOnlyIn(exact_files),
+        LineNumbers::InKey => ShownLines::True,
+        _ => ShownLines::TrueOnlyIn(exact_files),
     }
 }
 
 /// The probe of a preprocessed text, for the real action `cicc`.
-pub fn probe(context: Context, cicc: &Action, text: &[u8], positions: Positions) -> Action {
+pub fn probe(context: Context, cicc: &Action, text: &[u8], positions: ShownLines) -> Action {
     let mut probe = stages::probe::action(context, cicc);
-    if positions != Positions::True {
+    if positions != ShownLines::True {
         // The IR holds the working directory and the files' names, which do not reach the PTX.
         probe.paths = Paths::Relative;
     }
@@ -113,25 +114,25 @@ pub fn fingerprint(
     context: Context,
     probed: &Outcome,
     text: &[u8],
-    positions: Positions,
+    positions: ShownLines,
 ) -> Digest {
     let device_source = DeviceSource::parse(&probed.device_source);
     let mut parts = vec![
         Digest::of(&codec::encode(&probed.messages)),
         Digest::of(&device_source.used_code()),
     ];
-    if positions == Positions::True {
+    if positions == ShownLines::True {
         // The C has no columns, and the IR lacks those of the code that its clean-up removed.
-        let used = edit::used_lines(&device_source);
+        let spans = device_source.spans();
         let is_used = |file: &[u8], number| {
-            used.get(file.as_bstr())
-                .is_some_and(|lines| lines.contains(&number))
+            let mut spans_of_file = spans.get(file).into_iter().flatten();
+            spans_of_file.any(|span| span.contains(&number))
         };
         parts.push(Digest::of(&positions::chosen_code(text, is_used)));
     }
     for (file, artifact) in &probed.files {
         let is_stub = context.plan.files[*file].kind == Kind::HostSource;
-        parts.push(if is_stub && positions != Positions::True {
+        parts.push(if is_stub && positions != ShownLines::True {
             Digest::of(&positions::without_line_numbers(
                 &artifact.bytes,
                 LineBreaks::Kept,

@@ -113,6 +113,43 @@ fn positions_that_reach_the_result_are_seen() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_column_that_only_the_optimiser_keeps_is_seen() {
+    let source = "__global__ void k(int* o, int n) {
+  if (
+     o[5] * n < 0)
+    __builtin_unreachable();
+  o[0] = o[5] * n / 4;
+}
+__global__ void last() {}
+int on_host() { return 1; }
+";
+    let mut project = project();
+    project.write("a.cu", source);
+    oracle::notices(&mut project, "-arch=sm_80 -lineinfo -ptx a.cu", |project| {
+        project.write("a.cu", source.replace("  o[5] * n < 0", "o[5] * n < 0"));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn what_only_looks_like_a_raw_string_hides_no_position() {
+    let source = |added: &str| {
+        format!(
+            "#include \"common.h\"\nconst char* name() {{ return \"f()\"; }}\n{added}\
+             __global__ void k(int* o) {{ *o = __builtin_LINE(); }}\n"
+        )
+    };
+    let mut project = project();
+    let header = "inline void pin(int x) { asm(\"\" : \"+R\"(x)); }\n";
+    project.write("common.h", header);
+    project.write("a.cu", source(""));
+    oracle::notices(&mut project, "-arch=sm_80 -ptx a.cu", |project| {
+        project.write("a.cu", source("\n"));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn messages_are_those_of_the_new_text() {
     let project = project();
     let args = "-arch=sm_80 -ptx a.cu";
@@ -251,7 +288,8 @@ fn under_auto_an_edit_of_a_kernel_is_not_probed() {
 
 /// Whenever the fingerprint stays the same, the PTX must be that of plain nvcc.
 pub fn try_mutations(flags: &str) {
-    let args = format!("-arch=sm_90 -std=c++17 -w {flags} -ptx a.cu");
+    // This fatbin holds only the PTX.
+    let args = format!("-arch=compute_90 -code=compute_90 -std=c++17 -w {flags} -fatbin a.cu");
     let mut project = Project::new(mutations::SOURCE);
     project.set("NVCACHE_SHORTCUTS", "always");
     let original = project.observe(&mut project.launcher(&args));
