@@ -24,6 +24,8 @@ const BUILTINS: &[&str] = &[
 ];
 /// Parentheses after these words hold no parameters.
 const STATEMENTS: &[&str] = &["if", "constexpr", "for", "while", "switch"];
+/// Where one of these follows a `}`, a body of the same function is still to come.
+const BEFORE_A_BODY: &[&str] = &["{", "&", "|", ">", "and", "or", "catch"];
 /// The language calls these by itself, for loops, structured bindings and coroutines.
 const CALLED_UNNAMED: &[&str] = &[
     "begin",
@@ -111,6 +113,7 @@ struct Statement<'a> {
     has_question_mark: bool,
     has_friend: bool,
     has_auto: bool,
+    has_decltype_auto: bool,
 }
 
 impl<'a> Statement<'a> {
@@ -197,8 +200,9 @@ fn is_called(mut after_name: Tokens) -> bool {
 }
 
 /// The front end keeps default arguments in a function's type, so they also apply to a call through
-/// `auto& other = asker`. A member's name, such as `current`, is common for variables. So it counts
-/// only with its class before it, or where a type is deduced.
+/// `auto& other = asker`, or through what a `decltype(auto)` function returns. A member's name, such
+/// as `current`, is common for variables. So it counts only with its class before it, or where a type
+/// is deduced.
 fn may_pass_on_type(frames: &[Frame], name: &[u8], askers: &Askers) -> bool {
     let start = frames.iter().rposition(|frame| frame.bracket != b"(");
     let mut statements = frames[start.unwrap_or(0)..]
@@ -212,7 +216,15 @@ fn may_pass_on_type(frames: &[Frame], name: &[u8], askers: &Askers) -> bool {
         let word = statement.last[0];
         statement.has_auto || word.contains_str("decltype") || word.contains_str("typeof")
     };
-    askers.outside_classes.contains(name) || is_qualified || statements.any(deduces_type)
+    let may_be_returned = frames.iter().any(|frame| frame.statement.has_decltype_auto);
+    askers.outside_classes.contains(name)
+        || is_qualified
+        || may_be_returned
+        || statements.any(deduces_type)
+}
+
+fn is_among(token: &[u8], words: &[&str]) -> bool {
+    words.iter().any(|word| word.as_bytes() == token)
 }
 
 /// Whether the innermost frame may be the body of a class.
@@ -240,6 +252,11 @@ fn close(frames: &mut Vec<Frame>, bracket: &[u8], after: &Tokens, askers: &Asker
         outer.statement.declares_operator = false;
         outer.statement.has_equals = false;
     }
+    if bracket == b"}" && !is_among(after.clone().next().unwrap_or_default(), BEFORE_A_BODY) {
+        outer.statement.has_decltype_auto = false;
+    }
+    outer.statement.has_decltype_auto |=
+        closed.statement.last[0] == b"auto" && outer.statement.last[0].contains_str("decltype");
     outer.has_loose_asker |= closed.has_loose_asker;
     // A variable or an alias that is declared with the class would carry it out under another name.
     let mut classes = askers.classes.iter();
@@ -305,13 +322,16 @@ fn note_asker<'a>(frames: &mut [Frame<'a>], askers: &mut Askers<'a>) -> Option<(
 fn add_function<'a>(around: &[Frame<'a>], askers: &mut Askers<'a>) -> Option<()> {
     let statement = &around.last()?.statement;
     let name = statement.last[0];
-    let is_among = |words: &[&str]| words.iter().any(|word| word.as_bytes() == name);
-    if is_among(STATEMENTS) {
+    if is_among(name, STATEMENTS) {
         return Some(());
     }
     // A name with a qualifier could be a constructor that is defined outside its class.
     let is_qualified = statement.last[1..] == [b":", b":"];
-    if !is_word(name) || statement.declares_operator || is_qualified || is_among(CALLED_UNNAMED) {
+    if !is_word(name)
+        || statement.declares_operator
+        || is_qualified
+        || is_among(name, CALLED_UNNAMED)
+    {
         return None;
     }
     if around.iter().any(|frame| frame.statement.heads_class(name)) {
@@ -350,6 +370,7 @@ mod tests {
         for library in [
             "",
             "struct It { void operator+=(int) {} It() : here() {} };",
+            "struct It { decltype(auto) a() { return 1; } int* b() { return here; } };",
             "inline void log() { auto p = Place::here(); if (bool b = Place::here()) {} }",
             "struct Logger { void log() const { if (a) { Place p{Place::here()}; } } };",
             "template <class T, class = void> struct It { template <class U = T> It(U u) : here(u) {} };",
@@ -409,6 +430,8 @@ mod tests {
             "void log(Place p = Place::here()); auto get() { return log; }",
             "auto get() { return Place::here; }",
             "auto& other = place.here;",
+            "struct S : Place { static decltype(auto) get() { if (a) {} return (here); } };",
+            "auto get(Place p) -> decltype(auto) requires requires { p; } { return (p.here); }",
             "struct S : Place { static decltype(here) other; };",
             "void unbalanced(;",
         ] {

@@ -59,6 +59,10 @@ fn a_line_that_the_source_gets_is_its_own() {
             "__global__ void k(int* p) { *p = other(); }
             BOTH int other(Place place) { return place.line; }",
         ),
+        (
+            "struct Heir : Place { BOTH static decltype(auto) asker() { return (current); } };",
+            "__global__ void k(int* p) { *p = Heir::asker()().line; }",
+        ),
     ] {
         notices(&mut project(library, code), ARGS, |project| {
             project.write("a.cu", source("// A comment.\n", code));

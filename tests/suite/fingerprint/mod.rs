@@ -92,6 +92,42 @@ fn it_applies_to_the_usual_kinds_of_build() {
     skips_cicc(&project(), &args, &format!("int declared();\n{HEADER}"));
 }
 
+/// An extended lambda is device code inside a host function, and is named by its place among the
+/// function's other lambdas.
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn host_edits_around_an_extended_lambda_are_seen() {
+    let source = "#include \"common.h\"
+template <class F> __global__ void apply(F f, float* v) { *v = f(*v); }
+int start(float* v, int offset) {
+  const int factor = 2;
+  /*before*/
+  apply<<<1, 1>>>([=] __device__ (float x) { return x * factor + offset; }, v);
+  return 41;
+}
+";
+    let args = format!("--extended-lambda -w {OBJECT}");
+    let project = project();
+    project.write("a.cu", source);
+    skips_cicc(&project, &args, &format!("int declared();\n{HEADER}"));
+    for (old, new) in [
+        ("/*before*/", "auto unused = [] __device__ () {};"),
+        (
+            "/*before*/",
+            "auto unused = [=] __host__ __device__ () { return v; };",
+        ),
+        ("/*before*/", "auto on_host = [] {};"),
+        ("factor = 2", "factor = 3"),
+        ("const int factor", "int factor"),
+        ("int offset", "long offset"),
+        ("[=] __device__", "[=] __host__ __device__"),
+        ("[=]", "[offset, v]"),
+    ] {
+        project.write("a.cu", source.replace(old, new));
+        project.same(&args);
+    }
+}
+
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn positions_that_reach_the_result_are_seen() {
