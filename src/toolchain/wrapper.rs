@@ -14,8 +14,9 @@ use crate::os::{as_bytes, file_name, is_executable, is_script};
 
 /// These promise the result of the compiler behind them.
 const CACHES: &[&str] = &["ccache", "sccache"];
-/// gcc's driver sets this variable for its programs, so it holds the name.
-const GCC_DRIVER_MARK: &str = "COLLECT_GCC_OPTIONS";
+/// Part of what gcc's driver prints with `-v`. A mark must be a message, which is looked up for
+/// translation and so stays whole. An optimiser may split a string that is only copied.
+const GCC_DRIVER_MARK: &str = "Using built-in specs.";
 /// Part of what gcc's compilers proper and the GNU assembler print with their versions.
 const COMPILER_MARK: &str = "compiled by GNU C";
 const ASSEMBLER_MARK: &str = "GNU assembler";
