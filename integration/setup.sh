@@ -42,6 +42,9 @@ toolkit() {
     python_tools pip
     once cuda-13.5 "$tools/python/bin/pip" install -q --target "$directory" nvidia-cuda-nvcc==13.5.37 \
       'nvidia-cuda-runtime==13.5.*' 'nvidia-cuda-tileiras==13.5.*' nvidia-cuda-cccl >&2 || return
+    # A wheel can hold no links, and nvlink opens the library under this name.
+    mkdir -p "$directory/nvidia/cu13/nvvm/lib64"
+    ln -sf ../../lib/libnvvm.so.4 "$directory/nvidia/cu13/nvvm/lib64/libnvvm.so"
     echo "$directory/nvidia/cu13/bin/nvcc"
   else
     once "cuda-$version $*" conda "$directory" "cuda-version=$version" cuda-nvcc-impl cuda-cudart-dev \

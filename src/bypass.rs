@@ -10,8 +10,12 @@ const MAX_DETAIL_CHARACTERS: usize = 300;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Reason {
-    /// The call compiles nothing: it only links or preprocesses, or asks for the version.
+    /// The call makes no object: it links, or asks for the version.
     NotACompile,
+    /// gcc or clang is given a source that is neither C nor C++.
+    OtherLanguage,
+    /// A build system is testing gcc or clang.
+    ConfigureCheck,
     /// A tool would write or print something that the cache does not capture.
     SideOutput,
     /// A tool would read something that no key covers.
@@ -48,6 +52,8 @@ impl Reason {
     pub fn name(self) -> &'static str {
         match self {
             Self::NotACompile => "not a compile",
+            Self::OtherLanguage => "other language",
+            Self::ConfigureCheck => "configure check",
             Self::SideOutput => "side output",
             Self::UntrackedInput => "untracked input",
             Self::UnsupportedOption => "unsupported option",

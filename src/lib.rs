@@ -51,6 +51,8 @@ mod inputs;
 #[cfg(feature = "cli")]
 mod key;
 #[cfg(feature = "cli")]
+mod locate;
+#[cfg(feature = "cli")]
 mod logging;
 #[cfg(feature = "cli")]
 mod net;

@@ -15,8 +15,8 @@ use bstr::ByteSlice;
 
 use crate::digest::Digest;
 use crate::files;
+use crate::locate::{self, marker_beside};
 use crate::os::{Env, as_bytes};
-use crate::shim::locate::{self, marker_beside};
 
 /// A mirror's `bin` gets only the names that start like these. The real `bin` may be a whole
 /// system's or conda's, and its other programs must not move to the front of `PATH`.
@@ -39,6 +39,8 @@ const TOOLKIT_PROGRAM_PREFIXES: &[&str] = &[
 pub struct Mirrors {
     /// The directory that holds all mirrors.
     root: PathBuf,
+    /// The directory that holds the links for C and C++ compilers.
+    pub links: PathBuf,
     /// The copy of this program that mirrors lead to.
     pub launcher: PathBuf,
 }
@@ -53,6 +55,7 @@ impl Mirrors {
         copy_this_program(&launcher)?;
         Ok(Self {
             root: data.join(locate::MIRRORS.trim_matches('/')),
+            links: data.join(locate::COMPILER_LINKS.trim_matches('/')),
             launcher,
         })
     }
@@ -95,7 +98,7 @@ impl Mirrors {
     }
 
     /// Makes `path` lead to nvcache. A marker beside it tells the shim the real compiler.
-    fn link_compiler(&self, real: &Path, path: &Path) -> io::Result<()> {
+    pub fn link_compiler(&self, real: &Path, path: &Path) -> io::Result<()> {
         link(real, &marker_beside(path))?;
         link(&self.launcher, path)
     }
@@ -131,7 +134,7 @@ fn copy_this_program(destination: &Path) -> io::Result<()> {
 }
 
 /// Makes `path` a link to `target` in one step, because other builds may be using or making it.
-fn link(target: &Path, path: &Path) -> io::Result<()> {
+pub fn link(target: &Path, path: &Path) -> io::Result<()> {
     if fs::read_link(path).is_ok_and(|current| current == target) {
         return Ok(());
     }

@@ -3,6 +3,7 @@
 
 mod args;
 mod build_env;
+mod compiler_links;
 mod control;
 mod doctor;
 mod explain;
@@ -43,6 +44,13 @@ pub fn main() -> ExitCode {
         [program, ..] if shim::compiler_named(program).is_some() => {
             return shim::run(words, in_process::SERVICES);
         }
+        // The program was started through a link with another cache's name: `ccache g++ -c a.cc`.
+        [program, ..] if shim::other_caches::is_stand_in(program) => {
+            return shim::run_as_stand_in(words, in_process::SERVICES);
+        }
+        // In `sccache nvcache nvcc -c a.cu`, sccache takes nvcache for a compiler, and fails unless
+        // that can preprocess a test file. It then sees two inputs in the call, and just runs it.
+        [_, flag, _] if flag == "-E" => return shim::run_past_nvcache(b"cc", &words[1..]),
         // A shim is starting the server.
         [_, flag, cache_dir, socket] if flag == launch::FLAG => serve(cache_dir, socket),
         // A call without a server is leaving eviction to another process.
@@ -109,7 +117,7 @@ fn dispatch(args: Args) -> Result<ExitCode> {
         Some(Command::Doctor) => return Ok(doctor::examine(&config, &env)),
         Some(Command::Verify) => return manage::verify(&config),
 
-        Some(Command::Env { setup, github }) => build_env::print(&env, &setup, github)?,
+        Some(Command::Env { setup, github }) => build_env::print(&config, &env, &setup, github)?,
         Some(Command::Explain { output }) => explain::explain(&config, output.as_deref())?,
         Some(Command::Trace { file }) => trace::write(&config, &file)?,
         Some(Command::Top { once }) => top::show(&config, &env, once)?,

@@ -44,7 +44,7 @@ pub fn run(config: &Config, env: &Env, setup: &Setup, command: &[OsString]) -> R
     build
         .args(&command[1..])
         .envs(config.sources.path_variables().pairs())
-        .envs(build_env::variables(env, setup)?.pairs())
+        .envs(build_env::variables(config, env, setup)?.pairs())
         .env(RUN_VARIABLE, &run_id);
 
     let watched = SigSet::from_iter(WATCHED_SIGNALS);

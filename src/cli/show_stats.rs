@@ -12,6 +12,7 @@ use crate::config::settings::without_credentials;
 use crate::config::{Config, Service};
 use crate::report::history::{self, Churn};
 use crate::report::stats::Stats;
+use crate::report::{C_COMPILER, CXX_COMPILER};
 use crate::shim;
 use crate::store::{Access, Disk};
 
@@ -23,6 +24,7 @@ const STAGE_ORDER: &[&str] = &[
     "cicc",
     "ptxas",
     "tileiras",
+    "nvlink",
     "fatbinary",
     "host compile",
     "assemble",
@@ -44,7 +46,14 @@ pub fn show(config: &Config, format: Format) {
 /// The `stats` object has sccache's field names, so that scripts written for sccache can read it.
 /// Its numbers count calls, not stages.
 fn to_json(config: &Config, stats: &Stats, churning: &[Churn], size: u64) -> serde_json::Value {
-    let counts = |count: u64| json!({ "counts": { "CUDA": count } });
+    let by_language = stats.calls_by_language();
+    let mut host = by_language["C"].clone();
+    host.add(&by_language["C++"]);
+    // sccache counts C and C++ as one language, and leaves out a count of zero.
+    let counts = |all: u64, of_host: u64| match of_host {
+        0 => json!({ "counts": { "CUDA": all } }),
+        _ => json!({ "counts": { "CUDA": all.saturating_sub(of_host), "C/C++": of_host } }),
+    };
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "cache_location": format!("Local disk: {:?}", config.dir),
@@ -55,15 +64,16 @@ fn to_json(config: &Config, stats: &Stats, churning: &[Churn], size: u64) -> ser
             "requests_executed": stats.calls.total() - stats.calls.bypassed,
             "cache_writes": stats.calls_stored,
             "cache_write_errors": stats.calls_not_stored,
-            "cache_hits": counts(stats.calls.hit),
-            "cache_misses": counts(stats.calls.miss + stats.calls.partial),
-            "cache_errors": counts(stats.cache_faults),
+            "cache_hits": counts(stats.calls.hit, host.hit),
+            "cache_misses": counts(stats.calls.miss + stats.calls.partial, host.miss + host.partial),
+            "cache_errors": counts(stats.cache_faults, stats.host_cache_faults),
             "cache_write_duration": Duration::from_micros(stats.write_micros),
             "cache_read_hit_duration": Duration::from_micros(stats.hit_micros),
             "compiler_write_duration": Duration::from_micros(stats.compile_micros),
         },
         "calls": stats.calls,
         "calls_by_compiler": stats.calls_by_compiler,
+        "calls_by_language": by_language,
         "bypass_reasons": stats.bypass_reasons,
         "stages": stats.stages,
         "time_saved_millis": stats.time_saved_millis,
@@ -113,8 +123,13 @@ fn print_calls(stats: &Stats) {
         print_row(PLAIN, &format!("    {reason}"), count, "");
     }
     for (compiler, calls) in &stats.calls_by_compiler {
-        if compiler != "nvcc" {
-            let label = format!("  of them {compiler} calls");
+        let name = match compiler.as_str() {
+            C_COMPILER => "C",
+            CXX_COMPILER => "C++",
+            other => other,
+        };
+        if compiler != "nvcc" || stats.calls_by_compiler.len() > 1 {
+            let label = format!("  of them {name} calls");
             print_row(PLAIN, &label, calls.total(), &format!("{} hit", calls.hit));
         }
     }

@@ -37,6 +37,7 @@ pub struct Config {
     pub no_daemon: bool,
     pub idle_timeout: Duration,
     pub jobs: Option<usize>,
+    pub host_compilers: bool,
     pub delegate: Option<BString>,
     pub log: Option<BString>,
     pub remote: Option<Service>,
@@ -85,6 +86,7 @@ impl Config {
             no_daemon: values.switch("no_daemon"),
             idle_timeout: values.duration("idle_timeout"),
             jobs: values.text("jobs").parse().ok(),
+            host_compilers: values.switch("host_compilers"),
             delegate: values.bytes("delegate"),
             log: log(&values),
             remote: service("remote", "remote_headers"),
@@ -95,6 +97,11 @@ impl Config {
             executor_properties: values.pairs("executor_properties"),
             sources,
         }
+    }
+
+    /// Whether calls of gcc and clang are cached here, and not left alone or to the delegate.
+    pub fn caches_host_compilers(&self) -> bool {
+        self.host_compilers && self.delegate.is_none()
     }
 
     pub fn of_this_process() -> Self {

@@ -50,6 +50,7 @@ pub const SETTINGS: &[Setting] = &[
     setting("no_daemon", Kind::Switch, "false"),
     setting("idle_timeout", Kind::Duration, "10m"),
     setting("jobs", Kind::Count, ""),
+    setting("host_compilers", Kind::Switch, "true"),
     setting("delegate", Kind::NameOrPath("/~$"), ""),
     setting("log", Kind::NameOrPath("/~$."), ""),
     setting("remote", Kind::Url, ""),

@@ -44,7 +44,7 @@ pub enum Output {
     AsPlanned,
     /// Text that can have line markers, where the plan expects an object.
     Text,
-    /// What the plan says, and [`LIST_OF_READS`].
+    /// What the plan says, and a list of the files that were read.
     WithListOfReads,
     /// What the plan says, and the device source that nvcc itself throws away.
     WithDeviceSource,
@@ -176,6 +176,12 @@ impl Action {
         let is_wanted = |file: FileId| plan.files[file].kind == kind;
         let (_, artifact) = self.inputs.iter().find(|(file, _)| is_wanted(*file))?;
         Some(artifact)
+    }
+
+    /// The depfile that the user has asked gcc or clang for.
+    pub fn depfile(&self, plan: &Plan) -> Option<FileId> {
+        let mut written = self.command.writes.iter().copied();
+        written.find(|&file| matches!(plan.files[file].kind, Kind::HostDepfile(_)))
     }
 
     /// The written files that someone needs, in the order in which an entry holds them.

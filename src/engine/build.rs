@@ -74,6 +74,12 @@ pub fn failure(call: &Call, plan: &Plan, ended: &[Ended]) -> Result<Option<Failu
         let messages = Messages::default();
         Ok(Some(Failure { status, messages }))
     };
+    // The passes of plain nvcc would have written that depfile, each naming a temporary file.
+    let names_depfile =
+        |stage: &Stage| stage.tool == Tool::Host && stage.joined_value_of("-MF").is_some();
+    if plan.stages.iter().skip(ended.len()).any(names_depfile) {
+        return Err(Reason::Rejected.because("a stage failed, and the host compiler is given -MF"));
+    }
     if call.threads() == 1 {
         return silent(error.status);
     }

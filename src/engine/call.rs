@@ -5,25 +5,27 @@ use std::path::{Path, PathBuf};
 use bstr::{BStr, BString, ByteSlice};
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
+use super::command_line::{self, CommandLine};
 use super::stop::Detour;
 use crate::bypass::{Bypass, Reason};
 use crate::config::Config;
 use crate::digest::Digest;
 use crate::exec::{Cancelled, jobserver};
 use crate::fields::{Fields, Label};
+use crate::host::command_line::Compile;
+use crate::host::dependencies;
 use crate::inputs::digests::Digests;
+use crate::inputs::per_process;
 use crate::inputs::stamp::Stamp;
 use crate::inputs::view::View;
-use crate::inputs::{per_process, read_regular_file};
 use crate::key;
 use crate::key::bases::Bases;
 use crate::nvcc::invocation::Invocation;
 use crate::os::{as_bytes, as_path, concat};
-use crate::wire::{Compiler, Request};
+use crate::wire::Request;
 
 /// Bazel sets `PWD` to this, to keep its sandbox's path out of debug information.
 const OWN_CWD: &str = "/proc/self/cwd";
-const LINKER_INPUTS: &[&str] = &[".o", ".a", ".so", ".obj"];
 
 pub struct Call<'a> {
     pub request: &'a Request,
@@ -32,6 +34,8 @@ pub struct Call<'a> {
     pub caller: Pid,
     pub cancelled: Cancelled<'a>,
     pub invocation: Invocation,
+    /// This is there if the build calls gcc or clang itself.
+    pub host_compile: Option<Compile>,
     pub bases: Bases,
     /// The width of the terminal that nvcc's tools would write to, if there is one.
     pub terminal: Option<u16>,
@@ -57,10 +61,11 @@ impl<'a> Call<'a> {
             return Err(Detour::ToCallersProcess);
         }
         key::env::check(&request.env)?;
-        let (invocation, bases) = match request.compiler {
-            Compiler::Nvcc => read_nvcc_command_line(request, config)?,
-            Compiler::Ptxas => Default::default(),
-        };
+        let CommandLine {
+            invocation,
+            host_compile,
+            bases,
+        } = command_line::read(request, &config.basedirs)?;
         // The linker writes the output itself, so it must be the caller's child.
         let has_per_process_path = invocation
             .words
@@ -74,6 +79,11 @@ impl<'a> Call<'a> {
         let mut common_fields = key::env::of_tools(&request.env, &config.extra_env);
         if !bases.is_empty() {
             common_fields.text(Label::Setting, "NVCACHE_BASEDIRS", "on");
+        }
+        let has_host_depfile = host_compile.is_some() && invocation.depfile.is_some();
+        if has_host_depfile && bases.paths().any(|path| dependencies::needs_escapes(path)) {
+            let name = "the bases, whose paths a depfile must escape,";
+            common_fields.content(Label::Path, name, bases.identity());
         }
         if jobserver::is_requested(&invocation.words) || jobserver::is_requested(&request.args) {
             // Without one, the tools warn or fail, and no key says which.
@@ -98,6 +108,7 @@ impl<'a> Call<'a> {
             caller,
             cancelled,
             invocation,
+            host_compile,
             bases,
             terminal,
             common_fields,
@@ -228,33 +239,6 @@ fn check_descriptors(invocation: &Invocation, request: &Request) -> Result<(), B
         Some(text) => Err(Reason::SpecialFile.at(text)),
         None => Ok(()),
     }
-}
-
-fn read_nvcc_command_line(
-    request: &Request,
-    config: &Config,
-) -> Result<(Invocation, Bases), Detour> {
-    let cwd = as_path(&request.cwd);
-    let read_option_file = |path: &[u8]| read_regular_file(cwd, path);
-    let invocation = Invocation::parse(&request.args, &request.env, &read_option_file)?;
-
-    // Plain nvcc fails without its temporary directory, so a hit must not hide that.
-    if let Some(directory) = request.env.non_empty("TMPDIR")
-        && !cwd.join(as_path(directory)).is_dir()
-    {
-        let detail = format!("TMPDIR is no directory: {directory}");
-        return Err(Reason::Rejected.because(detail).into());
-    }
-    let is_linker_input =
-        |operand: &BString| LINKER_INPUTS.iter().any(|end| operand.ends_with_str(end));
-    if invocation.links && invocation.operands.iter().all(is_linker_input) {
-        return Err(Reason::NotACompile.because("there is no source").into());
-    }
-
-    let source = invocation.source().map(|source| &source[..]);
-    let program = as_path(&request.program);
-    let bases = Bases::new(&config.basedirs, cwd, program, source, &invocation.words);
-    Ok((invocation, bases))
 }
 
 fn logical_cwd(request: &Request) -> Option<BString> {

@@ -3,27 +3,49 @@
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
+use serde::{Deserialize, Serialize};
 
 use super::artifact::{Artifact, WORKSPACE_TOKEN};
 use super::build::Build;
 use super::call::Call;
 use super::planned::Planned;
-use super::stop::OldOutputs;
 use crate::bypass::{Bypass, Reason};
 use crate::codec;
+use crate::host::dependencies;
 use crate::nvcc::depfile::Depfile;
 use crate::nvcc::dryrun::Line;
 use crate::nvcc::order::STATUS_WITH_THREADS;
 use crate::nvcc::plan::{File, Kind, Plan, Stage, Tool};
 use crate::os::{concat, file_name};
 use crate::store::Part;
-use crate::wire::{Content, Delivery, Link, LinkCommand, Messages, Output, Placement};
+use crate::wire::{Content, Delivery, Link, LinkCommand, Messages, Output, Placement, Stream};
 
 /// A file that a finished stage wrote.
 pub struct Written<'a> {
     pub file: &'a File,
-    pub tool: Tool,
+    pub form: Form,
     pub artifact: &'a Arc<Artifact>,
+}
+
+/// How an output is stored and put in place. Records store this type, so the order of its variants
+/// must not change.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Form {
+    Plain,
+    Object,
+    NvccDepfile,
+    HostDepfile,
+}
+
+impl Form {
+    fn of(file: &File, writer: &Stage) -> Self {
+        match (writer.tool, file.kind) {
+            (_, Kind::HostDepfile(_)) => Self::HostDepfile,
+            (Tool::Depfile, _) => Self::NvccDepfile,
+            (Tool::Host, _) => Self::Object,
+            _ => Self::Plain,
+        }
+    }
 }
 
 pub fn of_build(call: &Call, planned: &Planned, build: &Build) -> Result<Delivery, Bypass> {
@@ -33,27 +55,51 @@ pub fn of_build(call: &Call, planned: &Planned, build: &Build) -> Result<Deliver
         // The link's commands look for their inputs under nvcc's temporary names.
         let is_linked = !plan.link.is_empty() && written.file.kind == Kind::Other;
         if written.file.is_output || is_linked {
-            let path = written.file.path.clone();
-            let content = Content::Held(written.artifact.bytes.clone());
-            let output = output(call, path, written.tool, content);
-            let unreadable = || Reason::Fault.because("internal error in a depfile");
-            outputs.push(output.ok_or_else(unreadable)?);
+            outputs.push(fresh_output(call, &written)?);
         }
     }
 
     for ended in &build.ended {
-        if let Err(error) = &ended.result
-            && error.old_outputs == OldOutputs::Removed
-        {
-            outputs.extend(removals(plan, &plan.stages[ended.stage]));
+        let Err(error) = &ended.result else { continue };
+        for (file, left) in &error.changed_outputs {
+            let file = &plan.files[*file];
+            let form = Form::of(file, &plan.stages[ended.stage]);
+            outputs.push(match left {
+                Some(artifact) => fresh_output(
+                    call,
+                    &Written {
+                        file,
+                        form,
+                        artifact,
+                    },
+                )?,
+                None => removal(file),
+            });
         }
     }
-    Ok(Delivery {
-        messages: messages(call, planned, build).map(|text| call.bases.local(&text)),
+    let mut delivery = assemble(call, messages(call, planned, build), outputs);
+    delivery.status = build.failure.as_ref().map_or(0, |failure| failure.status);
+    Ok(delivery)
+}
+
+/// `messages` are in their portable form. An output with no path is printed after them.
+pub fn assemble(call: &Call, messages: Messages, mut outputs: Vec<Output>) -> Delivery {
+    let mut messages = messages.map(|text| call.bases.local(&text));
+    for printed in outputs.extract_if(.., |output| output.path.is_empty()) {
+        let text = printed.content.into_bytes().unwrap_or_default();
+        messages.0.push((Stream::Stdout, text.into()));
+    }
+    Delivery {
+        messages,
         outputs,
-        status: build.failure.as_ref().map_or(0, |failure| failure.status),
         ..Delivery::default()
-    })
+    }
+}
+
+fn fresh_output(call: &Call, written: &Written) -> Result<Output, Bypass> {
+    let content = Content::Held(written.artifact.bytes.clone());
+    let output = output(call, written.file.path.clone(), written.form, content);
+    output.ok_or_else(|| Reason::Fault.because("internal error in a depfile"))
 }
 
 pub fn written_files<'a>(plan: &'a Plan, build: &'a Build) -> Vec<Written<'a>> {
@@ -61,7 +107,7 @@ pub fn written_files<'a>(plan: &'a Plan, build: &'a Build) -> Vec<Written<'a>> {
     for (stage, outcome) in build.outcomes() {
         written.extend(outcome.files.iter().map(|(file, artifact)| Written {
             file: &plan.files[*file],
-            tool: plan.stages[stage].tool,
+            form: Form::of(&plan.files[*file], &plan.stages[stage]),
             artifact,
         }));
     }
@@ -81,16 +127,22 @@ pub fn content(part: Part) -> Content {
 }
 
 /// An output as the caller gets it, from its stored form. `None` if that form is not understood.
-pub fn output(call: &Call, path: BString, tool: Tool, stored: Content) -> Option<Output> {
-    let content = match tool {
-        Tool::Depfile => {
+pub fn output(call: &Call, path: BString, form: Form, stored: Content) -> Option<Output> {
+    let local = |text: &[u8]| call.bases.local(text);
+    let content = match form {
+        Form::NvccDepfile => {
             let depfile: Depfile = codec::decode(&stored.into_bytes()?)?;
-            Content::Held(depfile.render(|path| call.bases.local(path)))
+            Content::Held(depfile.render(local))
         }
-        _ => stored,
+        Form::HostDepfile => {
+            let depfile: dependencies::Stored = codec::decode(&stored.into_bytes()?)?;
+            Content::Held(depfile.render(local))
+        }
+        Form::Plain if path.is_empty() => Content::Held(stored.into_bytes()?),
+        Form::Plain | Form::Object => stored,
     };
-    let placement = match tool {
-        Tool::Host => Placement::Replace,
+    let placement = match form {
+        Form::Object => Placement::Replace,
         _ => Placement::Overwrite,
     };
     Some(Output {
@@ -100,13 +152,12 @@ pub fn output(call: &Call, path: BString, tool: Tool, stored: Content) -> Option
     })
 }
 
-fn removals<'a>(plan: &'a Plan, stage: &'a Stage) -> impl Iterator<Item = Output> + 'a {
-    let written = stage.writes.iter().map(|&file| &plan.files[file]);
-    written.filter(|file| file.is_output).map(|file| Output {
+fn removal(file: &File) -> Output {
+    Output {
         path: file.path.clone(),
         placement: Placement::Remove,
         content: Content::Held(Vec::new()),
-    })
+    }
 }
 
 /// All that nvcc would have printed, in its order and in portable form.
@@ -119,7 +170,7 @@ pub fn messages(call: &Call, planned: &Planned, build: &Build) -> Messages {
             Err(error) => &error.messages,
         };
         let plan = &planned.plan;
-        let renamed = |text| with_nvccs_names(text, plan, &plan.stages[ended.stage]);
+        let renamed = |text| with_nvccs_names(text, call, plan, &plan.stages[ended.stage]);
         all.0.extend(messages.clone().map(renamed).0);
     }
     if let Some(failure) = &build.failure {
@@ -129,11 +180,13 @@ pub fn messages(call: &Call, planned: &Planned, build: &Build) -> Messages {
 }
 
 /// Makes a message name the stage's files as this call's own dry run does.
-fn with_nvccs_names(mut text: BString, plan: &Plan, stage: &Stage) -> BString {
+fn with_nvccs_names(mut text: BString, call: &Call, plan: &Plan, stage: &Stage) -> BString {
     for &file in stage.reads.iter().chain(&stage.writes) {
         let file = &plan.files[file];
         let in_workspace = concat(&[WORKSPACE_TOKEN.as_bytes(), b"/", &file.name]);
-        text = text.replace(in_workspace, &file.path).into();
+        text = text
+            .replace(in_workspace, call.bases.portable(&file.path))
+            .into();
         if !file.is_output {
             text = text.replace(&file.name, file_name(&file.path)).into();
         }

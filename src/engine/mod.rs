@@ -23,6 +23,7 @@ mod artifact;
 mod board;
 mod build;
 mod call;
+mod command_line;
 mod notes;
 mod outcome;
 mod planned;
@@ -40,6 +41,7 @@ use crate::bypass::Reason;
 use crate::config::Config;
 use crate::exec::Cancelled;
 use crate::inputs::digests::Digests;
+use crate::toolchain::Probes;
 use crate::wire::{Delivery, Request, Response, Running};
 use call::Call;
 use record::Record;
@@ -53,6 +55,7 @@ use stop::Detour;
 /// without a server.
 pub struct Engine {
     digests: Digests,
+    probes: Probes,
     resources: Resources,
 }
 
@@ -60,6 +63,7 @@ impl Engine {
     pub fn new(cache_dir: &Path) -> Self {
         Self {
             digests: Digests::new(cache_dir),
+            probes: Probes::default(),
             resources: Resources::new(cache_dir),
         }
     }
@@ -78,7 +82,7 @@ impl Engine {
         let mut report = Report::begin(request);
         let attempt = || {
             let call = Call::new(request, config, &self.digests, caller, cancelled)?;
-            handle(&call, &self.resources, &cache, &mut report)
+            handle(&call, self, &cache, &mut report)
         };
         let result = catch_unwind(AssertUnwindSafe(attempt))
             .unwrap_or_else(|_| Err(Reason::Fault.because("internal error").into()));
@@ -108,7 +112,7 @@ impl Engine {
 
 fn handle(
     call: &Call,
-    resources: &Resources,
+    engine: &Engine,
     cache: &Cache,
     report: &mut Report,
 ) -> Result<Delivery, Detour> {
@@ -119,7 +123,7 @@ fn handle(
         return Ok(report.direct_hit(&record, hit));
     }
 
-    let planned = planning::plan(call)?;
+    let planned = planning::plan(call, &engine.probes)?;
     if let Some(signature) = planning::volatile_signature(call, &planned) {
         record.narrow(signature);
         hit = record.find();
@@ -128,7 +132,7 @@ fn handle(
         return Ok(report.direct_hit(&record, hit));
     }
 
-    let run_stages = |mode: Mode| schedule::run(call, &planned, resources, cache, mode);
+    let run_stages = |mode: Mode| schedule::run(call, &planned, &engine.resources, cache, mode);
     let (build, verdict) = if call.config.verify {
         verify::run(call, &planned, cache, hit, run_stages)?
     } else {

@@ -73,7 +73,7 @@ impl Outcome {
         Some(artifact)
     }
 
-    /// The file of a tool that writes only one.
+    /// The file of a tool that writes only one, apart from a depfile.
     pub fn only_file(&self) -> &Arc<Artifact> {
         &self.files[0].1
     }

@@ -3,6 +3,7 @@
 use bstr::{BString, ByteSlice};
 use tempfile::TempDir;
 
+use super::artifact::Files;
 use super::call::Call;
 use crate::exec::caller::Caller;
 use crate::inputs::observer::Observations;
@@ -21,8 +22,8 @@ pub struct Planned {
     pub warnings: Messages,
     /// The files that the plan came from.
     pub observed: Observations,
-    /// The input of a direct call of ptxas. It is the plan's first file, and no stage makes it.
-    pub input_ptx: Option<Vec<u8>>,
+    /// The contents of the plan's inputs.
+    pub inputs: Files,
     pub caller: Caller,
     /// The call's own temporary directory.
     pub scratch: TempDir,
@@ -37,7 +38,7 @@ impl Planned {
     /// The first kernel of a direct call of ptxas. Run-time compilers name their files at random,
     /// so this name stands for the files in reports.
     pub fn kernel_name(&self) -> BString {
-        let ptx = self.input_ptx.as_deref().unwrap_or_default();
+        let ptx = self.inputs.first().map_or(&[][..], |(_, ptx)| &ptx.bytes);
         let Some((_, entry)) = ptx.split_once_str(".entry ") else {
             return "ptx".into();
         };

@@ -5,6 +5,7 @@ use std::path::Path;
 use bstr::{BString, ByteSlice};
 use nix::unistd::Pid;
 
+use super::artifact::Artifact;
 use super::call::Call;
 use super::planned::Planned;
 use super::runner;
@@ -12,16 +13,20 @@ use super::stop::Detour;
 use crate::bypass::{Bypass, Reason};
 use crate::digest::Digest;
 use crate::exec::caller::Caller;
+use crate::host::dependencies::Dialect;
 use crate::inputs::observer::Observer;
 use crate::inputs::read_regular_file;
 use crate::nvcc::dryrun::DryRun;
 use crate::nvcc::plan::{Arg, Plan};
-use crate::nvcc::ptxas;
+use crate::nvcc::{host_plan, ptxas};
 use crate::os::{as_bytes, as_path, concat};
-use crate::toolchain::{self, Query, Site, Wrapper};
+use crate::toolchain::{self, Probes, Query, Site, Wrapper};
 use crate::wire::{Compiler, Messages};
 
-pub fn plan(call: &Call) -> Result<Planned, Detour> {
+/// With this set, a link to nvcache only hands over. nvcc and wrappers may run gcc through one.
+const DISABLING_VARIABLE: &str = "NVCACHE_DISABLE";
+
+pub fn plan(call: &Call, probes: &Probes) -> Result<Planned, Detour> {
     let request = call.request;
     let caller = Caller::of(call.caller, request.umask, call.terminal);
     let caller = caller.ok_or(Detour::ToCallersProcess)?;
@@ -34,12 +39,15 @@ pub fn plan(call: &Call) -> Result<Planned, Detour> {
         env: request.env.clone(),
         warnings: Messages::default(),
         observed: Default::default(),
-        input_ptx: None,
+        inputs: Vec::new(),
     };
+    planned.env.set(DISABLING_VARIABLE, "1");
     match request.compiler {
-        Compiler::Nvcc => plan_nvcc(call, &mut planned)?,
+        Compiler::Nvcc => plan_nvcc(call, probes, &mut planned)?,
         Compiler::Ptxas => plan_ptxas(call, &mut planned)?,
+        Compiler::Host => plan_host_compile(call, &mut planned)?,
     }
+    read_inputs(call, &mut planned)?;
     let stages = planned.plan.stages.iter();
     let names: Vec<&str> = stages.map(|stage| stage.tool.name()).collect();
     tracing::debug!("the plan is: {}", names.join(", "));
@@ -51,10 +59,32 @@ pub fn plan(call: &Call) -> Result<Planned, Detour> {
         view: call.view(),
         tool_env: &planned.env,
         scratch: planned.scratch.path(),
+        probes,
         ask: &|query| runner::ask(call, &without_terminal, query),
     };
     planned.tools = toolchain::identify(&site, &planned.plan)?;
+    complete_host_compile(call, &mut planned)?;
     Ok(planned)
+}
+
+/// Reads the plan's inputs, and notes them and the option files for the record.
+fn read_inputs(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
+    let mut observer = Observer::new(call.view());
+    observer.merge(&planned.observed);
+    for (path, text) in &call.invocation.option_files {
+        observer.expect_file(path, Digest::of(text));
+    }
+    for &file in &planned.plan.inputs {
+        let path = &planned.plan.files[file].path;
+        let content = Artifact::new(read_regular_file(call.cwd(), path)?);
+        // A direct call of ptxas has no record.
+        if call.request.compiler == Compiler::Nvcc {
+            observer.expect_file(path, content.digest);
+        }
+        planned.inputs.push((file, content));
+    }
+    planned.observed = observer.finish();
+    Ok(())
 }
 
 /// Near a limit on processes or descriptors, nvcache must not take what the build needs.
@@ -70,11 +100,12 @@ fn check_headroom(caller: &Caller) -> Result<(), Detour> {
     Ok(())
 }
 
-fn plan_nvcc(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
+fn plan_nvcc(call: &Call, probes: &Probes, planned: &mut Planned) -> Result<(), Bypass> {
     let site = Site {
         view: call.view(),
         tool_env: &planned.env,
         scratch: planned.scratch.path(),
+        probes,
         ask: &|query| runner::ask(call, &planned.caller, query),
     };
     let mut observer = Observer::new(call.view());
@@ -82,9 +113,6 @@ fn plan_nvcc(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
         &site,
         &call.request.program,
     )?);
-    for (path, text) in &call.invocation.option_files {
-        observer.expect_file(path, Digest::of(text));
-    }
 
     let scratch = planned.scratch.path();
     let (dry_run, stdout) = ask_for_dry_run(call, &planned.caller, scratch)?;
@@ -96,6 +124,7 @@ fn plan_nvcc(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
     }
     planned.warnings = Messages::new(&stdout, &users_warnings(call, &dry_run.warnings));
     planned.plan = Plan::new(dry_run.lines, as_bytes(scratch), call.invocation.links)?;
+    host_plan::prepare_for_side_files(&mut planned.plan)?;
     toolchain::nvcc::check_version(&planned.plan)
 }
 
@@ -110,6 +139,7 @@ fn ask_for_dry_run(
     let temporary = as_bytes(scratch.parent().unwrap_or(scratch));
     let mut env = call.request.env.clone();
     env.set("TMPDIR", temporary);
+    env.set(DISABLING_VARIABLE, "1");
     // With more threads the dry run is full of redirections. The last value counts.
     if call.invocation.overrides_threads {
         let appended = env.get("NVCC_APPEND_FLAGS").unwrap_or_default();
@@ -153,8 +183,45 @@ fn plan_ptxas(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
         path.ends_with(b".ptx") || read(path).is_ok_and(|text| ptxas::looks_like_ptx(&text))
     };
     planned.plan = ptxas::plan(&call.request.program, &call.request.args, is_ptx)?;
-    planned.input_ptx = Some(read(&planned.plan.files[0].path)?);
     Ok(())
+}
+
+fn plan_host_compile(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
+    let program = &call.request.program;
+    if toolchain::is_opaque_script(as_path(program)) {
+        return Err(hidden_by_wrapper(call));
+    }
+    if let Some(compile) = &call.host_compile {
+        planned.plan = host_plan::of_compile(program, compile)?;
+    }
+    Ok(())
+}
+
+/// Finishes the plan of a direct call of gcc or clang, now that it is known which of them that is.
+fn complete_host_compile(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
+    let Some((compile, host)) = call
+        .host_compile
+        .as_ref()
+        .zip(planned.tools[0].host.as_ref())
+    else {
+        return Ok(());
+    };
+    if host.wrapper == Wrapper::Opaque {
+        return Err(hidden_by_wrapper(call));
+    }
+    let dialect = if host.is_clang {
+        Dialect::Clang
+    } else {
+        Dialect::Gcc
+    };
+    host_plan::add_depfile(&mut planned.plan, compile, dialect)
+}
+
+fn hidden_by_wrapper(call: &Call) -> Bypass {
+    let program = &call.request.program;
+    Reason::UnknownCompiler.because(format!(
+        "nvcache cannot tell what {program} does without running it"
+    ))
 }
 
 /// A digest of the plan, if the plan can change though no file does. That is so when it depends on
@@ -162,7 +229,10 @@ fn plan_ptxas(call: &Call, planned: &mut Planned) -> Result<(), Bypass> {
 pub fn volatile_signature(call: &Call, planned: &Planned) -> Option<Digest> {
     let hosts = || planned.tools.iter().filter_map(|tool| tool.host.as_ref());
     let is_native = |word: &BString| word == "native" || word.ends_with(b"=native");
-    let is_volatile = call.invocation.words.iter().any(is_native)
+    let is_for_this_machine = call.invocation.words.iter().any(is_native)
+        || hosts().any(|host| host.traits.targets_this_cpu);
+    // The key of a direct call of gcc or clang holds the CPU itself.
+    let is_volatile = (is_for_this_machine && call.host_compile.is_none())
         || hosts().any(|host| host.wrapper != Wrapper::None || host.traits.is_volatile);
     if !is_volatile {
         return None;

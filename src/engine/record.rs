@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::build::Build;
 use super::call::Call;
-use super::delivery;
+use super::delivery::{self, Form};
 use super::outcome::Evidence;
 use super::planned::Planned;
 use super::runner::Cache;
@@ -26,7 +26,7 @@ use crate::wire::{Compiler, Delivery, Messages};
 
 const KIND: &str = "call";
 /// The records of release 0.1.0 were under `call`. Their conditions were unsound, so they are not read.
-const KEY_DOMAIN: &str = "call 2";
+const KEY_DOMAIN: &str = "call 3";
 
 pub struct Record<'a> {
     call: &'a Call<'a>,
@@ -38,7 +38,7 @@ pub struct Record<'a> {
 #[derive(Serialize, Deserialize)]
 struct Layout {
     messages: Messages,
-    outputs: Vec<(BString, Tool)>,
+    outputs: Vec<(BString, Form)>,
 }
 
 /// A record whose condition holds.
@@ -64,15 +64,9 @@ impl<'a> Record<'a> {
     pub fn new(call: &'a Call<'a>, cache: &'a Cache) -> Self {
         let request = call.request;
         let mut fields = call.common_fields.clone();
-        if request.compiler == Compiler::Nvcc {
+        if request.compiler != Compiler::Ptxas {
             call.add_cwd(&mut fields);
-            key::call::add_fields(
-                &mut fields,
-                &request.program,
-                &call.invocation,
-                &request.env,
-                &call.bases,
-            );
+            key::call::add_fields(&mut fields, request, &call.invocation, &call.bases);
         }
         // Whoever turns a shortcut off must not get a record that was made with it.
         if let Some(names) = call.config.shortcuts.turned_off() {
@@ -95,7 +89,8 @@ impl<'a> Record<'a> {
     pub fn find(&self) -> Option<Hit> {
         let call = self.call;
         // A direct call of ptxas has one stage, whose entry is as good as a record.
-        if call.config.recache || call.invocation.links || call.request.compiler != Compiler::Nvcc {
+        if call.config.recache || call.invocation.links || call.request.compiler == Compiler::Ptxas
+        {
             return None;
         }
         let key = self.fields.key(KEY_DOMAIN);
@@ -124,24 +119,20 @@ impl<'a> Record<'a> {
         let mut parts = parts.into_iter().map(delivery::content);
         let layout: Layout = codec::decode(&parts.next()?.into_bytes()?)?;
         let mut outputs = Vec::new();
-        for (portable_path, tool) in layout.outputs {
+        for (portable_path, form) in layout.outputs {
             // A record may come from a remote, which must not choose the files that are written.
             let path = call.bases.local(&portable_path);
             if !call.invocation.may_write(&path) {
                 return None;
             }
-            outputs.push(delivery::output(call, path, tool, parts.next()?)?);
+            outputs.push(delivery::output(call, path, form, parts.next()?)?);
         }
-        Some(Delivery {
-            messages: layout.messages.map(|text| call.bases.local(&text)),
-            outputs,
-            ..Delivery::default()
-        })
+        Some(delivery::assemble(call, layout.messages, outputs))
     }
 
     /// Stores the record of a build, unless something speaks against trusting it.
     pub fn store(&self, planned: &Planned, build: &Build) -> Kept {
-        if build.failure.is_some() || self.call.request.compiler != Compiler::Nvcc {
+        if build.failure.is_some() || self.call.request.compiler == Compiler::Ptxas {
             return Kept::default();
         }
         let mut evidence = Evidence::default();
@@ -226,7 +217,7 @@ impl<'a> Record<'a> {
             }
             layout
                 .outputs
-                .push((call.bases.portable(path), written.tool));
+                .push((call.bases.portable(path), written.form));
         }
         let layout = codec::encode(&layout);
         let mut parts = vec![("layout".to_owned(), Blob::of(&layout))];

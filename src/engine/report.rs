@@ -17,10 +17,11 @@ use crate::codec;
 use crate::config::Config;
 use crate::digest::Digest;
 use crate::fields::{Fields, Label};
+use crate::host::command_line::Language;
 use crate::inputs::condition::CallCondition;
 use crate::os::as_path;
 use crate::report::history::{History, Snapshot};
-use crate::report::{Event, Outcome, correction};
+use crate::report::{C_COMPILER, CXX_COMPILER, Event, Outcome, correction};
 use crate::wire::{Answer, Compiler, Delivery, Receipt, Request, Response};
 
 pub struct Report<'a> {
@@ -31,15 +32,22 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn begin(request: &'a Request) -> Self {
+        let compiler = match request.compiler {
+            Compiler::Host => compiler_for(Language::of_driver(&request.program)),
+            other => other.name(),
+        };
         Self {
             request,
-            event: Event::begin(request.compiler.name(), &request.env),
+            event: Event::begin(compiler, &request.env),
             warning: None,
         }
     }
 
     pub fn name_files(&mut self, call: &Call) {
-        if self.request.compiler == Compiler::Nvcc {
+        if let Some(compile) = &call.host_compile {
+            self.event.compiler = compiler_for(compile.language).into();
+        }
+        if self.request.compiler != Compiler::Ptxas {
             self.event.source = call.source().unwrap_or_default().to_string();
             self.event.output = call.absolute(&call.invocation.likely_output()).to_string();
         }
@@ -181,6 +189,13 @@ impl<'a> Report<'a> {
         self.event.outcome = Outcome::Bypassed;
         self.event.bypass_reason = Some(reason.into());
         self.event.causes = vec![format!("{reason}: {detail}")];
+    }
+}
+
+fn compiler_for(language: Language) -> &'static str {
+    match language {
+        Language::C => C_COMPILER,
+        Language::Cxx => CXX_COMPILER,
     }
 }
 

@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::thread;
 
-use super::artifact::Artifact;
 use super::board::{Board, State};
 use super::build::{self, Build, Ended};
 use super::call::Call;
@@ -136,8 +135,8 @@ impl Schedule<'_> {
             vec![0; stage_count]
         };
         let board = Board::new(&planned.plan, ranks, self.rounds.clone());
-        if let Some(ptx) = &planned.input_ptx {
-            board.publish(0, &Artifact::new(ptx.clone()));
+        for (file, content) in &planned.inputs {
+            board.publish(*file, content);
         }
         let runner = Runner::new(resources, cache, call, planned, &board, hints, mode.reuse);
         let began = self.before.moment;

@@ -1,7 +1,11 @@
 //! The ways in which a call or a stage can end without a result.
 
+use std::sync::Arc;
+
+use super::artifact::Artifact;
 use crate::bypass::Bypass;
 use crate::config::shortcuts::Shortcut;
+use crate::nvcc::plan::FileId;
 use crate::wire::Messages;
 
 /// Why the engine does not answer a call itself. Neither way can fail a build.
@@ -27,14 +31,8 @@ pub enum Stop {
 pub struct CompileError {
     pub status: u8,
     pub messages: Messages,
-    pub old_outputs: OldOutputs,
-}
-
-/// What a tool that fails does to the files that an earlier build left under its outputs' names.
-#[derive(Clone, Copy, PartialEq, Debug)]
-pub enum OldOutputs {
-    Kept,
-    Removed,
+    /// The outputs that the tool did not leave as an earlier build had. `None` means removed.
+    pub changed_outputs: Vec<(FileId, Option<Arc<Artifact>>)>,
 }
 
 impl<E: Into<Bypass>> From<E> for Detour {

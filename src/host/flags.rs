@@ -6,7 +6,8 @@
 use bstr::{BString, ByteSlice};
 
 use super::refused_flags::{
-    ASSEMBLER_SIDE_OUTPUTS, HOST_SIDE_OUTPUTS, HOST_UNTRACKED_INPUTS, TOOLKIT_SIDE_OUTPUTS,
+    ASSEMBLER_SIDE_OUTPUTS, HOST_SIDE_FILES, HOST_SIDE_OUTPUTS, HOST_UNTRACKED_INPUTS,
+    KNOWN_LONG_OPTIONS, REFUSED_IN_DIRECT_CALLS, TOOLKIT_SIDE_OUTPUTS,
 };
 use crate::bypass::{Bypass, Reason};
 
@@ -53,11 +54,13 @@ const PEDANTIC: &[&str] = &[
 ];
 const ALLOWING_LONG_STRINGS: &[&str] = &["-Wno-pedantic", "-Wno-overlength-strings"];
 const HIDING_PATHS: &[&str] = &["-flto*", "-gz*", "-fembed-bitcode*"];
+const DEPFILE_MODES: &[&str] = &["-MD", "-MMD"];
 const CHOOSING_PROGRAMS: &[&str] = &["-B*", "--prefix*", "--gcc-*", "-specs*", "--specs*"];
 
 /// Fails if one of the host compiler's flags rules out caching.
 pub fn check_host(flags: &[BString]) -> Result<(), Bypass> {
     let compiler_flags = with_preprocessor_flags(flags);
+    refuse(&compiler_flags, HOST_SIDE_FILES, Reason::SideOutput)?;
     refuse(&compiler_flags, HOST_SIDE_OUTPUTS, Reason::SideOutput)?;
     refuse(
         &compiler_flags,
@@ -69,6 +72,51 @@ pub fn check_host(flags: &[BString]) -> Result<(), Bypass> {
         ASSEMBLER_SIDE_OUTPUTS,
         Reason::SideOutput,
     )
+}
+
+/// Fails on the further flags that rule out caching if the build calls gcc or clang itself.
+pub fn check_direct_call(flags: &[BString]) -> Result<(), Bypass> {
+    refuse(flags, REFUSED_IN_DIRECT_CALLS, Reason::UnsupportedOption)?;
+    let mut previous: &[u8] = b"";
+    for flag in flags {
+        let is_for_driver = !previous.starts_with(b"-X") && previous != b"-mllvm";
+        if is_for_driver && flag.starts_with(b"--") && !matches(flag, KNOWN_LONG_OPTIONS) {
+            return Err(Reason::UnsupportedOption.at(flag));
+        }
+        previous = flag;
+    }
+    Ok(())
+}
+
+pub fn asks_for_side_file(flag: &BString) -> bool {
+    matches(flag, HOST_SIDE_FILES) || matches(flag, DEPFILE_MODES)
+}
+
+/// Says for each word whether it belongs to one of the driver's options for a depfile.
+pub fn depfile_mask<'a>(flags: impl Iterator<Item = &'a [u8]> + Clone) -> Vec<bool> {
+    let with_values = mask(flags.clone(), &["-MF", "-MT", "-MQ"]);
+    let is_switch = |flag: &[u8]| matches(flag, DEPFILE_MODES) || flag == b"-MP";
+    let marked = flags.zip(with_values);
+    marked
+        .map(|(flag, has_value)| has_value || is_switch(flag))
+        .collect()
+}
+
+/// Returns the flags without those that ask for side files, and describe them.
+pub fn without_side_files(flags: &[BString]) -> Vec<BString> {
+    if !flags.iter().any(asks_for_side_file) {
+        return flags.to_vec();
+    }
+    let is_for_depfile = depfile_mask(flags.iter().map(|flag| flag.as_slice()));
+    let marked = flags.iter().zip(is_for_depfile);
+    let others =
+        marked.filter(|(flag, is_for_depfile)| !is_for_depfile && !asks_for_side_file(flag));
+    others.map(|(flag, _)| flag.clone()).collect()
+}
+
+/// Whether the flag is one such as `-march=native`.
+pub fn targets_this_cpu(flag: &BString) -> bool {
+    flag.starts_with(b"-m") && flag.contains_str("=native")
 }
 
 /// Fails if one of a toolkit program's flags rules out caching.
@@ -135,9 +183,11 @@ pub struct Traits {
     pub is_pedantic: bool,
     /// Paths in the object may be compressed, so that searching for them proves nothing.
     pub hides_paths: bool,
-    /// The same flags can make the driver choose other programs or another CPU, so every call has
-    /// to ask it again.
+    /// The same flags can make the driver choose other programs, so every call has to ask it again.
     pub is_volatile: bool,
+    pub targets_this_cpu: bool,
+    /// The compile must write its object where it belongs, because it writes other files beside it.
+    pub writes_side_files: bool,
 }
 
 impl Traits {
@@ -145,9 +195,6 @@ impl Traits {
         let has_any = |patterns: &[&str]| flags.iter().any(|flag| matches(flag, patterns));
         let has_debug_info = asks_for_debug_info(flags);
         let uses_positions = has_debug_info || has_any(USING_POSITIONS);
-        let targets_this_cpu = flags
-            .iter()
-            .any(|flag| flag.starts_with(b"-m") && flag.contains_str("=native"));
         Self {
             uses_positions,
             has_debug_info,
@@ -155,7 +202,9 @@ impl Traits {
             looks_at_fatbin: has_any(USING_POSITIONS) || has_any(LOOKING_AT_FATBIN),
             is_pedantic: has_any(PEDANTIC) && !has_any(ALLOWING_LONG_STRINGS),
             hides_paths: has_any(HIDING_PATHS),
-            is_volatile: targets_this_cpu || has_any(CHOOSING_PROGRAMS),
+            is_volatile: has_any(CHOOSING_PROGRAMS),
+            targets_this_cpu: flags.iter().any(targets_this_cpu),
+            writes_side_files: false,
         }
     }
 }

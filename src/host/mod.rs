@@ -1,7 +1,9 @@
 //! This module knows what the host compilers, gcc and clang, mean: their flags, and what they
 //! write. Everything here is a pure function of bytes.
 
+pub mod command_line;
 pub mod dependencies;
+mod depfile_flags;
 pub mod file_macro;
 pub mod flags;
 pub mod markers;

@@ -1,4 +1,4 @@
-//! This file lists the tools' flags that send a whole call to nvcc. A pattern that ends in `*`
+//! This file lists the tools' flags that send a whole call to the real compiler. A pattern that ends in `*`
 //! matches every flag with that prefix.
 
 /// These make the host compiler write more than the object, or change what `-E` prints.
@@ -19,20 +19,13 @@ pub const HOST_SIDE_OUTPUTS: &[&str] = &[
     "-da",
     "-fdirectives-only",
     "-fsyntax-only",
-    "--coverage",
-    "-coverage",
-    "-ftest-coverage",
-    "-fprofile-arcs",
-    "-fprofile-generate*",
-    "-fprofile-instr-generate*",
-    "-fcs-profile-generate*",
-    "-fcoverage-mapping",
-    "-gsplit-dwarf*",
+    "-fprofile-note*",
+    "-fthin-link-bitcode*",
+    "-gen-cdb-fragment-path",
+    "-info-output-file*",
     "-save-temps*",
     "--save-temps*",
     "-save-stats*",
-    "-fstack-usage",
-    "-fcallgraph-info*",
     "-fdump-*",
     "-fopt-info*",
     "-aux-info*",
@@ -63,6 +56,65 @@ pub const HOST_SIDE_OUTPUTS: &[&str] = &[
     "-fdebug-cpp",
 ];
 
+/// These make the host compiler write files beside the object, or put the object's path into it. They
+/// leave the preprocessed text as it would be, so a call of nvcc still reuses its device stages.
+pub const HOST_SIDE_FILES: &[&str] = &[
+    "--coverage",
+    "-coverage",
+    "-ftest-coverage",
+    "-fprofile-arcs",
+    "-fprofile-generate*",
+    "-fprofile-instr-generate*",
+    "-fcs-profile-generate*",
+    "-fcoverage-mapping",
+    "-gsplit-dwarf*",
+    "-fstack-usage",
+    "-fcallgraph-info*",
+];
+
+/// nvcc never passes these, but a build that calls gcc or clang itself may. They change what the
+/// call makes, or where.
+pub const REFUSED_IN_DIRECT_CALLS: &[&str] = &[
+    "-dump*",
+    "-emit-*",
+    "-rewrite-*",
+    "-verify-pch",
+    "-extract-api",
+    "-working-directory*",
+    "-ObjC*",
+    "-fsycl*",
+    "-fopenmp-targets*",
+    "-frecord-gcc-switches",
+    "-gcodeview*",
+];
+
+/// gcc takes any unambiguous start of a long option for the whole. So in a direct call, only these
+/// long options are accepted.
+pub const KNOWN_LONG_OPTIONS: &[&str] = &[
+    "--config=*",
+    "--end-no-unused-arguments",
+    "--gcc-install-dir=*",
+    "--gcc-toolchain=*",
+    "--include=*",
+    "--ld-path=*",
+    "--no-default-config",
+    "--no-system-header-prefix=*",
+    "--no-warnings",
+    "--param",
+    "--param=*",
+    "--pedantic*",
+    "--rtlib=*",
+    "--specs=*",
+    "--start-no-unused-arguments",
+    "--std=*",
+    "--stdlib=*",
+    "--sysroot",
+    "--sysroot=*",
+    "--system-header-prefix=*",
+    "--target=*",
+    "--unwindlib=*",
+];
+
 /// These make the host compiler read a file that no argument names, or put its command line into
 /// the object.
 pub const HOST_UNTRACKED_INPUTS: &[&str] = &[
@@ -77,6 +129,8 @@ pub const HOST_UNTRACKED_INPUTS: &[&str] = &[
     "-fmodules-ts",
     "-fmodule-*",
     "-fcxx-modules",
+    "-fprebuilt-*",
+    "-fprofile-sample-use*",
     "-include-pch",
     "-fpch-*",
     "-ivfsoverlay",

@@ -7,6 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bstr::{BString, ByteSlice};
 use memchr::memchr_iter;
 
+use super::markers;
 use crate::words::is_identifier_byte;
 
 /// Every time zone is a whole number of quarter hours away from UTC.
@@ -61,6 +62,23 @@ pub fn pragma_names_any(text: &[u8], macros: &[BString]) -> bool {
         let mut words = pragma.split(|byte| !is_identifier_byte(byte));
         words.any(|word| macros.iter().any(|name| name == word))
     })
+}
+
+/// Whether a pragma changes the macros that describe the target or the optimisation, which `gcc -E`
+/// does not follow. gcc's own headers for intrinsics do so, but include nothing because of it.
+pub fn changes_target_macros(text: &[u8]) -> bool {
+    let is_in_gccs_own_header = |pragma: usize| {
+        let marker = text[..pragma]
+            .rfind("\n# ")
+            .and_then(|at| markers::at(text, at + 1));
+        marker.is_some_and(|marker| {
+            let name = marker.name;
+            marker.is_system && (name.ends_with(b"intrin.h") || name.contains_str("/include/arm_"))
+        })
+    };
+    let pragmas = ["#pragma GCC target", "#pragma GCC optimize"];
+    let mut starts = pragmas.iter().flat_map(|pragma| text.find_iter(pragma));
+    !starts.all(is_in_gccs_own_header)
 }
 
 /// Whether a clock in some time zone showed `time`, which is `hh:mm:ss`, during `seconds`. Code

@@ -10,7 +10,7 @@ mod directives;
 pub mod includes;
 pub mod links;
 mod listing;
-mod memo;
+pub mod memo;
 pub mod observer;
 pub mod per_process;
 pub mod scan;

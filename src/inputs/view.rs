@@ -16,8 +16,8 @@ use super::scan::{Match, Scan, Wanted};
 use super::stamp::Stamp;
 use crate::digest::Digest;
 use crate::key::bases::Bases;
-use crate::os::{Env, as_bytes, as_path, is_executable};
-use crate::progress;
+use crate::os::{Env, as_bytes, as_path};
+use crate::{locate, progress};
 
 /// A file this large that has no digest yet is hashed in a thread of its own.
 const SLOW_TO_HASH_BYTES: u64 = 8 << 20;
@@ -55,17 +55,20 @@ struct Unhashed {
 }
 
 impl View<'_> {
-    /// What the list of directories in `variable` gives for a name now.
+    /// What the list of directories in `variable` gives for a name now. On `PATH`, links to nvcache
+    /// are looked through.
     pub fn search(&self, variable: &str, name: &[u8]) -> Search {
-        let fits = |path: &PathBuf| match variable {
-            "PATH" => is_executable(path),
-            _ => path.is_file(),
+        let found = if variable == "PATH" {
+            locate::which(name, self.env, self.cwd)
+        } else {
+            let candidates = self.env.candidates(variable, name);
+            candidates
+                .map(|path| self.cwd.join(path))
+                .find(|path| path.is_file())
         };
-        let candidates = self.env.candidates(variable, name);
-        let found = candidates.map(|path| self.cwd.join(path)).find(fits);
         Search {
             variable: variable.into(),
-            name: name.into(),
+            name: self.bases.portable(name),
             found: found.map(|path| self.bases.portable(as_bytes(&path))),
         }
     }
@@ -117,7 +120,8 @@ impl View<'_> {
                 .checkout
                 .is_none_or(|made_in| made_in == self.bases.identity());
         let is_same_timestamp = |old: &Timestamp| *old == self.timestamp(&old.path);
-        let is_same_search = |old: &Search| *old == self.search(&old.variable, &old.name);
+        let is_same_search =
+            |old: &Search| *old == self.search(&old.variable, &self.bases.local(&old.name));
         // Compilers that have not been seen before take longest, so they come after the other files.
         let mut walk = Walk::default();
         let holds = is_for_this_caller

@@ -83,7 +83,7 @@ impl Bases {
         }
     }
 
-    fn paths(&self) -> impl DoubleEndedIterator<Item = &BString> {
+    pub fn paths(&self) -> impl DoubleEndedIterator<Item = &BString> {
         self.spellings.iter().map(|spelling| &spelling.path)
     }
 
@@ -98,6 +98,12 @@ impl Bases {
     /// Returns a digest that tells this checkout from every other.
     pub fn identity(&self) -> Digest {
         Digest::of_parts(self.paths())
+    }
+
+    /// Returns a digest that is equal only for bases which give every path the same token.
+    pub fn identity_with_tokens(&self) -> Digest {
+        let tokens = self.spellings.iter().map(|spelling| &spelling.token);
+        Digest::of_parts([self.identity(), Digest::of_parts(tokens)])
     }
 
     /// Whether a tool may print a base in a form that is not its path. Tools escape or drop bytes

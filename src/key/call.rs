@@ -4,20 +4,19 @@
 //! are not in it: the condition of each entry under the key covers those.
 
 use super::bases::Bases;
-use super::env;
+use super::{cpu, env};
 use crate::digest::Digest;
 use crate::fields::{Fields, Label};
-use crate::nvcc::invocation::Invocation;
-use crate::os::Env;
+use crate::host::flags;
+use crate::nvcc::invocation::{Goal, Invocation};
+use crate::wire::{Compiler, Request};
 
-pub fn add_fields(
-    fields: &mut Fields,
-    nvcc: &[u8],
-    invocation: &Invocation,
-    env: &Env,
-    bases: &Bases,
-) {
-    fields.text(Label::Path, "nvcc's location", bases.portable(nvcc));
+pub fn add_fields(fields: &mut Fields, request: &Request, invocation: &Invocation, bases: &Bases) {
+    let location = format!("{}'s location", request.compiler.name());
+    fields.text(Label::Path, location, bases.portable(&request.program));
+    if request.compiler == Compiler::Host && invocation.words.iter().any(flags::targets_this_cpu) {
+        fields.content(Label::Tool, "the CPU", *cpu::IDENTITY);
+    }
     if let Some(source) = invocation.source() {
         fields.text(Label::Path, "the source's path", bases.portable(source));
     }
@@ -29,8 +28,10 @@ pub fn add_fields(
         let content = Digest::of(&bases.portable(text));
         fields.content(Label::File, bases.portable(path), content);
     }
-    for name in env::OF_THE_PLAN {
-        if let Some(value) = env.get(name) {
+    let is_device_link = invocation.goal == Goal::DeviceLink;
+    let of_link = env::OF_DEVICE_LINKS.iter().filter(|_| is_device_link);
+    for name in env::OF_THE_PLAN.iter().chain(of_link) {
+        if let Some(value) = request.env.get(name) {
             fields.text(Label::Variable, name, bases.portable(value));
         }
     }

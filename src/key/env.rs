@@ -51,6 +51,9 @@ pub const OF_THE_PLAN: &[&str] = &[
     "G++_ROOT",
 ];
 
+/// These say where nvlink looks for libraries, so only the record of a device link needs them.
+pub const OF_DEVICE_LINKS: &[&str] = &["LIBRARY_PATH", "LIBRARIES"];
+
 /// These change only the wording and look of messages, so only entries with messages depend on
 /// them.
 pub const OF_MESSAGES: &[&str] = &[
@@ -130,6 +133,7 @@ mod tests {
         for name in [
             OF_TOOLS,
             OF_THE_PLAN,
+            OF_DEVICE_LINKS,
             OF_MESSAGES,
             OF_TERMINALS,
             SIDE_OUTPUTS,

@@ -2,6 +2,7 @@
 
 pub mod bases;
 pub mod call;
+mod cpu;
 pub mod env;
 mod paths;
 mod roots;

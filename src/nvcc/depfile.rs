@@ -1,4 +1,4 @@
-//! This file writes the depfile that nvcc would write for `-MD` or `-MMD`.
+//! This file writes the depfile that nvcc would write for `-M`, `-MD` and their relatives.
 //!
 //! nvcc runs no tool for this. It lists the files that the line markers of its preprocessing passes
 //! name, and so does this code.
@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use bstr::{BString, ByteSlice, ByteVec};
 use serde::{Deserialize, Serialize};
 
-use super::invocation::Invocation;
+use super::invocation::{Goal, Invocation};
 use crate::bypass::{Bypass, Reason};
 use crate::host::markers;
 use crate::os::{concat, file_name, without_extension};
@@ -29,10 +29,15 @@ impl Depfile {
     /// `passes` holds the text of each preprocessing pass over `source`, in nvcc's order.
     pub fn new(invocation: &Invocation, source: &[u8], passes: &[&[u8]]) -> Result<Self, Bypass> {
         let default_target = concat(&[without_extension(file_name(source)), b".o"]);
+        // With `-M`, the output is the depfile itself.
+        let object = invocation
+            .output
+            .as_ref()
+            .filter(|_| invocation.goal != Goal::Dependencies);
         let target = invocation
             .depfile_target
             .as_ref()
-            .or(invocation.output.as_ref())
+            .or(object)
             .unwrap_or(&default_target);
 
         let mut files: Vec<BString> = Vec::new();

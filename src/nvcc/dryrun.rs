@@ -21,7 +21,8 @@ pub struct DryRun {
 pub enum Line {
     /// A program and its arguments.
     Command(Vec<BString>),
-    /// The path of a depfile that nvcc writes itself, without a tool.
+    /// The path of a depfile that nvcc writes itself, without a tool. It is empty for standard
+    /// output.
     Depfile(BString),
     /// A run of `ar`. nvcc asks the host compiler where that program is.
     Archive {
@@ -56,6 +57,9 @@ impl DryRun {
     fn parse_line(&self, line: &[u8]) -> Result<Line, Bypass> {
         if let Some(path) = line.strip_prefix(b"-- Filter Dependencies -- > ") {
             return Ok(Line::Depfile(path.into()));
+        }
+        if line.trim_ascii_end() == b"-- Filter Dependencies --" {
+            return Ok(Line::Depfile(BString::default()));
         }
         if let Some(substitution) = line.strip_prefix(b"\"`")
             && let Some((compiler, args)) = substitution.split_once_str(" -print-prog-name=ar`\"")

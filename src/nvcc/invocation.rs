@@ -23,6 +23,23 @@ const DEVICE_OUTPUTS: &[&str] = &[
     "tilefatbin",
 ];
 
+const DEVICE_LINK_STEM: &[u8] = b"a_dlink";
+const LINKER_INPUTS: &[&str] = &[".o", ".a", ".so", ".obj"];
+
+/// Where nvcc's work ends, unless it goes on to a link.
+#[derive(Clone, Copy, Default, PartialEq, Debug)]
+pub enum Goal {
+    /// An object, or device code in one of its forms.
+    #[default]
+    Code,
+    /// `-E`.
+    PreprocessedText,
+    /// `-M` or `-MM`.
+    Dependencies,
+    /// `-dlink`.
+    DeviceLink,
+}
+
 /// What a call's command line, flag variables and option files ask of nvcc.
 ///
 /// `--threads` changes no output, so it is taken out where possible: calls that differ only in it
@@ -40,6 +57,7 @@ pub struct Invocation {
     pub threads: Vec<usize>,
     /// Whether `--threads` cannot be taken out, so that the dry run must override it instead.
     pub overrides_threads: bool,
+    pub goal: Goal,
     /// Whether nvcc goes on to link or archive what it compiles.
     pub links: bool,
     /// Whether `--lib` is given.
@@ -52,7 +70,7 @@ pub struct Invocation {
     pub depfile: Option<BString>,
     /// The value of `-MT`.
     pub depfile_target: Option<BString>,
-    /// Whether `-MMD` is given.
+    /// Whether `-MMD` or `-MM` is given.
     pub depfile_skips_system: bool,
     /// Whether `-MP` is given.
     pub depfile_has_phony_targets: bool,
@@ -82,6 +100,7 @@ impl Invocation {
         invocation.add_words(&prepended, Origin::Variable, read)?;
         invocation.add_words(args, Origin::CommandLine, read)?;
         invocation.add_words(&appended, Origin::Variable, read)?;
+        invocation.settle_goal()?;
 
         // nvcc warns when `--threads` changes its value, and the dry run must print that warning.
         if invocation.threads.windows(2).any(|pair| pair[0] != pair[1]) {
@@ -94,6 +113,35 @@ impl Invocation {
             }
         }
         Ok(invocation)
+    }
+
+    fn settle_goal(&mut self) -> Result<(), Bypass> {
+        let asked = self
+            .words
+            .iter()
+            .filter(|word| options::asks_for_dependencies(word));
+        match self.goal {
+            Goal::Code => {}
+            Goal::Dependencies if asked.count() > 1 => {
+                return Err(Reason::UnsupportedOption.because("-M beside a relative of it"));
+            }
+            Goal::Dependencies | Goal::PreprocessedText => self.links = false,
+            // With sources, the compiles are cached, and the device link runs like any other link.
+            Goal::DeviceLink => self.links = self.archives || !self.has_only_linker_inputs(),
+        }
+        Ok(())
+    }
+
+    pub fn has_only_linker_inputs(&self) -> bool {
+        self.operands.iter().all(|operand| is_linker_input(operand))
+    }
+
+    fn set_goal(&mut self, goal: Goal) -> Result<(), Bypass> {
+        if self.goal != Goal::Code && self.goal != goal {
+            return Err(Reason::UnsupportedOption.because("more than one of -E, -M and -dlink"));
+        }
+        self.goal = goal;
+        Ok(())
     }
 
     fn add_words(&mut self, words: &[BString], origin: Origin, read: Reader) -> Result<(), Bypass> {
@@ -140,6 +188,13 @@ impl Invocation {
                     self.add_option_file(path, read)?;
                 }
             }
+            b"--preprocess" | b"-E" => self.set_goal(Goal::PreprocessedText)?,
+            b"--device-link" | b"-dlink" => self.set_goal(Goal::DeviceLink)?,
+            b"--generate-dependencies" | b"-M" => self.set_goal(Goal::Dependencies)?,
+            b"--generate-nonsystem-dependencies" | b"-MM" => {
+                self.depfile_skips_system = true;
+                self.set_goal(Goal::Dependencies)?;
+            }
             b"--lib" | b"-lib" => self.archives = true,
             b"--output-file" | b"-o" => self.output = value,
             b"--output-directory" | b"-odir" => self.output_directory = value,
@@ -184,7 +239,9 @@ impl Invocation {
     pub fn may_write(&self, path: &[u8]) -> bool {
         let is_named = |named: &Option<BString>| named.as_ref().is_some_and(|named| named == path);
         let depfile_beside_output = self.output.as_ref().map(|output| depfile_beside(output));
-        is_named(&self.output)
+        let may_print = matches!(self.goal, Goal::PreprocessedText | Goal::Dependencies);
+        (may_print && path.is_empty())
+            || is_named(&self.output)
             || is_named(&self.depfile)
             || is_named(&depfile_beside_output)
             || self.is_default_output(path)
@@ -196,11 +253,14 @@ impl Invocation {
             return false;
         };
         let mut known_extensions = ["o", "d"].iter().chain(DEVICE_OUTPUTS);
+        let of_link = (self.goal == Goal::DeviceLink).then_some(DEVICE_LINK_STEM);
+        let mut stems = self
+            .operands
+            .iter()
+            .map(|operand| stem_of(operand))
+            .chain(of_link);
         known_extensions.any(|known| extension == known.as_bytes())
-            && self
-                .operands
-                .iter()
-                .any(|operand| stem == self.in_output_directory(stem_of(operand)))
+            && stems.any(|known| stem == self.in_output_directory(known))
     }
 
     /// Puts `name` under the directory that `-odir` gives, if there is one.
@@ -222,10 +282,21 @@ impl Invocation {
                 .any(|word| options::without_dashes(word) == option.as_bytes())
         };
         let device_output = DEVICE_OUTPUTS.iter().find(|option| is_asked_for(option));
-        let extension = device_output.unwrap_or(&"o");
-        let stem = self.source().map_or(&b"a"[..], |source| stem_of(source));
+        let extension = match self.goal {
+            Goal::PreprocessedText => "ii",
+            Goal::Dependencies => "d",
+            Goal::Code | Goal::DeviceLink => device_output.unwrap_or(&"o"),
+        };
+        let stem = match self.goal {
+            Goal::DeviceLink => DEVICE_LINK_STEM,
+            _ => self.source().map_or(&b"a"[..], |source| stem_of(source)),
+        };
         self.in_output_directory(&concat(&[stem, b".", extension.as_bytes()]))
     }
+}
+
+pub fn is_linker_input(operand: &[u8]) -> bool {
+    LINKER_INPUTS.iter().any(|end| operand.ends_with_str(end))
 }
 
 fn words_of_variable(env: &Env, name: &str) -> Vec<BString> {

@@ -7,14 +7,6 @@ use crate::bypass::Reason;
 
 /// The options that send a whole call to nvcc: the long name, the short name, and the reason.
 const BYPASSED: &[(&str, &str, Reason)] = &[
-    ("--preprocess", "-E", Reason::NotACompile),
-    ("--generate-dependencies", "-M", Reason::NotACompile),
-    (
-        "--generate-nonsystem-dependencies",
-        "-MM",
-        Reason::NotACompile,
-    ),
-    ("--device-link", "-dlink", Reason::NotACompile),
     ("--clean-targets", "-clean", Reason::NotACompile),
     ("--dryrun", "-dryrun", Reason::NotACompile),
     ("--help", "-h", Reason::NotACompile),
@@ -92,6 +84,10 @@ const WITH_VALUE: &[&str] = &[
     "--define-macro",
     "-I",
     "--include-path",
+    "-L",
+    "--library-path",
+    "-l",
+    "--library",
     "-isystem",
     "--system-include",
     "-ccbin",
@@ -144,6 +140,12 @@ impl<'a> Argument<'a> {
 
 pub fn stops_before_link(word: &[u8]) -> bool {
     is_listed(without_dashes(word), COMPILE_ONLY)
+}
+
+/// Whether the word is `-M`, `-MM`, `-MD` or `-MMD`, or the long name of one of them.
+pub fn asks_for_dependencies(word: &[u8]) -> bool {
+    let is_long_name = word.starts_with(b"--generate-") && word.contains_str("-dependencies");
+    is_long_name || is_listed(word, &["-M", "-MM", "-MD", "-MMD"])
 }
 
 pub fn without_dashes(word: &[u8]) -> &[u8] {

@@ -18,6 +18,9 @@ pub const CANONICAL_PREFIX: &str = "tmpxft_00000000_00000000-0_";
 /// nvcc starts the name of each temporary file with this.
 const TEMPORARY_PREFIX: &[u8] = b"tmpxft_";
 
+/// nvcc gives this to the host compiler for an object that is made from PTX.
+pub const MODULE_ID_DEFINE: &str = "-D__NV_MODULE_ID=";
+
 /// The flags whose value is a file that the tool writes.
 const OUTPUT_FLAGS: &[&str] = &["-o", "-olto", "--tile_bc_file_name"];
 
@@ -33,6 +36,8 @@ pub struct Plan {
     pub files: Vec<File>,
     /// The stages in nvcc's order, so each comes after those that it reads from.
     pub stages: Vec<Stage>,
+    /// The user's PTX files, which no stage writes.
+    pub inputs: Vec<FileId>,
     /// The commands that follow the compiles in a call that links or archives. They are never
     /// cached.
     pub link: Vec<Line>,
@@ -48,6 +53,7 @@ impl Plan {
             let link_has_begun = !plan.link.is_empty();
             match &line {
                 Line::Command(words) => match tool_of(words) {
+                    Some(Tool::Nvlink) if links => plan.link.push(line),
                     Some(tool) if !link_has_begun => plan.add_stage(tool, words, temporary)?,
                     // A link runs fatbinary and compiles a stub of its own.
                     None | Some(Tool::Host | Tool::Fatbinary) if links => plan.link.push(line),
@@ -131,6 +137,14 @@ impl Plan {
         }
         if tool == Tool::Host {
             self.add_included_files(&mut stage)?;
+            self.add_module_lists(&mut stage);
+        }
+        if tool == Tool::Preprocess && stage.writes.is_empty() {
+            let printed = self.add_output(&mut stage, b"")?;
+            stage.args.extend([
+                Arg::Text("-o".into()),
+                Arg::Path(BString::default(), printed),
+            ]);
         }
         if !self.has_usual_files(&stage) {
             let detail = format!("{} with unusual files", tool.name());
@@ -149,8 +163,18 @@ impl Plan {
     ) -> Result<Arg, Bypass> {
         if let Some(path_start) = word.find(temporary_prefix) {
             let (prefix, path) = word.split_at(path_start);
-            let file = self.intermediate_file(path);
+            let closing_quote = if prefix.ends_with(b"\"") { "\"" } else { "" };
+            let mut file =
+                self.intermediate_file(path.strip_suffix(closing_quote.as_bytes()).unwrap_or(path));
             match self.producer(file) {
+                // Each run of nvlink gets a list of its own.
+                Some(_)
+                    if stage.tool == Tool::Nvlink
+                        && self.files[file].kind == Kind::LinkedModules =>
+                {
+                    file = self.add_file(self.files[file].clone());
+                    stage.writes.push(file);
+                }
                 Some(_) => stage.reads.push(file),
                 None => stage.writes.push(file),
             }
@@ -172,7 +196,44 @@ impl Plan {
         {
             return Ok(Arg::Path("--create=".into(), self.add_output(stage, path)?));
         }
+        if let Some((prefix, path)) = users_ptx(stage.tool, word) {
+            let file = self.input_file(path);
+            stage.reads.push(file);
+            return Ok(Arg::Path(prefix.into(), file));
+        }
+        // nvcc makes the module id of an object from PTX out of the object's temporary name.
+        if word.starts_with(MODULE_ID_DEFINE.as_bytes()) && word.contains_str(TEMPORARY_PREFIX) {
+            return Err(Reason::UnknownStage.because("a PTX file is linked at once"));
+        }
         Ok(Arg::Text(word.into()))
+    }
+
+    fn input_file(&mut self, path: &[u8]) -> FileId {
+        if let Some(&known) = self
+            .inputs
+            .iter()
+            .find(|&&file| self.files[file].path == path)
+        {
+            return known;
+        }
+        let file = self.add_file(File {
+            path: path.into(),
+            name: file_name(path).into(),
+            kind: Kind::Ptx,
+            is_output: false,
+        });
+        self.inputs.push(file);
+        file
+    }
+
+    /// The stub of a device link includes one list of modules, which stands for those of all runs.
+    fn add_module_lists(&self, stage: &mut Stage) {
+        if let Some(first) = self.file_of_kind(&stage.reads, Kind::LinkedModules) {
+            let later = first + 1..self.files.len();
+            stage
+                .reads
+                .extend(later.filter(|&file| self.files[file].path == self.files[first].path));
+        }
     }
 
     /// Whether the stage's inputs and outputs are all accounted for.
@@ -185,7 +246,8 @@ impl Plan {
                 let generated_source = self.file_of_kind(&stage.reads, Kind::HostSource);
                 has_one_output && (reads_user_source || generated_source.is_some())
             }
-            // Any other input, such as a user's PTX file, would be left out of the key.
+            Tool::Nvlink => !stage.writes.is_empty(),
+            // Any other input, such as a user's cubin, would be left out of the key.
             _ => !stage.reads.is_empty(),
         }
     }
@@ -233,10 +295,11 @@ impl Plan {
     }
 
     /// Notes that `stage` writes a file that the user gets at `path`.
-    fn add_output(&mut self, stage: &mut Stage, path: &[u8]) -> Result<FileId, Bypass> {
+    pub(super) fn add_output(&mut self, stage: &mut Stage, path: &[u8]) -> Result<FileId, Bypass> {
         // All objects get one name, so that an object's path is no part of the host compile's key.
         let name: &[u8] = match stage.tool {
-            Tool::Host => b"object.o",
+            Tool::Host if !path.is_empty() => b"object.o",
+            Tool::Preprocess | Tool::Depfile if path.is_empty() => b"printed",
             _ => file_name(path),
         };
         if path == b"-" || matches!(name, b"" | b"." | b"..") {
@@ -272,14 +335,15 @@ impl Plan {
     }
 }
 
-/// Tells which tool a command runs. Returns `None` for a link, and for anything unknown.
+/// Tells which tool a command runs. Returns `None` for the host's linker, and for anything unknown.
 fn tool_of(words: &[BString]) -> Option<Tool> {
-    const TOOLKIT_PROGRAMS: [Tool; 5] = [
+    const TOOLKIT_PROGRAMS: [Tool; 6] = [
         Tool::Cudafe,
         Tool::Cicc,
         Tool::Ptxas,
         Tool::Tileiras,
         Tool::Fatbinary,
+        Tool::Nvlink,
     ];
     let has = |flag: &str| words.iter().any(|word| word == flag);
     let program = file_name(&words[0]);
@@ -287,13 +351,23 @@ fn tool_of(words: &[BString]) -> Option<Tool> {
         .into_iter()
         .find(|tool| program == tool.name())
     {
-        Some(Tool::Fatbinary) if has("-link") => None,
         Some(tool) => Some(tool),
         // The host compiler can have any name, so its flags give it away.
         None if has("-E") && has("-x") => Some(Tool::Preprocess),
         None if has("-c") && has("-x") => Some(Tool::Host),
         None => None,
     }
+}
+
+/// Splits a word that names a PTX file of the user's into a prefix and the file's path.
+fn users_ptx(tool: Tool, word: &[u8]) -> Option<(&[u8], &[u8])> {
+    const BEFORE_IMAGE: &str = ",file=";
+    let start = match tool {
+        Tool::Ptxas if !word.starts_with(b"-") => 0,
+        Tool::Fatbinary => word.find(BEFORE_IMAGE)? + BEFORE_IMAGE.len(),
+        _ => return None,
+    };
+    word.ends_with(b".ptx").then(|| word.split_at(start))
 }
 
 /// Whether the last argument so far is one of `flags`, which makes the next word its value.

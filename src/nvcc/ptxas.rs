@@ -66,6 +66,7 @@ pub fn plan(
     Ok(Plan {
         files: vec![ptx, cubin],
         stages: vec![stage],
+        inputs: vec![PTX],
         ..Plan::default()
     })
 }

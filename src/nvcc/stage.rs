@@ -1,13 +1,14 @@
 //! This file defines what a plan is made of: stages, their arguments, and the files between them.
 
 use bstr::{BString, ByteSlice};
-use serde::{Deserialize, Serialize};
+
+use crate::host::dependencies::Dialect;
 
 /// An index into a plan's files.
 pub type FileId = usize;
 
-/// What a stage runs. Records store this type, so the order of its variants must not change.
-#[derive(Clone, Copy, PartialEq, Eq, Debug, Serialize, Deserialize)]
+/// What a stage runs.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Tool {
     /// The host compiler with `-E`.
     Preprocess,
@@ -25,6 +26,8 @@ pub enum Tool {
     Fatbinary,
     /// The host compiler with `-c`.
     Host,
+    /// The linker for relocatable device code.
+    Nvlink,
 }
 
 /// What a file holds. The names of the variants are stored, so they must not change.
@@ -39,6 +42,10 @@ pub enum Kind {
     Ptx,
     /// The device code as C. No stage reads it, but it is part of the fingerprint.
     DeviceSource,
+    /// The modules that nvlink has linked, as C for the host compiler.
+    LinkedModules,
+    /// The depfile of a call that the build makes to gcc or clang itself.
+    HostDepfile(Dialect),
     /// A file that a tool writes and no stage reads.
     Unused,
     Other,
@@ -46,7 +53,7 @@ pub enum Kind {
 
 #[derive(Clone, Debug)]
 pub struct File {
-    /// The path in nvcc's own commands.
+    /// The path in nvcc's own commands. It is empty for standard output.
     pub path: BString,
     /// The name that the file has when nvcache runs a stage. The name of an intermediate file is
     /// free of process ids, counters and architectures, so that it is the same in every call.
@@ -59,7 +66,8 @@ pub struct File {
 #[derive(Clone, PartialEq, Debug)]
 pub enum Arg {
     Text(BString),
-    /// A prefix such as `--create=`, which may be empty, followed by the file's path.
+    /// A prefix such as `--create=`, which may be empty, followed by the file's path. If the
+    /// prefix ends in a quote, another one follows the path.
     Path(BString, FileId),
     /// The file's name without a directory. The tool writes it into an `#include`.
     Name(FileId),
@@ -87,6 +95,7 @@ impl Tool {
             Self::Tileiras => "tileiras",
             Self::Fatbinary => "fatbinary",
             Self::Host => "host compile",
+            Self::Nvlink => "nvlink",
         }
     }
 }
@@ -100,6 +109,7 @@ impl Kind {
             (".cudafe1.cpp", Kind::HostSource),
             (".stub.c", Kind::HostSource),
             (".fatbin.c", Kind::FatbinSource),
+            (".reg.c", Kind::LinkedModules),
             (".module_id", Kind::ModuleId),
             (".ptx", Kind::Ptx),
             (".cudafe1.gpu", Kind::DeviceSource),
@@ -119,7 +129,21 @@ impl Kind {
     }
 }
 
+impl Arg {
+    /// This is empty if the argument names one of the plan's files.
+    pub fn text(&self) -> &[u8] {
+        match self {
+            Self::Text(text) => text,
+            Self::Path(..) | Self::Name(_) => b"",
+        }
+    }
+}
+
 impl Stage {
+    pub fn runs_host_compiler(&self) -> bool {
+        matches!(self.tool, Tool::Preprocess | Tool::Host)
+    }
+
     /// The arguments that name none of the plan's files.
     pub fn texts(&self) -> impl Iterator<Item = &BString> {
         self.args.iter().filter_map(|arg| match arg {
@@ -140,11 +164,10 @@ impl Stage {
     /// The user's file that the host compiler is given. nvcc ends such a command with
     /// `SOURCE -o OUTPUT`.
     pub fn source(&self) -> Option<&BString> {
-        let runs_host_compiler = matches!(self.tool, Tool::Preprocess | Tool::Host);
         let [.., Arg::Text(source), Arg::Text(flag), _output] = &self.args[..] else {
             return None;
         };
-        (runs_host_compiler && flag == "-o").then_some(source)
+        (self.runs_host_compiler() && flag == "-o").then_some(source)
     }
 
     /// The architecture that the stage works for, or an empty string if it has none.
@@ -155,13 +178,14 @@ impl Stage {
             self.value_of("-arch")
                 .map(|value| value.as_slice())
                 .or_else(|| self.joined_value_of("-arch="))
+                .or_else(|| self.joined_value_of("--arch="))
                 .or_else(|| self.joined_value_of("--gpu-name="))
                 .unwrap_or_default()
         };
         target.to_str_lossy().into()
     }
 
-    fn joined_value_of(&self, prefix: &str) -> Option<&[u8]> {
+    pub fn joined_value_of(&self, prefix: &str) -> Option<&[u8]> {
         self.texts()
             .find_map(|text| text.strip_prefix(prefix.as_bytes()))
     }

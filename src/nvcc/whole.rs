@@ -22,12 +22,13 @@ pub fn ends_properly(tool: Tool, kind: Kind, bytes: &[u8]) -> bool {
         (Tool::Cudafe, Kind::HostSource) => {
             ends_line && (tail.contains_str(".stub.c\"") || ends_with_last_table(bytes))
         }
-        (_, Kind::DeviceSource) => ends_line,
+        (_, Kind::DeviceSource | Kind::HostDepfile(_)) => ends_line,
+        (_, Kind::LinkedModules) => ends_line && lists_every_module(bytes),
         (Tool::Cicc, Kind::HostSource) => ends_line && tail.contains_str(LAST_CALL_OF_STUB),
         (_, Kind::FatbinSource) => ends_line && tail.trim_ascii_end().ends_with(b"#endif"),
         (Tool::Cicc, _) if bytes.starts_with(b"//") => ends_line && has_closed_every_brace(bytes),
         // The tables that say where the sections are stand at the end of an ELF file.
-        _ if bytes.starts_with(ELF_MAGIC) => object::File::parse(bytes).is_ok(),
+        _ if is_elf(bytes) => object::File::parse(bytes).is_ok(),
         _ if bytes.starts_with(FATBIN_MAGIC) => {
             fatbin_length(bytes).is_some_and(|length| length <= bytes.len() as u64)
         }
@@ -35,16 +36,26 @@ pub fn ends_properly(tool: Tool, kind: Kind, bytes: &[u8]) -> bool {
     }
 }
 
+pub fn is_elf(bytes: &[u8]) -> bool {
+    bytes.starts_with(ELF_MAGIC)
+}
+
 /// Whether a full disk may have cut the file, although it [`ends_properly`]. A disk cuts a file at
 /// the end of a block, and the formats that state their own length show every cut.
 pub fn may_hide_cut(bytes: &[u8]) -> bool {
-    let states_length = bytes.starts_with(ELF_MAGIC) || bytes.starts_with(FATBIN_MAGIC);
+    let states_length = is_elf(bytes) || bytes.starts_with(FATBIN_MAGIC);
     !states_length && !bytes.is_empty() && bytes.len().is_multiple_of(SMALLEST_BLOCK_BYTES)
 }
 
 /// With a device link, tables of the device symbols follow the stub. They can have any length.
 fn ends_with_last_table(host_source: &[u8]) -> bool {
     host_source.ends_with(b"};\n}\n") && host_source.rfind("(\".nvHRCE\")").is_some()
+}
+
+/// The first line defines the number of modules, and each has a line after it.
+fn lists_every_module(list: &[u8]) -> bool {
+    let count = list.lines().count().saturating_sub(1);
+    list.starts_with_str(format!("#define NUM_PRELINKED_OBJECTS {count}\n"))
 }
 
 /// The header gives its own length and that of the rest.
@@ -71,7 +82,9 @@ mod tests {
         let host = "int x;\n#include \"a.cudafe1.stub.c\"\n";
         let tables = "section (\".nvHRKI\") = {\n0x0};\n}\nsection (\".nvHRCE\") = {\n0x0};\n}\n";
         let fatbin = "asm(\".quad 0\");\n#ifdef __cplusplus\n}\n#endif\n";
+        let modules = "#define NUM_PRELINKED_OBJECTS 2\nDEFINE(a)\nDEFINE(b)\n";
         for (tool, kind, text) in [
+            (Tool::Nvlink, Kind::LinkedModules, modules),
             (Tool::Cicc, Kind::HostSource, stub),
             (Tool::Cudafe, Kind::HostSource, host),
             (Tool::Cudafe, Kind::HostSource, tables),

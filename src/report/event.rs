@@ -12,6 +12,10 @@ use crate::os::Env;
 /// `nvcache run` sets this variable, so that it can tell the calls of its build from others.
 pub const RUN_VARIABLE: &str = "NVCACHE_RUN_ID";
 
+/// A call of gcc or clang is counted under one of these names, by its language.
+pub const C_COMPILER: &str = "cc";
+pub const CXX_COMPILER: &str = "c++";
+
 /// Returns the time in microseconds since 1970, which is how every `start` is given.
 pub fn now() -> u64 {
     let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -28,7 +32,7 @@ pub struct Event {
     pub micros: u64,
     /// How much compiling the cache spared the call.
     pub saved_millis: u64,
-    /// What was called: `nvcc`, `ptxas` or `library`.
+    /// What was called: `nvcc`, `ptxas`, `cc`, `c++` or `library`.
     pub compiler: String,
     pub source: String,
     pub output: String,

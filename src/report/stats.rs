@@ -12,7 +12,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::{Event, Outcome, StageEvent, StageOutcome};
+use super::event::{C_COMPILER, CXX_COMPILER, Event, Outcome, StageEvent, StageOutcome};
 use crate::files::{self, Backlog};
 use crate::store::Usage;
 
@@ -58,6 +58,8 @@ pub struct Stats {
     pub calls_not_stored: u64,
     /// The calls that met at least one fault of the local store.
     pub cache_faults: u64,
+    /// Those of them that were calls of gcc or clang.
+    pub host_cache_faults: u64,
     pub verify_mismatches: u64,
     pub remote: RemoteStats,
     pub executor: ExecutorStats,
@@ -129,6 +131,11 @@ impl Stats {
             Change::Call(event, usage) => {
                 self.count(&event);
                 self.count_usage(&usage);
+                if !usage.faults.is_empty()
+                    && [C_COMPILER, CXX_COMPILER].contains(&&*event.compiler)
+                {
+                    self.host_cache_faults += 1;
+                }
             }
             Change::Recount { was, is } => {
                 take_from_totals(self, &was);
@@ -138,6 +145,21 @@ impl Stats {
             Change::Upload(Err(fault)) => self.remote.count_error(&fault),
             Change::Zero => *self = Self::default(),
         }
+    }
+
+    /// The calls for C, C++ and CUDA. Those of ptxas and of the library count as CUDA.
+    pub fn calls_by_language(&self) -> BTreeMap<&'static str, Calls> {
+        let mut by_language =
+            BTreeMap::from(["C", "C++", "CUDA"].map(|name| (name, Calls::default())));
+        for (compiler, calls) in &self.calls_by_compiler {
+            let language = match compiler.as_str() {
+                C_COMPILER => "C",
+                CXX_COMPILER => "C++",
+                _ => "CUDA",
+            };
+            by_language.entry(language).or_default().add(calls);
+        }
+        by_language
     }
 
     /// Adds one call and its stages.
@@ -212,6 +234,15 @@ impl Calls {
         if event.direct {
             self.direct += 1;
         }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.hit += other.hit;
+        self.direct += other.direct;
+        self.partial += other.partial;
+        self.miss += other.miss;
+        self.bypassed += other.bypassed;
+        self.failed += other.failed;
     }
 
     pub fn total(&self) -> u64 {

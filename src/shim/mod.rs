@@ -8,7 +8,7 @@ mod deliver;
 mod destination;
 mod last_resort;
 mod link;
-pub mod locate;
+pub mod other_caches;
 mod plain;
 mod printed;
 mod warning;
@@ -17,19 +17,23 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use nix::sys::stat::{Mode, umask};
 
 use crate::config::Config;
+use crate::locate;
 use crate::os::{Env, as_bytes, file_name, terminal_width};
 use crate::wire::{Compiler, INTERNAL_ERROR, Request};
 pub use cached::Services;
+pub use plain::run_past_nvcache;
 use printed::{Outcome, Printed};
 use warning::OneWarning;
 pub use warning::warn;
 
 /// A call, as the build made it.
 struct Call {
+    /// The name of the other cache, if the build called nvcache in its place.
+    stand_in: Option<BString>,
     /// How the build named the compiler: by a path, or by a name to look for.
     named: BString,
     args: Vec<BString>,
@@ -38,26 +42,49 @@ struct Call {
     cwd: PathBuf,
 }
 
+/// nvcc names its temporary files so. A call of gcc that has one comes from an nvcc which runs whole.
+const NVCC_TEMPORARY: &str = "tmpxft_";
+
 /// Returns the compiler that `word` names, if it is one that nvcache caches.
 pub fn compiler_named(word: &[u8]) -> Option<Compiler> {
-    [Compiler::Nvcc, Compiler::Ptxas]
-        .into_iter()
-        .find(|compiler| file_name(word) == compiler.name())
+    match file_name(word).as_bytes() {
+        b"nvcc" => Some(Compiler::Nvcc),
+        b"ptxas" => Some(Compiler::Ptxas),
+        name => locate::is_host_compiler(name).then_some(Compiler::Host),
+    }
 }
 
 /// Handles one call. `words` are a compiler and its arguments.
 pub fn run(words: Vec<BString>, services: Services) -> ExitCode {
-    let call = Call::of_this_process(words);
+    handle(&Call::of_this_process(words), services)
+}
+
+/// Handles a call of a link that has another cache's name. `words` start with that name.
+pub fn run_as_stand_in(words: Vec<BString>, services: Services) -> ExitCode {
+    if let Some(call) = words.get(1..).filter(|rest| !rest.is_empty()) {
+        let mut call = Call::of_this_process(call.to_vec());
+        if compiler_named(&call.named).is_some() {
+            call.stand_in = Some(words[0].clone());
+            return handle(&call, services);
+        }
+    }
+    plain::run_past_nvcache(&words[0], &words[1..])
+}
+
+fn handle(call: &Call, services: Services) -> ExitCode {
     (services.log_panics)();
-    let outcome = surviving_panics(&call, services, &OneWarning::default());
+    let outcome = surviving_panics(call, services, &OneWarning::default());
     // Nothing is left to fall back to after this point, so a panic has to be visible again.
     drop(panic::take_hook());
-    match outcome {
-        Outcome::Finished(status) => status.into(),
-        Outcome::RunCompiler if compiler_named(&call.named).is_some() => {
+    match (outcome, compiler_named(&call.named)) {
+        (Outcome::Finished(status), _) => status.into(),
+        (Outcome::RunCompiler, Some(Compiler::Nvcc | Compiler::Ptxas)) => {
             plain::run_real_compiler(&call.named, &call.args, &call.env, &call.cwd)
         }
-        Outcome::RunCompiler => plain::run_program(&call.named, &call.args),
+        (Outcome::RunCompiler, Some(Compiler::Host)) => {
+            plain::run_past_nvcache(&call.named, &call.args)
+        }
+        (Outcome::RunCompiler, None) => plain::run_program(&call.named, &call.args),
     }
 }
 
@@ -78,15 +105,25 @@ fn surviving_panics(call: &Call, services: Services, warning: &OneWarning) -> Ou
 
 fn try_cache(call: &Call, services: Services, warning: &OneWarning, printed: &Printed) -> Outcome {
     let config = Config::load(&call.env, &call.cwd);
+    let compiler = compiler_named(&call.named);
+    if let Some((cache, compiler)) = call.stand_in.as_ref().zip(compiler)
+        && !other_caches::is_ours(cache, compiler, &config, &call.env)
+    {
+        plain::try_other_cache(cache, &call.named, &call.args);
+    }
     if config.disable {
         return Outcome::RunCompiler;
     }
-    let Some(compiler) = compiler_named(&call.named) else {
+    let is_cached = |found: &Compiler| *found != Compiler::Host || config.caches_host_compilers();
+    let Some(compiler) = compiler.filter(is_cached) else {
         if let Some(delegate) = &config.delegate {
             plain::try_delegate(delegate, &call.named, &call.args);
         }
         return Outcome::RunCompiler;
     };
+    if compiler == Compiler::Host && call.args.iter().any(|arg| arg.contains_str(NVCC_TEMPORARY)) {
+        return Outcome::RunCompiler;
+    }
     match call.request(compiler) {
         Some(request) => {
             plain::prepare_for_lack_of_memory(&request);
@@ -104,6 +141,7 @@ impl Call {
         }
         let named = words.remove(0);
         Self {
+            stand_in: None,
             named,
             args: words.into_iter().map(locate::without_mirrors).collect(),
             env: Env::of_this_process(),
@@ -133,8 +171,12 @@ fn starts_with_needless_launcher(words: &[BString]) -> bool {
     let [first, second, ..] = words else {
         return false;
     };
-    let wraps_our_compiler = locate::is_launcher(first) && compiler_named(second).is_some();
-    file_name(first) == "nvcache" || wraps_our_compiler
+    // Whoever puts another cache before gcc or clang wants that one for C and C++.
+    let is_of_toolkit = matches!(
+        compiler_named(second),
+        Some(Compiler::Nvcc | Compiler::Ptxas)
+    );
+    file_name(first) == "nvcache" || (locate::is_launcher(first) && is_of_toolkit)
 }
 
 /// The system call that reads the umask also sets it, so a second one puts it back.
@@ -162,6 +204,7 @@ mod tests {
         env.set("HOME", as_bytes(directory.path()));
         env.set("NVCACHE_NO_DAEMON", "1");
         let call = Call {
+            stand_in: None,
             named: "./nvcc".into(),
             args: Vec::new(),
             env,

@@ -2,21 +2,24 @@
 //! programs its driver runs, what it passes to them, and where it searches for headers.
 
 use std::path::Path;
+use std::{fs, io};
 
 use bstr::{BString, ByteSlice};
+use serde::Serialize;
 
 use super::identity::{HostCompiler, Identity, Wrapper};
 use super::inquiry::Inquiry;
 use super::site::{Query, Reply, Site};
 use super::{installation, named_files, wrapper};
 use crate::bypass::{Bypass, Reason};
+use crate::codec;
 use crate::digest::Digest;
 use crate::exec::libraries;
 use crate::fields::Label;
 use crate::host::flags::{self, PREPROCESSOR_FLAGS, Traits};
 use crate::host::probe::{OwnDirectories, Probe};
 use crate::inputs::includes;
-use crate::os::{Env, as_bytes, file_name};
+use crate::os::{Env, as_bytes, as_path, concat, file_name};
 
 /// The C runtime and the compressors do not shape a compiler's output, and they differ between a
 /// team's machines. So they stay out of keys.
@@ -33,14 +36,44 @@ const RUNTIME_LIBRARIES: &[&str] = &[
     "libtinfo.",
 ];
 
-/// `name` is what nvcc calls the compiler by.
-pub fn identify(site: &Site, name: &BString, flags: &[BString]) -> Result<Identity, Bypass> {
+/// All that a probe is given, apart from the place and the environment.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Question {
+    /// What the plan calls the compiler by.
+    pub name: BString,
+    pub flags: Vec<BString>,
+    /// The ending of the source's name, if the driver is to tell the language from that.
+    pub extension: Option<BString>,
+}
+
+pub fn identify(site: &Site, question: &Question) -> Result<Identity, Bypass> {
+    let view = site.view;
+    let place = (as_bytes(view.cwd), view.bases.identity_with_tokens());
+    let digest = Digest::of(&codec::encode(&(question, place, view.env, site.tool_env)));
+    if let Some(known) = site.probes.recall(digest, view) {
+        return Ok(known);
+    }
+    let identity = identify_by_probe(site, question)?;
+    site.probes.remember(digest, &identity, view);
+    Ok(identity)
+}
+
+fn identify_by_probe(site: &Site, question: &Question) -> Result<Identity, Bypass> {
+    let flags = &question.flags;
     let mut inquiry = Inquiry::new(site);
-    let program = inquiry.add_program(name)?;
+    let program = inquiry.add_program(&question.name)?;
+    if site.tool_env.which(&question.name, site.view.cwd).as_ref() != Some(&program) {
+        inquiry.identity.called_by = Some(as_bytes(&program).into());
+    }
+    let name = &inquiry
+        .identity
+        .called_by
+        .clone()
+        .unwrap_or_else(|| question.name.clone());
     let mut all_flags = named_files::add(&mut inquiry, flags)?;
     flags::check_host(&all_flags)?;
 
-    let (mut probe, own_directories) = probe(site, &program, name, flags)?;
+    let (mut probe, own_directories) = probe(site, &program, name, question)?;
     add_programs(&mut inquiry, &probe)?;
     let wrapper = wrapper::around(&inquiry, &program, &probe);
     let is_wrapped = wrapper != Wrapper::None;
@@ -106,6 +139,10 @@ pub fn for_pass(site: &Site, probed: Identity, flags: &[BString]) -> Result<Iden
         observer.distrust(format!("a flag uses __has_include: {flag}"));
     }
     if let Some(host) = &mut inquiry.identity.host {
+        if flags.iter().any(flags::asks_for_side_file) {
+            host.traits.writes_side_files = true;
+            host.traits.uses_positions = true;
+        }
         host.forced_includes.extend(flags::forced_includes(flags));
         let forced = &host.forced_includes;
         if let Some(path) = includes::precompiled_header(observer, forced) {
@@ -119,7 +156,7 @@ fn probe(
     site: &Site,
     program: &Path,
     name: &BString,
-    flags: &[BString],
+    question: &Question,
 ) -> Result<(Probe, OwnDirectories), Bypass> {
     let mut env = site.tool_env.clone();
     env.set("LC_ALL", "C");
@@ -129,10 +166,10 @@ fn probe(
     let unknown = || {
         Reason::UnknownCompiler.because(format!("{name} is not gcc or clang, or refuses its flags"))
     };
-    let ask = |question: &[&[u8]], env: &Env| -> Result<Reply, Bypass> {
+    let ask = |last_words: &[&[u8]], env: &Env| -> Result<Reply, Bypass> {
         let mut argv = vec![name.clone()];
-        argv.extend_from_slice(flags);
-        argv.extend(question.iter().map(|&word| word.into()));
+        argv.extend_from_slice(&question.flags);
+        argv.extend(last_words.iter().map(|&word| word.into()));
         let query = Query {
             program,
             argv: &argv,
@@ -143,13 +180,23 @@ fn probe(
             .ok_or_else(unknown)
     };
     let object = site.scratch.join("probe.o");
-    let compile: [&[u8]; 6] = [b"-v", b"-w", b"-c", b"/dev/null", b"-o", as_bytes(&object)];
+    let source = empty_source(site, question)?;
+    let compile: [&[u8]; 6] = [b"-v", b"-w", b"-c", &source, b"-o", as_bytes(&object)];
     let compiled = ask(&compile, &env)?;
     let probe = Probe::parse(&compiled.stderr).ok_or_else(unknown)?;
     // This variable differs from job to job, so a record holds only what it gives.
     env.0.retain(|(variable, _)| variable != "LIBRARY_PATH");
     let directories = OwnDirectories::parse(&ask(&[b"-print-search-dirs"], &env)?.stdout);
     Ok((probe, directories.ok_or_else(unknown)?))
+}
+
+fn empty_source(site: &Site, question: &Question) -> io::Result<BString> {
+    let Some(extension) = &question.extension else {
+        return Ok("/dev/null".into());
+    };
+    let path = concat(&[as_bytes(site.scratch), b"/probe", extension]);
+    fs::write(as_path(&path), "")?;
+    Ok(path)
 }
 
 /// The directories that flags and variables add to the search for headers.

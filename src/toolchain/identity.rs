@@ -13,6 +13,9 @@ use crate::inputs::observer::Observations;
 #[derive(Clone, Default)]
 pub struct Identity {
     pub program: PathBuf,
+    /// The name to start it under, if the plan's leads to a link to nvcache. A compiler looks for
+    /// its own parts beside the file that its name leads to.
+    pub called_by: Option<BString>,
     /// What the program adds to the stage's key.
     pub fields: Fields,
     /// What the call's record must check, to know that the same program would run again.

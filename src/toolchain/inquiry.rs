@@ -10,6 +10,7 @@ use crate::bypass::{Bypass, Reason};
 use crate::fields::Label;
 use crate::inputs::observer::Observer;
 use crate::inputs::stamp::Stamp;
+use crate::locate;
 use crate::os::{as_bytes, concat, file_name, is_executable, is_script};
 
 /// Every program of the toolkit prints this with its version.
@@ -81,10 +82,15 @@ impl<'a> Inquiry<'a> {
     /// nvcc puts the toolkit's directories before the caller's `PATH`. The record holds each of the
     /// former, but of the latter only what it gave, because `PATH` differs from job to job.
     fn find_program(&mut self, name: &[u8]) -> Option<BString> {
-        if name.contains(&b'/') {
-            return Some(name.into());
-        }
         let view = self.site.view;
+        if name.contains(&b'/') {
+            let path = self.observer.resolve(name);
+            let is_itself = locate::past_nvcache(path.clone()).as_ref() == Some(&path);
+            if is_itself || !is_executable(&path) {
+                return Some(name.into());
+            }
+            return self.search_for(name);
+        }
         let callers_path = view.env.get("PATH").unwrap_or_default();
         let whole_path = self.site.tool_env.get("PATH").unwrap_or_default();
         let toolkits_path = whole_path.strip_suffix(callers_path.as_bytes());
@@ -97,8 +103,13 @@ impl<'a> Inquiry<'a> {
                 return Some(candidate);
             }
         }
+        self.search_for(name)
+    }
+
+    fn search_for(&mut self, name: &[u8]) -> Option<BString> {
+        let view = self.site.view;
         self.observer.search("PATH", name);
-        let found = view.env.which(name, view.cwd)?;
+        let found = locate::which(name, view.env, view.cwd)?;
         Some(as_bytes(&found).into())
     }
 }

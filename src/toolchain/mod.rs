@@ -5,8 +5,10 @@ mod host_compiler;
 mod identity;
 mod inquiry;
 mod installation;
+mod link_inputs;
 mod named_files;
 pub mod nvcc;
+mod probes;
 mod script;
 mod site;
 mod toolkit;
@@ -19,29 +21,30 @@ use bstr::BString;
 use crate::bypass::{Bypass, Reason};
 use crate::host::flags;
 use crate::nvcc::plan::{Arg, Plan, Stage, Tool};
-use crate::os::as_path;
+use crate::os::{as_path, without_extension};
+use host_compiler::Question;
 pub use identity::{HostCompiler, Identity, Wrapper};
+pub use probes::Probes;
 pub use site::{Query, Reply, Site};
+pub use wrapper::is_opaque_script;
 
 /// The passes over a source differ only in these flags, so one probe serves them all.
 const PER_PASS_FLAGS: &[&str] = &["-D", "-U", "-include"];
 
 /// The identity of each stage's program, in the order of the stages.
 pub fn identify(site: &Site, plan: &Plan) -> Result<Vec<Identity>, Bypass> {
-    let mut probed: HashMap<(BString, Vec<BString>), Identity> = HashMap::new();
+    let mut probed: HashMap<Question, Identity> = HashMap::new();
     let mut identities = Vec::new();
     for stage in &plan.stages {
         let flags = passed_flags(stage);
         let identity = match stage.tool {
             Tool::Depfile => Identity::default(),
             Tool::Preprocess | Tool::Host => {
-                let shared_flags = flags::without(&flags, PER_PASS_FLAGS);
-                let probe = (stage.program.clone(), shared_flags);
-                if !probed.contains_key(&probe) {
-                    let identity = host_compiler::identify(site, &probe.0, &probe.1)?;
-                    probed.insert(probe.clone(), identity);
+                let question = question_for(stage, &flags);
+                if !probed.contains_key(&question) {
+                    probed.insert(question.clone(), host_compiler::identify(site, &question)?);
                 }
-                host_compiler::for_pass(site, probed[&probe].clone(), &flags)?
+                host_compiler::for_pass(site, probed[&question].clone(), &flags)?
             }
             _ => toolkit::identify(site, stage, &flags)?,
         };
@@ -56,15 +59,23 @@ pub fn identify(site: &Site, plan: &Plan) -> Result<Vec<Identity>, Bypass> {
     Ok(identities)
 }
 
+fn question_for(stage: &Stage, flags: &[BString]) -> Question {
+    let source = stage.source().filter(|_| !stage.has("-x"));
+    Question {
+        name: stage.program.clone(),
+        flags: flags::without(&flags::without_side_files(flags), PER_PASS_FLAGS),
+        extension: source.map(|source| source[without_extension(source).len()..].into()),
+    }
+}
+
 /// The stage's arguments without its mode, its source and its output.
 fn passed_flags(stage: &Stage) -> Vec<BString> {
-    let is_host_compiler = matches!(stage.tool, Tool::Preprocess | Tool::Host);
     // The source stands before the final `-o FILE`.
     let source_index = stage.source().map(|_| stage.args.len() - 3);
     let mut flags = Vec::new();
     for (index, arg) in stage.args.iter().enumerate() {
         let Arg::Text(text) = arg else { continue };
-        let is_mode = is_host_compiler && (text == "-E" || text == "-c");
+        let is_mode = stage.runs_host_compiler() && (text == "-E" || text == "-c");
         let is_output = text == "-o" && matches!(stage.args.get(index + 1), Some(Arg::Path(..)));
         if !is_mode && !is_output && Some(index) != source_index {
             flags.push(text.clone());

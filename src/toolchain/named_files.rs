@@ -16,6 +16,7 @@ const NAMES_ONLY: &[&str] = &[
     "--orig_src_file_name",
     "--orig_src_path_name",
     "--ident=",
+    "--host-ccbin",
     "-frandom-seed",
     "--frandom-seed",
 ];

@@ -11,7 +11,7 @@ use super::site::Site;
 use crate::bypass::{Bypass, Reason};
 use crate::inputs::observer::{Observations, Observer};
 use crate::inputs::read_regular_file;
-use crate::nvcc::plan::Plan;
+use crate::nvcc::plan::{Plan, Stage};
 use crate::os::{Env, as_path, concat, is_script};
 
 /// Nothing is known of how the programs of an older toolkit behave.
@@ -60,6 +60,8 @@ pub fn check_version(plan: &Plan) -> Result<(), Bypass> {
     let detail = match plan.version() {
         Some(version) if version >= OLDEST_VERSION => return Ok(()),
         Some((major, minor)) => format!("CUDA {major}.{minor} is older than any that was tested"),
+        // nvcc tells its version only to the host compiler.
+        None if !plan.stages.iter().any(Stage::runs_host_compiler) => return Ok(()),
         None => "nvcc does not give its version".into(),
     };
     Err(Reason::UnknownCompiler.because(detail))

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use bstr::BString;
 
+use super::probes::Probes;
 use crate::bypass::Bypass;
 use crate::inputs::view::View;
 use crate::os::Env;
@@ -14,6 +15,7 @@ pub struct Site<'a> {
     pub tool_env: &'a Env,
     /// A directory for files that nobody will read.
     pub scratch: &'a Path,
+    pub probes: &'a Probes,
     /// Runs a program in the caller's directory.
     pub ask: &'a dyn Fn(&Query) -> Result<Reply, Bypass>,
 }

@@ -5,15 +5,15 @@ use bstr::{BString, ByteSlice};
 
 use super::identity::Identity;
 use super::inquiry::Inquiry;
-use super::named_files;
 use super::site::Site;
+use super::{link_inputs, named_files};
 use crate::bypass::Bypass;
 use crate::files;
 use crate::host::flags;
 use crate::nvcc::plan::{Stage, Tool};
 use crate::os::{as_bytes, concat};
 
-/// How the names begin of the files that cicc and tileiras load by themselves.
+/// How the names begin of the files that cicc, tileiras and nvlink load by themselves.
 const DATA_FILES: &[&str] = &["libdevice", "libnvvm.so"];
 
 pub fn identify(site: &Site, stage: &Stage, flags: &[BString]) -> Result<Identity, Bypass> {
@@ -29,11 +29,17 @@ pub fn identify(site: &Site, stage: &Stage, flags: &[BString]) -> Result<Identit
     }
     let all_flags = named_files::add(&mut inquiry, flags)?;
     flags::check_toolkit(&all_flags)?;
+    if stage.tool == Tool::Nvlink {
+        link_inputs::add(&mut inquiry, &all_flags)?;
+    }
     Ok(inquiry.finish())
 }
 
 fn data_directories(site: &Site, stage: &Stage) -> Vec<BString> {
     let mut directories = Vec::new();
+    if let Some(nvvm) = stage.joined_value_of("-nvvmpath=") {
+        directories.extend([concat(&[nvvm, b"/lib64"]), concat(&[nvvm, b"/libdevice"])]);
+    }
     if !matches!(stage.tool, Tool::Cicc | Tool::Tileiras) {
         return directories;
     }

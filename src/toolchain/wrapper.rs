@@ -10,7 +10,8 @@ use super::identity::Wrapper;
 use super::inquiry::Inquiry;
 use super::script;
 use crate::host::probe::Probe;
-use crate::os::{as_bytes, file_name, is_executable, is_script};
+use crate::locate;
+use crate::os::{as_bytes, file_name, is_script};
 
 /// These promise the result of the compiler behind them.
 const CACHES: &[&str] = &["ccache", "sccache"];
@@ -31,6 +32,11 @@ pub fn around(inquiry: &Inquiry, program: &Path, probe: &Probe) -> Wrapper {
     } else {
         Wrapper::Opaque
     }
+}
+
+/// Whether the program is a script that no probe could make transparent.
+pub fn is_opaque_script(program: &Path) -> bool {
+    is_script(program) && fs::read(program).is_ok_and(|text| script::handed_over(&text).is_none())
 }
 
 /// A driver runs whatever it finds under the names of its compiler proper and its assembler.
@@ -69,15 +75,13 @@ fn behind(inquiry: &Inquiry, program: &Path) -> Option<PathBuf> {
     let cwd = inquiry.site.view.cwd;
     if is_cache(program) {
         // Under a compiler's name, a cache runs the next program of that name on the `PATH`.
-        let candidates = env.candidates("PATH", file_name(as_bytes(program)));
-        let mut paths = candidates.map(|path| cwd.join(path));
-        return paths.find(|path| is_executable(path) && !is_cache(path));
+        return locate::real_compiler(file_name(as_bytes(program)), env, cwd);
     }
     let text = is_script(program).then(|| fs::read(program).ok())??;
     let words = script::handed_over(&text)?;
-    let first = env.which(&words[0], cwd)?;
+    let first = locate::which(&words[0], env, cwd)?;
     match words.get(1) {
-        Some(second) if is_cache(&first) => env.which(second, cwd),
+        Some(second) if is_cache(&first) => locate::which(second, env, cwd),
         _ => Some(first),
     }
 }

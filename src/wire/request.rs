@@ -12,6 +12,8 @@ use crate::os::Env;
 pub enum Compiler {
     Nvcc,
     Ptxas,
+    /// gcc or clang.
+    Host,
 }
 
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
@@ -52,6 +54,7 @@ impl Compiler {
         match self {
             Self::Nvcc => "nvcc",
             Self::Ptxas => "ptxas",
+            Self::Host => "the compiler",
         }
     }
 }

@@ -87,7 +87,13 @@ pub fn violations(
 }
 
 pub fn burdens_the_shim(module: &[String], import: &[String]) -> bool {
-    let allowed = ["crate::shim", "crate::wire", "crate::config", "crate::os"];
+    let allowed = [
+        "crate::shim",
+        "crate::wire",
+        "crate::config",
+        "crate::locate",
+        "crate::os",
+    ];
     starts_with(module, "crate::shim")
         && starts_with(import, "crate")
         && !allowed.iter().any(|prefix| starts_with(import, prefix))

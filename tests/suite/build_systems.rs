@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use crate::support::*;
 
 /// Inside a copy of one of the projects, with the toolkit on `PATH`.
-fn project(name: &str) -> Project {
+pub fn project(name: &str) -> Project {
     let mut project = Project::new("");
     succeed(
         project
@@ -29,7 +29,7 @@ fn project(name: &str) -> Project {
 }
 
 /// Returns the summary of the build.
-fn run(project: &Project, script: &str) -> String {
+pub fn run(project: &Project, script: &str) -> String {
     let output = succeed(project.command(nvcache(), "run -- sh -ec").arg(script));
     text(&output.stderr).lines().last().unwrap().into()
 }
@@ -92,37 +92,6 @@ fn cmake() {
     project.cli("clear");
     succeed(&mut project.command("cmake", "--build build --clean-first"));
     assert_eq!(project.last_call()["outcome"], "miss");
-}
-
-#[test]
-#[ignore = "needs a CUDA toolkit: run integration/test"]
-fn meson() {
-    let mut project = project("meson");
-    // Meson puts any other cache that it finds in front of nvcc, so this `PATH` has none.
-    let programs = project.home.path().join("programs");
-    fs::create_dir(&programs).unwrap();
-    let path = std::env::var_os("PATH").unwrap();
-    for program in std::env::split_paths(&path)
-        .flat_map(fs::read_dir)
-        .flatten()
-        .flatten()
-    {
-        if !["sccache", "ccache", "kache", "buildcache"]
-            .iter()
-            .any(|other| program.file_name() == *other)
-        {
-            let _ = std::os::unix::fs::symlink(program.path(), programs.join(program.file_name()));
-        }
-    }
-    project
-        .set("PATH", programs)
-        .put_first_on_path(nvcc().parent().unwrap());
-    run(&project, "meson setup build");
-    assert_rebuilds_from_the_cache(
-        &project,
-        "ninja -C build clean; ninja -C build",
-        "build/app",
-    );
 }
 
 #[test]

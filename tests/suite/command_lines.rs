@@ -78,8 +78,7 @@ fn side_outputs_are_all_delivered() {
     project.write("host.rsp", "-fstack-usage");
     for flags in [
         "--keep",
-        "-Xcompiler --coverage",
-        "-g -Xcompiler -gsplit-dwarf",
+        "-Xcompiler -fdump-tree-original",
         "-Xcompiler @host.rsp",
         "--time t.csv",
     ] {

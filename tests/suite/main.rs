@@ -44,3 +44,4 @@ mod shortcuts;
 mod stale;
 mod toolchain;
 mod upkeep;
+mod whole_build;

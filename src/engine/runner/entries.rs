@@ -16,11 +16,12 @@ use crate::engine::outcome::{Evidence, Outcome, Run};
 use crate::engine::shortcuts::Decision;
 use crate::engine::shortcuts::line_numbers::{self, FixedLines};
 use crate::host::{markers, text};
-use crate::inputs::condition::Condition;
+use crate::inputs::condition::{Condition, Timestamp};
 use crate::inputs::observer::Observer;
 use crate::inputs::stamp::Stamp;
-use crate::nvcc::plan::{FileId, Kind};
-use crate::nvcc::{ptxas, whole};
+use crate::inputs::view::View;
+use crate::nvcc::plan::{FileId, Kind, Tool};
+use crate::nvcc::{line_table, ptxas, whole};
 use crate::os::as_path;
 use crate::report::{self, StageEvent, StageOutcome};
 use crate::store::{Entry, EntryId};
@@ -270,7 +271,11 @@ fn condition(
     observer.require_settled_by(run.started);
     observer.confirm()?;
 
-    for timestamp in &key.timestamps {
+    let mut timestamps = key.timestamps.clone();
+    if action.command.tool == Tool::Nvlink {
+        timestamps.extend(timestamps_of_linked_sources(view, outcome, run)?);
+    }
+    for timestamp in &timestamps {
         if *timestamp != view.timestamp(&timestamp.path) {
             return Err(format!("{} changed during the compile", timestamp.path));
         }
@@ -296,6 +301,26 @@ fn condition(
         positions: line_numbers::positions_of(action, key, outcome, quotes_missing_file),
         ..on_disk
     })
+}
+
+/// Only nvlink's output shows which sources it may have looked up.
+fn timestamps_of_linked_sources(
+    view: View,
+    outcome: &Outcome,
+    run: Run,
+) -> Result<Vec<Timestamp>, String> {
+    let mut timestamps = Vec::new();
+    for cubin in outcome.contents().filter(|bytes| whole::is_elf(bytes)) {
+        let sources = line_table::source_files(cubin).ok_or("a line table has an unknown form")?;
+        for source in sources {
+            let stamp = Stamp::of(&view.cwd.join(as_path(&source)));
+            if stamp.is_some_and(|stamp| !stamp.settled_by(run.started)) {
+                return Err(format!("{source} changed during the link"));
+            }
+            timestamps.push(view.timestamp(&view.bases.portable(&source)));
+        }
+    }
+    Ok(timestamps)
 }
 
 /// Whether an output's line markers name a path that the input's do not. The tool has then changed

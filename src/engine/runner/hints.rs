@@ -80,7 +80,7 @@ impl Hints {
             Tool::Depfile | Tool::Fatbinary => (10, 128),
             Tool::Preprocess => (300, 256),
             Tool::Cudafe => (2000, 1024),
-            Tool::Ptxas | Tool::Tileiras => (1500, 2048),
+            Tool::Ptxas | Tool::Tileiras | Tool::Nvlink => (1500, 2048),
             Tool::Host => (3000, 2048),
             Tool::Cicc => (5000, 2048),
         };

@@ -7,13 +7,15 @@ use std::collections::{BTreeSet, HashMap};
 use bstr::{BString, ByteSlice};
 
 use crate::bypass::{Bypass, Reason};
+use crate::codec;
 use crate::engine::action::{Action, LIST_OF_READS, Output, Paths};
 use crate::engine::artifact::{Artifact, Files, WORKSPACE_TOKEN};
 use crate::engine::call::Call;
 use crate::engine::outcome::{Evidence, Outcome};
-use crate::host::{dependencies, markers};
+use crate::host::dependencies::{self, Stored};
+use crate::host::markers;
 use crate::key::bases::{self, Bases};
-use crate::nvcc::plan::{Arg, FileId, Kind, Plan};
+use crate::nvcc::plan::{Arg, File, FileId, Kind, Plan, Tool};
 use crate::nvcc::{ptxas, whole};
 use crate::os::concat;
 use crate::wire::Messages;
@@ -61,6 +63,9 @@ impl<'a> Layout<'a> {
         for arg in &self.action.command.args {
             argv.push(match arg {
                 Arg::Text(text) => text.clone(),
+                Arg::Path(prefix, file) if prefix.ends_with(b"\"") => {
+                    concat(&[prefix, &self.path(*file), b"\""])
+                }
                 Arg::Path(prefix, file) => concat(&[prefix, &self.path(*file)]),
                 Arg::Name(file) => self.plan.files[*file].name.clone(),
             });
@@ -117,15 +122,19 @@ impl<'a> Layout<'a> {
                 let detail = format!("{} left its output incomplete", self.action.name);
                 return Err(Reason::Fault.because(detail));
             }
+            if self.has_workspace_in_object(planned, &bytes) {
+                return Err(Reason::UntrackedInput.because("the object records its command line"));
+            }
             files.push((file, Artifact::new(self.portable_file(planned.kind, bytes))));
         }
         let mut listed_reads = Vec::new();
         if self.action.output == Output::WithListOfReads {
-            let list = read(&concat(&[&self.directory, b"/", LIST_OF_READS.as_bytes()]));
+            let list = read(&self.list_of_reads());
             let unlisted = || Reason::UnknownCompiler.because("the host compiler ignores -MD");
             listed_reads = list
                 .and_then(|list| dependencies::prerequisites(&list))
                 .ok_or_else(unlisted)?;
+            listed_reads.retain(|path| !path.starts_with(&self.directory));
         }
         let mut device_source = Vec::new();
         let written = &self.action.command.writes;
@@ -145,7 +154,26 @@ impl<'a> Layout<'a> {
         })
     }
 
-    fn portable_file(&self, kind: Kind, bytes: Vec<u8>) -> Vec<u8> {
+    /// The compile of a user's source is given no path of the workspace that should reach its object.
+    fn has_workspace_in_object(&self, file: &File, content: &[u8]) -> bool {
+        let is_object = self.action.name == Tool::Host.name() && file.kind == Kind::Other;
+        is_object && self.action.command.source().is_some() && content.contains_str(&self.directory)
+    }
+
+    /// gcc writes only one depfile, so the user's has to serve if there is one.
+    fn list_of_reads(&self) -> BString {
+        match self.action.depfile(self.plan) {
+            Some(depfile) => self.path(depfile),
+            None => concat(&[&self.directory, b"/", LIST_OF_READS.as_bytes()]),
+        }
+    }
+
+    pub fn portable_file(&self, kind: Kind, bytes: Vec<u8>) -> Vec<u8> {
+        if let Kind::HostDepfile(dialect) = kind {
+            return codec::encode(&Stored::new(&bytes, dialect, |text| {
+                self.bases.portable(text)
+            }));
+        }
         if kind.has_line_markers() || self.action.output == Output::Text {
             let originals = self.original_names();
             return markers::rename(&bytes, |name| match originals.get(name.as_bstr()) {

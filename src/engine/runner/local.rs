@@ -127,11 +127,11 @@ fn failure(
     let status = finished.status.code().unwrap_or(1) as u8;
     tracing::debug!(status, "{} failed", action.label());
     let ran_out = finished.ran_out_of_something() || workspace.is_short_of_room();
-    match workspace.old_outputs() {
-        Some(old_outputs) if !ran_out => Stop::CompileError(CompileError {
+    match workspace.changed_outputs() {
+        Some(changed_outputs) if !ran_out => Stop::CompileError(CompileError {
             status,
             messages: workspace.layout.portable_messages(messages),
-            old_outputs,
+            changed_outputs,
         }),
         _ => Reason::Rejected
             .because(format!("{} failed", action.name))

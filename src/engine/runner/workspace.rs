@@ -1,9 +1,9 @@
 //! The directory of one local run. The inputs go in under canonical names, and the outputs come out.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fs, io};
 
-use bstr::BString;
 use tempfile::TempDir;
 
 use super::layout::{Layout, NO_DIRECTORY, OLD_OUTPUT};
@@ -11,10 +11,10 @@ use super::memory_files::MemoryFiles;
 use super::shared::Shared;
 use crate::bypass::{Bypass, Reason};
 use crate::engine::action::{Action, LIST_OF_READS, Paths};
+use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;
-use crate::engine::stop::OldOutputs;
 use crate::files;
-use crate::nvcc::plan::Tool;
+use crate::nvcc::plan::{FileId, Kind, Tool};
 use crate::os::{Env, as_bytes, as_path, concat};
 use crate::toolchain::Wrapper;
 use crate::wire::Messages;
@@ -48,8 +48,10 @@ impl<'a> Workspace<'a> {
         }
         // The host compiler notices a failed write, and may leave the writing to a cache's server.
         let mut memory_files = MemoryFiles::default();
-        if !matches!(action.command.tool, Tool::Preprocess | Tool::Host) {
-            for &file in &action.command.writes {
+        if !action.command.runs_host_compiler() {
+            // nvlink takes a list of modules that exists for the work of another run.
+            let may_exist = |file: &&FileId| plan.files[**file].kind != Kind::LinkedModules;
+            for &file in action.command.writes.iter().filter(may_exist) {
                 memory_files.add(as_path(&layout.path(file)))?;
             }
         }
@@ -60,18 +62,16 @@ impl<'a> Workspace<'a> {
             directory,
         };
         // What a failing tool does to these is what it would have done to the user's old outputs.
-        for path in workspace.user_outputs() {
-            fs::write(as_path(&path), OLD_OUTPUT)?;
+        for file in workspace.user_outputs() {
+            fs::write(as_path(&workspace.layout.path(file)), OLD_OUTPUT)?;
         }
         Ok(workspace)
     }
 
-    fn user_outputs(&self) -> impl Iterator<Item = BString> {
+    fn user_outputs(&self) -> impl Iterator<Item = FileId> {
         let layout = &self.layout;
-        let written = layout.action.command.writes.iter();
-        written
-            .filter(|&&file| layout.plan.files[file].is_output)
-            .map(|&file| layout.path(file))
+        let written = layout.action.command.writes.iter().copied();
+        written.filter(|&file| layout.plan.files[file].is_output)
     }
 
     pub fn directory_and_environment(&self) -> (PathBuf, Env) {
@@ -133,17 +133,24 @@ impl<'a> Workspace<'a> {
         })
     }
 
-    /// What a tool that failed did to its outputs. `None` if it neither kept nor removed them all.
-    pub fn old_outputs(&self) -> Option<OldOutputs> {
-        let read = |path: BString| fs::read(as_path(&path)).ok();
-        let contents: Vec<_> = self.user_outputs().map(read).collect();
-        let is_untouched = |content: &Option<Vec<u8>>| content.as_deref() == Some(OLD_OUTPUT);
-        if contents.iter().all(is_untouched) {
-            Some(OldOutputs::Kept)
-        } else if contents.iter().all(Option::is_none) {
-            Some(OldOutputs::Removed)
-        } else {
-            None
+    /// What a tool that failed did to the user's outputs. `None` if nvcache cannot do the same.
+    pub fn changed_outputs(&self) -> Option<Vec<(FileId, Option<Arc<Artifact>>)>> {
+        let mut changed = Vec::new();
+        for file in self.user_outputs() {
+            let planned = &self.layout.plan.files[file];
+            let content = fs::read(as_path(&self.layout.path(file))).ok();
+            match (content, planned.kind) {
+                // The preprocessor prints its text as far as it gets.
+                _ if planned.path.is_empty() => return None,
+                (Some(content), _) if content == OLD_OUTPUT => {}
+                (None, _) => changed.push((file, None)),
+                (Some(content), kind @ Kind::HostDepfile(_)) => {
+                    let stored = self.layout.portable_file(kind, content);
+                    changed.push((file, Some(Artifact::new(stored))));
+                }
+                (Some(_), _) => return None,
+            }
         }
+        Some(changed)
     }
 }

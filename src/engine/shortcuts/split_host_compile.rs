@@ -15,7 +15,7 @@ use crate::engine::action::{Action, Caching, Key, LineNumbers, Output};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;
-use crate::engine::stop::{CompileError, OldOutputs};
+use crate::engine::stop::CompileError;
 use crate::fields::Value;
 use crate::host::object_file;
 use crate::nvcc::plan::{Arg, FileId, Kind};
@@ -212,7 +212,7 @@ pub fn error_of_whole(
         return Decision::refused("under -pipe, the assembler has a part in an error");
     }
     Decision::Taken(CompileError {
-        old_outputs: OldOutputs::Kept,
+        changed_outputs: Vec::new(),
         ..error
     })
 }

@@ -37,11 +37,15 @@ impl<'a> Context<'a> {
 
     /// The stage as nvcc would run it: on this machine, and every time.
     pub fn action(&self, inputs: Files) -> Action {
+        let mut command = self.stage().clone();
+        if let Some(name) = &self.tool().called_by {
+            command.program = name.clone();
+        }
         Action {
             name: self.stage().tool.name(),
             stage: self.index,
             program: self.tool().program.clone(),
-            command: self.stage().clone(),
+            command,
             leading_args: Vec::new(),
             inputs,
             late_input: None,

@@ -11,7 +11,7 @@ use super::context::Context;
 use crate::codec;
 use crate::digest::Digest;
 use crate::engine::action::{
-    Action, CheckoutPaths, Key, LIST_OF_READS, LineNumbers, Output, QuotedInto, Quotes,
+    Action, Caching, CheckoutPaths, Key, LIST_OF_READS, LineNumbers, Output, QuotedInto, Quotes,
 };
 use crate::engine::artifact::{Artifact, Files, WORKSPACE_TOKEN};
 use crate::engine::outcome::Outcome;
@@ -19,7 +19,7 @@ use crate::fields::{Fields, Label};
 use crate::host::flags::{self, PREPROCESSOR_FLAGS};
 use crate::host::text;
 use crate::inputs::observer::Observations;
-use crate::nvcc::plan::{Arg, Tool};
+use crate::nvcc::plan::{Arg, MODULE_ID_DEFINE, Tool};
 use crate::nvcc::positions::{self, LineBreaks};
 use crate::toolchain::HostCompiler;
 
@@ -39,12 +39,29 @@ pub fn action(context: Context, host: &HostCompiler, inputs: Files) -> Action {
     let bases = &context.call.bases;
     let mut action = context.action(inputs);
     action.leading_args = [bases.prefix_maps("macro"), bases.prefix_maps("debug")].concat();
-    if host.traits.has_debug_info {
+    if host.traits.has_debug_info && !action.inputs.is_empty() {
         // This keeps the workspace's random name out of the debug information.
         let flag = format!("-fdebug-prefix-map={WORKSPACE_TOKEN}=/tmp");
         action.leading_args.push(flag.into());
     }
     action
+}
+
+/// A compile that writes its object where it belongs, so that its side files and the paths in them
+/// are the compiler's own.
+pub fn in_place(context: Context, mut compile: Action) -> Action {
+    let object = compile.command.writes.pop();
+    for arg in &mut compile.command.args {
+        if let Arg::Path(_, file) = *arg
+            && Some(file) == object
+        {
+            *arg = Arg::Text(context.plan.files[file].path.clone());
+        }
+    }
+    Action {
+        caching: Caching::Unkeyed,
+        ..compile
+    }
 }
 
 /// The run of the preprocessor that the compile's key is made from.
@@ -59,6 +76,9 @@ pub fn preprocessing(host: &HostCompiler, compile: &Action) -> Action {
     if !host.is_clang {
         // Without this, `-E` would read the headers that a precompiled one stands for.
         action.leading_args.push("-fpch-preprocess".into());
+    } else if compile.command.source().is_some() {
+        // Under `-Werror`, a flag for the assembler would fail the preprocessor.
+        action.leading_args.push("-Qunused-arguments".into());
     }
     action
 }
@@ -71,14 +91,23 @@ pub fn uses_precompiled_header(text: &[u8]) -> bool {
 /// Has gcc list what it reads in the compile of a user's source. A condition such as `#ifdef __AVX2__`
 /// after `#pragma GCC target` can come out differently there than under `-E`, and lead to headers
 /// that the key lacks.
-pub fn list_reads(host: &HostCompiler, compile: &mut Action) {
-    if compile.command.source().is_some() && !host.is_clang {
+pub fn list_reads(context: Context, host: &HostCompiler, compile: &mut Action) {
+    if compile.command.source().is_none() || host.is_clang {
+        return;
+    }
+    compile.output = Output::WithListOfReads;
+    if compile.depfile(context.plan).is_none() {
         let list = format!("{WORKSPACE_TOKEN}/{LIST_OF_READS}");
         compile
             .leading_args
             .extend(["-MD", "-MF", &list].map(BString::from));
-        compile.output = Output::WithListOfReads;
     }
+}
+
+/// Whether the compile may read a header that neither its key nor its list has. With `-MMD`, gcc
+/// lists no system headers.
+pub fn may_read_unlisted(host: &HostCompiler, compile: &Action, text: &[u8]) -> bool {
+    !host.is_clang && compile.command.has("-MMD") && text::changes_target_macros(text)
 }
 
 pub fn key(
@@ -98,6 +127,12 @@ pub fn key(
     let messages = Digest::of(&codec::encode(&preview.preprocessed.messages));
     let name = "the preprocessor's messages";
     key.fields.content(Label::Input, name, messages);
+    // clang also lists files that it only looked for, which the text does not show.
+    let depfile = compile.depfile(context.plan);
+    if let Some(depfile) = depfile.and_then(|file| preview.preprocessed.file(file)) {
+        key.fields
+            .content(Label::Input, "the depfile", depfile.digest);
+    }
 
     let mut exact = Fields::default();
     exact.content(Label::Input, "the host source", text.digest);
@@ -124,7 +159,8 @@ pub fn key(
         into: QuotedInto::Messages,
         passes: preview.passes,
     });
-    if host.traits.hides_paths {
+    // The id of an object that is made from PTX is its absolute path, with `_` for each `/`.
+    if host.traits.hides_paths || compile.command.joined_value_of(MODULE_ID_DEFINE).is_some() {
         key.checkout_paths = CheckoutPaths::Hidden;
     }
     key
@@ -141,10 +177,7 @@ fn args_in_key<'a>(host: &HostCompiler, compile: &'a Action, text: &[u8]) -> Vec
     {
         return args.iter().collect();
     }
-    let texts = args.iter().map(|arg| match arg {
-        Arg::Text(text) => &text[..],
-        Arg::Path(..) | Arg::Name(_) => b"",
-    });
+    let texts = args.iter().map(Arg::text);
     let marked = args.iter().zip(flags::mask(texts, PREPROCESSOR_FLAGS));
     marked
         .filter_map(|(arg, acts_on_text)| (!acts_on_text).then_some(arg))

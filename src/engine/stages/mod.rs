@@ -7,6 +7,7 @@ pub mod fatbinary;
 pub mod front_end;
 pub mod host;
 pub mod module_id;
+pub mod nvlink;
 pub mod preprocess;
 pub mod probe;
 pub mod ptxas;

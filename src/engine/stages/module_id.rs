@@ -89,11 +89,13 @@ pub fn repeatable(generator: Context) -> BString {
 }
 
 /// Whether the id reaches the linker only in host symbols, which can be told apart afterwards. The
-/// device link of relocatable code sees the id itself, and host LTO keeps the names in its IR.
+/// device link of relocatable code sees the id itself, and host LTO keeps the names in its IR. An
+/// object with side files never passes through nvcache.
 pub fn is_told_apart_by_symbols(generator: Context) -> bool {
     let later_stages = generator.plan.downstream(generator.index).into_iter();
     let mut hosts = later_stages.filter_map(|stage| generator.tools[stage].host.as_ref());
-    !is_linked_on_device(generator) && !hosts.any(|host| host.traits.hides_paths)
+    !is_linked_on_device(generator)
+        && !hosts.any(|host| host.traits.hides_paths || host.traits.writes_side_files)
 }
 
 /// Whether a device link will follow, as it does for relocatable code and under `-ewp`.

@@ -12,6 +12,7 @@ use crate::engine::shortcuts::split_host_compile::{self as split, Method, StandI
 use crate::engine::shortcuts::{Decision, line_numbers};
 use crate::engine::stages::host::{self, Preview};
 use crate::engine::stages::module_id::{self, Role};
+use crate::engine::stages::nvlink;
 use crate::engine::stop::Stop;
 use crate::host::text;
 use crate::inputs::includes;
@@ -51,6 +52,9 @@ fn compile_whole_or_in_halves(task: &mut Task) -> Result<Outcome, Stop> {
     let context = task.context;
     let unknown = || Reason::Fault.because("the host compiler was not identified");
     let compiler = context.tool().host.as_ref().ok_or_else(unknown)?;
+    if compiler.traits.writes_side_files || context.stage().source().is_some() {
+        return compile_whole(task, compiler);
+    }
 
     let mut fatbins = context.stage().reads.clone();
     fatbins.retain(|&file| context.plan.files[file].kind == Kind::FatbinSource);
@@ -69,8 +73,19 @@ fn compile_whole_or_in_halves(task: &mut Task) -> Result<Outcome, Stop> {
             return Ok(outcome);
         }
     }
+    compile_whole(task, compiler)
+}
+
+fn compile_whole(task: &mut Task, compiler: &HostCompiler) -> Result<Outcome, Stop> {
+    let context = task.context;
     let inputs = task.wait_for(&context.stage().reads)?;
-    let (action, evidence) = prepare(task, compiler, host::action(context, compiler, inputs))?;
+    nvlink::check_module_lists(context, &inputs)?;
+    let action = host::action(context, compiler, inputs);
+    if compiler.traits.writes_side_files {
+        let evidence = Evidence::against_record("the host compiler writes side files");
+        return compile(task, &host::in_place(context, action), evidence);
+    }
+    let (action, evidence) = prepare(task, compiler, action)?;
     compile(task, &action, evidence)
 }
 
@@ -200,6 +215,12 @@ fn prepare(
     if text::has_assembler_input(text) {
         return unkeyed(action, "the source uses .incbin or .include");
     }
+    if host::may_read_unlisted(compiler, &action, text) {
+        return unkeyed(
+            action,
+            "the source has #pragma GCC target or optimize, and -MMD hides what that leads to",
+        );
+    }
 
     if host::uses_precompiled_header(text) {
         return Err(Reason::UntrackedInput
@@ -207,7 +228,7 @@ fn prepare(
             .into());
     }
 
-    host::list_reads(compiler, &mut action);
+    host::list_reads(task.context, compiler, &mut action);
     let preview = preview(task, &preprocessed)?;
     let bases = &task.context.call.bases;
     let choice = line_numbers::for_host_compile(compiler, &action, text, bases, task.switches)?;

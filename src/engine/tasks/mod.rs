@@ -44,6 +44,10 @@ fn carry_out_for_tool(task: &mut Task) -> Result<Outcome, Stop> {
             let inputs = task.wait_for(reads)?;
             task.run(&stages::fatbinary::action(context, inputs))
         }
+        Tool::Nvlink => {
+            let inputs = task.wait_for(reads)?;
+            task.run(&stages::nvlink::action(context, inputs))
+        }
         Tool::Host => host::carry_out(task),
     }
 }

@@ -13,107 +13,11 @@ use serde_json::Value;
 
 use super::attempt::Attempt;
 use super::settings::setting;
+use super::subjects::Subject;
 use crate::support::oracle::{self, Observation};
 use crate::support::*;
 
 const CALLS_AT_ONCE: usize = 2;
-
-/// Each place in the sources, and what can stand there.
-const PLACES: &[(&str, &[&str])] = &[
-    ("a.cu", &["", "// A comment.\n", "\n\n\n\n\n\n\n\n\n\n\n\n"]),
-    (
-        "a.cu",
-        &[
-            "#include <gain.h>\n#if __has_include(\"bias.h\")\n#include \"bias.h\"\n#else\n#define BIAS 0\n#endif\n",
-        ],
-    ),
-    (
-        "a.cu",
-        &[
-            "int first() { return 1; }\n",
-            "int first() { return 2; }\n",
-            "int renamed() { return 1; }\n",
-        ],
-    ),
-    (
-        "a.cu",
-        &["namespace { __global__ void hidden(float* v) {\n"],
-    ),
-    (
-        "a.cu",
-        &[
-            "*v = GAIN + BIAS;\n",
-            "*v = *v / GAIN;\n\nv[1] = BIAS;\n",
-            "*v = __LINE__;\n",
-            "int never_used; *v = 1;\n",
-        ],
-    ),
-    (
-        "a.cu",
-        &["} }\nvoid start(float* v) { hidden<<<1, 1>>>(v); }\n"],
-    ),
-    (
-        "a.cu",
-        &[
-            "",
-            "",
-            "int unused(int parameter) { return 0; }\n",
-            "int list[] = {__CUDA_ARCH_LIST__};\n",
-            "int here(int line = __builtin_LINE()) { return line; }\nint line = here();\n",
-        ],
-    ),
-    (
-        "a.cu",
-        &[
-            "",
-            "",
-            "",
-            "",
-            "",
-            "",
-            "",
-            "// A late comment.\n",
-            "broken\n",
-        ],
-    ),
-    (
-        "second/gain.h",
-        &[
-            "",
-            "// A comment.\n",
-            "inline int helper(int parameter) { return 1; }\n",
-        ],
-    ),
-    (
-        "second/gain.h",
-        &[
-            "",
-            "__device__ inline void idle(int parameter) { int never_used; }\n",
-        ],
-    ),
-    ("second/gain.h", &["#define GAIN 3\n", "#define GAIN 4\n"]),
-    ("first/gain.h", &["", "", "#define GAIN 5\n"]),
-    ("bias.h", &["", "#define BIAS 1\n"]),
-];
-
-/// A call takes one item from each group.
-const FLAGS: &[&[&str]] = &[
-    &[
-        SM80,
-        SM80,
-        "-arch=sm_90",
-        "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90",
-    ],
-    &["-c", "-c", "-c", "-dc", "-fatbin"],
-    &["", "", "", "-g", "-lineinfo", "--use_fast_math", "-O2"],
-    &[
-        "",
-        "-DUNUSED=1",
-        "-Xcompiler -Wunused-parameter",
-        "-MD",
-        "-t 3",
-    ],
-];
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
@@ -123,7 +27,9 @@ fn random_sequences_match_nvcc() {
     let calls = setting("TEST_CALLS", 40).div_ceil(workers);
     std::thread::scope(|scope| {
         for worker in 0..workers {
-            scope.spawn(move || Sequence::new(seed + worker, Checkouts::One).run(calls));
+            scope.spawn(move || {
+                Sequence::new(Subject::cuda(), seed + worker, Checkouts::One).run(calls)
+            });
         }
     });
 }
@@ -131,7 +37,23 @@ fn random_sequences_match_nvcc() {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn random_sequences_in_two_checkouts_match_a_fresh_compile() {
-    Sequence::new(setting("TEST_SEED", 1) + 1000, Checkouts::Two).run(12);
+    Sequence::new(
+        Subject::cuda(),
+        setting("TEST_SEED", 1) + 1000,
+        Checkouts::Two,
+    )
+    .run(12);
+}
+
+#[test]
+#[ignore = "needs gcc and clang: run integration/test"]
+fn random_sequences_match_gcc_and_clang() {
+    let seed = setting("TEST_SEED", 1);
+    let calls = setting("TEST_CALLS", 80);
+    for compiler in ["gcc", "clang"] {
+        Sequence::new(Subject::host(compiler), seed, Checkouts::One).run(calls);
+        Sequence::new(Subject::host(compiler), seed + 1000, Checkouts::Two).run(calls / 2);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -143,15 +65,16 @@ enum Checkouts {
 }
 
 struct Sequence {
+    subject: Subject,
     seed: u64,
     checkouts: Checkouts,
     random: Rng,
     project: Project,
     /// The checkout of the current round.
     directory: PathBuf,
-    /// For each of `PLACES`, the index of the text that stands there.
+    /// For each of the places, the index of the text that stands there.
     texts: Vec<usize>,
-    /// For each call and each group of `FLAGS`, the index of the chosen flags.
+    /// For each call and each group of flags, the index of the chosen flags.
     flags: [Vec<usize>; CALLS_AT_ONCE],
     /// The damaged files that nvcache has not found yet, with their damaged content. It finds one
     /// only when a call needs it, which may be many rounds later.
@@ -165,16 +88,18 @@ struct Sequence {
 }
 
 impl Sequence {
-    fn new(seed: u64, checkouts: Checkouts) -> Self {
-        let project = Project::new("");
+    fn new(subject: Subject, seed: u64, checkouts: Checkouts) -> Self {
+        let mut project = Project::without_toolkit();
+        project.nvcc = subject.compiler.clone();
         Self {
             seed,
             checkouts,
             random: Rng::with_seed(seed),
             directory: project.path("one"),
             project,
-            texts: vec![0; PLACES.len()],
-            flags: std::array::from_fn(|_| vec![0; FLAGS.len()]),
+            texts: vec![0; subject.places.len()],
+            flags: std::array::from_fn(|_| vec![0; subject.flags.len()]),
+            subject,
             damaged: BTreeMap::new(),
             compiled: 0,
             reused: 0,
@@ -193,8 +118,10 @@ impl Sequence {
             self.seed, self.compiled, self.reused, self.repeated
         );
         println!("{summary}");
-        // A round makes one small change, so most calls can reuse something.
-        assert!(self.reused > self.compiled / 2, "{summary}");
+        // A round makes one small change, so most calls of nvcc can reuse something. A call of gcc
+        // has only one stage, which only a change of the other call's flags spares.
+        let share = if self.subject.source == "a.cu" { 2 } else { 10 };
+        assert!(self.reused > self.compiled / share, "{summary}");
         // Rounds with a fault have no calls that must be hits, and they must not be all there is.
         assert!(self.repeated > self.compiled / 4, "{summary}");
     }
@@ -203,13 +130,18 @@ impl Sequence {
     fn edit(&mut self) {
         let is_second = self.checkouts == Checkouts::Two && self.random.bool();
         self.directory = self.project.path(if is_second { "two" } else { "one" });
-        let place = self.random.usize(..PLACES.len());
-        self.texts[place] = self.random.usize(..PLACES[place].1.len());
-        for name in ["a.cu", "second/gain.h", "first/gain.h", "bias.h"] {
+        let place = self.random.usize(..self.subject.places.len());
+        self.texts[place] = self.random.usize(..self.subject.places[place].1.len());
+        for name in [
+            self.subject.source,
+            "second/gain.h",
+            "first/gain.h",
+            "bias.h",
+        ] {
             self.write_source(name);
         }
-        let group = self.random.usize(..FLAGS.len());
-        let choice = self.random.usize(..FLAGS[group].len());
+        let group = self.random.usize(..self.subject.flags.len());
+        let choice = self.random.usize(..self.subject.flags[group].len());
         let call = self.random.usize(..CALLS_AT_ONCE);
         self.flags[call][group] = choice;
     }
@@ -217,7 +149,7 @@ impl Sequence {
     /// A file with no text is removed, and one that has not changed is left alone.
     fn write_source(&self, name: &str) {
         let mut content = String::new();
-        for ((file, texts), &choice) in PLACES.iter().zip(&self.texts) {
+        for ((file, texts), &choice) in self.subject.places.iter().zip(&self.texts) {
             if *file == name {
                 content += texts[choice];
             }
@@ -347,12 +279,13 @@ impl Sequence {
 
     fn args(&self, call: usize) -> String {
         let mut flags = Vec::new();
-        for (group, &choice) in FLAGS.iter().zip(&self.flags[call]) {
+        for (group, &choice) in self.subject.flags.iter().zip(&self.flags[call]) {
             flags.push(group[choice]);
         }
         let flags = flags.join(" ");
         let root = self.directory.display();
-        format!("{flags} -I{root}/first -I{root}/second {root}/a.cu -o {call}.out")
+        let source = self.subject.source;
+        format!("{flags} -I{root}/first -I{root}/second {root}/{source} -o {call}.out")
     }
 
     fn launcher(&self, call: usize) -> Command {
@@ -365,7 +298,9 @@ impl Sequence {
 
     fn oracle(&self, call: usize) -> Command {
         if self.checkouts == Checkouts::One {
-            return self.project.command(nvcc(), self.args(call));
+            return self
+                .project
+                .command(&self.subject.compiler, self.args(call));
         }
         let mut command = self.launcher(call);
         command.env("NVCACHE_RECACHE", "1");

@@ -10,4 +10,5 @@
 mod attempt;
 mod edits;
 pub mod settings;
+mod subjects;
 mod world;

@@ -15,6 +15,9 @@ pub const TRIED_VARIABLE: &str = "NVCACHE_TRIED";
 /// Where the mirrors are, under the user's data directory. A mirror is a tree of links to a
 /// toolkit in which `bin/nvcc` leads to nvcache.
 pub const MIRRORS: &str = "/nvcache/toolkits/";
+/// Where the links for C and C++ compilers are, under the user's data directory.
+pub const COMPILER_LINKS: &str = "/nvcache/compilers/";
+const HOST_COMPILERS: &[&str] = &["cc", "c++", "gcc", "g++", "clang", "clang++"];
 const LAUNCHERS: &[&str] = &["nvcache", "ccache", "sccache", "kache", "buildcache"];
 
 /// Returns whether `name` is that of a compiler cache.
@@ -22,6 +25,19 @@ pub fn is_launcher(name: &[u8]) -> bool {
     LAUNCHERS
         .iter()
         .any(|launcher| file_name(name) == *launcher)
+}
+
+/// Returns whether `name` is that of gcc or clang. It may start with a target and end with a version,
+/// as `aarch64-linux-gnu-g++-12` does.
+pub fn is_host_compiler(name: &[u8]) -> bool {
+    let is_of_version = |character: char| character.is_ascii_digit() || "-.".contains(character);
+    let without_version = file_name(name).trim_end_with(is_of_version);
+    let last_part = without_version.rsplit_str("-").next().unwrap_or_default();
+    // `cc1` is a part of gcc, and no version of `cc`.
+    file_name(name) != "cc1"
+        && HOST_COMPILERS
+            .iter()
+            .any(|known| last_part == known.as_bytes())
 }
 
 /// Returns the path of the marker for `link`. Beside each link to itself, nvcache puts a second
@@ -34,21 +50,46 @@ pub fn marker_beside(link: &Path) -> PathBuf {
 
 /// Finds the compiler for `word`, which is a path or a name to look for.
 ///
-/// A path that leads to a wrapper is treated like a name: the search goes on along `PATH`, and
-/// then in the usual places of a toolkit.
+/// A path that leads to a cache is treated like a name: the search goes on along `PATH`, and for a
+/// program of the toolkit then in its usual places.
 pub fn real_compiler(word: &[u8], env: &Env, cwd: &Path) -> Option<PathBuf> {
+    let name = file_name(word);
+    let roots = toolkit_roots(env).filter(|_| !is_host_compiler(name));
+    let in_toolkits = roots.map(|root| cwd.join(root).join("bin").join(as_path(name)));
+    let is_other_cache = |path: &Path| {
+        path.is_symlink()
+            && path
+                .canonicalize()
+                .is_ok_and(|real| is_launcher(as_bytes(&real)))
+    };
+    let candidates = candidates(word, env, cwd)?.chain(in_toolkits);
+    let mut programs = candidates.filter_map(past_nvcache);
+    programs.find(|path| !is_other_cache(path) && !was_tried(path, env))
+}
+
+/// Finds the program that would run for `word` if there were no links to nvcache. It may be another
+/// cache.
+pub fn which(word: &[u8], env: &Env, cwd: &Path) -> Option<PathBuf> {
+    let mut programs = candidates(word, env, cwd)?.filter_map(past_nvcache);
+    programs.find(|path| !was_tried(path, env))
+}
+
+/// `None` if `word` is a path that leads to no program.
+fn candidates<'a>(
+    word: &'a [u8],
+    env: &'a Env,
+    cwd: &'a Path,
+) -> Option<impl Iterator<Item = PathBuf> + use<'a>> {
     let named_path = word.contains(&b'/').then(|| cwd.join(as_path(word)));
     if named_path.as_ref().is_some_and(|path| !is_executable(path)) {
         return None;
     }
-    let name = file_name(word);
-    let on_path = env.candidates("PATH", name);
-    let in_toolkits = toolkit_roots(env).map(|root| root.join("bin").join(as_path(name)));
-    let searched = on_path.chain(in_toolkits).map(|path| cwd.join(path));
-    named_path
-        .into_iter()
-        .chain(searched)
-        .find_map(|candidate| compiler_at(candidate, env))
+    let on_path = env.candidates("PATH", file_name(word));
+    Some(
+        named_path
+            .into_iter()
+            .chain(on_path.map(|path| cwd.join(path))),
+    )
 }
 
 fn toolkit_roots(env: &Env) -> impl Iterator<Item = &Path> {
@@ -59,19 +100,17 @@ fn toolkit_roots(env: &Env) -> impl Iterator<Item = &Path> {
         .chain([Path::new("/usr/local/cuda")])
 }
 
-/// Returns the real compiler that `candidate` is, or that its marker leads to.
-fn compiler_at(candidate: PathBuf, env: &Env) -> Option<PathBuf> {
+/// Returns the program that `candidate` is, or that its marker leads to. It is never nvcache.
+pub fn past_nvcache(candidate: PathBuf) -> Option<PathBuf> {
     if candidate.symlink_metadata().ok()?.is_symlink() {
         if let Ok(real) = fs::read_link(marker_beside(&candidate)) {
             return is_executable(&real).then_some(real);
         }
-        let target = candidate.canonicalize();
-        if target.is_ok_and(|target| is_launcher(as_bytes(&target))) {
+        if candidate.canonicalize().ok()?.ends_with("nvcache") {
             return None;
         }
     }
-    let is_wrapper = is_this_program(&candidate) || was_tried(&candidate, env);
-    (is_executable(&candidate) && !is_wrapper).then_some(candidate)
+    (is_executable(&candidate) && !is_this_program(&candidate)).then_some(candidate)
 }
 
 fn was_tried(path: &Path, env: &Env) -> bool {
@@ -108,4 +147,35 @@ fn find_mirror(arg: &[u8]) -> Option<(&[u8], PathBuf)> {
         let toolkit = real_nvcc.parent()?.parent()?;
         Some((mirror, toolkit.to_owned()))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn host_compilers_are_known_with_targets_and_versions() {
+        for name in [
+            "cc",
+            "/bin/c++",
+            "gcc-12",
+            "clang++-18.1",
+            "gcc13",
+            "x86_64-conda-linux-gnu-g++",
+        ] {
+            assert!(is_host_compiler(name.as_bytes()), "{name}");
+        }
+        for name in [
+            "nvcc",
+            "hipcc",
+            "rustc",
+            "gcc-ar-12",
+            "c++filt",
+            "clang-tidy",
+            "cc1",
+            "gcc/ld",
+        ] {
+            assert!(!is_host_compiler(name.as_bytes()), "{name}");
+        }
+    }
 }

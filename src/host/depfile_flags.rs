@@ -1,0 +1,97 @@
+//! This file reads the flags that ask gcc or clang for a depfile, in all their spellings.
+//!
+//! nvcache has the compiler write the object and the depfile somewhere else. So it must know where
+//! the depfile belongs, and must name the target that the compiler would have taken from `-o`.
+
+use bstr::{BString, ByteSlice};
+
+use crate::bypass::{Bypass, Reason};
+use crate::os::{concat, without_extension};
+
+#[derive(Default, Debug)]
+pub struct DepfileFlags {
+    /// `-MD` or `-MMD`, each time that one was given.
+    modes: Vec<&'static str>,
+    path: Option<BString>,
+    /// `-MT` and `-MQ` with their values.
+    targets: Vec<BString>,
+    has_phony_targets: bool,
+    /// How many of the flags came as `-Wp,-MD,FILE`, and how many others give a mode or a path.
+    for_preprocessor: usize,
+    for_driver: usize,
+}
+
+impl DepfileFlags {
+    /// Takes an argument if it is about the depfile. It is one word, or an option and its value.
+    pub fn accept(&mut self, argument: &[BString]) -> bool {
+        let word = &argument[0];
+        let value = || argument.get(1).cloned().unwrap_or_else(|| word[3..].into());
+        match &word[..] {
+            b"-MD" | b"--write-dependencies" => self.add_mode("-MD"),
+            b"-MMD" | b"--write-user-dependencies" => self.add_mode("-MMD"),
+            b"-MP" => self.has_phony_targets = true,
+            [b'-', b'M', b'F', ..] => {
+                self.for_driver += 1;
+                self.path = Some(value());
+            }
+            [b'-', b'M', b'T' | b'Q', ..] => self.targets.extend([word[..3].into(), value()]),
+            _ => return self.accept_list(word),
+        }
+        true
+    }
+
+    fn add_mode(&mut self, mode: &'static str) {
+        self.for_driver += 1;
+        self.modes.push(mode);
+    }
+
+    fn accept_list(&mut self, word: &BString) -> bool {
+        let (mode, path) = match word.split_str(",").collect::<Vec<_>>()[..] {
+            [b"-Wp", b"-MD", path] => ("-MD", path),
+            [b"-Wp", b"-MMD", path] => ("-MMD", path),
+            _ => return false,
+        };
+        self.for_preprocessor += 1;
+        self.modes.push(mode);
+        self.path = Some(path.into());
+        true
+    }
+
+    /// Refuses the combinations that the compilers reject, or resolve each in its own way.
+    pub fn check(&self) -> Result<(), Bypass> {
+        let has_details = self.path.is_some() || !self.targets.is_empty() || self.has_phony_targets;
+        let detail = if self.modes.is_empty() && has_details {
+            "a flag for a depfile, but neither -MD nor -MMD"
+        } else if self.modes.windows(2).any(|pair| pair[0] != pair[1]) {
+            "both -MD and -MMD"
+        } else if self.for_preprocessor > 0 && self.for_preprocessor + self.for_driver > 1 {
+            "-Wp,-MD beside another flag for a depfile"
+        } else {
+            return Ok(());
+        };
+        Err(Reason::UnsupportedOption.because(detail))
+    }
+
+    /// `None` if no depfile is asked for.
+    pub fn path(&self, output: &[u8]) -> Option<BString> {
+        let beside_output = || concat(&[without_extension(output), b".d"]);
+        (!self.modes.is_empty()).then(|| self.path.clone().unwrap_or_else(beside_output))
+    }
+
+    pub fn is_for_preprocessor(&self) -> bool {
+        self.for_preprocessor > 0
+    }
+
+    /// The flags in their plain spelling, all but `-MF`.
+    pub fn with_default_target(&self, target: &[u8]) -> Vec<BString> {
+        let mut flags = Vec::from_iter(self.modes.first().map(|&mode| mode.into()));
+        flags.extend_from_slice(&self.targets);
+        if self.targets.is_empty() {
+            flags.extend(["-MQ".into(), target.into()]);
+        }
+        if self.has_phony_targets {
+            flags.push("-MP".into());
+        }
+        flags
+    }
+}
