@@ -11,6 +11,7 @@ from pathlib import Path
 import commit_group
 import history
 import local_groups
+import project_group
 import remote_groups
 import scale_groups
 from bench import Bench
@@ -23,6 +24,7 @@ GROUPS = {
         local_groups.architecture,
         local_groups.checkout,
         commit_group.commits,
+        project_group.project,
         local_groups.wide,
         remote_groups.redis,
         remote_groups.executor,
