@@ -73,7 +73,7 @@ build_release() {
 build_systems() {
   have make || system_packages make
   have cmake && have ninja && have meson && return
-  python_tools cmake ninja meson
+  python_tools cmake ninja meson setuptools
 }
 
 system_packages() {
