@@ -61,6 +61,8 @@ mod nvcc;
 #[cfg(feature = "cli")]
 mod progress;
 #[cfg(feature = "cli")]
+mod script;
+#[cfg(feature = "cli")]
 mod server;
 #[cfg(feature = "cli")]
 mod shim;

@@ -17,6 +17,10 @@ pub const TRIED_VARIABLE: &str = "NVCACHE_TRIED";
 pub const MIRRORS: &str = "/nvcache/toolkits/";
 /// Where the links for C and C++ compilers are, under the user's data directory.
 pub const COMPILER_LINKS: &str = "/nvcache/compilers/";
+/// CMake's FindCUDA module looks for nvcc under this directory first.
+pub const FIND_CUDA_VARIABLE: &str = "CUDA_TOOLKIT_ROOT";
+/// A compiler that nvcache has taken the place of has this after its name.
+const RENAMED_SUFFIX: &str = ".real";
 const HOST_COMPILERS: &[&str] = &["cc", "c++", "gcc", "g++", "clang", "clang++"];
 const LAUNCHERS: &[&str] = &["nvcache", "ccache", "sccache", "kache", "buildcache"];
 
@@ -25,6 +29,13 @@ pub fn is_launcher(name: &[u8]) -> bool {
     LAUNCHERS
         .iter()
         .any(|launcher| file_name(name) == *launcher)
+}
+
+/// Returns whether `name` is that of nvcc, of a renamed one such as `nvcc.real`, or of a script
+/// such as `nvcc_wrapper`. What a program really is shows only in its content.
+pub fn is_nvcc(name: &[u8]) -> bool {
+    let mut parts = name.split(|byte| b"._-".contains(byte));
+    name != b"nvcc.profile" && parts.any(|part| part == b"nvcc")
 }
 
 /// Returns whether `name` is that of gcc or clang. It may start with a target and end with a version,
@@ -107,10 +118,19 @@ pub fn past_nvcache(candidate: PathBuf) -> Option<PathBuf> {
             return is_executable(&real).then_some(real);
         }
         if candidate.canonicalize().ok()?.ends_with("nvcache") {
-            return None;
+            return renamed_beside(candidate);
         }
     }
-    (is_executable(&candidate) && !is_this_program(&candidate)).then_some(candidate)
+    if is_this_program(&candidate) {
+        return renamed_beside(candidate);
+    }
+    is_executable(&candidate).then_some(candidate)
+}
+
+fn renamed_beside(nvcache: PathBuf) -> Option<PathBuf> {
+    let mut renamed = nvcache.into_os_string();
+    renamed.push(RENAMED_SUFFIX);
+    Some(PathBuf::from(renamed)).filter(|path| is_executable(path))
 }
 
 fn was_tried(path: &Path, env: &Env) -> bool {

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -45,6 +45,20 @@ pub fn without_extension(path: &[u8]) -> &[u8] {
 
 pub fn concat(parts: &[&[u8]]) -> BString {
     parts.concat().into()
+}
+
+/// Resolves each `..` without looking at the disk, where the file may be gone.
+pub fn normalized(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for component in path.components() {
+        let is_below_name = normal.file_name().is_some();
+        if component == Component::ParentDir && is_below_name {
+            normal.pop();
+        } else {
+            normal.push(component);
+        }
+    }
+    normal
 }
 
 pub fn is_executable(path: &Path) -> bool {

@@ -79,6 +79,17 @@ pub fn of_option_file(text: &[u8], quotes: &[u8]) -> Vec<BString> {
     words
 }
 
+/// Whether a program may have made this file name up: it is a temporary one, or holds a hash, an id
+/// or a time.
+pub fn looks_made_up(name: &[u8]) -> bool {
+    const SHORTEST_RANDOM_PART: usize = 6;
+    const SHORTEST_NUMBER: usize = 8;
+    let visible = name.strip_prefix(b".").unwrap_or(name);
+    let after_tmp = visible.strip_prefix(b"tmp").unwrap_or_default();
+    let mut numbers = name.split(|byte| !byte.is_ascii_hexdigit());
+    after_tmp.len() >= SHORTEST_RANDOM_PART || numbers.any(|it| it.len() >= SHORTEST_NUMBER)
+}
+
 /// Whether the byte can be part of a C identifier.
 pub fn is_identifier_byte(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || *byte == b'_'

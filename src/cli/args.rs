@@ -19,6 +19,7 @@ pub const SUBCOMMANDS: &[&str] = &[
     "top",
     "config",
     "clear",
+    "trim",
     "verify",
     "export",
     "import",
@@ -50,6 +51,9 @@ pub struct Args {
     /// Show the statistics
     #[arg(short, long)]
     pub show_stats: bool,
+    /// Show the statistics, with those of each language and the times of calls
+    #[arg(long)]
+    pub show_adv_stats: bool,
     /// The format of the statistics
     #[arg(long, value_name = "FORMAT")]
     pub stats_format: Option<Format>,
@@ -90,13 +94,19 @@ pub enum Command {
         #[arg(long)]
         github: bool,
     },
-    /// Say why the last call for an output missed, or why recent calls did
+    /// Say why the last call for an output missed, or why calls of the last build did
     Explain {
         /// An output, a source, or a kernel's name
         output: Option<PathBuf>,
+        /// The format of the answer
+        #[arg(long, value_name = "FORMAT", default_value = "text")]
+        format: Format,
     },
     /// Check the configuration, cache, server, toolkit and remote services with a real compile
-    Doctor,
+    Doctor {
+        /// Also check that this build directory of CMake or Meson goes through nvcache
+        build_dir: Option<PathBuf>,
+    },
     /// Write the last build's stages as a trace for Perfetto
     Trace {
         /// The JSON file to write
@@ -108,8 +118,14 @@ pub enum Command {
         #[arg(long)]
         once: bool,
     },
-    /// Show each setting's value and where it comes from
-    Config,
+    /// Show each setting's value and where it comes from, or change one in the file
+    Config {
+        /// The setting to show or change, such as max_size
+        key: Option<String>,
+        /// Its new value. An empty one takes the setting out of the file
+        #[arg(allow_hyphen_values = true)]
+        value: Option<String>,
+    },
     /// Remove entries: all of them, or those that match every option given
     Clear {
         /// Only entries not used for this long, such as 30d or 12h
@@ -119,6 +135,8 @@ pub enum Command {
         #[arg(long, value_name = "PATH")]
         source: Option<PathBuf>,
     },
+    /// Evict now, if the cache is over its limit
+    Trim,
     /// Check every stored file, and remove the damaged ones
     Verify,
     /// Write the cache to a bundle
@@ -144,7 +162,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Setup {
     /// Also set TRITON_PTXAS_PATH to a caching link to this ptxas [default: the one set,
-    /// or the toolkit's]
+    /// or the toolkit's], and TRITON_PTXAS_BLACKWELL_PATH likewise
     #[arg(long, value_name = "PTXAS", num_args = 0..=1, require_equals = true)]
     pub ptxas: Option<Option<PathBuf>>,
 }

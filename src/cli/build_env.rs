@@ -7,20 +7,26 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bstr::{BStr, BString, ByteSlice};
 
 use super::args::Setup;
 use super::compiler_links::{self, Programs};
-use super::mirror::Mirrors;
+use super::mirror::{self, Mirrors};
 use crate::config::Config;
-use crate::locate;
+use crate::locate::{self, FIND_CUDA_VARIABLE};
 use crate::os::{Env, as_bytes, as_path, concat, file_name, is_executable};
 use crate::shim::{self, other_caches};
 use crate::wire::Compiler;
 
 const CUDA_LAUNCHERS: &[&str] = &["CMAKE_CUDA_COMPILER_LAUNCHER", "FLASHINFER_NVCC_LAUNCHER"];
 const HOST_LAUNCHERS: &[&str] = &["CMAKE_C_COMPILER_LAUNCHER", "CMAKE_CXX_COMPILER_LAUNCHER"];
+
+/// Each of these names a toolkit's directory.
+pub const TOOLKIT_VARIABLES: &[&str] = &["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
+/// Triton has a second ptxas, for Blackwell GPUs.
+const BLACKWELL_VARIABLE: &str = "TRITON_PTXAS_BLACKWELL_PATH";
+const BLACKWELL_PTXAS: &str = "ptxas-blackwell";
 
 pub const NVCC_NOT_FOUND: &str = "nvcc is not on PATH, in CUDA_HOME or in /usr/local/cuda";
 
@@ -71,9 +77,18 @@ pub fn variables(config: &Config, env: &Env, setup: &Setup) -> Result<Env> {
 
     if let Some(chosen_ptxas) = &setup.ptxas {
         // Triton brings its own ptxas, so its users may well have no nvcc to mirror.
-        let ptxas = find_ptxas(chosen_ptxas.as_deref(), env, &cwd).context("ptxas is not found")?;
-        let link = Mirrors::open(env)?.of_ptxas(&ptxas)?;
-        variables.set("TRITON_PTXAS_PATH", as_bytes(&link));
+        let ptxas = find_ptxas(chosen_ptxas.as_deref(), env, &cwd);
+        let for_blackwell = find_blackwell_ptxas(ptxas.as_deref(), env, &cwd);
+        let is_enough = ptxas.is_some() || (chosen_ptxas.is_none() && for_blackwell.is_some());
+        ensure!(is_enough, "ptxas is not found");
+        for (name, program) in [
+            ("TRITON_PTXAS_PATH", ptxas),
+            (BLACKWELL_VARIABLE, for_blackwell),
+        ] {
+            if let Some(program) = program {
+                variables.set(name, as_bytes(&Mirrors::open(env)?.of_ptxas(&program)?));
+            }
+        }
     } else if let Err(error) = linked {
         // The launcher variables work without a mirror, so the build can go on.
         shim::warn(&format!(
@@ -159,6 +174,14 @@ fn find_ptxas(chosen: Option<&Path>, env: &Env, cwd: &Path) -> Option<PathBuf> {
     is_executable(&beside_nvcc).then_some(beside_nvcc)
 }
 
+/// Finds the one that is set, or else the one beside Triton's other ptxas.
+fn find_blackwell_ptxas(ptxas: Option<&Path>, env: &Env, cwd: &Path) -> Option<PathBuf> {
+    match env.non_empty(BLACKWELL_VARIABLE) {
+        Some(named) => locate::real_compiler(named, env, cwd),
+        None => Some(ptxas?.with_file_name(BLACKWELL_PTXAS)).filter(|it| is_executable(it)),
+    }
+}
+
 /// Points each variable that names a toolkit at the mirror of that same toolkit. A variable that is
 /// unset gets the default toolkit's mirror.
 fn add_toolkit_variables(
@@ -173,26 +196,38 @@ fn add_toolkit_variables(
     };
     let users_nvcc = env.non_empty("NVCC");
     let users_mirror = match users_nvcc {
-        Some(nvcc) if shim::compiler_named(nvcc) == Some(Compiler::Nvcc) => mirror_of(nvcc)?,
+        Some(nvcc) if file_name(nvcc) == "nvcc" => mirror_of(nvcc)?,
         _ => None,
     };
     let Some(default_mirror) = mirror_of(b"nvcc")?.or(users_mirror.clone()) else {
         return Err(io::Error::other(NVCC_NOT_FOUND));
     };
 
-    for name in ["CUDA_HOME", "CUDA_PATH"] {
+    let mut home_mirror = None;
+    for name in TOOLKIT_VARIABLES {
         if let Some(toolkit) = env.non_empty(name)
             && let Some(mirror) = mirror_of(&nvcc_in(toolkit))?
         {
-            variables.set(name, as_bytes(&mirror));
+            variables.set(name, toolkit_to_name(&mirror));
+            home_mirror = home_mirror.or(Some(mirror).filter(|_| *name != "CUDA_ROOT"));
         }
     }
-    if env.non_empty("CUDA_HOME").is_none() {
-        let home = variables
-            .get("CUDA_PATH")
-            .unwrap_or(as_bytes(&default_mirror))
-            .to_owned();
-        variables.set("CUDA_HOME", home);
+    let is_home_foreign =
+        env.non_empty("CUDA_HOME").is_some() && variables.get("CUDA_HOME").is_none();
+    let home_mirror = home_mirror.unwrap_or_else(|| default_mirror.clone());
+    if !is_home_foreign {
+        variables.set("CUDA_HOME", toolkit_to_name(&home_mirror));
+        if env.non_empty("PYTORCH_NVCC").is_none() {
+            variables.set("PYTORCH_NVCC", nvcc_in(as_bytes(&home_mirror)));
+        }
+    }
+    if let Some(nvcc) = nvcc_of_find_cuda(env, cwd) {
+        let mirror = mirrors.for_find_cuda(&nvcc)?;
+        // conda's nvcc names another directory as its toolkit, and only that has the headers.
+        let has_headers = mirror.join("include/cuda_runtime.h").exists();
+        if has_headers && !mirror::has_system_headers(&mirror) {
+            variables.set(FIND_CUDA_VARIABLE, as_bytes(&mirror));
+        }
     }
     // An `NVCC` that names anything else, such as a user's wrapper, is left alone.
     if let Some(mirror) = &users_mirror {
@@ -200,17 +235,14 @@ fn add_toolkit_variables(
     } else if users_nvcc.is_none() {
         variables.set("NVCC", nvcc_in(as_bytes(&default_mirror)));
     }
-    if env.non_empty("PYTORCH_NVCC").is_none()
-        && let Some(home) = variables.get("CUDA_HOME")
-    {
-        variables.set("PYTORCH_NVCC", nvcc_in(home));
-    }
-    if let Some(nvcc) = env.non_empty("CUDACXX")
-        && nvcc.starts_with(b"/")
-        && shim::compiler_named(nvcc) == Some(Compiler::Nvcc)
-        && let Some(mirror) = mirror_of(nvcc)?
-    {
-        variables.set("CUDACXX", nvcc_in(as_bytes(&mirror)));
+    for name in ["CUDACXX", "CUDA_NVCC_EXECUTABLE"] {
+        if let Some(nvcc) = env.non_empty(name)
+            && nvcc.starts_with(b"/")
+            && file_name(nvcc) == "nvcc"
+            && let Some(mirror) = mirror_of(nvcc)?
+        {
+            variables.set(name, nvcc_in(as_bytes(&mirror)));
+        }
     }
     let with_links = if variables.get("PATH").is_some() {
         &*variables
@@ -220,6 +252,31 @@ fn add_toolkit_variables(
     let path = path_starting_with(&default_mirror.join("bin"), with_links);
     variables.set("PATH", path);
     Ok(())
+}
+
+/// A variable names the mirror, unless the mirror's headers would break the build.
+fn toolkit_to_name(mirror: &Path) -> BString {
+    let path = as_bytes(mirror).to_owned();
+    if mirror::has_system_headers(mirror) {
+        return locate::without_mirrors(path);
+    }
+    path
+}
+
+/// The nvcc that FindCUDA would find by itself. A toolkit that the user has named for it stays.
+fn nvcc_of_find_cuda(env: &Env, cwd: &Path) -> Option<PathBuf> {
+    let own_variable = env.non_empty(FIND_CUDA_VARIABLE);
+    if own_variable.is_some_and(|toolkit| !toolkit.contains_str(locate::MIRRORS)) {
+        return None;
+    }
+    let named = ["CUDA_PATH", "CUDA_BIN_PATH"]
+        .into_iter()
+        .flat_map(|it| env.non_empty(it));
+    let places = named.flat_map(|it| ["bin/nvcc", "nvcc"].map(|nvcc| as_path(it).join(nvcc)));
+    let mut programs = places.filter_map(locate::past_nvcache);
+    programs
+        .next()
+        .or_else(|| locate::real_compiler(b"nvcc", env, cwd))
 }
 
 fn nvcc_in(toolkit: &[u8]) -> BString {

@@ -10,15 +10,17 @@ use std::time::Duration;
 use anstream::println;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bstr::ByteSlice;
+use tempfile::TempDir;
 
+use super::build_directory::{self, Route};
 use super::build_env::NVCC_NOT_FOUND;
 use super::style::{self, BAD, GOOD, NOTABLE, paint, printable};
-use super::{control, show_stats};
+use super::{control, show_stats, summary};
 use crate::config::settings::without_credentials;
 use crate::config::{Config, Service};
 use crate::locate;
 use crate::os::Env;
-use crate::report::{self, Outcome, RUN_VARIABLE, history, journal};
+use crate::report::{Outcome, history, journal};
 use crate::store::{Access, Disk};
 use crate::wire::client::Client;
 use crate::wire::protocol;
@@ -32,7 +34,7 @@ void launch(float* x) { scale<<<1, 32>>>(x); }
 /// A call makes no record from a source that may still be changing, so the new source has to age.
 const SOURCE_SETTLING_TIME: Duration = Duration::from_millis(50);
 
-pub fn examine(config: &Config, env: &Env) -> ExitCode {
+pub fn examine(config: &Config, env: &Env, build_dir: Option<&Path>) -> ExitCode {
     let mut exit_code = ExitCode::SUCCESS;
     let mut report = |subject: &str, finding: Result<String>| match finding {
         Ok(text) => print_finding(&paint(GOOD, "ok  "), subject, &text),
@@ -57,11 +59,55 @@ pub fn examine(config: &Config, env: &Env) -> ExitCode {
     if let Some(service) = &config.executor {
         report("executor", check_executor(service));
     }
-    // A file that someone keeps editing also keeps missing, so this is only a warning.
+    if let Some(directory) = build_dir {
+        report("build", check_build(directory, env));
+    }
+    if let Some(warning) = summary::lack_of_room_for_last_build(config) {
+        warn("cache", &warning);
+    }
     for line in show_stats::describe_churn(&history::churning(&config.dir)) {
-        print_finding(&paint(NOTABLE, "warn"), "keeps missing", &line);
+        warn("keeps missing", &line);
     }
     exit_code
+}
+
+fn warn(subject: &str, text: &str) {
+    print_finding(&paint(NOTABLE, "warn"), subject, text);
+}
+
+/// The CUDA compiles must go through nvcache. Other work may be left out on purpose, so it only
+/// gets a warning, unless the build has nothing else.
+fn check_build(directory: &Path, env: &Env) -> Result<String> {
+    let place = directory.display();
+    let routes =
+        build_directory::routes(directory, env).with_context(|| format!("cannot read {place}"))?;
+    let (main_work, _) = routes
+        .keys()
+        .next()
+        .with_context(|| format!("{place} compiles nothing"))?;
+    let mut cached = Vec::new();
+    let mut problems = Vec::new();
+    for ((work, route), &count) in &routes {
+        let (singular, plural) = work.names();
+        let commands = style::count(count, singular, plural);
+        match route {
+            Route::ThroughNvcache => cached.push(commands),
+            Route::OnlyUnderRun => cached.push(format!("{commands} (only under `nvcache run`)")),
+            Route::Around(program) if work == main_work => {
+                problems.push(format!("{commands} by {program}"))
+            }
+            Route::Around(program) => warn(
+                "build",
+                &format!("not through nvcache: {commands} by {program}"),
+            ),
+        }
+    }
+    ensure!(
+        problems.is_empty(),
+        "not through nvcache: {}; configure {place} afresh under `nvcache run`",
+        problems.join(", ")
+    );
+    Ok(format!("through nvcache: {}", cached.join(", ")))
 }
 
 fn print_finding(verdict: &str, subject: &str, text: &str) {
@@ -94,6 +140,10 @@ fn check_cache(config: &Config) -> Result<String> {
     }
     let size = style::size(disk.size());
     let limit = style::limit(config.max_size);
+    ensure!(
+        disk.exceeded_limit().is_none(),
+        "{place} holds {size}, which is over its limit of {limit}; run `nvcache trim`, or raise max_size"
+    );
     let free = style::size(volume.blocks_available() * volume.fragment_size());
     Ok(format!(
         "{place}: {size} of {limit}, with {free} free on the disk"
@@ -138,14 +188,14 @@ fn check_toolkit(nvcc: &Path) -> Result<String> {
 
 /// Compiles one source twice, and expects the second call to hit and to give the same object.
 fn check_compile(config: &Config, nvcc: &Path) -> Result<String> {
-    let trial = TrialCompile::prepare(config, nvcc)?;
-    let first_object = trial.compile(Lookup::ForceMiss)?;
-    let second_object = trial.compile(Lookup::Normal)?;
+    let trial = TrialCompile::prepare(nvcc)?;
+    let first_object = trial.compile()?;
+    let second_object = trial.compile()?;
     // Plain nvcc, which is what runs when the cache is disabled, does not repeat its objects.
     if first_object != second_object && !config.disable {
         bail!("two compiles of one source differ");
     }
-    match &journal::read(&config.dir, &trial.run_id)[..] {
+    match &journal::read(&trial.cache_dir(), "")[..] {
         [miss, hit] if hit.outcome == Outcome::Hit => Ok(format!(
             "a miss took {}, a hit {}",
             style::micros(miss.micros),
@@ -162,63 +212,51 @@ fn check_compile(config: &Config, nvcc: &Path) -> Result<String> {
     }
 }
 
-enum Lookup {
-    Normal,
-    ForceMiss,
-}
-
-/// A small source in a directory that is removed on drop.
+/// A small source and a cache of its own, so that the user's entries and statistics stay as they are.
 struct TrialCompile<'a> {
-    config: &'a Config,
     nvcc: &'a Path,
-    directory: PathBuf,
-    /// This marks the trial's calls in the journal.
-    run_id: String,
+    directory: TempDir,
 }
 
 impl<'a> TrialCompile<'a> {
-    fn prepare(config: &'a Config, nvcc: &'a Path) -> Result<Self> {
-        // The name is fixed, so that repeated checks do not look like a build that never hits.
-        let name = format!("nvcache-doctor-{}", nix::unistd::geteuid());
-        let directory = std::env::temp_dir().join(name);
-        // An interrupted check may have left the directory behind.
-        let _ = fs::remove_dir_all(&directory);
-        fs::create_dir(&directory)
-            .and_then(|()| fs::write(directory.join("doctor.cu"), SOURCE))
-            .with_context(|| format!("cannot write to {}", directory.display()))?;
+    fn prepare(nvcc: &'a Path) -> Result<Self> {
+        let directory = TempDir::with_prefix("nvcache-doctor-")?;
+        fs::write(directory.path().join("doctor.cu"), SOURCE)
+            .with_context(|| format!("cannot write to {}", directory.path().display()))?;
         std::thread::sleep(SOURCE_SETTLING_TIME);
-        Ok(Self {
-            config,
-            nvcc,
-            directory,
-            run_id: format!("doctor-{}.", report::now()),
-        })
+        Ok(Self { nvcc, directory })
+    }
+
+    fn cache_dir(&self) -> PathBuf {
+        self.directory.path().join("cache")
     }
 
     /// Compiles through nvcache as a build would, and returns the object.
-    fn compile(&self, lookup: Lookup) -> Result<Vec<u8>> {
-        let recache = match lookup {
-            Lookup::Normal => "0",
-            Lookup::ForceMiss => "1",
-        };
-        let output = Command::new(std::env::current_exe()?)
-            .arg(self.nvcc)
-            .args(["-c", "doctor.cu"])
-            .current_dir(&self.directory)
-            .env(RUN_VARIABLE, &self.run_id)
-            .env("NVCACHE_DIR", &self.config.dir)
-            .env("NVCACHE_RECACHE", recache)
-            .env("NVCACHE_REMOTE_READONLY", "1")
-            .output()?;
+    fn compile(&self) -> Result<Vec<u8>> {
+        let mut command = self.nvcache()?;
+        let output = command.arg(self.nvcc).args(["-c", "doctor.cu"]).output()?;
         let messages = output.stderr.trim_ascii().as_bstr();
         ensure!(output.status.success(), "nvcc fails: {messages}");
-        Ok(fs::read(self.directory.join("doctor.o"))?)
+        Ok(fs::read(self.directory.path().join("doctor.o"))?)
+    }
+
+    fn nvcache(&self) -> io::Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .current_dir(&self.directory)
+            .env("NVCACHE_DIR", self.cache_dir())
+            .env("NVCACHE_MAX_SIZE", "1G")
+            .env("NVCACHE_RECACHE", "0")
+            .env("NVCACHE_REMOTE_READONLY", "1");
+        Ok(command)
     }
 }
 
 impl Drop for TrialCompile<'_> {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.directory);
+        if let Ok(mut command) = self.nvcache() {
+            let _ = command.arg("--stop-server").output();
+        }
     }
 }
 

@@ -1,65 +1,137 @@
 //! This file implements `nvcache explain`. Each call worked out the causes of its miss when it ran,
 //! so this code only finds the call in the journal and shows them.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anstream::println;
 use anyhow::{Context, Result};
+use serde_json::json;
 
-use super::paths;
+use super::args::Format;
 use super::style::{self, BAD, BOLD, DIM, GOOD, NOTABLE, paint, printable};
+use super::{paths, summary};
 use crate::bypass::Reason;
 use crate::config::Config;
-use crate::report::{Event, Outcome, RefusedShortcut, StageEvent, StageOutcome, journal};
+use crate::os::normalized;
+use crate::report::stats::Stats;
+use crate::report::{Base, Event, Outcome, RefusedShortcut, StageEvent, StageOutcome, journal};
 
-const MAX_RECENT_MISSES: usize = 10;
+/// The text shows no more than this many of a build's misses. The JSON has them all.
+const MAX_MISSES_SHOWN: usize = 10;
 
-/// Explains the last call for `file`, or the recent misses if no file is given.
-pub fn explain(config: &Config, file: Option<&Path>) -> Result<()> {
-    let calls = journal::read(&config.dir, "");
-    if let Some(file) = file {
-        print_call(last_call_for(&calls, file)?);
-    } else if calls.is_empty() {
-        println!(
+/// Explains the last call for `file`, or the misses of the last build if no file is given.
+pub fn explain(config: &Config, file: Option<&Path>, format: Format) -> Result<()> {
+    let mut calls = match file {
+        Some(file) => vec![last_call_for(&journal::read(&config.dir, ""), file)?.clone()],
+        None => journal::last_build(&config.dir),
+    };
+    let mut totals = Stats::default();
+    for call in &mut calls {
+        totals.count(call);
+        for path in [&mut call.source, &mut call.output] {
+            *path = normalized(Path::new(path)).display().to_string();
+        }
+    }
+    match (format, file) {
+        (Format::Json, _) => {
+            let calls: Vec<_> = calls.iter().map(to_json).collect();
+            println!("{}", json!({ "calls": calls }));
+        }
+        (Format::Text, Some(_)) => calls.iter().for_each(print_call),
+        (Format::Text, None) if calls.is_empty() => println!(
             "No call has reached the cache in {}. Is the build using nvcache? \
              Try `nvcache run -- COMMAND`.",
             config.dir.display()
-        );
-    } else {
-        print_recent_misses(&calls);
+        ),
+        (Format::Text, None) => print_build(&calls, &totals),
     }
     Ok(())
 }
 
-/// Prints the misses from oldest to newest. Only the latest call for each output counts.
-fn print_recent_misses(calls: &[Event]) {
+/// These names are an interface. The journal's other fields are left out, so that they can change.
+fn to_json(call: &Event) -> serde_json::Value {
+    let stages = call.stages.iter().map(|stage| {
+        json!({
+            "name": stage.name(),
+            "outcome": stage.outcome,
+            "micros": stage.micros,
+            "causes": stage.causes,
+        })
+    });
+    json!({
+        "output": call.output,
+        "source": call.source,
+        "outcome": call.outcome,
+        "direct": call.direct,
+        "micros": call.micros,
+        "bypass_reason": call.bypass_reason,
+        "causes": call.causes,
+        "stages": stages.collect::<Vec<_>>(),
+        "refused_shortcuts": call.refused_shortcuts,
+        "bases": call.bases,
+    })
+}
+
+/// Prints the misses, the latest first, and then the totals. Only the latest call for each output
+/// is shown.
+fn print_build(calls: &[Event], totals: &Stats) {
     let mut seen_outputs = HashSet::new();
-    let newest_first: Vec<_> = calls
+    let latest = calls
         .iter()
         .rev()
-        .filter(|call| seen_outputs.insert(&call.output))
-        .filter(|call| is_missed_compile(call))
-        .take(MAX_RECENT_MISSES)
-        .collect();
-    if newest_first.is_empty() {
+        .filter(|call| seen_outputs.insert(&call.output));
+    let misses: Vec<_> = latest.filter(|call| is_missed_compile(call)).collect();
+    if misses.is_empty() {
         println!("No recent compile missed.");
     }
-    for call in newest_first.into_iter().rev() {
-        print_call(call);
+    misses
+        .iter()
+        .copied()
+        .take(MAX_MISSES_SHOWN)
+        .for_each(print_call);
+    if let Some(others) = misses.get(MAX_MISSES_SHOWN..).filter(|it| !it.is_empty()) {
+        print_commonest_causes(others);
+    }
+    println!(
+        "\n{} {}",
+        paint(BOLD, "The last build:"),
+        summary::of(totals)
+    );
+}
+
+fn print_commonest_causes(misses: &[&Event]) {
+    let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+    for call in misses {
+        let cause = call.causes.first().map_or("compile error", String::as_str);
+        *counts.entry(cause).or_default() += 1;
+    }
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|&(_, count)| Reverse(count));
+    println!(
+        "\n{}",
+        paint(
+            BOLD,
+            format_args!("And {} more, mostly because:", misses.len())
+        )
+    );
+    for (cause, count) in counts.into_iter().take(MAX_MISSES_SHOWN) {
+        println!("{count:>7}  {}", printable(cause));
     }
 }
 
 fn is_missed_compile(call: &Event) -> bool {
-    let is_compile = call.bypass_reason.as_deref() != Some(Reason::NotACompile.name());
-    is_compile && call.outcome != Outcome::Hit
+    let never_cached = [Reason::NotACompile, Reason::ConfigureCheck].map(Reason::name);
+    let reason = call.bypass_reason.as_deref().unwrap_or_default();
+    call.outcome != Outcome::Hit && !never_cached.contains(&reason)
 }
 
 /// Looks for the file at exactly this path first, and then for any path that ends like it.
 fn last_call_for<'a>(calls: &'a [Event], file: &Path) -> Result<&'a Event> {
     let absolute = as_in_journal(&paths::absolute(file)?);
     let ending = as_in_journal(file);
-    last_call_where(calls, |path| paths::normalized(path) == absolute)
+    last_call_where(calls, |path| normalized(path) == absolute)
         .or_else(|| last_call_where(calls, |path| path.ends_with(&ending)))
         .with_context(|| format!("no recent call wrote or compiled {}", file.display()))
 }
@@ -87,8 +159,16 @@ fn print_call(call: &Event) {
     let age = style::time_since(call.start);
     let duration = style::micros(call.micros);
     let timing = paint(DIM, format_args!("({age} ago, took {duration})"));
-    println!("{}: {outcome} {timing}", paint(BOLD, &call.output));
-    for cause in &call.causes {
+    let mut causes = call.causes.iter();
+    let main_cause = causes
+        .next()
+        .map(|cause| printable(format_args!(": {cause}")));
+    let output = paint(BOLD, &call.output);
+    println!(
+        "{output}: {outcome}{} {timing}",
+        main_cause.unwrap_or_default()
+    );
+    for cause in causes {
         println!("  - {}", printable(cause));
     }
     for stage in &call.stages {
@@ -96,6 +176,12 @@ fn print_call(call: &Event) {
     }
     for refusal in describe_refusals(&call.refused_shortcuts) {
         println!("    {}", printable(refusal));
+    }
+    if !call.bases.is_empty() {
+        println!("    NVCACHE_BASEDIRS stood for:");
+    }
+    for Base { role, path } in &call.bases {
+        println!("      {:<18}{}", printable(role), printable(path));
     }
 }
 

@@ -1,4 +1,4 @@
-//! This file implements the commands that look after the cache: `config`, `clear`, `verify`,
+//! This file implements the commands that look after the cache: `clear`, `trim`, `verify`,
 //! `export`, `import` and `--zero-stats`.
 
 use std::collections::HashSet;
@@ -10,48 +10,23 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anstream::println;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
 
 use super::paths;
-use super::style::{self, BOLD, DIM, paint, printable};
+use super::style;
 use crate::config::Config;
-use crate::config::settings::SETTINGS;
-use crate::config::sources::Origin;
-use crate::os::as_path;
+use crate::os::{as_path, normalized};
 use crate::report::stats;
 use crate::report::{history, journal};
 use crate::shim;
 use crate::store::{Access, Disk, Entry, EntryId};
 
-pub fn show_config(config: &Config) {
-    let file = config
-        .sources
-        .file
-        .as_deref()
-        .unwrap_or(Path::new("(no home directory)"));
-    let remark = if file.exists() { "" } else { " (absent)" };
-    println!("{} {}{remark}\n", paint(BOLD, "File:"), file.display());
-    for (setting, (value, origin)) in SETTINGS.iter().zip(&config.sources.values) {
-        // The cache directory is shown as it was resolved, not as it was written.
-        let value = match setting.key {
-            "dir" => config.dir.display().to_string(),
-            _ => setting.kind.display(&value.to_string()),
-        };
-        let origin = match origin {
-            _ if config.sources.is_in_doubt(setting.key) => paint(BOLD, "in doubt"),
-            Origin::Default => paint(DIM, "default"),
-            Origin::File => paint(BOLD, "file"),
-            Origin::Variable => paint(BOLD, setting.variable()),
-        };
-        println!("{:<21}{:<36}  {origin}", setting.key, printable(value));
-    }
-}
-
 pub fn zero_stats(config: &Config) -> Result<()> {
     stats::zero(&config.dir)
         .with_context(|| format!("cannot write to {}", config.dir.display()))?;
     history::forget_churn(&config.dir);
+    writable_disk(config).forget_evictions();
     eprintln!("The statistics are zero.");
     Ok(())
 }
@@ -66,7 +41,7 @@ pub fn clear(config: &Config, older_than: Option<Duration>, source: Option<&Path
     };
     let is_from_source = |made_from: &Path| match &absolute_source {
         // The source of a library's entry is a kernel's name, which must match as it was typed.
-        Some(path) => paths::normalized(made_from).starts_with(path) || source == Some(made_from),
+        Some(path) => normalized(made_from).starts_with(path) || source == Some(made_from),
         None => true,
     };
     let should_remove = |entry: &Entry, last_use: SystemTime| {
@@ -84,6 +59,28 @@ pub fn clear(config: &Config, older_than: Option<Duration>, source: Option<&Path
     }
     let freed = size_before.saturating_sub(disk.size());
     println!("Removed {}, {}.", entries(removed), style::size(freed));
+    Ok(())
+}
+
+pub fn trim(config: &Config) -> Result<()> {
+    ensure_directory_is_known(config)?;
+    ensure!(
+        config.max_size.bytes().is_some(),
+        "the limit is in doubt, so nothing is evicted"
+    );
+    let disk = writable_disk(config);
+    let evicted_before = disk.evictions().bytes;
+    disk.trim()
+        .with_context(|| format!("cannot trim {}", config.dir.display()))?;
+    if let Some(doubt) = disk.doubt_about_limit() {
+        bail!(doubt);
+    }
+    println!(
+        "Evicted {}. The cache holds {} of {}.",
+        style::size(disk.evictions().bytes.saturating_sub(evicted_before)),
+        style::size(disk.size()),
+        style::limit(config.max_size)
+    );
     Ok(())
 }
 

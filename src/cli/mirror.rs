@@ -16,7 +16,7 @@ use bstr::ByteSlice;
 use crate::digest::Digest;
 use crate::files;
 use crate::locate::{self, marker_beside};
-use crate::os::{Env, as_bytes};
+use crate::os::{Env, as_bytes, concat};
 
 /// A mirror's `bin` gets only the names that start like these. The real `bin` may be a whole
 /// system's or conda's, and its other programs must not move to the front of `PATH`.
@@ -62,6 +62,16 @@ impl Mirrors {
 
     /// Makes or updates the mirror of the toolkit that `nvcc` is in, and returns its root.
     pub fn of_toolkit(&self, nvcc: &Path) -> io::Result<PathBuf> {
+        self.make(nvcc, "", &["bin"])
+    }
+
+    /// Makes a second mirror, whose nvcc can tell by its path that FindCUDA is calling.
+    pub fn for_find_cuda(&self, nvcc: &Path) -> io::Result<PathBuf> {
+        // In a cross build, FindCUDA would prefer a toolkit with `targets` to the project's choice.
+        self.make(nvcc, "FindCUDA", &["bin", "targets"])
+    }
+
+    fn make(&self, nvcc: &Path, purpose: &str, not_linked: &[&str]) -> io::Result<PathBuf> {
         // Without its profile beside it, this nvcc is a link into the real toolkit.
         let nvcc = if nvcc.with_file_name("nvcc.profile").exists() {
             nvcc.into()
@@ -70,10 +80,10 @@ impl Mirrors {
         };
         let bin = nvcc.with_file_name("");
         let toolkit = bin.parent().unwrap_or(&bin);
-        let mirror = self.directory_for(&nvcc);
+        let mirror = self.directory_for(&concat(&[as_bytes(&nvcc), purpose.as_bytes()]));
         self.link_compiler(&nvcc, &mirror.join("bin/nvcc"))?;
         for child in files::children(toolkit) {
-            if child.file_name() != "bin" {
+            if not_linked.iter().all(|name| child.file_name() != *name) {
                 link(&child.path(), &mirror.join(child.file_name()))?;
             }
         }
@@ -88,13 +98,13 @@ impl Mirrors {
 
     /// Makes a link that runs this ptxas through the cache, and returns its path.
     pub fn of_ptxas(&self, ptxas: &Path) -> io::Result<PathBuf> {
-        let path = self.directory_for(ptxas).join("bin/ptxas");
+        let path = self.directory_for(as_bytes(ptxas)).join("bin/ptxas");
         self.link_compiler(ptxas, &path)?;
         Ok(path)
     }
 
-    fn directory_for(&self, compiler: &Path) -> PathBuf {
-        self.root.join(Digest::of(as_bytes(compiler)).short())
+    fn directory_for(&self, compiler: &[u8]) -> PathBuf {
+        self.root.join(Digest::of(compiler).short())
     }
 
     /// Makes `path` lead to nvcache. A marker beside it tells the shim the real compiler.
@@ -109,6 +119,13 @@ fn is_linked_as_it_is(program: &[u8]) -> bool {
         .iter()
         .any(|prefix| program.starts_with_str(prefix));
     belongs_to_toolkit && program != b"nvcc" && program != b"nvcache"
+}
+
+/// Whether the toolkit's headers are among the system's, as Debian's are. Builds know not to pass
+/// `/usr/include` as `-isystem`, where it breaks `#include_next`, but would pass the mirror's.
+pub fn has_system_headers(mirror: &Path) -> bool {
+    let headers = mirror.join("include").canonicalize();
+    headers.is_ok_and(|headers| headers == Path::new("/usr/include"))
 }
 
 /// Copies the running program to `destination`, unless a file of its size and mtime is there.

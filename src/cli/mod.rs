@@ -2,18 +2,23 @@
 //! file that implements the subcommand or option.
 
 mod args;
+mod build_directory;
 mod build_env;
 mod compiler_links;
+mod configure;
 mod control;
 mod doctor;
 mod explain;
 mod help;
 mod manage;
 mod mirror;
+mod no_calls;
 mod paths;
 mod run;
+mod script_env;
 mod show_stats;
 mod style;
+mod summary;
 mod top;
 mod trace;
 
@@ -28,10 +33,20 @@ use clap::Parser;
 use crate::config::Config;
 use crate::os::{Env, as_path, survive_file_size_limit};
 use crate::server::{self, in_process};
-use crate::shim;
 use crate::store::{Access, Disk, UPKEEP_FLAG};
 use crate::wire::{address::Address, launch};
+use crate::{engine, logging, shim};
 use args::{Args, Command, Format};
+use show_stats::Detail;
+
+/// What the program gives the shim to work with.
+const SERVICES: shim::Services = shim::Services {
+    log_panics: logging::log_panics,
+    call_span: logging::call_span,
+    compile_in_process: in_process::compile,
+    note_undelivered: engine::note_undelivered,
+    variables_for_script: script_env::variables,
+};
 
 /// Runs the `nvcache` program.
 pub fn main() -> ExitCode {
@@ -42,11 +57,11 @@ pub fn main() -> ExitCode {
     let result = match &words[..] {
         // The program was started through a link with a compiler's name: `nvcc -c a.cu`.
         [program, ..] if shim::compiler_named(program).is_some() => {
-            return shim::run(words, in_process::SERVICES);
+            return shim::run(words, SERVICES);
         }
         // The program was started through a link with another cache's name: `ccache g++ -c a.cc`.
         [program, ..] if shim::other_caches::is_stand_in(program) => {
-            return shim::run_as_stand_in(words, in_process::SERVICES);
+            return shim::run_as_stand_in(words, SERVICES);
         }
         // In `sccache nvcache nvcc -c a.cu`, sccache takes nvcache for a compiler, and fails unless
         // that can preprocess a test file. It then sees two inputs in the call, and just runs it.
@@ -57,7 +72,7 @@ pub fn main() -> ExitCode {
         [_, flag, cache_dir, limit] if flag == UPKEEP_FLAG => do_upkeep(cache_dir, limit),
         // The program is a compiler's launcher: `nvcache nvcc -c a.cu`.
         [_, first, ..] if !is_meant_for_nvcache(first) => {
-            return shim::run(words.split_off(1), in_process::SERVICES);
+            return shim::run(words.split_off(1), SERVICES);
         }
         _ => dispatch(Args::parse()),
     };
@@ -106,7 +121,7 @@ fn dispatch(args: Args) -> Result<ExitCode> {
     let config = Config::of_this_process();
     let env = Env::of_this_process();
     // `doctor` lists these problems among its findings.
-    if !matches!(args.command, Some(Command::Doctor)) {
+    if !matches!(args.command, Some(Command::Doctor { .. })) {
         for problem in &config.sources.problems {
             shim::warn(problem);
         }
@@ -114,14 +129,21 @@ fn dispatch(args: Args) -> Result<ExitCode> {
     match args.command {
         // These three choose their own exit code.
         Some(Command::Run { setup, command }) => return run::run(&config, &env, &setup, &command),
-        Some(Command::Doctor) => return Ok(doctor::examine(&config, &env)),
+        Some(Command::Doctor { build_dir }) => {
+            return Ok(doctor::examine(&config, &env, build_dir.as_deref()));
+        }
         Some(Command::Verify) => return manage::verify(&config),
 
         Some(Command::Env { setup, github }) => build_env::print(&config, &env, &setup, github)?,
-        Some(Command::Explain { output }) => explain::explain(&config, output.as_deref())?,
+        Some(Command::Explain { output, format }) => {
+            explain::explain(&config, output.as_deref(), format)?
+        }
         Some(Command::Trace { file }) => trace::write(&config, &file)?,
         Some(Command::Top { once }) => top::show(&config, &env, once)?,
-        Some(Command::Config) => manage::show_config(&config),
+        Some(Command::Config { key, value }) => {
+            configure::run(&config, &env, key.as_deref(), value.as_deref())?
+        }
+        Some(Command::Trim) => manage::trim(&config)?,
         Some(Command::Clear { older_than, source }) => {
             manage::clear(&config, older_than, source.as_deref())?
         }
@@ -142,8 +164,11 @@ fn handle_options(args: &Args, config: &Config, env: &Env) -> Result<()> {
     if args.stop_server {
         control::stop_server(config, env)?;
     }
-    if args.show_stats || args.stats_format.is_some() {
-        show_stats::show(config, args.stats_format.unwrap_or(Format::Text));
+    let format = args.stats_format.unwrap_or(Format::Text);
+    if args.show_adv_stats {
+        show_stats::show(config, format, Detail::Advanced);
+    } else if args.show_stats || args.stats_format.is_some() {
+        show_stats::show(config, format, Detail::Usual);
     }
     if args.zero_stats {
         manage::zero_stats(config)?;

@@ -15,12 +15,13 @@ use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 
 use super::args::Setup;
-use super::style::{self, BOLD, paint};
-use super::{build_env, control};
+use super::style::{BOLD, paint, printable};
+use super::{build_env, control, no_calls, summary};
 use crate::config::Config;
 use crate::os::Env;
 use crate::report::stats::Stats;
 use crate::report::{self, RUN_VARIABLE, journal};
+use crate::shim;
 use crate::wire::protocol;
 
 /// These are blocked and read from a descriptor while the build runs, so that nvcache outlives the
@@ -71,7 +72,7 @@ pub fn run(config: &Config, env: &Env, setup: &Setup, command: &[OsString]) -> R
     if status.signal().is_none() {
         let _ = control::ask_if_running(config, env, &protocol::Command::Drain);
     }
-    print_summary(config, &run_id);
+    print_summary(config, env, &run_id, command);
     Ok(exit_code_for(status))
 }
 
@@ -115,24 +116,19 @@ fn exit_code_for(status: ExitStatus) -> ExitCode {
     }
 }
 
-fn print_summary(config: &Config, run_id: &str) {
+fn print_summary(config: &Config, env: &Env, run_id: &str, command: &[OsString]) {
+    let calls = journal::read(&config.dir, run_id);
     let mut stats = Stats::default();
-    for call in journal::read(&config.dir, run_id) {
-        stats.count(&call);
+    for call in &calls {
+        stats.count(call);
     }
-    let calls = &stats.calls;
-    let mut outcomes = format!(
-        "{} hit, {} partly reused, {} missed, {} bypassed",
-        calls.hit, calls.partial, calls.miss, calls.bypassed
-    );
-    if calls.failed > 0 {
-        outcomes += &format!(", {} failed", calls.failed);
+    let name = paint(BOLD, "nvcache:");
+    if calls.is_empty() {
+        let cause = printable(no_calls::likely_cause(config, env, command));
+        anstream::eprintln!("{name} no call reached the cache: {cause}");
     }
-    anstream::eprintln!(
-        "{} {}: {outcomes}; hit rate {}; time saved {}",
-        paint(BOLD, "nvcache:"),
-        style::count(calls.total(), "call", "calls"),
-        style::percent(calls.hit, calls.cacheable()),
-        style::millis(stats.time_saved_millis),
-    );
+    if let Some(warning) = summary::lack_of_room(config, &calls) {
+        shim::warn(&warning);
+    }
+    anstream::eprintln!("{name} {}", summary::of(&stats));
 }

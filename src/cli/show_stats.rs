@@ -8,13 +8,14 @@ use serde_json::json;
 
 use super::args::Format;
 use super::style::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, paint, printable};
+use super::summary;
 use crate::config::settings::without_credentials;
 use crate::config::{Config, Service};
 use crate::report::history::{self, Churn};
 use crate::report::stats::Stats;
 use crate::report::{C_COMPILER, CXX_COMPILER};
 use crate::shim;
-use crate::store::{Access, Disk};
+use crate::store::{Access, Disk, Evictions};
 
 /// The table lists stages in the order in which a compile runs them.
 const STAGE_ORDER: &[&str] = &[
@@ -30,22 +31,44 @@ const STAGE_ORDER: &[&str] = &[
     "assemble",
 ];
 
-pub fn show(config: &Config, format: Format) {
-    let stats = Stats::read(&config.dir);
-    let churning = history::churning(&config.dir);
-    let size = Disk::new(&config.dir, config.max_size, Access::ReadOnly).size();
-    if let Some(doubt) = config.max_size.doubt(size) {
+/// How much of the statistics a table shows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Usual,
+    Advanced,
+}
+
+/// Everything that the statistics are made from.
+struct Facts {
+    stats: Stats,
+    churning: Vec<Churn>,
+    size: u64,
+    evictions: Evictions,
+    lack_of_room: Option<String>,
+}
+
+pub fn show(config: &Config, format: Format, detail: Detail) {
+    let disk = Disk::new(&config.dir, config.max_size, Access::ReadOnly);
+    let facts = Facts {
+        stats: Stats::read(&config.dir),
+        churning: history::churning(&config.dir),
+        size: disk.size(),
+        evictions: disk.evictions(),
+        lack_of_room: summary::lack_of_room_for_last_build(config),
+    };
+    if let Some(doubt) = config.max_size.doubt(facts.size) {
         shim::warn(&doubt);
     }
     match format {
-        Format::Text => print_table(config, &stats, &churning, size),
-        Format::Json => println!("{}", to_json(config, &stats, &churning, size)),
+        Format::Text => print_table(config, &facts, detail),
+        Format::Json => println!("{}", to_json(config, &facts)),
     }
 }
 
 /// The `stats` object has sccache's field names, so that scripts written for sccache can read it.
 /// Its numbers count calls, not stages.
-fn to_json(config: &Config, stats: &Stats, churning: &[Churn], size: u64) -> serde_json::Value {
+fn to_json(config: &Config, facts: &Facts) -> serde_json::Value {
+    let stats = &facts.stats;
     let by_language = stats.calls_by_language();
     let mut host = by_language["C"].clone();
     host.add(&by_language["C++"]);
@@ -57,7 +80,7 @@ fn to_json(config: &Config, stats: &Stats, churning: &[Churn], size: u64) -> ser
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "cache_location": format!("Local disk: {:?}", config.dir),
-        "cache_size": size,
+        "cache_size": facts.size,
         "max_cache_size": config.max_size.bytes(),
         "stats": {
             "compile_requests": stats.calls.total(),
@@ -80,20 +103,31 @@ fn to_json(config: &Config, stats: &Stats, churning: &[Churn], size: u64) -> ser
         "verify_mismatches": stats.verify_mismatches,
         "remote": stats.remote,
         "executor": stats.executor,
-        "keeps_missing": churning,
+        "keeps_missing": facts.churning,
+        "bypass_micros": stats.bypass_micros,
+        "evictions": { "files": facts.evictions.files, "bytes": facts.evictions.bytes },
+        "too_small": facts.lack_of_room.is_some(),
     })
 }
 
-fn print_table(config: &Config, stats: &Stats, churning: &[Churn], size: u64) {
+fn print_table(config: &Config, facts: &Facts, detail: Detail) {
+    let stats = &facts.stats;
     print_calls(stats);
     print_stages(stats);
+    if detail == Detail::Advanced {
+        print_languages(stats);
+        print_times(stats);
+    }
     println!();
-    print_totals(config, stats, size);
+    print_totals(config, facts);
     print_remote_cache(config, stats);
     print_executor(config, stats);
-    if !churning.is_empty() {
+    if let Some(warning) = &facts.lack_of_room {
+        println!("\n{} {warning}", paint(NOTABLE, "Warning:"));
+    }
+    if !facts.churning.is_empty() {
         println!("\n{}", paint(NOTABLE, "Outputs that keep missing"));
-        for line in describe_churn(churning) {
+        for line in describe_churn(&facts.churning) {
             println!("  {}", printable(line));
         }
     }
@@ -118,9 +152,18 @@ fn print_calls(stats: &Stats) {
     row_with_share(NOTABLE, "  partly reused", calls.partial);
     row_with_share(BAD, "  miss", calls.miss);
     print_row(PLAIN, "  compile error", calls.failed, "");
-    print_row(PLAIN, "  bypassed", calls.bypassed, "");
+    let took = |micros: Option<u64>| {
+        micros.map_or(String::new(), |it| format!("took {}", style::micros(it)))
+    };
+    let all_bypasses = stats
+        .bypass_micros
+        .values()
+        .copied()
+        .reduce(u64::saturating_add);
+    print_row(PLAIN, "  bypassed", calls.bypassed, &took(all_bypasses));
     for (reason, count) in &stats.bypass_reasons {
-        print_row(PLAIN, &format!("    {reason}"), count, "");
+        let time = took(stats.bypass_micros.get(reason).copied());
+        print_row(PLAIN, &format!("    {reason}"), count, &time);
     }
     for (compiler, calls) in &stats.calls_by_compiler {
         let name = match compiler.as_str() {
@@ -157,12 +200,69 @@ fn print_stages(stats: &Stats) {
     }
 }
 
-fn print_totals(config: &Config, stats: &Stats, size: u64) {
+fn print_languages(stats: &Stats) {
+    let heading = format!(
+        "{:<18}{:>10}{:>10}{:>10}{:>10}{:>10}",
+        "Language", "hit", "partly", "miss", "error", "bypassed"
+    );
+    println!("\n{}", paint(BOLD, heading));
+    for (language, calls) in stats.calls_by_language() {
+        println!(
+            "  {language:<16}{:>10}{:>10}{:>10}{:>10}{:>10}",
+            calls.hit, calls.partial, calls.miss, calls.failed, calls.bypassed
+        );
+    }
+}
+
+fn print_times(stats: &Stats) {
+    let calls = &stats.calls;
+    println!("\n{}", paint(BOLD, "Time spent"));
+    for (label, micros, count) in [
+        ("  in hits", stats.hit_micros, calls.hit),
+        (
+            "  in other calls",
+            stats.compile_micros,
+            calls.total() - calls.hit,
+        ),
+        (
+            "  in writing the cache",
+            stats.write_micros,
+            stats.calls_stored,
+        ),
+    ] {
+        let average = micros
+            .checked_div(count)
+            .map(|it| format!("{} each", style::micros(it)));
+        print_row(
+            PLAIN,
+            label,
+            style::micros(micros),
+            &average.unwrap_or_default(),
+        );
+    }
+    print_row(BOLD, "Calls that wrote", stats.calls_stored, "");
+    print_row(
+        BOLD,
+        "Calls that could not write",
+        stats.calls_not_stored,
+        "",
+    );
+}
+
+fn print_totals(config: &Config, facts: &Facts) {
+    let stats = &facts.stats;
     let time_saved = style::millis(stats.time_saved_millis);
     print_row(BOLD, "Time saved", time_saved, "");
     let limit = style::limit(config.max_size);
     let limit_and_place = format!("of {limit} in {}", config.dir.display());
-    print_row(BOLD, "Size", style::size(size), &limit_and_place);
+    print_row(BOLD, "Size", style::size(facts.size), &limit_and_place);
+    let evicted_files = style::count(facts.evictions.files, "file", "files");
+    print_row(
+        BOLD,
+        "Evicted",
+        style::size(facts.evictions.bytes),
+        &evicted_files,
+    );
     if stats.cache_faults > 0 {
         print_row(BAD, "Cache faults", stats.cache_faults, "");
     }

@@ -1,14 +1,14 @@
 //! The settings of one call. They are read anew for each call, so a change needs no restart.
 
-mod file;
+pub mod file;
 mod limit;
 #[cfg(test)]
 mod mistake_tests;
-mod paths;
+pub mod paths;
 pub mod settings;
 pub mod shortcuts;
 pub mod sources;
-mod spelling;
+pub mod spelling;
 mod values;
 
 use std::os::unix::fs::MetadataExt;

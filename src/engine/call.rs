@@ -61,11 +61,14 @@ impl<'a> Call<'a> {
             return Err(Detour::ToCallersProcess);
         }
         key::env::check(&request.env)?;
+        let logical_cwd = logical_cwd(request);
+        let through_link = logical_cwd.as_ref().filter(|name| *name != OWN_CWD);
+        let cwd_name = as_path(through_link.unwrap_or(&request.cwd));
         let CommandLine {
             invocation,
             host_compile,
             bases,
-        } = command_line::read(request, &config.basedirs)?;
+        } = command_line::read(request, &config.basedirs, cwd_name)?;
         // The linker writes the output itself, so it must be the caller's child.
         let has_per_process_path = invocation
             .words
@@ -112,7 +115,7 @@ impl<'a> Call<'a> {
             bases,
             terminal,
             common_fields,
-            logical_cwd: logical_cwd(request),
+            logical_cwd,
             presentation,
             digests,
         })

@@ -1,11 +1,14 @@
 //! Reads a call's command line, as far as that can be done without asking the compiler.
 
+use std::path::Path;
+
 use bstr::BString;
 
 use crate::bypass::{Bypass, Reason};
 use crate::host::command_line::{self, Compile};
 use crate::inputs::read_regular_file;
 use crate::key::bases::Bases;
+use crate::key::roots::Places;
 use crate::nvcc::invocation::{Goal, Invocation};
 use crate::os::{as_path, concat};
 use crate::wire::{Compiler, Request};
@@ -18,8 +21,12 @@ pub struct CommandLine {
     pub bases: Bases,
 }
 
-/// `basedirs` is the setting of that name.
-pub fn read(request: &Request, basedirs: &[BString]) -> Result<CommandLine, Bypass> {
+/// `basedirs` is the setting of that name, and `cwd_name` is the working directory as `PWD` names it.
+pub fn read(
+    request: &Request,
+    basedirs: &[BString],
+    cwd_name: &Path,
+) -> Result<CommandLine, Bypass> {
     let cwd = as_path(&request.cwd);
     let read_option_file = |path: &[u8]| read_regular_file(cwd, path);
     let (invocation, host_compile) = match request.compiler {
@@ -44,9 +51,16 @@ pub fn read(request: &Request, basedirs: &[BString]) -> Result<CommandLine, Bypa
         Goal::PreprocessedText => &[],
         _ => basedirs,
     };
-    let source = invocation.source().map(|source| &source[..]);
-    let program = as_path(&request.program);
-    let bases = Bases::new(basedirs, cwd, program, source, &invocation.words);
+    let places = Places {
+        cwd,
+        cwd_name,
+        program: as_path(&request.program),
+        source: invocation.source().map(|source| as_path(source)),
+        output: invocation.output.as_ref().map(|output| as_path(output)),
+        words: &invocation.words,
+        env: &request.env,
+    };
+    let bases = Bases::new(basedirs, &places);
     Ok(CommandLine {
         invocation,
         host_compile,

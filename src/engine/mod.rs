@@ -28,6 +28,7 @@ mod notes;
 mod outcome;
 mod planned;
 mod stop;
+mod wording;
 
 #[cfg(test)]
 mod testing;

@@ -55,8 +55,7 @@ impl Notes {
     }
 
     pub fn compiled_anything(&self) -> bool {
-        let mut outcomes = self.events.iter().map(|event| event.outcome);
-        outcomes.any(|outcome| matches!(outcome, StageOutcome::Miss | StageOutcome::Remote))
+        self.events.iter().any(StageEvent::has_missed)
     }
 
     pub fn merge(&mut self, other: Self) {

@@ -12,6 +12,7 @@ use super::record::{Hit, Kept, Record};
 use super::runner::Cache;
 use super::stop::Detour;
 use super::verify::Verdict;
+use super::wording::without_temporary_names;
 use crate::bypass::{Bypass, Reason};
 use crate::codec;
 use crate::config::Config;
@@ -20,8 +21,9 @@ use crate::fields::{Fields, Label};
 use crate::host::command_line::Language;
 use crate::inputs::condition::CallCondition;
 use crate::os::as_path;
+use crate::report::causes::Wording;
 use crate::report::history::{History, Snapshot};
-use crate::report::{C_COMPILER, CXX_COMPILER, Event, Outcome, correction};
+use crate::report::{Base, C_COMPILER, CXX_COMPILER, Event, Outcome, correction};
 use crate::wire::{Answer, Compiler, Delivery, Receipt, Request, Response};
 
 pub struct Report<'a> {
@@ -51,6 +53,11 @@ impl<'a> Report<'a> {
             self.event.source = call.source().unwrap_or_default().to_string();
             self.event.output = call.absolute(&call.invocation.likely_output()).to_string();
         }
+        let bases = call.bases.list().iter().map(|(role, path)| Base {
+            role: (*role).into(),
+            path: path.to_string(),
+        });
+        self.event.bases = bases.collect();
     }
 
     /// Notes a hit on the call's record, and returns what the record delivers.
@@ -80,13 +87,10 @@ impl<'a> Report<'a> {
             self.event.source = planned.kernel_name().to_string();
             self.event.output = self.event.source.clone();
         }
-        if let Some(why) = kept.why_no_record {
-            let cause = format!("the next call will have to preprocess: {why}");
-            self.event.causes.push(cause);
-        }
         self.describe_switches(call.config, verdict);
         if build.failure.is_some() {
             self.event.outcome = Outcome::Failed;
+            self.give_each_stage_a_cause(call.config);
             return;
         }
 
@@ -94,8 +98,39 @@ impl<'a> Report<'a> {
         self.event.entries = entries.map(|id| id.to_text()).collect();
         let stored = notes.stored.into_iter().chain(kept.id).collect();
         let snapshot = snapshot(&record.fields, &kept.condition, notes.keys);
+
+        // These held for the last call too, so they come first only if nothing has changed since.
+        let mut lasting_causes = Vec::new();
+        if call.config.readonly {
+            lasting_causes.push("the cache is read-only, so nothing is stored".to_owned());
+        }
+        if let Some(why) = kept.why_no_record {
+            let why = call.plain(why.as_bytes());
+            lasting_causes.push(format!("{why}, so the next call will have to preprocess"));
+        }
+        let likely_cause = lasting_causes.first().map(String::as_str);
         let history = History::of(record.cache.disk(), &self.event);
-        history.explain(&mut self.event, snapshot, stored);
+        history.explain(&mut self.event, snapshot, stored, call, likely_cause);
+        lasting_causes.retain(|cause| !self.event.causes.contains(cause));
+        self.event.causes.extend(lasting_causes);
+
+        self.give_each_stage_a_cause(call.config);
+        for refusal in &mut self.event.refused_shortcuts {
+            refusal.reason = call.plain(refusal.reason.as_bytes()).to_string();
+        }
+    }
+
+    fn give_each_stage_a_cause(&mut self, config: &Config) {
+        let cause = if config.recache || config.verify {
+            "the settings ask for a fresh compile"
+        } else {
+            "the cache had no result for its inputs"
+        };
+        for stage in &mut self.event.stages {
+            if stage.has_missed() && stage.causes.is_empty() {
+                stage.causes.push(cause.into());
+            }
+        }
     }
 
     fn describe_stages(&mut self, notes: &Notes) {
@@ -131,9 +166,6 @@ impl<'a> Report<'a> {
             }
         } else if config.recache {
             event.causes.push("NVCACHE_RECACHE is set".into());
-        } else if config.readonly {
-            let cause = "the cache is read-only, so nothing is stored";
-            event.causes.push(cause.into());
         }
     }
 
@@ -144,6 +176,7 @@ impl<'a> Report<'a> {
         config: &Config,
         cache: &Cache,
     ) -> Response {
+        let mut bypass_reason = None;
         let answer = match result {
             Ok(mut delivery) => {
                 delivery.receipt = Receipt {
@@ -155,15 +188,13 @@ impl<'a> Report<'a> {
             }
             Err(Detour::Bypass(bypass)) => {
                 self.bypassed(&bypass);
+                bypass_reason = Some(bypass.reason.name());
                 Answer::RunCompiler
             }
             // The engine in the caller's process will count the call.
             Err(Detour::ToCallersProcess) => {
                 tracing::debug!("the call must run in the caller's process");
-                return Response {
-                    answer: Answer::RunInProcess,
-                    warning: None,
-                };
+                return Response::RUN_IN_PROCESS;
             }
         };
         let usage = cache.usage();
@@ -172,6 +203,7 @@ impl<'a> Report<'a> {
         Response {
             answer,
             warning: self.warning.or_else(|| store_faults.next()),
+            bypass_reason,
         }
     }
 
@@ -188,6 +220,7 @@ impl<'a> Report<'a> {
         }
         self.event.outcome = Outcome::Bypassed;
         self.event.bypass_reason = Some(reason.into());
+        let detail = without_temporary_names(detail);
         self.event.causes = vec![format!("{reason}: {detail}")];
     }
 }

@@ -6,13 +6,13 @@
 
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use crate::key::bases::Bases;
-use crate::os::as_bytes;
+use crate::os::{as_bytes, normalized};
 
 /// A path whose real path matters. This type is stored.
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ impl Link {
         let target = bases.portable(as_bytes(real));
         if !is_shorter {
             // A link that leads to a base is part of where the checkout happens to be.
-            let spelled = bases.portable(as_bytes(&without_dots(&cwd.join(path))));
+            let spelled = bases.portable(as_bytes(&normalized(&cwd.join(path))));
             if bases.distinct_relative(&spelled) == bases.distinct_relative(&target) {
                 return None;
             }
@@ -51,16 +51,4 @@ impl Link {
             is_shorter,
         })
     }
-}
-
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for component in path.components() {
-        if component == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(component);
-        }
-    }
-    plain
 }

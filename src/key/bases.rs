@@ -13,13 +13,20 @@ use std::path::Path;
 use bstr::{BString, ByteSlice, ByteVec};
 use memchr::{memchr_iter, memmem};
 
+use super::paths;
 pub use super::paths::replace_path;
-use super::roots;
+use super::roots::{self, Places};
 use crate::digest::Digest;
 use crate::os::{as_bytes, as_path, concat};
 
+/// The setting that has nvcache find the bases.
+pub const AUTO: &str = "auto";
+/// Every token is this, a number, perhaps some letters, and `>`.
+pub const TOKEN_START: &str = "<nvcache-base-";
+
 #[derive(Default)]
 pub struct Bases {
+    list: Vec<(&'static str, BString)>,
     /// The longest comes first, so that a base inside another one wins.
     spellings: Vec<Spelling>,
 }
@@ -30,31 +37,41 @@ struct Spelling {
     path: BString,
     token: String,
     base_number: usize,
+    /// A path such as `/src` or `/io` is found by chance in `./src/a.cu` and `bits/ios_base.h`. Only
+    /// a macro could join it to other text.
+    is_common_word: bool,
+}
+
+impl Spelling {
+    fn is_named_in(&self, text: &[u8]) -> bool {
+        let is_by_chance = |start: usize| {
+            self.is_common_word
+                && paths::is_inside_longer_path(text, start..start + self.path.len())
+        };
+        memmem::find_iter(text, &self.path).any(|start| !is_by_chance(start))
+    }
 }
 
 impl Bases {
-    /// `configured` holds directories, or the word `auto`. The other arguments describe the call,
-    /// and are what `auto` finds its directories from.
-    pub fn new(
-        configured: &[BString],
-        cwd: &Path,
-        program: &Path,
-        source: Option<&[u8]>,
-        words: &[BString],
-    ) -> Self {
-        let mut directories = Vec::new();
-        for setting in configured {
-            if setting == "auto" {
-                directories.extend(roots::discover(cwd, program, source, words));
-            } else {
-                directories.push(setting.clone());
+    /// `configured` holds directories, or the word `auto`, which finds them from `places`.
+    pub fn new(configured: &[BString], places: &Places) -> Self {
+        let mut bases = Self::default();
+        for directory in configured.iter().filter(|setting| *setting != AUTO) {
+            bases.add(directory.clone(), bases.list.len(), "listed");
+        }
+        if configured.iter().any(|setting| setting == AUTO) {
+            let listed: Vec<&Path> = bases.paths().map(|path| as_path(path)).collect();
+            let first_number = bases.list.len();
+            for (role, directory) in roots::discover(places, &listed) {
+                let number = first_number + role.number();
+                bases.add(as_bytes(&directory).into(), number, role.name());
             }
         }
-        let mut bases = Self::default();
-        for directory in directories {
-            if can_be_base(&directory) && !bases.is_base(&directory) {
-                bases.add(directory);
-            }
+        for spelling in &mut bases.spellings {
+            let path = &spelling.path;
+            let may_be_macro = |word: &BString| word.contains(&b'=') && word.contains_str(path);
+            spelling.is_common_word =
+                path.rfind_byte(b'/') == Some(0) && !places.words.iter().any(may_be_macro);
         }
         bases
             .spellings
@@ -62,8 +79,11 @@ impl Bases {
         bases
     }
 
-    fn add(&mut self, directory: BString) {
-        let base_number = self.spellings.last().map_or(0, |last| last.base_number + 1);
+    fn add(&mut self, directory: BString, base_number: usize, role: &'static str) {
+        if !can_be_base(&directory) || self.is_base(&directory) {
+            return;
+        }
+        self.list.push((role, directory.clone()));
         let physical = match as_path(&directory).canonicalize() {
             Ok(resolved) => as_bytes(&resolved).into(),
             Err(_) => directory.clone(),
@@ -72,8 +92,9 @@ impl Bases {
             let mut add = |path: BString, letters: &str| {
                 self.spellings.push(Spelling {
                     path,
-                    token: format!("<nvcache-base-{base_number}{letters}>"),
+                    token: format!("{TOKEN_START}{base_number}{letters}>"),
                     base_number,
+                    is_common_word: false,
                 });
             };
             add(path.clone(), letter);
@@ -81,6 +102,11 @@ impl Bases {
                 add(garbled(&path), &format!("{letter}g"));
             }
         }
+    }
+
+    /// Each base as it was given or found, after the name of its role.
+    pub fn list(&self) -> &[(&'static str, BString)] {
+        &self.list
     }
 
     pub fn paths(&self) -> impl DoubleEndedIterator<Item = &BString> {
@@ -126,7 +152,7 @@ impl Bases {
 
     /// Whether the local path of any base occurs in `text`.
     pub fn is_named_in(&self, text: &[u8]) -> bool {
-        self.paths().any(|path| memmem::find(text, path).is_some())
+        self.spellings.iter().any(|it| it.is_named_in(text))
     }
 
     /// Turns the local paths in `text` into portable ones.
@@ -207,15 +233,31 @@ fn can_be_base(directory: &[u8]) -> bool {
 mod tests {
     use super::*;
 
+    fn listed(directories: &[BString], words: &[BString]) -> Bases {
+        let places = Places {
+            cwd: Path::new("/"),
+            cwd_name: Path::new("/"),
+            program: Path::new("nvcc"),
+            source: None,
+            output: None,
+            words,
+            env: &Default::default(),
+        };
+        Bases::new(directories, &places)
+    }
+
+    #[test]
+    fn a_short_base_is_not_seen_inside_other_paths_unless_a_macro_holds_it() {
+        let by_chance = b"\"./io/a.cu\" <nvcache-base-0>/io/a.h /usr/io/b.h /iostream";
+        let bases = listed(&["/io".into()], &["-I/io".into()]);
+        assert!(!bases.is_named_in(by_chance));
+        assert!(bases.is_named_in(b"\"/io/a.cu\"") && bases.is_named_in(b"\0x/io\0"));
+        assert!(listed(&["/io".into()], &["-DA=/io".into()]).is_named_in(by_chance));
+    }
+
     #[test]
     fn only_whole_paths_are_replaced() {
-        let bases = Bases::new(
-            &["/no/src".into(), "/no/src/inner".into()],
-            Path::new("/"),
-            Path::new("nvcc"),
-            None,
-            &[],
-        );
+        let bases = listed(&["/no/src".into(), "/no/src/inner".into()], &[]);
         let text = b"-I/no/src/a \x1b[01m/no/src/inner/b /usr/no/src/c /no/src2/d x=/no/src";
         let portable = bases.portable(text);
         assert_eq!(

@@ -5,4 +5,5 @@ pub mod call;
 mod cpu;
 pub mod env;
 mod paths;
-mod roots;
+pub mod roots;
+mod tops;

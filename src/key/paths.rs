@@ -1,5 +1,7 @@
 //! This file finds paths inside flags and messages, where no syntax marks their start and end.
 
+use std::ops::Range;
+
 use bstr::{BString, ByteSlice, ByteVec};
 
 const ESCAPE: u8 = 0x1b;
@@ -42,6 +44,21 @@ pub fn can_start_after(before: &[u8]) -> bool {
     // In a colour code such as `ESC[01m` or `ESC[01;31m`, the attached text is `01m` or `31m`.
     let may_end_colour_code = matches!(earlier.last(), Some(b'[' | b';'));
     is_flag || (may_end_colour_code && earlier.contains(&ESCAPE))
+}
+
+/// Whether `text[found]` is surely no path's beginning. This holds for binary files too, where any
+/// byte can come before a path.
+pub fn is_inside_longer_path(text: &[u8], found: Range<usize>) -> bool {
+    let before = &text[..found.start];
+    let name_length = before
+        .iter()
+        .rev()
+        .take_while(|it| is_name_byte(it))
+        .count();
+    let (earlier, name) = before.split_at(before.len() - name_length);
+    let follows_directory = !name.is_empty() && earlier.ends_with(b"/");
+    let follows_base = before.ends_with(b">") || before.ends_with(b".");
+    follows_directory || follows_base || text.get(found.end).is_some_and(is_name_byte)
 }
 
 fn is_name_byte(byte: &u8) -> bool {

@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::digest::Digest;
 use crate::fields::{Fields, Label};
 use crate::os::Env;
+use crate::report::causes::Wording;
 use crate::report::history::{History, Snapshot};
 use crate::report::{Event, Outcome};
 use crate::store::{Blob, Entry, EntryId, Store, Upkeep};
@@ -122,7 +123,8 @@ impl Cache {
                     event.verify_mismatch = stored.is_some_and(|old| old.artifacts != *artifacts);
                     let new_entry = put(&store, compilation, artifacts, started.elapsed());
                     let new_entries = Vec::from_iter(new_entry);
-                    history.explain(&mut event, compilation.snapshot(), new_entries);
+                    let snapshot = compilation.snapshot();
+                    history.explain(&mut event, snapshot, new_entries, &AsGiven, None);
                 } else {
                     event.outcome = Outcome::Failed;
                 }
@@ -198,6 +200,11 @@ fn put(
     };
     store.put(compilation.id().key, &entry, &[], &contents)
 }
+
+/// The keys of the library hold only what its caller gave.
+struct AsGiven;
+
+impl Wording for AsGiven {}
 
 impl Compilation {
     /// Starts to describe a compilation. `nvcache explain` finds it by `name`, so give each kernel

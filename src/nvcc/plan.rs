@@ -10,10 +10,13 @@ use super::dryrun::Line;
 pub use super::stage::{Arg, File, FileId, Kind, Stage, Tool};
 use crate::bypass::{Bypass, Reason};
 use crate::os::{concat, file_name};
+use crate::words;
 
 /// The start of every intermediate file's name. It is shaped like nvcc's own temporary names, which
 /// tools that compare objects already overlook.
 pub const CANONICAL_PREFIX: &str = "tmpxft_00000000_00000000-0_";
+/// This stands for the name of a cubin, if a program made that up.
+pub const MADE_UP_CUBIN: &[u8] = b"output.cubin";
 
 /// nvcc starts the name of each temporary file with this.
 const TEMPORARY_PREFIX: &[u8] = b"tmpxft_";
@@ -300,6 +303,8 @@ impl Plan {
         let name: &[u8] = match stage.tool {
             Tool::Host if !path.is_empty() => b"object.o",
             Tool::Preprocess | Tool::Depfile if path.is_empty() => b"printed",
+            // A run-time compiler asks for another name each time, and ptxas does not record it.
+            Tool::Ptxas if words::looks_made_up(file_name(path)) => MADE_UP_CUBIN,
             _ => file_name(path),
         };
         if path == b"-" || matches!(name, b"" | b"." | b"..") {

@@ -2,6 +2,7 @@
 //! user.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 
@@ -9,17 +10,37 @@ use crate::fields::{Field, Fields, Label, Value};
 
 /// A long list of causes with the same label is cut down to this many.
 const MAX_CAUSES_PER_LABEL: usize = 4;
-const BASEDIRS_ADVICE: &str =
-    "set NVCACHE_BASEDIRS=auto, or to the checkout's root, to share between directories";
+/// A tool's field that starts so, such as "the CPU", is vaguer than one that names a program.
+const DESCRIPTION: &str = "the ";
+
+/// How to speak to the user of a call. The defaults suit keys that hold only the user's own words.
+pub trait Wording {
+    /// Returns a name or a value as the user knows it.
+    fn plain(&self, text: &[u8]) -> BString {
+        text.into()
+    }
+
+    /// What would let calls in different directories share entries, unless that is done already.
+    fn advice_on_moving(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Where the names of files start, if they are files on a disk.
+    fn directory(&self) -> Option<&Path> {
+        None
+    }
+}
 
 /// One difference between two keys.
-#[derive(Clone, PartialEq, Debug)]
+#[derive(Clone, Default, PartialEq, Debug)]
 pub struct Cause {
     /// What changed, without its values, such as "flag -DDATE". An input that changes in every
     /// build has the same name each time. It is empty in the line that sums up further causes.
     pub input: String,
     /// The whole sentence for the user.
     pub text: String,
+    /// The file whose content changed, if that is the cause.
+    pub file: Option<BString>,
 }
 
 /// Which differences between fields to report.
@@ -38,32 +59,66 @@ enum WhichFlags {
 }
 
 /// Returns the differences between two keys, with the likeliest root cause first.
-pub fn between(before: &Fields, after: &Fields) -> Vec<Cause> {
-    let compare = |label, differences| field_causes(before, after, label, differences);
+pub fn between(before: &Fields, after: &Fields, wording: &dyn Wording) -> Vec<Cause> {
+    let plain_before = in_plain_words(before, wording);
+    let plain_after = in_plain_words(after, wording);
+    let causes = between_plain(&plain_before, &plain_after, wording.advice_on_moving());
+    if causes.is_empty() && before.0 != after.0 {
+        let input = "the spelling of a path";
+        return vec![Cause {
+            input: input.into(),
+            text: format!("{input} changed, or the base directory that it is in"),
+            file: None,
+        }];
+    }
+    causes
+}
 
-    let mut causes = compare(Label::Path, Differences::All);
+fn in_plain_words(fields: &Fields, wording: &dyn Wording) -> Fields {
+    let plain = fields.0.iter().map(|field| Field {
+        label: field.label,
+        name: wording.plain(&field.name),
+        value: match &field.value {
+            Value::Text(text) => Value::Text(wording.plain(text)),
+            digest => digest.clone(),
+        },
+    });
+    Fields(plain.collect())
+}
+
+/// What the user chose comes before what may only follow from that, such as another tool or header.
+fn between_plain(before: &Fields, after: &Fields, advice: Option<&str>) -> Vec<Cause> {
+    let compare = |label, differences| shorten(field_causes(before, after, label, differences));
+
+    let mut moves = compare(Label::Path, Differences::All);
+    if let Some((first_move, advice)) = moves.first_mut().zip(advice) {
+        first_move.text += &format!(" ({advice})");
+    }
     // When a directory has moved, the flags that hold paths moved with it and say nothing new.
-    let which_flags = if causes.is_empty() {
+    let which_flags = if moves.is_empty() {
         WhichFlags::All
     } else {
         WhichFlags::WithoutPaths
     };
-    for label in [Label::Tool, Label::Setting, Label::Variable] {
-        causes.extend(shorten(compare(label, Differences::All)));
+    let mut tools = compare(Label::Tool, Differences::ChangedValuesOnly);
+    tools.sort_by_key(|tool| tool.input.starts_with(DESCRIPTION));
+    let causes = [
+        compare(Label::Setting, Differences::All),
+        moves,
+        compare(Label::Variable, Differences::All),
+        shorten(flag_causes(before, after, which_flags, advice)),
+        tools,
+        compare(Label::File, Differences::ChangedValuesOnly),
+        compare(Label::Input, Differences::All),
+    ];
+    let causes = causes.concat();
+    if !causes.is_empty() {
+        return causes;
     }
-    causes.extend(shorten(compare(
-        Label::File,
-        Differences::ChangedValuesOnly,
-    )));
-    causes.extend(shorten(compare(Label::Input, Differences::All)));
-    causes.extend(shorten(flag_causes(before, after, which_flags)));
-
-    // Files come and go as a result of other changes, such as a move or a new `#include`. So they
-    // are reported only when nothing else explains the miss.
-    if causes.is_empty() {
-        causes = shorten(compare(Label::File, Differences::All));
-    }
-    causes
+    // Tools and files come and go as a result of other changes, such as a move or a new `#include`.
+    // So they are reported only when nothing else explains the miss.
+    let comings_and_goings = [Label::Tool, Label::File].map(|it| compare(it, Differences::All));
+    comings_and_goings.concat()
 }
 
 /// Replaces the end of a long list with a line that counts it.
@@ -73,8 +128,8 @@ fn shorten(mut causes: Vec<Cause>) -> Vec<Cause> {
     if surplus > 1 {
         causes.truncate(MAX_CAUSES_PER_LABEL);
         causes.push(Cause {
-            input: String::new(),
             text: format!("and {surplus} more like these"),
+            ..Cause::default()
         });
     }
     causes
@@ -114,11 +169,9 @@ fn field_causes(
         if causes.iter().any(|cause| cause.input == input) {
             continue;
         }
-        let mut text = format!("{input} {}", describe_change(label, old, new));
-        if label == Label::Path && causes.is_empty() {
-            text += &format!(" ({BASEDIRS_ADVICE})");
-        }
-        causes.push(Cause { input, text });
+        let text = format!("{input} {}", describe_change(label, old, new));
+        let file = (label == Label::File).then(|| field.name.clone());
+        causes.push(Cause { input, text, file });
     }
     causes
 }
@@ -126,6 +179,7 @@ fn field_causes(
 fn describe_input(field: &Field) -> String {
     let name = &field.name;
     match field.label {
+        Label::Tool if name.starts_with(DESCRIPTION.as_bytes()) => name.to_string(),
         Label::Tool => format!("tool {name}"),
         Label::Variable => format!("variable {name}"),
         Label::Setting => format!("setting {name}"),
@@ -155,7 +209,12 @@ fn flags(fields: &Fields) -> Vec<&BString> {
 }
 
 /// Compares the flags. Unlike other fields they may repeat, and their order matters.
-fn flag_causes(before: &Fields, after: &Fields, which_flags: WhichFlags) -> Vec<Cause> {
+fn flag_causes(
+    before: &Fields,
+    after: &Fields,
+    which_flags: WhichFlags,
+    advice: Option<&str>,
+) -> Vec<Cause> {
     let old_flags = flags(before);
     let new_flags = flags(after);
 
@@ -171,29 +230,61 @@ fn flag_causes(before: &Fields, after: &Fields, which_flags: WhichFlags) -> Vec<
         return vec![Cause {
             input: "the order of the flags".into(),
             text: "the order of the flags changed".into(),
+            file: None,
         }];
     }
 
-    let mut causes = Vec::new();
+    let mut removed = Vec::new();
+    let mut added = Vec::new();
     for flag in old_flags.into_iter().chain(new_flags) {
         if which_flags == WhichFlags::WithoutPaths && flag.contains(&b'/') {
             continue;
         }
         // Taking the count out of the map makes sure that each flag is reported once.
-        let count_change = count_changes.remove(flag).unwrap_or(0);
-        if count_change == 0 {
-            continue;
+        match count_changes.remove(flag).unwrap_or(0) {
+            ..0 => removed.push(flag),
+            0 => {}
+            1.. => added.push(flag),
         }
-        let was_added = count_change > 0;
-        let verb = if was_added { "added" } else { "removed" };
-        let mut text = format!("flag {flag} was {verb}");
-        // Removed flags are listed first, so an earlier cause may be this directory's old path.
-        if was_added && flag.starts_with(b"-I/") && !causes.is_empty() {
-            text += &format!(" (if the directory only moved, {BASEDIRS_ADVICE})");
-        }
-        let input = format!("flag {}", without_value(flag).as_bstr());
-        causes.push(Cause { input, text });
     }
+    describe_flags(removed, added, advice)
+}
+
+/// A flag that took the place of another makes one cause with it.
+fn describe_flags(
+    mut removed: Vec<&BString>,
+    added: Vec<&BString>,
+    advice: Option<&str>,
+) -> Vec<Cause> {
+    let cause = |flag: &BString, text: String| Cause {
+        input: format!("flag {}", without_value(flag).as_bstr()),
+        text,
+        file: None,
+    };
+    let is_only_change = removed.len() == 1 && added.len() == 1;
+    let mut causes = Vec::new();
+    for new in added {
+        let is_replaced =
+            |old: &&BString| is_only_change || without_value(old) == without_value(new);
+        let Some(position) = removed.iter().position(is_replaced) else {
+            causes.push(cause(new, format!("flag {new} was added")));
+            continue;
+        };
+        let old = removed.remove(position);
+        let mut text = format!("flag {old} changed to {new}");
+        let may_have_moved = [old, new]
+            .iter()
+            .all(|it| it.starts_with(b"-I/") || it.starts_with(b"/"));
+        if let Some(advice) = advice.filter(|_| may_have_moved && causes.is_empty()) {
+            text += &format!(" (if the directory only moved, {advice})");
+        }
+        causes.push(cause(new, text));
+    }
+    causes.extend(
+        removed
+            .iter()
+            .map(|old| cause(old, format!("flag {old} was removed"))),
+    );
     causes
 }
 

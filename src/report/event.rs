@@ -53,6 +53,17 @@ pub struct Event {
     pub executor_fault: Option<String>,
     /// The shortcuts that the call could not take.
     pub refused_shortcuts: Vec<RefusedShortcut>,
+    /// The call's base directories.
+    pub bases: Vec<Base>,
+}
+
+/// A directory whose location did not matter to a call.
+#[derive(Clone, Default, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Base {
+    /// What the directory is to the call, in words for the user.
+    pub role: String,
+    pub path: String,
 }
 
 impl Event {
@@ -99,6 +110,11 @@ pub struct StageEvent {
 }
 
 impl StageEvent {
+    /// Whether the stage was looked for in the cache, and had to run.
+    pub fn has_missed(&self) -> bool {
+        matches!(self.outcome, StageOutcome::Miss | StageOutcome::Remote)
+    }
+
     /// Returns the tool's name, followed by the target if there is one.
     pub fn name(&self) -> String {
         format!("{} {}", self.tool, self.target).trim_end().into()

@@ -11,14 +11,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::causes::{self, Cause};
-use super::churn;
+use super::causes::{self, Cause, Wording};
 pub use super::churn::Churn;
 #[cfg(feature = "cli")]
 pub use super::churn::{churning, forget_churn};
-use super::event::{Event, Outcome, StageOutcome};
+use super::event::{Event, Outcome};
+use super::{churn, generated};
 use crate::digest::Digest;
-use crate::fields::Fields;
+use crate::fields::{Fields, Label};
+use crate::os::as_path;
 use crate::store::{Disk, EntryId};
 use crate::{codec, files};
 
@@ -30,6 +31,8 @@ const CHURN_THRESHOLD: u32 = 3;
 /// The digest at the start of the file of a call that was not a direct hit.
 const NO_HIT: Digest = Digest([0; 32]);
 const COMPRESSION_LEVEL: i32 = 1;
+/// A snapshot lists the files that changed as a stage of this name, which keeps the stored format.
+const CHANGED_FILES: &str = "changed files";
 
 /// Everything that a call's result depends on.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -135,11 +138,19 @@ impl<'a> History<'a> {
         self.clear_churn();
     }
 
-    /// Fills in the causes of a call that had to do work, and notes the call for next time.
+    /// Adds the causes of a call that had to do work, and notes the call for next time.
+    /// `likely_cause` is given if the call's own key and files show no change.
     ///
     /// `stored` are the entries that the call made. If the output churns they will never be hit, so
     /// they are made the first to be evicted.
-    pub fn explain(&self, event: &mut Event, snapshot: Snapshot, stored: Vec<EntryId>) {
+    pub fn explain(
+        &self,
+        event: &mut Event,
+        mut snapshot: Snapshot,
+        stored: Vec<EntryId>,
+        wording: &dyn Wording,
+        likely_cause: Option<&str>,
+    ) {
         // A direct hit of ptxas comes here too, because its one stage is its record.
         if event.direct {
             self.save(NO_HIT, snapshot, Streak::default());
@@ -157,7 +168,9 @@ impl<'a> History<'a> {
             return;
         };
 
-        let changes = explain_changes(event, &last_call.snapshot, &snapshot);
+        let before = &last_call.snapshot;
+        let changes = explain_changes(event, before, &snapshot, wording, likely_cause);
+        let edited = edited_by_people(&changes, before, &mut snapshot, wording);
         let changed_inputs = input_names(changes);
         let mut streak = if event.outcome == Outcome::Hit || changed_inputs.is_empty() {
             Streak::none(stored)
@@ -165,14 +178,22 @@ impl<'a> History<'a> {
             last_call.streak.after_miss(changed_inputs, stored)
         };
 
-        if streak.length >= CHURN_THRESHOLD {
-            for entry in streak.entries.drain(..) {
+        let mut unstable = streak.inputs.clone();
+        unstable.retain(|input| !edited.contains(input));
+        let is_long = streak.length >= CHURN_THRESHOLD;
+        let entries = if is_long {
+            std::mem::take(&mut streak.entries)
+        } else {
+            Vec::new()
+        };
+        if is_long && !unstable.is_empty() {
+            for entry in entries {
                 self.disk.demote(entry);
             }
             let churn = Churn {
                 output: event.output.clone(),
                 misses: streak.length + 1,
-                inputs: streak.inputs.clone(),
+                inputs: unstable,
             };
             churn::save(self.disk.cache_dir(), churn_note_name(file), &churn);
         } else {
@@ -225,33 +246,71 @@ impl<'a> History<'a> {
 
 /// Adds the differences between two calls to the event and to its stages that missed. Returns those
 /// that it gave as the causes of the whole call.
-fn explain_changes(event: &mut Event, before: &Snapshot, after: &Snapshot) -> Vec<Cause> {
+fn explain_changes(
+    event: &mut Event,
+    before: &Snapshot,
+    after: &Snapshot,
+    wording: &dyn Wording,
+    likely_cause: Option<&str>,
+) -> Vec<Cause> {
     let mut first_stage_change = None;
-    for stage in &mut event.stages {
+    for stage in event.stages.iter_mut().filter(|stage| stage.has_missed()) {
         let name = stage.name();
-        if matches!(stage.outcome, StageOutcome::Miss | StageOutcome::Remote)
-            && let Some(old_fields) = before.stage(&name)
-            && let Some(new_fields) = after.stage(&name)
-        {
-            let changes = causes::between(old_fields, new_fields);
-            stage.causes = texts(&changes);
-            if first_stage_change.is_none() {
-                first_stage_change = changes.into_iter().next();
-            }
+        if let Some((old_fields, new_fields)) = before.stage(&name).zip(after.stage(&name)) {
+            let changes = causes::between(old_fields, new_fields, wording);
+            stage.causes.extend(texts(&changes));
+            first_stage_change = first_stage_change.or(changes.into_iter().next());
         }
     }
 
-    let mut changes = causes::between(&before.call, &after.call);
+    let mut changes = causes::between(&before.call, &after.call, wording);
     if changes.is_empty() {
+        event.causes.extend(likely_cause.map(String::from));
         // The changes in later stages usually follow from the first.
         changes.extend(first_stage_change);
     }
     event.causes.extend(texts(&changes));
     if event.causes.is_empty() {
-        let cause = "nothing changed: the entry was evicted or cleared (see NVCACHE_MAX_SIZE)";
+        let cause = match event.outcome {
+            Outcome::Hit => {
+                "nothing changed, but the last call left no record, or that was evicted"
+            }
+            _ => "nothing changed: the entry was evicted or cleared",
+        };
         event.causes.push(cause.into());
     }
     changes
+}
+
+/// Returns the inputs among `changes` that are files which no generator seems to have written. Notes
+/// in `after` what the next call needs to tell.
+fn edited_by_people(
+    changes: &[Cause],
+    before: &Snapshot,
+    after: &mut Snapshot,
+    wording: &dyn Wording,
+) -> Vec<String> {
+    let earlier = before.stage(CHANGED_FILES).map_or(&[][..], |it| &it.0);
+    let mut changed_files = Fields::default();
+    let mut edited = Vec::new();
+    for change in changes {
+        let Some((file, directory)) = change.file.as_ref().zip(wording.directory()) else {
+            continue;
+        };
+        let Some(traits) = generated::examine(&directory.join(as_path(file))) else {
+            continue;
+        };
+        changed_files.content(Label::File, file, traits.unordered_content);
+        let is_shuffled = changed_files
+            .0
+            .last()
+            .is_some_and(|it| earlier.contains(it));
+        if !traits.looks_generated && !is_shuffled {
+            edited.push(change.input.clone());
+        }
+    }
+    after.stages.push((CHANGED_FILES.into(), changed_files));
+    edited
 }
 
 fn texts(causes: &[Cause]) -> Vec<String> {
@@ -261,7 +320,6 @@ fn texts(causes: &[Cause]) -> Vec<String> {
 fn input_names(causes: Vec<Cause>) -> Vec<String> {
     let mut names: Vec<String> = causes.into_iter().map(|cause| cause.input).collect();
     names.retain(|name| !name.is_empty());
-    // A flag with a new value appears twice: once as removed and once as added.
     names.dedup();
     names
 }

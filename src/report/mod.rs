@@ -4,11 +4,12 @@
 //! totals, and `journal` keeps the recent events whole. `history` compares a call with the last one
 //! for the same output, to say why it missed.
 
-mod causes;
+pub mod causes;
 mod churn;
 #[cfg(feature = "cli")]
 pub mod correction;
 mod event;
+mod generated;
 pub mod history;
 pub mod journal;
 pub mod stats;

@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,8 @@ enum Change {
         is: Box<Event>,
     },
     Upload(Result<(), String>),
+    /// A call that was bypassed for this reason took this many microseconds.
+    BypassTime(String, u64),
     Zero,
 }
 
@@ -43,6 +46,8 @@ pub struct Stats {
     pub calls: Calls,
     pub calls_by_compiler: BTreeMap<String, Calls>,
     pub bypass_reasons: BTreeMap<String, u64>,
+    /// The time spent in bypassed calls, by reason. Only a server can measure it.
+    pub bypass_micros: BTreeMap<String, u64>,
     /// The totals of the stages, by tool.
     pub stages: BTreeMap<String, StageStats>,
     pub time_saved_millis: u64,
@@ -143,6 +148,9 @@ impl Stats {
             }
             Change::Upload(Ok(())) => self.remote.uploads += 1,
             Change::Upload(Err(fault)) => self.remote.count_error(&fault),
+            Change::BypassTime(reason, micros) => {
+                *self.bypass_micros.entry(reason).or_default() += micros;
+            }
             Change::Zero => *self = Self::default(),
         }
     }
@@ -265,6 +273,11 @@ impl RemoteStats {
 /// Adds the outcome of an upload. Uploads are counted apart because they outlast their calls.
 pub fn count_upload(cache_dir: &Path, result: Result<(), String>) {
     let _ = update(cache_dir, Change::Upload(result));
+}
+
+pub fn count_bypass_time(cache_dir: &Path, reason: &str, time: Duration) {
+    let change = Change::BypassTime(reason.into(), time.as_micros() as u64);
+    let _ = update(cache_dir, change);
 }
 
 pub(super) fn count_call(cache_dir: &Path, event: Event, usage: &Usage) -> io::Result<()> {

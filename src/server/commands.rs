@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 use tokio::sync::Notify;
 
+use super::bypass_clock;
 use super::panics::fall_back_on_panic;
 use crate::config::Config;
 use crate::engine::{self, Engine};
 use crate::exec::{Cancelled, POLL};
 use crate::os::{as_path, lock, names_descriptor};
 use crate::wire::protocol::{Command, Reply, Status};
-use crate::wire::{Answer, CallId, Request, Response};
+use crate::wire::{CallId, Request, Response};
 use crate::{logging, progress};
 
 /// This holds until the first call brings its own setting.
@@ -113,10 +114,7 @@ impl Server {
         // The kernel gives 0 for a caller in another PID namespace, whose limits we cannot read.
         let is_caller_hidden = caller.as_raw() == 0;
         if is_caller_hidden || logs_to_callers_descriptor(&config) {
-            return Some(Response {
-                answer: Answer::RunInProcess,
-                warning: None,
-            });
+            return Some(Response::RUN_IN_PROCESS);
         }
 
         let _in_call = logging::call_span(&config, id).entered();
@@ -124,6 +122,11 @@ impl Server {
         let response = self.engine.compile(request, &config, caller, cancelled);
         if response.is_none() {
             tracing::info!("cancelled, because the caller went away or the server is ending");
+        }
+        if let Some(reason) = response.as_ref().and_then(|it| it.bypass_reason)
+            && let Err(error) = bypass_clock::start(self.cache_dir.clone(), caller, reason)
+        {
+            tracing::debug!("the time of this bypass will not be counted: {error}");
         }
         response
     }

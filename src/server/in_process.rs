@@ -11,19 +11,9 @@ use nix::unistd::Pid;
 use super::memory;
 use super::panics::fall_back_on_panic;
 use crate::config::Config;
-use crate::engine::{self, Engine};
+use crate::engine::Engine;
 use crate::headroom::Tasks;
-use crate::logging;
-use crate::shim::Services;
 use crate::wire::{INTERNAL_ERROR, Request, Response};
-
-/// What the program gives the shim to work with.
-pub const SERVICES: Services = Services {
-    log_panics: logging::log_panics,
-    call_span: logging::call_span,
-    compile_in_process: compile,
-    note_undelivered: engine::note_undelivered,
-};
 
 const INTERRUPTS: [Signal; 4] = [
     Signal::SIGINT,
@@ -36,7 +26,7 @@ const INTERRUPTS: [Signal; 4] = [
 static CAUGHT_SIGNAL: AtomicI32 = AtomicI32::new(0);
 
 /// The shim calls this inside the call's span.
-fn compile(request: &Request, config: &Config) -> Response {
+pub fn compile(request: &Request, config: &Config) -> Response {
     let uses_network = config.remote.is_some() || config.executor.is_some();
     if uses_network && !Tasks::of_this_process().allow_more_than_nvcc() {
         // Even a hit would start the network's threads.

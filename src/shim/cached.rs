@@ -11,7 +11,7 @@ use super::printed::{Outcome, Printed};
 use super::warning::OneWarning;
 use super::{deliver, link};
 use crate::config::Config;
-use crate::os::as_path;
+use crate::os::{Env, as_path};
 use crate::wire::client::Client;
 use crate::wire::protocol::{self, Command};
 use crate::wire::{Answer, CallId, Delivery, Receipt, Request, Response};
@@ -28,6 +28,8 @@ pub struct Services {
     pub compile_in_process: fn(&Request, &Config) -> Response,
     /// Corrects the report of a call in the cache directory, with the cause of its failed delivery.
     pub note_undelivered: fn(&Path, &Receipt, &str),
+    /// Returns the variables that lead a script with this path and code to a mirror, if any do.
+    pub variables_for_script: fn(&Path, &[u8], &Env) -> Option<Env>,
 }
 
 pub fn compile(

@@ -6,12 +6,14 @@
 mod cached;
 mod deliver;
 mod destination;
+mod find_cuda;
 mod last_resort;
 mod link;
 pub mod other_caches;
 mod plain;
 mod printed;
 mod warning;
+mod wrappers;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
@@ -22,13 +24,14 @@ use nix::sys::stat::{Mode, umask};
 
 use crate::config::Config;
 use crate::locate;
-use crate::os::{Env, as_bytes, file_name, terminal_width};
+use crate::os::{Env, as_bytes, as_path, file_name, terminal_width};
 use crate::wire::{Compiler, INTERNAL_ERROR, Request};
 pub use cached::Services;
 pub use plain::run_past_nvcache;
 use printed::{Outcome, Printed};
 use warning::OneWarning;
 pub use warning::warn;
+use wrappers::Wrapper;
 
 /// A call, as the build made it.
 struct Call {
@@ -48,8 +51,8 @@ const NVCC_TEMPORARY: &str = "tmpxft_";
 /// Returns the compiler that `word` names, if it is one that nvcache caches.
 pub fn compiler_named(word: &[u8]) -> Option<Compiler> {
     match file_name(word).as_bytes() {
-        b"nvcc" => Some(Compiler::Nvcc),
-        b"ptxas" => Some(Compiler::Ptxas),
+        name if locate::is_nvcc(name) => Some(Compiler::Nvcc),
+        b"ptxas" | b"ptxas-blackwell" => Some(Compiler::Ptxas),
         name => locate::is_host_compiler(name).then_some(Compiler::Host),
     }
 }
@@ -124,12 +127,36 @@ fn try_cache(call: &Call, services: Services, warning: &OneWarning, printed: &Pr
     if compiler == Compiler::Host && call.args.iter().any(|arg| arg.contains_str(NVCC_TEMPORARY)) {
         return Outcome::RunCompiler;
     }
-    match call.request(compiler) {
-        Some(request) => {
-            plain::prepare_for_lack_of_memory(&request);
-            cached::compile(&request, &config, services, warning, printed)
+    let Some(mut request) = call.request(compiler) else {
+        return Outcome::RunCompiler;
+    };
+    if compiler == Compiler::Nvcc {
+        find_cuda::answer_probe(&call.named, &call.args, &call.env);
+        look_into_script(&mut request, &config, services);
+    }
+    plain::prepare_for_lack_of_memory(&request);
+    cached::compile(&request, &config, services, warning, printed)
+}
+
+/// If nvcc is a script whose own calls can be cached, this runs the script and does not return.
+fn look_into_script(request: &mut Request, config: &Config, services: Services) {
+    let program = as_path(&request.program);
+    match wrappers::examine(program) {
+        None => {}
+        Some(Wrapper::HandsOver(mut words)) => {
+            request.program = words.remove(0);
+            request.args.splice(0..0, words);
         }
-        None => Outcome::RunCompiler,
+        Some(Wrapper::Other(code)) => {
+            if let Some(delegate) = &config.delegate
+                && !program.ends_with("nvcc")
+            {
+                plain::try_delegate(delegate, &request.program, &request.args);
+            }
+            if let Some(variables) = (services.variables_for_script)(program, &code, &request.env) {
+                plain::try_script(request, &variables);
+            }
+        }
     }
 }
 
@@ -215,6 +242,7 @@ mod tests {
             call_span: |_, _| Span::none(),
             compile_in_process: |_, _| panic!("a bug in the engine"),
             note_undelivered: |_, _, _| (),
+            variables_for_script: |_, _, _| None,
         };
         let broken_log = Services {
             call_span: |_, _| panic!("a bug before the engine"),

@@ -43,13 +43,22 @@ fn past_nvcache(named: &[u8], env: &Env) -> Option<PathBuf> {
     locate::which(named, env, Path::new(""))
 }
 
+/// Runs the request's program with more variables. A failure shows when it is run as it was.
+pub fn try_script(request: &Request, variables: &Env) {
+    let mut command = compiler_command(&request.program, &request.args, &request.env);
+    let _ = command.envs(variables.pairs()).exec();
+}
+
 fn become_program(program: &Path, args: &[BString], env: &Env) -> io::Error {
-    let path = as_bytes(program);
+    compiler_command(as_bytes(program), args, env).exec()
+}
+
+fn compiler_command(path: &[u8], args: &[BString], env: &Env) -> Command {
     let mut command = command(path, args);
     if let Some(tried) = tried_programs(path, env) {
         command.env(TRIED_VARIABLE, as_os_str(&tried));
     }
-    command.exec()
+    command
 }
 
 /// Has the real compiler take over if this process runs into its limit on memory.

@@ -8,10 +8,13 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::disk::{Disk, StoredFile};
+use super::evictions::Evictions;
 use super::layout::Class;
 use crate::digest::Digest;
 use crate::files::{self, Locked};
 
+/// The process that evicts holds the lock of this file.
+const TURN: &str = "evicting";
 /// One scan remembers this many of the oldest files, which takes under 10 MB.
 const MAX_CANDIDATES: usize = 130_000;
 /// The process whose turn it is marks the turn's file this often. If that stops for the longer
@@ -88,7 +91,7 @@ impl Disk {
     pub fn keep_within_limit(&self) -> io::Result<()> {
         // Other writers go on meanwhile and leave eviction to this one, so one round may not do.
         while let Some(limit) = self.exceeded_limit() {
-            let Some(mut turn) = Turn::take(&self.root.join("evicting"))? else {
+            let Some(mut turn) = Turn::take(&self.root.join(TURN))? else {
                 break;
             };
             // Eviction scans the whole store. Going a tenth below the limit makes such scans rare.
@@ -99,26 +102,43 @@ impl Disk {
         Ok(())
     }
 
+    /// Does the upkeep now, after any other process that is at it. The ledger is checked first.
+    pub fn trim(&self) -> io::Result<()> {
+        while Turn::take(&self.root.join(TURN))?.is_none() {
+            std::thread::sleep(MARK_INTERVAL);
+        }
+        self.recount(|_file| ())?;
+        self.keep_within_limit()?;
+        self.trim_notes();
+        self.remove_abandoned_files();
+        Ok(())
+    }
+
     /// Evicts files until no more than `target_size` is left, and returns the bytes freed.
     fn evict_down_to(&self, target_size: u64, batch: usize, turn: &mut Turn) -> io::Result<u64> {
         let mut freed_bytes = 0;
-        loop {
-            let freed_before = freed_bytes;
+        while self.size() > target_size {
             let candidates = self.oldest_files(batch, turn)?;
             if self.limit.doubt(self.size()).is_some() {
-                return Ok(freed_bytes);
+                break;
             }
+            let mut evicted = Evictions::default();
             for candidate in candidates {
                 if self.size() <= target_size {
-                    return Ok(freed_bytes);
+                    break;
                 }
                 turn.keep_alive();
-                freed_bytes += self.evict(&candidate)?;
+                if self.evict(&candidate)? {
+                    evicted.count(candidate.size, candidate.recency);
+                }
             }
-            if freed_bytes == freed_before {
-                return Ok(freed_bytes);
+            if evicted.files == 0 {
+                break;
             }
+            self.add_evictions(evicted);
+            freed_bytes += evicted.bytes;
         }
+        Ok(freed_bytes)
     }
 
     /// Returns up to `count` files, the first to evict first.
@@ -140,16 +160,16 @@ impl Disk {
         Ok(oldest.into_sorted_vec())
     }
 
-    /// Removes a file, unless it has been used since the scan. Returns the bytes freed.
-    fn evict(&self, candidate: &Candidate) -> io::Result<u64> {
+    /// Removes a file, unless it has been used since the scan. Returns whether it did.
+    fn evict(&self, candidate: &Candidate) -> io::Result<bool> {
         let path = self.path(candidate.class, Digest(candidate.name));
         let last_used = path.metadata().and_then(|file| file.modified());
         if last_used.ok() != Some(candidate.last_used) || fs::remove_file(path).is_err() {
-            return Ok(0);
+            return Ok(false);
         }
         // The ledger follows each file, because the process may end at any moment.
         self.note_resize(candidate.size, 0)?;
-        Ok(candidate.size)
+        Ok(true)
     }
 
     /// Shows every file to `visit`, and corrects the ledger by what the scan found.

@@ -11,6 +11,7 @@ mod bundle;
 mod disk;
 mod entry;
 mod eviction;
+mod evictions;
 mod frame;
 #[cfg(feature = "cli")]
 mod large;
@@ -37,6 +38,8 @@ pub use background::UPKEEP_FLAG;
 pub use background::Upkeep;
 pub use disk::{Access, Disk};
 pub use entry::{Entry, EntryId};
+#[cfg(feature = "cli")]
+pub use evictions::Evictions;
 #[cfg(feature = "cli")]
 pub use large::Part;
 pub use remote_tier::{RemoteFault, RemoteTier};

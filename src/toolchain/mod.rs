@@ -9,7 +9,6 @@ mod link_inputs;
 mod named_files;
 pub mod nvcc;
 mod probes;
-mod script;
 mod site;
 mod toolkit;
 mod wrapper;

@@ -18,15 +18,25 @@ pub struct Response {
     pub answer: Answer,
     /// The first fault of the cache, if there was one.
     pub warning: Option<String>,
+    /// Why the engine bypassed the call. Only the server needs this.
+    #[serde(skip)]
+    pub bypass_reason: Option<&'static str>,
 }
 
 impl Response {
+    pub const RUN_IN_PROCESS: Self = Self {
+        answer: Answer::RunInProcess,
+        warning: None,
+        bypass_reason: None,
+    };
+
     /// Returns the response that has the shim name `cause` in a warning and run the real compiler.
     pub fn after_fault(cause: impl Display, compiler: Compiler) -> Self {
         let compiler = compiler.name();
         Self {
             answer: Answer::RunCompiler,
             warning: Some(format!("{cause}; running {compiler} without the cache")),
+            bypass_reason: None,
         }
     }
 }

@@ -93,6 +93,7 @@ pub fn burdens_the_shim(module: &[String], import: &[String]) -> bool {
         "crate::config",
         "crate::locate",
         "crate::os",
+        "crate::script",
     ];
     starts_with(module, "crate::shim")
         && starts_with(import, "crate")

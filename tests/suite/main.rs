@@ -15,6 +15,7 @@ mod checkouts;
 mod command_lines;
 mod delivery;
 mod differential;
+mod drop_in;
 mod errors;
 mod executor;
 mod explain;

@@ -16,7 +16,7 @@ use crate::engine::outcome::Outcome;
 use crate::host::flags::{self, PREPROCESSOR_FLAGS};
 use crate::inputs::stamp::Stamp;
 use crate::nvcc::module_id::{self, GENERATE_FLAG};
-use crate::nvcc::plan::{Arg, FileId, Kind};
+use crate::nvcc::plan::{Arg, FileId, Kind, MADE_UP_CUBIN};
 use crate::os::{as_path, concat};
 
 /// What a front end has to do with the module id, and the file that holds the id.
@@ -73,6 +73,10 @@ pub fn repeatable(generator: Context) -> BString {
     let written = later_stages.flat_map(|stage| &plan.stages[stage].writes);
     let mut files = written.map(|&file| &plan.files[file]);
     let mut object = match files.find(|file| file.is_output) {
+        // A cubin that is loaded by itself cannot clash with another.
+        Some(output) if output.name == MADE_UP_CUBIN && !is_linked_on_device(generator) => {
+            MADE_UP_CUBIN.into()
+        }
         Some(output) => relative(&output.path),
         // In a call that links, the object is a temporary one.
         None => {

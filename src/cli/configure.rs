@@ -1,0 +1,167 @@
+//! This file implements `nvcache config`, which shows the settings and changes the file.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use anstream::println;
+use anyhow::{Context, Result, anyhow, bail};
+use toml_edit::{DocumentMut, Item, Value};
+
+use super::style::{BOLD, DIM, paint, printable};
+use crate::config::settings::{self, Kind, SETTINGS, Setting};
+use crate::config::sources::Origin;
+use crate::config::{Config, file, paths, spelling};
+use crate::os::Env;
+use crate::shim;
+
+pub fn run(config: &Config, env: &Env, key: Option<&str>, value: Option<&str>) -> Result<()> {
+    // ccache's users write `max_size=10G`.
+    let (key, value) = match key.and_then(|key| key.split_once('=')) {
+        Some((key, joined_value)) if value.is_none() => (Some(key), Some(joined_value)),
+        _ => (key, value),
+    };
+    match (key.map(setting_named).transpose()?, value) {
+        (None, _) => show_all(config),
+        (Some(setting), None) => println!("{}", shown_value(config, setting)),
+        (Some(setting), Some(value)) => set(config, env, setting, value)?,
+    }
+    Ok(())
+}
+
+fn show_all(config: &Config) {
+    let file = config.sources.file.as_deref();
+    let file = file.unwrap_or(Path::new("(no home directory)"));
+    let remark = if file.exists() { "" } else { " (absent)" };
+    println!("{} {}{remark}\n", paint(BOLD, "File:"), file.display());
+    for setting in SETTINGS {
+        let origin = match config.sources.get(setting.key).1 {
+            _ if config.sources.is_in_doubt(setting.key) => paint(BOLD, "in doubt"),
+            Origin::Default => paint(DIM, "default"),
+            Origin::File => paint(BOLD, "file"),
+            Origin::Variable => paint(BOLD, setting.variable()),
+        };
+        println!(
+            "{:<21}{:<36}  {origin}",
+            setting.key,
+            shown_value(config, setting)
+        );
+    }
+}
+
+/// The cache directory is shown as it was resolved, not as it was written.
+fn shown_value(config: &Config, setting: &Setting) -> String {
+    let (value, _) = config.sources.get(setting.key);
+    match setting.key {
+        "dir" => printable(config.dir.display()),
+        _ => printable(setting.kind.display(&value.to_string())),
+    }
+}
+
+/// A setting may be named by its key or by its variable.
+fn setting_named(name: &str) -> Result<&'static Setting> {
+    let nearest = spelling::nearest(name);
+    if name.replace('-', "_") != nearest.key && name != nearest.variable() {
+        bail!("unknown key `{name}`; did you mean `{}`?", nearest.key);
+    }
+    Ok(nearest)
+}
+
+/// An empty value takes the key out of the file.
+fn set(config: &Config, env: &Env, setting: &Setting, text: &str) -> Result<()> {
+    let path = config.sources.file.as_deref();
+    let path = path.context("there is no home directory for the file")?;
+    let value = Some(text).filter(|text| !text.is_empty());
+    let value = value.map(|text| to_toml(setting, text, env)).transpose()?;
+    edit_file(path, |document| change(document, setting.key, value))
+        .with_context(|| format!("{} is unchanged", path.display()))?;
+    if config.sources.get(setting.key).1 == Origin::Variable {
+        let variable = setting.variable();
+        shim::warn(&format!("{variable} is set, and wins over the file"));
+    }
+    Ok(())
+}
+
+fn to_toml(setting: &Setting, text: &str, env: &Env) -> Result<Value> {
+    if let Err(expected) = setting.kind.check(text) {
+        bail!("\"{}\" is not {expected}", setting.kind.display(text));
+    }
+    // A relative path starts here when it is typed, but beside the file when it is read.
+    let cwd = std::env::current_dir().unwrap_or_default();
+    let start = paths::Start::Variable(&cwd);
+    let resolved = paths::resolve(setting.kind, text.as_bytes(), start, env);
+    let resolved = resolved.map_err(|why| anyhow!(why))?;
+    let resolved =
+        str::from_utf8(&resolved).context("the file cannot hold a path that is not UTF-8")?;
+    Ok(match setting.kind {
+        Kind::Switch => (settings::switch(text) == Some(true)).into(),
+        Kind::Path | Kind::NameOrPath(_) | Kind::Bases => resolved.replace('$', "$$").into(),
+        _ => resolved.into(),
+    })
+}
+
+/// The comments above the key and beside its value stay.
+fn change(document: &mut DocumentMut, key: &str, value: Option<Value>) {
+    match (document.get_mut(key).and_then(Item::as_value_mut), value) {
+        (Some(old), Some(mut new)) => {
+            *new.decor_mut() = old.decor().clone();
+            *old = new;
+        }
+        (None, Some(new)) => document[key] = Item::Value(new),
+        (_, None) => remove(document, key),
+    }
+}
+
+/// The comments above a key belong to it, and may be the file's heading. So they move on to whatever
+/// follows.
+fn remove(document: &mut DocumentMut, key: &str) {
+    let names: Vec<String> = document.iter().map(|(name, _)| name.into()).collect();
+    let next = names.iter().skip_while(|name| *name != key).nth(1);
+    let Some((removed, _)) = document.remove_entry(key) else {
+        return;
+    };
+    let above = |decor: &toml_edit::Decor| {
+        let text = decor.prefix().and_then(|text| text.as_str());
+        text.unwrap_or_default().to_owned()
+    };
+    let comments = above(removed.leaf_decor());
+    if let Some(mut next) = next.and_then(|next| document.key_mut(next)) {
+        let decor = next.leaf_decor_mut();
+        decor.set_prefix(comments + &above(decor));
+    } else {
+        let ending = comments + document.trailing().as_str().unwrap_or_default();
+        document.set_trailing(ending);
+    }
+}
+
+fn edit_file(path: &Path, edit: impl FnOnce(&mut DocumentMut)) -> Result<()> {
+    // The file may be a link into a repository of settings, and must stay one.
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    let directory = path.with_file_name("");
+    fs::create_dir_all(&directory)?;
+    let lock = File::open(&directory)?;
+    lock.lock()?;
+
+    let old_text = match file::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+        content => match content?.error {
+            Some(mistake) => bail!("{mistake}"),
+            None => fs::read_to_string(&path)?,
+        },
+    };
+    let mut document: DocumentMut = old_text.parse()?;
+    edit(&mut document);
+    let mut new_text = document.to_string();
+    if old_text.contains("\r\n") {
+        new_text = new_text.replace("\r\n", "\n").replace('\n', "\r\n");
+    }
+
+    // A new file is for its owner alone, since it may hold credentials.
+    let mut staged = tempfile::NamedTempFile::new_in(directory)?;
+    if let Ok(old_file) = path.metadata() {
+        staged.as_file().set_permissions(old_file.permissions())?;
+    }
+    staged.write_all(new_text.as_bytes())?;
+    staged.persist(path)?;
+    Ok(())
+}
