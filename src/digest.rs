@@ -87,6 +87,11 @@ pub struct Blob {
 }
 
 impl Blob {
+    pub fn total_size(blobs: &[Self]) -> u64 {
+        let sizes = blobs.iter().map(|blob| blob.size);
+        sizes.fold(0, u64::saturating_add)
+    }
+
     pub fn of(bytes: &[u8]) -> Self {
         Self {
             digest: Digest::of(bytes),

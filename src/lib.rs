@@ -33,6 +33,7 @@ mod library;
 mod os;
 mod report;
 mod store;
+mod transfer;
 
 #[cfg(feature = "cli")]
 mod bypass;

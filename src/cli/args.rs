@@ -23,6 +23,7 @@ pub const SUBCOMMANDS: &[&str] = &[
     "verify",
     "export",
     "import",
+    "keygen",
     "completions",
     "man",
     "help",
@@ -90,7 +91,7 @@ pub enum Command {
     Env {
         #[command(flatten)]
         setup: Setup,
-        /// Print NAME=value lines, to be appended to $GITHUB_ENV
+        /// Print NAME=value lines, to be appended to $GITHUB_ENV, and extend $GITHUB_PATH
         #[arg(long)]
         github: bool,
     },
@@ -141,21 +142,33 @@ pub enum Command {
     Verify,
     /// Write the cache to a bundle
     Export {
-        /// The bundle to write
+        /// The bundle to write, or - for standard output
         file: PathBuf,
-        /// Only what the last build used
-        #[arg(long)]
-        last_build: bool,
+        #[command(flatten)]
+        selection: Selection,
     },
     /// Add a bundle's entries to the cache
     Import {
-        /// The bundle to read
+        /// The bundle to read, or - for standard input
         file: PathBuf,
     },
+    /// Print a new pair of keys for signing entries
+    Keygen,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
     Man,
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub struct Selection {
+    /// Only what the last build used
+    #[arg(long)]
+    pub last_build: bool,
+    /// Only what has been used or made since the last import
+    #[arg(long)]
+    pub since_import: bool,
 }
 
 // The options that `run` and `env` share. A doc comment here would enter their help.

@@ -4,10 +4,11 @@
 //! Some build systems take a launcher from a variable. The others are pointed at a mirror of the
 //! toolkit, in which `nvcc` is a link to nvcache, and at such links for the C and C++ compilers.
 
+use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bstr::{BStr, BString, ByteSlice};
 
 use super::args::Setup;
@@ -34,6 +35,14 @@ pub const NVCC_NOT_FOUND: &str = "nvcc is not on PATH, in CUDA_HOME or in /usr/l
 pub fn print(config: &Config, env: &Env, setup: &Setup, github: bool) -> Result<()> {
     let mut text = Vec::new();
     for (name, value) in variables(config, env, setup)?.0 {
+        let path_file = env
+            .non_empty("GITHUB_PATH")
+            .filter(|_| github && name == "PATH");
+        if let Some(path_file) = path_file {
+            extend_github_path(as_path(path_file), &value)
+                .with_context(|| format!("cannot write to {path_file}"))?;
+            continue;
+        }
         let line = if github {
             ensure!(
                 !value.contains(&b'\n'),
@@ -47,6 +56,19 @@ pub fn print(config: &Config, env: &Env, setup: &Setup, github: bool) -> Result<
         text.extend_from_slice(&line);
     }
     io::stdout().write_all(&text)?;
+    Ok(())
+}
+
+/// A whole `PATH` in `$GITHUB_ENV` would end up behind what other steps add, and is wrong in an action
+/// that has a container of its own. The runner puts each line of this file before the earlier ones.
+fn extend_github_path(file: &Path, path: &[u8]) -> io::Result<()> {
+    let is_ours = |directory: &&[u8]| {
+        directory.contains_str(locate::MIRRORS) || directory.contains_str(locate::COMPILER_LINKS)
+    };
+    let mut file = OpenOptions::new().append(true).create(true).open(file)?;
+    for directory in path.rsplit_str(":").filter(is_ours) {
+        file.write_all(&concat(&[directory, b"\n"]))?;
+    }
     Ok(())
 }
 

@@ -1,4 +1,5 @@
-//! This file implements `nvcache config`, which shows the settings and changes the file.
+//! This file implements `nvcache config`, which shows the settings and changes the file, and
+//! `nvcache keygen`.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -14,6 +15,7 @@ use crate::config::sources::Origin;
 use crate::config::{Config, file, paths, spelling};
 use crate::os::Env;
 use crate::shim;
+use crate::store::signing;
 
 pub fn run(config: &Config, env: &Env, key: Option<&str>, value: Option<&str>) -> Result<()> {
     // ccache's users write `max_size=10G`.
@@ -26,6 +28,26 @@ pub fn run(config: &Config, env: &Env, key: Option<&str>, value: Option<&str>) -
         (Some(setting), None) => println!("{}", shown_value(config, setting)),
         (Some(setting), Some(value)) => set(config, env, setting, value)?,
     }
+    Ok(())
+}
+
+/// Prints the two settings for a new key pair, as variables.
+pub fn print_new_keys() -> Result<()> {
+    let random = ring::rand::generate(&ring::rand::SystemRandom::new());
+    let private_key = random
+        .map_err(|_| anyhow!("the system gives no random bytes"))?
+        .expose();
+    let public_key = signing::public_key(&private_key);
+    println!(
+        "NVCACHE_SIGNING_KEY={}{}",
+        settings::PRIVATE_KEY_PREFIX,
+        hex::encode(private_key)
+    );
+    println!(
+        "NVCACHE_TRUSTED_KEYS={}{}",
+        settings::PUBLIC_KEY_PREFIX,
+        hex::encode(public_key)
+    );
     Ok(())
 }
 

@@ -1,12 +1,21 @@
 //! This file starts and stops the server, and sends it the commands that other subcommands need.
 
+use std::time::{Duration, Instant};
+
 use anstream::println;
 use anyhow::{Context, Result, bail};
 
+use super::style;
 use crate::config::Config;
 use crate::os::Env;
+use crate::report::stats;
+use crate::shim;
+use crate::store::remote;
 use crate::wire::client::Client;
 use crate::wire::protocol::{Command, Reply, Status};
+
+/// A longer wait would not fit into a point in time.
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
 
 pub fn start_server(config: &Config, env: &Env) -> Result<()> {
     let client = Client::connect_or_start(config, env).context("cannot start the server")?;
@@ -16,11 +25,41 @@ pub fn start_server(config: &Config, env: &Env) -> Result<()> {
 }
 
 pub fn stop_server(config: &Config, env: &Env) -> Result<()> {
-    match ask_if_running(config, env, &Command::Stop)? {
+    match after_uploads(config, env, Command::Stop)? {
         Some(_) => eprintln!("The server has stopped."),
         None => eprintln!("No server is running."),
     }
     Ok(())
+}
+
+/// Sends the queued uploads for no longer than `upload_wait`, and says what is left. The server, which
+/// may have uploads for another remote, gets the rest of that time with `command`.
+pub fn after_uploads(
+    config: &Config,
+    env: &Env,
+    command: fn(Duration) -> Command,
+) -> Result<Option<Status>> {
+    let deadline = Instant::now() + config.upload_wait.min(LONGEST_WAIT);
+    let counter = stats::upload_counter(&config.dir);
+    let unsent = remote::flush(config, env, deadline, counter, style::progress_callback());
+    let time_left = match unsent.entries {
+        0 => deadline.saturating_duration_since(Instant::now()),
+        _ => Duration::ZERO,
+    };
+    let status = ask_if_running(config, env, &command(time_left));
+
+    let in_server = status.iter().flatten().map(|it| it.waiting_uploads).sum();
+    let entries = unsent.entries.max(in_server) as u64;
+    if entries > 0 {
+        let entries = style::count(entries, "entry was", "entries were");
+        let cause = unsent.fault.unwrap_or("upload_wait is over".into());
+        shim::warn(&format!(
+            "{entries} not sent, and will be by a later build: {cause}"
+        ));
+    } else if let Some(fault) = unsent.fault {
+        shim::warn(&fault);
+    }
+    status
 }
 
 /// Sends a command to the server. Returns `None` if no server is running, and starts none.

@@ -1,26 +1,20 @@
-//! This file implements the commands that look after the cache: `clear`, `trim`, `verify`,
-//! `export`, `import` and `--zero-stats`.
+//! This file implements the commands that look after the cache: `clear`, `trim`, `verify`
+//! and `--zero-stats`.
 
-use std::collections::HashSet;
-use std::fs::{File, Permissions};
-use std::io::{self, BufReader, BufWriter};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anstream::println;
 use anyhow::{Context, Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressFinish};
 
 use super::paths;
-use super::style;
+use super::style::{self, progress_callback};
 use crate::config::Config;
 use crate::os::{as_path, normalized};
 use crate::report::stats;
 use crate::report::{history, journal};
-use crate::shim;
-use crate::store::{Access, Disk, Entry, EntryId};
+use crate::store::{Access, Disk, Entry};
 
 pub fn zero_stats(config: &Config) -> Result<()> {
     stats::zero(&config.dir)
@@ -100,64 +94,8 @@ pub fn verify(config: &Config) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn export(config: &Config, file: &Path, last_build: bool) -> Result<()> {
-    // The bundle is renamed into place, which would replace a device or a pipe.
-    if let Ok(existing) = file.metadata() {
-        ensure!(
-            existing.is_file(),
-            "{} is not a regular file",
-            file.display()
-        );
-    }
-    let disk = writable_disk(config);
-    let selection = last_build.then(|| disk.with_related(entries_of_last_build(config)));
-    let count = write_bundle(&disk, selection.as_ref(), file)
-        .with_context(|| format!("cannot write {}", file.display()))?;
-    let size = style::size(file.metadata()?.len());
-    println!("Exported {} to {}, {size}.", entries(count), file.display());
-    Ok(())
-}
-
-fn entries_of_last_build(config: &Config) -> impl Iterator<Item = EntryId> {
-    journal::last_build(&config.dir)
-        .into_iter()
-        .flat_map(|call| call.entries)
-        .filter_map(|id| EntryId::from_text(&id))
-}
-
-/// Writes beside `file` and then renames, so that an older bundle stays until the new one is whole.
-fn write_bundle(disk: &Disk, selection: Option<&HashSet<EntryId>>, file: &Path) -> Result<u64> {
-    let directory = std::path::absolute(file)?.with_file_name("");
-    let staged = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(directory)?;
-    let writer = BufWriter::new(staged.as_file());
-    let count = disk.export(selection, writer, progress_callback())?;
-    staged.persist(file)?;
-    Ok(count)
-}
-
-pub fn import(config: &Config, file: &Path) -> Result<()> {
-    ensure_directory_is_known(config)?;
-    let disk = writable_disk(config);
-    let count =
-        read_bundle(&disk, file).with_context(|| format!("cannot import {}", file.display()))?;
-    if let Some(doubt) = disk.doubt_about_limit() {
-        shim::warn(&doubt);
-    }
-    println!("Imported {}.", entries(count));
-    Ok(())
-}
-
-fn read_bundle(disk: &Disk, file: &Path) -> io::Result<u64> {
-    let bundle = File::open(file)?;
-    let bar = progress_bar();
-    bar.set_length(bundle.metadata()?.len());
-    disk.import(BufReader::new(bar.wrap_read(bundle)))
-}
-
 /// A command that is meant for one cache must not change another.
-fn ensure_directory_is_known(config: &Config) -> Result<()> {
+pub fn ensure_directory_is_known(config: &Config) -> Result<()> {
     ensure!(
         !config.sources.is_in_doubt("dir"),
         "the settings may mean another cache than {}; fix them, or set NVCACHE_DIR",
@@ -167,23 +105,10 @@ fn ensure_directory_is_known(config: &Config) -> Result<()> {
 }
 
 /// The `readonly` setting restrains builds. It does not apply to a command that the user types.
-fn writable_disk(config: &Config) -> Disk {
+pub fn writable_disk(config: &Config) -> Disk {
     Disk::new(&config.dir, config.max_size, Access::ReadWrite)
 }
 
-/// Makes a bar that shows only on a terminal, and disappears when it is dropped.
-fn progress_bar() -> ProgressBar {
-    ProgressBar::no_length().with_finish(ProgressFinish::AndClear)
-}
-
-fn progress_callback() -> impl Fn(u64, u64) {
-    let bar = progress_bar();
-    move |done, total| {
-        bar.set_length(total);
-        bar.set_position(done);
-    }
-}
-
-fn entries(count: u64) -> String {
+pub fn entries(count: u64) -> String {
     style::count(count, "entry", "entries")
 }

@@ -4,6 +4,7 @@
 mod args;
 mod build_directory;
 mod build_env;
+mod bundles;
 mod compiler_links;
 mod configure;
 mod control;
@@ -32,8 +33,9 @@ use clap::Parser;
 
 use crate::config::Config;
 use crate::os::{Env, as_path, survive_file_size_limit};
+use crate::report::stats;
 use crate::server::{self, in_process};
-use crate::store::{Access, Disk, UPKEEP_FLAG};
+use crate::store::{Access, Disk, UPKEEP_FLAG, remote};
 use crate::wire::{address::Address, launch};
 use crate::{engine, logging, shim};
 use args::{Args, Command, Format};
@@ -70,6 +72,8 @@ pub fn main() -> ExitCode {
         [_, flag, cache_dir, socket] if flag == launch::FLAG => serve(cache_dir, socket),
         // A call without a server is leaving eviction to another process.
         [_, flag, cache_dir, limit] if flag == UPKEEP_FLAG => do_upkeep(cache_dir, limit),
+        // A call without a server is leaving its uploads to another process.
+        [_, flag] if flag == remote::SENDER_FLAG => Ok(send_uploads()),
         // The program is a compiler's launcher: `nvcache nvcc -c a.cu`.
         [_, first, ..] if !is_meant_for_nvcache(first) => {
             return shim::run(words.split_off(1), SERVICES);
@@ -89,6 +93,14 @@ fn do_upkeep(cache_dir: &[u8], limit: &[u8]) -> Result<ExitCode> {
     let limit = serde_json::from_slice(limit)?;
     Disk::new(as_path(cache_dir), limit, Access::ReadWrite).do_upkeep();
     Ok(ExitCode::SUCCESS)
+}
+
+fn send_uploads() -> ExitCode {
+    server::detach();
+    let config = Config::of_this_process();
+    let counter = stats::upload_counter(&config.dir);
+    remote::send_queue(&config, &Env::of_this_process(), counter);
+    ExitCode::SUCCESS
 }
 
 fn report_failure(error: &anyhow::Error) -> ExitCode {
@@ -147,8 +159,9 @@ fn dispatch(args: Args) -> Result<ExitCode> {
         Some(Command::Clear { older_than, source }) => {
             manage::clear(&config, older_than, source.as_deref())?
         }
-        Some(Command::Export { file, last_build }) => manage::export(&config, &file, last_build)?,
-        Some(Command::Import { file }) => manage::import(&config, &file)?,
+        Some(Command::Export { file, selection }) => bundles::export(&config, &file, &selection)?,
+        Some(Command::Import { file }) => bundles::import(&config, &file)?,
+        Some(Command::Keygen) => configure::print_new_keys()?,
         Some(Command::Completions { shell }) => help::print_completions(shell)?,
         Some(Command::Man) => help::print_manual()?,
         None => handle_options(&args, &config, &env)?,

@@ -70,7 +70,7 @@ pub fn run(config: &Config, env: &Env, setup: &Setup, command: &[OsString]) -> R
     // A CI job may end with this command, so uploads get to finish, unless the build was
     // interrupted. A fault of the server must not change the build's result.
     if status.signal().is_none() {
-        let _ = control::ask_if_running(config, env, &protocol::Command::Drain);
+        let _ = control::after_uploads(config, env, protocol::Command::Drain);
     }
     print_summary(config, env, &run_id, command);
     Ok(exit_code_for(status))

@@ -278,6 +278,14 @@ fn print_remote_cache(config: &Config, stats: &Stats) {
         print_service_heading("Remote cache", config.remote.as_ref());
         print_row(PLAIN, "  entries fetched", remote.hits, "");
         print_row(PLAIN, "  entries uploaded", remote.uploads, "");
+        if remote.untrusted > 0 {
+            print_row(
+                NOTABLE,
+                "  without a trusted signature",
+                remote.untrusted,
+                "",
+            );
+        }
         print_errors(remote.errors, remote.last_error.as_deref());
     }
 }
@@ -288,6 +296,7 @@ fn print_executor(config: &Config, stats: &Stats) {
     if config.executor.is_some() || was_used {
         print_service_heading("Executor", config.executor.as_ref());
         print_row(PLAIN, "  stages run", executor.stages, "");
+        print_row(PLAIN, "  failed, and run here", executor.failed_stages, "");
         print_errors(executor.errors, executor.last_error.as_deref());
     }
 }

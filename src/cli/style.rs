@@ -1,9 +1,10 @@
-//! This file holds the colours and the number formats that all reports share. Reports print
+//! This file holds the colours, number formats and progress bars that all reports share. Reports print
 //! through `anstream`, which drops the colours in a pipe and under `NO_COLOR`.
 
 use std::fmt::Display;
 
 use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressFinish};
 
 use crate::config::Limit;
 use crate::report;
@@ -64,4 +65,17 @@ pub fn count(number: u64, singular: &str, plural: &str) -> String {
 
 pub fn limit(limit: Limit) -> String {
     limit.bytes().map_or("an unknown limit".into(), size)
+}
+
+/// Makes a bar that shows only on a terminal, and disappears when it is dropped.
+pub fn progress_bar() -> ProgressBar {
+    ProgressBar::no_length().with_finish(ProgressFinish::AndClear)
+}
+
+pub fn progress_callback() -> impl Fn(u64, u64) {
+    let bar = progress_bar();
+    move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    }
 }

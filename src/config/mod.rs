@@ -19,6 +19,7 @@ use bstr::{BString, ByteSlice};
 
 use crate::os::Env;
 pub use limit::Limit;
+pub use settings::Key;
 use shortcuts::Switches;
 use sources::{Activity, Sources};
 use values::Values;
@@ -42,6 +43,10 @@ pub struct Config {
     pub log: Option<BString>,
     pub remote: Option<Service>,
     pub remote_readonly: bool,
+    pub upload_wait: Duration,
+    pub signing_key: Option<Key>,
+    /// `None` if none is listed. The list is empty while a mistake may hide it.
+    pub trusted_keys: Option<Vec<Key>>,
     pub executor: Option<Service>,
     pub executor_always: bool,
     pub executor_properties: Vec<(String, String)>,
@@ -54,9 +59,11 @@ pub struct Service {
     pub url: String,
     pub headers: Vec<(String, String)>,
     pub tls_ca: Option<PathBuf>,
-    /// When the file `tls_ca` last changed, in seconds and nanoseconds. A connection reads the file
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    /// When any of those files last changed, in seconds and nanoseconds. A connection reads them
     /// once, so a service whose file was added or corrected must count as another one.
-    pub tls_ca_changed: Option<(i64, i64)>,
+    pub tls_changed: Option<(i64, i64)>,
     pub timeout: Duration,
 }
 
@@ -69,7 +76,9 @@ impl Config {
                 url: values.text(url_key),
                 headers: values.pairs(headers_key),
                 tls_ca: values.path("tls_ca"),
-                tls_ca_changed: values.path("tls_ca").and_then(time_of_change),
+                tls_cert: values.path("tls_cert"),
+                tls_key: values.path("tls_key"),
+                tls_changed: time_of_change(&values, &["tls_ca", "tls_cert", "tls_key"]),
                 timeout: values.duration("remote_timeout"),
             })
         };
@@ -92,6 +101,9 @@ impl Config {
             remote: service("remote", "remote_headers"),
             remote_readonly: values.switch("remote_readonly")
                 || sources.suspends(Activity::Uploading),
+            upload_wait: values.duration("upload_wait"),
+            signing_key: settings::key(&values.text("signing_key"), settings::PRIVATE_KEY_PREFIX),
+            trusted_keys: trusted_keys(&values, &sources),
             executor: service("executor", "executor_headers"),
             executor_always: values.text("executor_policy") == "always",
             executor_properties: values.pairs("executor_properties"),
@@ -102,6 +114,11 @@ impl Config {
     /// Whether calls of gcc and clang are cached here, and not left alone or to the delegate.
     pub fn caches_host_compilers(&self) -> bool {
         self.host_compilers && self.delegate.is_none()
+    }
+
+    /// Whether entries go to the remote cache, if there is one.
+    pub fn uploads(&self) -> bool {
+        !self.remote_readonly && !self.readonly
     }
 
     pub fn of_this_process() -> Self {
@@ -124,9 +141,18 @@ fn basedirs(values: &Values) -> Vec<BString> {
     items.map(Into::into).collect()
 }
 
-fn time_of_change(path: PathBuf) -> Option<(i64, i64)> {
-    let metadata = path.metadata().ok()?;
-    Some((metadata.ctime(), metadata.ctime_nsec()))
+fn time_of_change(values: &Values, keys: &[&str]) -> Option<(i64, i64)> {
+    let files = keys
+        .iter()
+        .filter_map(|key| values.path(key)?.metadata().ok());
+    files.map(|file| (file.ctime(), file.ctime_nsec())).max()
+}
+
+fn trusted_keys(values: &Values, sources: &Sources) -> Option<Vec<Key>> {
+    if sources.suspends(Activity::Fetching) {
+        return Some(Vec::new());
+    }
+    settings::public_keys(&values.text("trusted_keys")).filter(|keys| !keys.is_empty())
 }
 
 /// The name of a level, or the absolute path of a file.

@@ -28,6 +28,10 @@ pub enum Kind {
     Url,
     /// `name=value` items whose values are credentials.
     Headers,
+    /// A private key in hexadecimal.
+    PrivateKey,
+    /// Public keys in hexadecimal, as a list.
+    PublicKeys,
     Choice(&'static [&'static str]),
     /// A level, and the shortcuts to leave out.
     Shortcuts,
@@ -57,11 +61,16 @@ pub const SETTINGS: &[Setting] = &[
     setting("remote_readonly", Kind::Switch, "false"),
     setting("remote_headers", Kind::Headers, ""),
     setting("remote_timeout", Kind::Duration, "5s"),
+    setting("upload_wait", Kind::Duration, "1m"),
+    setting("signing_key", Kind::PrivateKey, ""),
+    setting("trusted_keys", Kind::PublicKeys, ""),
     setting("executor", Kind::Url, ""),
     setting("executor_policy", Kind::Choice(&["auto", "always"]), "auto"),
     setting("executor_headers", Kind::Headers, ""),
     setting("executor_properties", Kind::List, ""),
     setting("tls_ca", Kind::Path, ""),
+    setting("tls_cert", Kind::Path, ""),
+    setting("tls_key", Kind::Path, ""),
 ];
 
 /// The settings whose defaults can do harm to a user who meant something else.
@@ -71,6 +80,7 @@ pub const GUARDED: &[&str] = &[
     "readonly",
     "remote_readonly",
     "extra_env",
+    "trusted_keys",
 ];
 
 /// A number without a unit, up to this one, was surely meant as gigabytes or megabytes.
@@ -101,6 +111,14 @@ impl Kind {
                 "a duration such as 30s or 10m".into(),
             ),
             Kind::Shortcuts => (Switches::parse(text).is_some(), Switches::expected()),
+            Kind::PrivateKey => (
+                text.is_empty() || key(text, PRIVATE_KEY_PREFIX).is_some(),
+                "a private key from `nvcache keygen`".into(),
+            ),
+            Kind::PublicKeys => (
+                public_keys(text).is_some(),
+                "a list of public keys from `nvcache keygen`".into(),
+            ),
             Kind::Choice(choices) => (choices.contains(&text), choices.join(" or ")),
             Kind::Url => (
                 !is_relative_file_url(text),
@@ -117,7 +135,9 @@ impl Kind {
     pub fn display(self, text: &str) -> String {
         match self {
             Kind::Url => without_credentials(text),
-            Kind::Headers if !text.is_empty() => "***".into(),
+            Kind::Headers | Kind::PrivateKey if !text.is_empty() => "***".into(),
+            // A private key may have been pasted here by mistake.
+            Kind::PublicKeys if public_keys(text).is_none() => "***".into(),
             _ => text.into(),
         }
     }
@@ -132,6 +152,23 @@ pub fn without_credentials(url: &str) -> String {
     hidden
         .split_once('?')
         .map_or(hidden.clone(), |(plain, _)| format!("{plain}?***"))
+}
+
+/// Half of an Ed25519 key pair. A private key is the pair's seed.
+pub type Key = [u8; 32];
+/// As text, a key starts with one of these, so that the halves cannot be mixed up.
+pub const PRIVATE_KEY_PREFIX: &str = "private-";
+pub const PUBLIC_KEY_PREFIX: &str = "public-";
+
+pub fn key(text: &str, prefix: &str) -> Option<Key> {
+    hex::FromHex::from_hex(text.trim().strip_prefix(prefix)?).ok()
+}
+
+pub fn public_keys(list: &str) -> Option<Vec<Key>> {
+    let items = list
+        .split([',', ' ', '\n', '\r'])
+        .filter(|it| !it.is_empty());
+    items.map(|item| key(item, PUBLIC_KEY_PREFIX)).collect()
 }
 
 pub fn switch(text: &str) -> Option<bool> {

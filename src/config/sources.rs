@@ -42,10 +42,16 @@ pub enum Activity {
     Storing,
     Eviction,
     Uploading,
+    Fetching,
 }
 
 impl Activity {
-    const ALL: [Self; 3] = [Self::Storing, Self::Eviction, Self::Uploading];
+    const ALL: [Self; 4] = [
+        Self::Storing,
+        Self::Eviction,
+        Self::Uploading,
+        Self::Fetching,
+    ];
 
     fn is_suspended_by(self, mistake: &Mistake) -> bool {
         let keys: &[&str] = match self {
@@ -54,6 +60,7 @@ impl Activity {
             // A limit is meant for one directory, and must not be applied to another.
             Self::Eviction => &["dir", "max_size"],
             Self::Uploading => &["remote_readonly"],
+            Self::Fetching => &["trusted_keys"],
         };
         keys.iter().any(|key| mistake.keys.contains(key))
     }
@@ -63,6 +70,7 @@ impl Activity {
             Self::Storing => "stored",
             Self::Eviction => "evicted",
             Self::Uploading => "uploaded",
+            Self::Fetching => "fetched",
         }
     }
 }
@@ -271,7 +279,7 @@ fn settings_meant(key: &str, value: &toml::Value) -> Vec<&'static str> {
 fn flatten(value: &toml::Value, kind: Kind) -> Option<String> {
     let separator = match kind {
         Kind::Bases => Some(":"),
-        Kind::List | Kind::Headers | Kind::Shortcuts => Some(","),
+        Kind::List | Kind::Headers | Kind::Shortcuts | Kind::PublicKeys => Some(","),
         _ => None,
     };
     match value {

@@ -79,7 +79,7 @@ impl Engine {
         caller: Pid,
         cancelled: Cancelled,
     ) -> Option<Response> {
-        let cache = self.resources.open_cache(config, &request.env);
+        let cache = self.resources.open_cache(config, &request.env, caller);
         let mut report = Report::begin(request);
         let attempt = || {
             let call = Call::new(request, config, &self.digests, caller, cancelled)?;
@@ -93,6 +93,8 @@ impl Engine {
         }
         let response = report.respond(result, config, &cache);
         self.resources.start_upkeep(&cache, caller);
+        self.resources
+            .hand_over_uploads(&cache, config, &request.env, caller);
         Some(response)
     }
 
@@ -105,9 +107,8 @@ impl Engine {
         self.resources.waiting_uploads()
     }
 
-    /// Waits until every upload has been sent or given up.
-    pub fn drain_uploads(&self) {
-        self.resources.drain_uploads();
+    pub fn wait_for_upkeep(&self) {
+        self.resources.wait_for_upkeep();
     }
 }
 

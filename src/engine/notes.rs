@@ -21,6 +21,8 @@ pub struct Notes {
     /// The first fault that the user should hear of.
     pub warning: Option<String>,
     pub executor_fault: Option<String>,
+    /// The actions that failed on the executor, and then ran here.
+    pub failed_remotely: u64,
 }
 
 impl Notes {
@@ -65,6 +67,7 @@ impl Notes {
         self.stored.extend(other.stored);
         self.plain_millis += other.plain_millis;
         self.refused.extend(other.refused);
+        self.failed_remotely += other.failed_remotely;
         self.warning = self.warning.take().or(other.warning);
         self.executor_fault = self.executor_fault.take().or(other.executor_fault);
     }

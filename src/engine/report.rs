@@ -144,6 +144,7 @@ impl<'a> Report<'a> {
         event.direct = event.outcome == Outcome::Hit && notes.events.len() == 1;
         event.saved_millis = notes.events.iter().map(|stage| stage.saved_millis).sum();
         event.executor_fault = notes.executor_fault.clone();
+        event.failed_remotely = notes.failed_remotely;
         event.refused_shortcuts = notes.refused.clone();
         event.stages = notes.events.clone();
         event.stages.sort_by_key(|stage| stage.start);
@@ -200,9 +201,10 @@ impl<'a> Report<'a> {
         let usage = cache.usage();
         self.event.publish(config, &usage);
         let mut store_faults = usage.faults.into_iter().chain(usage.remote_faults);
+        let warning = self.warning.or_else(|| store_faults.next());
         Response {
             answer,
-            warning: self.warning.or_else(|| store_faults.next()),
+            warning: warning.or_else(|| cache.take_upload_fault()),
             bypass_reason,
         }
     }

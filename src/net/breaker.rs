@@ -39,9 +39,9 @@ impl Breaker {
         let public_url = without_credentials(&service.url);
         let fingerprint = [secrets_fingerprint(service, credentials)];
         let mut parts = vec![role.as_bytes(), public_url.as_bytes(), &fingerprint];
-        // A user who corrects the CA file need not wait for the rest to end.
-        let ca_version = service.tls_ca_changed.map(|time| codec::encode(&time));
-        parts.extend(ca_version.as_deref());
+        // A user who corrects a certificate need not wait for the rest to end.
+        let tls_version = service.tls_changed.map(|time| codec::encode(&time));
+        parts.extend(tls_version.as_deref());
         let name = Digest::of_parts(parts);
         Self {
             marker: cache_dir.join("v1/resting").join(name.short()),

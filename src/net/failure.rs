@@ -9,6 +9,10 @@ use std::{fmt, io, iter};
 pub enum Failure {
     /// The service did not answer within this time. Asking again would mean waiting again.
     NoAnswer(Duration),
+    /// The service is under load, or dropped the connection. It expects to be asked again.
+    Passing(String),
+    /// The service takes no object of this size, though it takes others.
+    TooLarge,
     /// The service refused, answered wrongly or cannot be reached, or its settings are not valid.
     Other(String),
 }
@@ -17,16 +21,22 @@ impl Failure {
     pub fn other(text: impl Into<String>) -> Self {
         Self::Other(text.into())
     }
+
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Passing(_))
+    }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::NoAnswer(limit) => {
-                let limit = humantime::format_duration(*limit);
+                let whole_millis = Duration::from_millis(limit.as_millis() as u64);
+                let limit = humantime::format_duration(whole_millis);
                 write!(formatter, "no answer in {limit}")
             }
-            Self::Other(text) => formatter.write_str(text),
+            Self::TooLarge => formatter.write_str("an entry is larger than the server allows"),
+            Self::Passing(text) | Self::Other(text) => formatter.write_str(text),
         }
     }
 }
@@ -36,7 +46,13 @@ impl fmt::Display for Failure {
 /// A library's own message may quote URLs, headers and responses, and so credentials. The operating
 /// system's message is safe to show.
 pub fn system_cause(error: &(dyn Error + 'static)) -> Option<Failure> {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+
     let mut causes = iter::successors(Some(error), |error| (*error).source());
     let io_error = causes.find_map(|cause| cause.downcast_ref::<io::Error>())?;
-    Some(Failure::Other(io_error.to_string()))
+    let text = io_error.to_string();
+    Some(match io_error.kind() {
+        BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof => Failure::Passing(text),
+        _ => Failure::Other(text),
+    })
 }

@@ -2,16 +2,17 @@
 //! blobs to and from its content-addressed storage. The remote cache and the executor both use it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 pub use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
 use bazel_remote_apis::google::bytestream::byte_stream_client::ByteStreamClient;
 use bazel_remote_apis::google::bytestream::{ReadRequest, WriteRequest};
-use futures::TryFutureExt;
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 use tonic::metadata::MetadataMap;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Code, Status};
 use url::Url;
 
@@ -24,6 +25,8 @@ use crate::digest::{Blob, Digest};
 use api::capabilities_client::CapabilitiesClient;
 use api::content_addressable_storage_client::ContentAddressableStorageClient;
 
+/// A server that offers several functions cannot tell SHA-256 from BLAKE3 by a digest's length.
+pub const SHA256: i32 = api::digest_function::Value::Sha256 as i32;
 /// A batch stays well under gRPC's usual limit of 4 MiB for a message, whatever the server allows.
 const MAX_BATCH_BYTES: u64 = 2 << 20;
 /// The room that a blob's digest and framing take in a batch.
@@ -48,12 +51,14 @@ impl Connection {
     pub fn new(service: &Service) -> Result<Self, Failure> {
         let url = service::parse_url(service)?;
         let endpoint = endpoint(service, &url)?;
+        let mut service = service.clone();
+        service.headers.extend(basic_authorization(&url));
         let _runtime = RUNTIME.enter();
         Ok(Self {
             channel: endpoint.connect_lazy(),
             instance: url.path().trim_matches('/').into(),
             timeout: service.timeout,
-            headers: MetadataMap::from_headers(service::headers(service)?),
+            headers: MetadataMap::from_headers(service::headers(&service)?),
             batch_limit: OnceCell::new(),
         })
     }
@@ -64,11 +69,16 @@ impl Connection {
     }
 
     pub async fn capabilities(&self) -> Result<api::ServerCapabilities, Failure> {
-        let message = self.with_headers(api::GetCapabilitiesRequest {
-            instance_name: self.instance.clone(),
-        });
-        let mut client = CapabilitiesClient::new(self.channel.clone());
-        let exchange = client.get_capabilities(message).map_err(status_failure);
+        let exchange = || async {
+            let message = self.with_headers(api::GetCapabilitiesRequest {
+                instance_name: self.instance.clone(),
+            });
+            let mut client = CapabilitiesClient::new(self.channel.clone());
+            client
+                .get_capabilities(message)
+                .await
+                .map_err(status_failure)
+        };
         let request = Request::new("get capabilities");
         let response = request.send(self.timeout, exchange).await?;
         Ok(response.into_inner())
@@ -79,13 +89,16 @@ impl Connection {
         &self,
         blobs: impl IntoIterator<Item = Blob>,
     ) -> Result<Vec<Blob>, Failure> {
-        let message = self.with_headers(api::FindMissingBlobsRequest {
+        let message = api::FindMissingBlobsRequest {
             instance_name: self.instance.clone(),
             blob_digests: blobs.into_iter().map(to_api).collect(),
-            ..Default::default()
-        });
-        let mut client = ContentAddressableStorageClient::new(self.channel.clone());
-        let exchange = client.find_missing_blobs(message).map_err(status_failure);
+            digest_function: SHA256,
+        };
+        let exchange = || async {
+            let mut client = ContentAddressableStorageClient::new(self.channel.clone());
+            let response = client.find_missing_blobs(self.with_headers(message.clone()));
+            response.await.map_err(status_failure)
+        };
         let request = Request::new("find missing blobs");
         let response = request.send(self.timeout, exchange).await?;
         let missing = response.into_inner().missing_blob_digests;
@@ -111,11 +124,12 @@ impl Connection {
             .about(blob.digest)
             .transferring(blob.size);
         if blob.size + BATCH_ITEM_OVERHEAD <= batch_limit {
-            let exchange = self.write_batch(blob, content);
+            let exchange = || self.write_batch(blob, content.clone());
             request.send(self.timeout, exchange).await
         } else {
             let chunk_bytes = (batch_limit as usize / 2).max(MIN_CHUNK_BYTES);
-            let exchange = self.write_stream(blob, content, chunk_bytes);
+            let content = Arc::new(content);
+            let exchange = || self.write_stream(blob, Arc::clone(&content), chunk_bytes);
             request.send(self.timeout, exchange).await
         }
     }
@@ -127,7 +141,7 @@ impl Connection {
             return Ok(Some(Vec::new()));
         }
         // A stream serves every size, so a read need not ask for the server's batch limit first.
-        let exchange = async { none_if_not_found(self.read_stream(blob).await) };
+        let exchange = || async { none_if_not_found(self.read_stream(blob).await) };
         Request::new("get blob")
             .about(blob.digest)
             .transferring(blob.size)
@@ -159,7 +173,7 @@ impl Connection {
         let message = self.with_headers(api::BatchUpdateBlobsRequest {
             instance_name: self.instance.clone(),
             requests: vec![item],
-            ..Default::default()
+            digest_function: SHA256,
         });
         let mut client = ContentAddressableStorageClient::new(self.channel.clone());
         let response = client.batch_update_blobs(message).await;
@@ -177,7 +191,7 @@ impl Connection {
     async fn write_stream(
         &self,
         blob: Blob,
-        content: Vec<u8>,
+        content: Arc<Vec<u8>>,
         chunk_bytes: usize,
     ) -> Result<(), Failure> {
         let upload_id = unique_upload_id(blob);
@@ -245,13 +259,23 @@ fn endpoint(service: &Service, url: &Url) -> Result<Endpoint, Failure> {
     if scheme == "http" {
         return Ok(endpoint);
     }
-    let tls = match service::read_ca(service)? {
+    let mut tls = match service::read_ca(service)? {
         Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
         None => ClientTlsConfig::new().with_native_roots(),
     };
+    if let Some(pem) = service::read_identity(service)? {
+        tls = tls.identity(Identity::from_pem(&pem, &pem));
+    }
     endpoint
         .tls_config(tls)
         .map_err(|error| Failure::other(format!("cannot set up TLS: {error}")))
+}
+
+/// The header for a URL that has `USER:PASSWORD@`.
+fn basic_authorization(url: &Url) -> Option<(String, String)> {
+    let pair = service::percent_decode(&format!("{}:{}", url.username(), url.password()?));
+    let value = format!("Basic {}", BASE64_STANDARD.encode(pair));
+    Some(("authorization".into(), value))
 }
 
 fn blob_path(blob: Blob) -> String {
@@ -288,7 +312,12 @@ pub fn status_failure(status: Status) -> Failure {
 
 /// Converts a gRPC status code that came inside a response.
 pub fn code_failure(code: i32) -> Failure {
-    Failure::other(format!("the server answered {:?}", Code::from(code)))
+    let code = Code::from(code);
+    let text = format!("the server answered {code:?}");
+    match code {
+        Code::Unavailable | Code::ResourceExhausted | Code::Aborted => Failure::Passing(text),
+        _ => Failure::Other(text),
+    }
 }
 
 /// Converts the result of a look-up, for which `NotFound` is a normal answer.

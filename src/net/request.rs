@@ -1,4 +1,4 @@
-//! This file gives each request to a remote service a time limit and a line in the log.
+//! This file gives each request to a remote service a time limit, retries, and a line in the log.
 //!
 //! The line is made only from the request's kind, a digest, a size and a [`Failure`]. It never
 //! quotes a URL, a header or a response, so it cannot hold a credential.
@@ -6,15 +6,20 @@
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
+use backon::{ExponentialBuilder, Retryable};
+
 use super::failure::Failure;
 use crate::digest::Digest;
 use crate::progress;
+use crate::transfer::transfer_time;
 
-/// A transfer gets extra time on top of the service's timeout, as if it ran at this speed.
-const SLOWEST_BYTES_PER_SECOND: u64 = 2 << 20;
-const MAX_TRANSFER_SECONDS: u64 = 600;
+/// A service under load gets this many more tries, if the time limit allows. The pause before each
+/// is twice the last, within these bounds, plus up to as much again at random.
+const MAX_RETRIES: usize = 8;
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// The description of one request. The caller supplies the future that does the work.
+/// The description of one request. The caller supplies the function that makes one attempt.
 pub struct Request {
     kind: &'static str,
     subject: Option<Digest>,
@@ -46,10 +51,10 @@ impl Request {
     }
 
     /// Runs `exchange` within the time limit, and logs whether it succeeded.
-    pub async fn send<T>(
+    pub async fn send<T, F: Future<Output = Result<T, Failure>>>(
         self,
         timeout: Duration,
-        exchange: impl Future<Output = Result<T, Failure>>,
+        exchange: impl FnMut() -> F,
     ) -> Result<T, Failure> {
         let result = self.within_limit(timeout, exchange).await;
         match &result {
@@ -61,10 +66,10 @@ impl Request {
 
     /// Like [`Self::send`], for something that the service may not have. `size_of` measures what
     /// was found, for the log.
-    pub async fn fetch<T>(
+    pub async fn fetch<T, F: Future<Output = Result<Option<T>, Failure>>>(
         mut self,
         timeout: Duration,
-        exchange: impl Future<Output = Result<Option<T>, Failure>>,
+        exchange: impl FnMut() -> F,
         size_of: fn(&T) -> usize,
     ) -> Result<Option<T>, Failure> {
         let result = self.within_limit(timeout, exchange).await;
@@ -91,14 +96,21 @@ impl Request {
         );
     }
 
-    async fn within_limit<T>(
+    async fn within_limit<T, F: Future<Output = Result<T, Failure>>>(
         &self,
         timeout: Duration,
-        exchange: impl Future<Output = Result<T, Failure>>,
+        exchange: impl FnMut() -> F,
     ) -> Result<T, Failure> {
-        let transfer_seconds = self.bytes.unwrap_or(0) / SLOWEST_BYTES_PER_SECOND;
-        let transfer_time = Duration::from_secs(transfer_seconds.min(MAX_TRANSFER_SECONDS));
-        let limit = timeout.saturating_add(transfer_time);
+        let limit = timeout.saturating_add(transfer_time(self.bytes.unwrap_or(0)));
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(FIRST_PAUSE)
+            .with_max_delay(LONGEST_PAUSE)
+            .with_max_times(MAX_RETRIES)
+            .with_jitter();
+        let exchange = exchange
+            .retry(pauses)
+            .when(Failure::is_passing)
+            .notify(|failure, _| tracing::debug!(kind = self.kind, "trying again: {failure}"));
         let _waiting = progress::excuse(limit);
         match tokio::time::timeout(limit, exchange).await {
             Ok(result) => result,
@@ -114,7 +126,7 @@ mod tests {
 
     #[test]
     fn a_silent_service_is_told_apart_from_other_failures() {
-        let silence = std::future::pending::<Result<(), Failure>>();
+        let silence = std::future::pending::<Result<(), Failure>>;
         let request = Request::new("test").send(Duration::from_millis(1), silence);
         let failure = RUNTIME.block_on(request).unwrap_err();
         assert!(matches!(failure, Failure::NoAnswer(_)));

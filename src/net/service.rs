@@ -2,7 +2,9 @@
 //! service in messages.
 
 use std::fmt::Display;
+use std::path::Path;
 
+use percent_encoding::percent_decode_str;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
@@ -21,14 +23,35 @@ pub fn parse_url(service: &Service) -> Result<Url, Failure> {
         .map_err(|error| Failure::other(format!("the URL is not valid: {error}")))
 }
 
+/// Returns the value of an option in the URL's query. It is empty for one such as `?anonymous`.
+pub fn option(url: &Url, wanted: &str) -> Option<String> {
+    let (_name, value) = url.query_pairs().find(|(name, _value)| name == wanted)?;
+    Some(value.into_owned())
+}
+
+pub fn percent_decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into()
+}
+
 /// Reads the certificates that the user trusts for this service, if the settings name a file.
 pub fn read_ca(service: &Service) -> Result<Option<Vec<u8>>, Failure> {
-    let Some(path) = &service.tls_ca else {
+    service.tls_ca.as_deref().map(read).transpose()
+}
+
+/// Reads the client's certificate and its key as one PEM text, if the settings name a certificate.
+pub fn read_identity(service: &Service) -> Result<Option<Vec<u8>>, Failure> {
+    let Some(certificate) = &service.tls_cert else {
         return Ok(None);
     };
-    let pem = std::fs::read(path)
-        .map_err(|error| Failure::other(format!("cannot read {}: {error}", path.display())))?;
-    Ok(Some(pem))
+    let key = service.tls_key.as_deref().map(read).transpose()?;
+    Ok(Some(
+        [read(certificate)?, key.unwrap_or_default()].join(&b'\n'),
+    ))
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Failure> {
+    std::fs::read(path)
+        .map_err(|error| Failure::other(format!("cannot read {}: {error}", path.display())))
 }
 
 /// Returns the headers to send with every request.

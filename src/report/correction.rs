@@ -44,6 +44,7 @@ pub fn count_as_bypass(
     // The stages and the faults of the call are still in the totals.
     event.stages.clear();
     event.executor_fault = None;
+    event.failed_remotely = 0;
     event.verify_mismatch = false;
     stats::recount_call(cache_dir, counted, event)
 }

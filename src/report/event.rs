@@ -51,6 +51,8 @@ pub struct Event {
     pub verify_mismatch: bool,
     /// The message about the executor's fault, if one happened during the call.
     pub executor_fault: Option<String>,
+    /// The stages that failed on the executor, and then ran here.
+    pub failed_remotely: u64,
     /// The shortcuts that the call could not take.
     pub refused_shortcuts: Vec<RefusedShortcut>,
     /// The call's base directories.

@@ -99,6 +99,8 @@ pub struct StageStats {
 pub struct RemoteStats {
     pub hits: u64,
     pub uploads: u64,
+    /// The look-ups that found entries, but none with a trusted signature.
+    pub untrusted: u64,
     pub errors: u64,
     pub last_error: Option<String>,
 }
@@ -109,6 +111,8 @@ pub struct RemoteStats {
 pub struct ExecutorStats {
     /// The stages that ran on the executor.
     pub stages: u64,
+    /// The stages that failed there, by a compile error or by a fault of the worker.
+    pub failed_stages: u64,
     pub errors: u64,
     pub last_error: Option<String>,
 }
@@ -189,6 +193,7 @@ impl Stats {
         if let Some(reason) = &event.bypass_reason {
             *self.bypass_reasons.entry(reason.clone()).or_default() += 1;
         }
+        self.executor.failed_stages += event.failed_remotely;
         if let Some(fault) = &event.executor_fault {
             self.executor.errors += 1;
             self.executor.last_error = Some(fault.clone());
@@ -224,6 +229,7 @@ impl Stats {
             self.cache_faults += 1;
         }
         self.remote.hits += usage.remote_hits;
+        self.remote.untrusted += usage.untrusted;
         for fault in &usage.remote_faults {
             self.remote.count_error(fault);
         }
@@ -270,9 +276,12 @@ impl RemoteStats {
     }
 }
 
-/// Adds the outcome of an upload. Uploads are counted apart because they outlast their calls.
-pub fn count_upload(cache_dir: &Path, result: Result<(), String>) {
-    let _ = update(cache_dir, Change::Upload(result));
+/// Returns the function that adds the outcome of an upload. Uploads are counted apart because they
+/// outlast their calls.
+#[cfg(feature = "cli")]
+pub fn upload_counter(cache_dir: &Path) -> crate::store::remote::UploadListener {
+    let cache_dir = cache_dir.to_owned();
+    std::sync::Arc::new(move |result| drop(update(&cache_dir, Change::Upload(result))))
 }
 
 pub fn count_bypass_time(cache_dir: &Path, reason: &str, time: Duration) {

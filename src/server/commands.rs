@@ -20,8 +20,8 @@ use crate::{logging, progress};
 
 /// This holds until the first call brings its own setting.
 const FIRST_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
-/// No upload takes this long within its time limits.
-const LONGEST_UPLOAD: Duration = Duration::from_secs(900);
+/// Eviction is slow in a large cache.
+const LONGEST_EVICTION: Duration = Duration::from_secs(900);
 
 pub struct Server {
     cache_dir: PathBuf,
@@ -58,25 +58,16 @@ impl Server {
         self.calls_in_progress.load(Relaxed) > 0
     }
 
-    /// Waits for the uploads, for as long as they keep ending.
-    pub fn drain_uploads(&self) {
-        let mut waiting = self.waiting_uploads();
-        let mut last_change = Instant::now();
-        while waiting > 0 {
-            if last_change.elapsed() > LONGEST_UPLOAD {
-                return;
-            }
+    /// Waits for the uploads, for no longer than `limit`, and for an eviction. Uploads that have not
+    /// ended by then stay in their queue.
+    pub fn drain(&self, limit: Duration) {
+        let started = Instant::now();
+        while self.waiting_uploads() > 0 && started.elapsed() < limit {
             progress::note();
             std::thread::sleep(POLL);
-            let still_waiting = self.waiting_uploads();
-            if still_waiting != waiting {
-                waiting = still_waiting;
-                last_change = Instant::now();
-            }
         }
-        // This also waits for an eviction, which is slow in a large cache.
-        let _waiting = progress::excuse(LONGEST_UPLOAD);
-        self.engine.drain_uploads();
+        let _waiting = progress::excuse(LONGEST_EVICTION);
+        self.engine.wait_for_upkeep();
     }
 
     /// Blocks until the command is done. Returns `None` if the client went away before that.
@@ -95,8 +86,8 @@ impl Server {
                 engine::note_undelivered(&self.cache_dir, &receipt, &cause);
             }
             Command::Status => {}
-            Command::Drain => self.drain_uploads(),
-            Command::Stop => self.stop(),
+            Command::Drain(limit) => self.drain(limit),
+            Command::Stop(limit) => self.stop(limit),
         }
         Some(Reply::Status(self.status()))
     }
@@ -131,14 +122,14 @@ impl Server {
         response
     }
 
-    fn stop(&self) {
+    fn stop(&self, upload_limit: Duration) {
         self.stop_requested.notify_one();
         while self.has_calls() {
             // Each of those calls has a watchdog of its own.
             progress::note();
             std::thread::sleep(POLL);
         }
-        self.drain_uploads();
+        self.drain(upload_limit);
     }
 
     fn status(&self) -> Status {

@@ -53,7 +53,6 @@ pub fn compile(request: &Request, config: &Config) -> Response {
         let _ = signal::raise(signal);
         std::process::exit(128 + signal as i32);
     }
-    engine.drain_uploads();
     // Only a signal cancels a call, so a missing response is a bug.
     response.unwrap_or_else(|| Response::after_fault(INTERNAL_ERROR, request.compiler))
 }

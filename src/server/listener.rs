@@ -103,7 +103,7 @@ async fn accept_until_stop(
             () = server.stop_requested.notified() => return "a client asked it to",
             () = server.found_stuck.notified() => return "a call was stuck",
             () = sleep(IDLE_CHECK_INTERVAL), if connections.is_empty() => {
-                if last_busy.elapsed() >= server.idle_timeout() {
+                if last_busy.elapsed() >= server.idle_timeout() && server.waiting_uploads() == 0 {
                     return "it has been idle for its idle_timeout";
                 }
                 if address.socket_id() != our_socket {

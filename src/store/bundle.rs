@@ -11,6 +11,7 @@ use super::disk::Disk;
 use super::entry::{Entry, EntryId, EntryList, MAX_BLOB_BYTES};
 use super::frame;
 use super::layout::Class;
+use super::signing::Trust;
 use crate::digest::Digest;
 
 const MAGIC: &[u8] = b"nvcache bundle 1\n";
@@ -19,6 +20,15 @@ const MAGIC_OF_ANY_VERSION: &[u8] = b"nvcache bundle ";
 const BLOB_TAG: u8 = b'b';
 const LIST_TAG: u8 = b'r';
 const END_TAG: u8 = b'.';
+
+/// What became of a bundle's entries.
+#[derive(Default)]
+pub struct Imported {
+    pub kept: u64,
+    /// These did not fit within the store's limit.
+    pub evicted: u64,
+    pub untrusted: u64,
+}
 
 impl Disk {
     /// Returns the given entries together with those that they were made from.
@@ -80,26 +90,58 @@ impl Disk {
         Ok(())
     }
 
-    /// Adds a bundle's entries to the store, and returns their number.
-    pub fn import(&self, mut bundle: impl Read + Seek) -> io::Result<u64> {
+    /// Copies a bundle from a stream. Anything else is refused by its first line, however long it is.
+    pub fn copy_bundle(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+        Reader::start(&mut from)?;
+        to.write_all(MAGIC)?;
+        io::copy(&mut from, &mut to).map(drop)
+    }
+
+    /// Adds those of a bundle's entries to the store that `trust` accepts.
+    pub fn import(&self, mut bundle: impl Read + Seek, trust: &Trust) -> io::Result<Imported> {
         // The first pass only checks, so that a damaged bundle leaves the store as it was.
+        let mut imported = Imported::default();
+        let mut wanted_blobs = HashSet::new();
         let mut checker = Reader::start(&mut bundle)?;
-        while checker.next_item()?.is_some() {}
+        while let Some(item) = checker.next_item()? {
+            if let Item::List { key, list } = item {
+                let trusted = list
+                    .entries
+                    .iter()
+                    .filter(|entry| trust.accepts(key, entry));
+                wanted_blobs.extend(trusted.flat_map(Entry::blobs).map(|blob| blob.digest));
+            }
+        }
         bundle.rewind()?;
 
+        let before_import = self.mark_import()?;
+        let mut ids = Vec::new();
         let mut reader = Reader::start(&mut bundle)?;
-        let mut entry_count = 0;
         while let Some(item) = reader.next_item()? {
             match item {
-                Item::Blob { digest, packed } => self.put_packed_blob(digest, &packed)?,
-                Item::List { key, list } => {
-                    entry_count += list.entries.len() as u64;
+                Item::Blob { digest, .. } if !wanted_blobs.contains(&digest) => {}
+                Item::Blob { digest, packed } => {
+                    self.put_packed_blob(digest, &packed)?;
+                    self.set_last_use(Class::Blob, digest, before_import);
+                }
+                Item::List { key, mut list } => {
+                    let offered = list.entries.len();
+                    list.entries.retain(|entry| trust.accepts(key, entry));
+                    imported.untrusted += (offered - list.entries.len()) as u64;
+                    ids.extend(list.entries.iter().map(|entry| entry.id_under(key)));
                     self.import_list(key, list)?;
+                    self.set_last_use(Class::List, key, before_import);
                 }
             }
             self.keep_within_limit()?;
         }
-        Ok(entry_count)
+        for id in ids {
+            match self.peek_list_or_empty(id.key).get(id.variant) {
+                Some(entry) if self.is_complete(entry) => imported.kept += 1,
+                _ => imported.evicted += 1,
+            }
+        }
+        Ok(imported)
     }
 
     /// Puts the imported entries, in their order, in front of those that the key has already.

@@ -25,7 +25,7 @@ use crate::files::{self, KeyLock};
 const CACHEDIR_TAG: &str =
     "Signature: 8a477f597d28d172789f06886806bc55\n# This is nvcache's cache directory.\n";
 /// A file that was used this recently is not marked again, which saves a write.
-const JUST_USED: Duration = Duration::from_secs(1);
+pub(super) const JUST_USED: Duration = Duration::from_secs(1);
 /// How long a writer waits for another writer of the same file, which may have been stopped.
 const WRITER_WAIT: Duration = Duration::from_millis(100);
 

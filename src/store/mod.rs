@@ -14,13 +14,17 @@ mod eviction;
 mod evictions;
 mod frame;
 #[cfg(feature = "cli")]
+mod import_mark;
+#[cfg(feature = "cli")]
 mod large;
 mod layout;
 mod ledger;
 mod notes;
+mod patience;
 #[cfg(feature = "cli")]
 pub mod remote;
 mod remote_tier;
+pub mod signing;
 mod upkeep;
 
 use std::io;
@@ -29,7 +33,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
+use crate::config::{Config, Key};
 pub use crate::digest::Blob;
 use crate::digest::Digest;
 use crate::os::lock;
@@ -42,13 +46,19 @@ pub use entry::{Entry, EntryId};
 pub use evictions::Evictions;
 #[cfg(feature = "cli")]
 pub use large::Part;
+use patience::Patience;
+use remote_tier::{Need, Upload};
 pub use remote_tier::{RemoteFault, RemoteTier};
+use signing::Trust;
 
 /// One call's view of the store.
 pub struct Store {
     pub disk: Disk,
     remote: Option<Arc<dyn RemoteTier>>,
-    remote_access: Access,
+    uploads: bool,
+    patience: Patience,
+    signing_key: Option<Key>,
+    trust: Trust,
     usage: Mutex<Usage>,
 }
 
@@ -61,6 +71,9 @@ pub struct Usage {
     /// The faults of the remote cache, as messages for the user.
     pub remote_faults: Vec<String>,
     pub remote_hits: u64,
+    /// The look-ups that found entries in the remote, but none with a trusted signature.
+    pub untrusted: u64,
+    pub queued_uploads: u64,
     pub writes: u64,
     pub write_errors: u64,
     pub write_time: Duration,
@@ -84,13 +97,26 @@ impl Store {
         Self {
             disk: Disk::new(&config.dir, config.max_size, access),
             remote,
-            remote_access: Access::read_only_if(config.remote_readonly),
+            uploads: config.uploads(),
+            patience: Patience::new(
+                config
+                    .remote
+                    .as_ref()
+                    .map_or(Duration::ZERO, |it| it.timeout),
+            ),
+            signing_key: config.signing_key,
+            trust: Trust::of(config),
             usage: Mutex::default(),
         }
     }
 
     pub fn usage(&self) -> Usage {
         lock(&self.usage).clone()
+    }
+
+    /// Returns the message about an earlier call's failed upload, if nobody has been told of it.
+    pub fn take_upload_fault(&self) -> Option<String> {
+        self.remote.as_ref()?.take_upload_fault()
     }
 
     /// Says whether the call has left work for [`Upkeep`].
@@ -141,13 +167,17 @@ impl Store {
         condition: &[u8],
         parts: &[impl AsRef<[u8]>],
     ) -> Option<EntryId> {
-        let id = self.put_local(key, entry, condition, parts)?;
-        if let Some(remote) = &self.remote
-            && self.remote_access == Access::ReadWrite
-        {
-            Arc::clone(remote).upload(self.disk.clone(), id);
-        }
+        let signed = self.signing_key.map(|it| signing::signed(&it, key, entry));
+        let id = self.put_local(key, signed.as_ref().unwrap_or(entry), condition, parts)?;
+        self.upload(id, Need::Certain);
         Some(id)
+    }
+
+    fn upload(&self, id: EntryId, need: Need) {
+        if let Some(remote) = self.remote.as_ref().filter(|_| self.uploads) {
+            remote.upload(Upload { id, need });
+            lock(&self.usage).queued_uploads += 1;
+        }
     }
 
     /// Removes one entry from the local store, unless that is read-only. Its blobs are left to
@@ -177,6 +207,7 @@ impl Store {
                 let entry = found.entry.clone();
                 let _ = self.disk.update_list(key, |list| list.put_first(entry));
             }
+            self.upload(found.entry.id_under(key), Need::IfMissing);
             return Some(found);
         }
         None
@@ -220,7 +251,13 @@ impl Store {
         applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
     ) -> Option<Found<T>> {
         let remote = self.remote.as_deref()?;
-        let list = self.note_remote_fault(remote.list(key)).flatten()?;
+        let answer = self.patience.wait(0, |limit| remote.list(key, limit));
+        let mut list = self.note_remote_fault(answer).flatten()?;
+        list.entries.retain(|entry| self.trust.accepts(key, entry));
+        if list.entries.is_empty() {
+            tracing::debug!("the remote has no entry with a trusted signature");
+            lock(&self.usage).untrusted += 1;
+        }
         let condition_blobs = list.entries.iter().filter_map(|entry| entry.condition);
         let mut conditions = self.fetch(remote, condition_blobs)?.into_iter();
 
@@ -265,7 +302,11 @@ impl Store {
             contents.push(content);
         }
         if !missing.is_empty() {
-            let downloads = self.note_remote_fault(remote.blobs(&missing))?;
+            let bytes = Blob::total_size(&missing);
+            let answer = self
+                .patience
+                .wait(bytes, |limit| remote.blobs(&missing, limit));
+            let downloads = self.note_remote_fault(answer)?;
             let gaps = contents.iter_mut().filter(|content| content.is_none());
             for (gap, download) in gaps.zip(downloads) {
                 *gap = download;

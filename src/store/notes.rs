@@ -19,7 +19,7 @@ const MOST_BUDGET: u64 = 256 << 20;
 /// The notes are trimmed each time that this part of their budget has been written.
 const TRIMS_PER_BUDGET: u64 = 8;
 /// These hold a few small files, or files of the moment.
-const SMALL: [&str; 3] = ["digests", "resting", "tmp"];
+const SMALL: [&str; 4] = ["digests", "resting", "tmp", "uploads"];
 
 /// This file gets a byte for each block of notes that is written. Appending needs no lock.
 const TALLY: &str = "notes-written";

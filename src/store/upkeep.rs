@@ -107,7 +107,7 @@ impl Disk {
         }
     }
 
-    fn is_complete(&self, entry: &Entry) -> bool {
+    pub(super) fn is_complete(&self, entry: &Entry) -> bool {
         entry.blobs().all(|blob| self.has_blob(blob.digest))
     }
 }

@@ -5,6 +5,7 @@
 //! follow the reply in their order, each as raw bytes or as the descriptor of a stored file.
 
 use std::io;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -24,10 +25,10 @@ pub const MAX_REPLY_BYTES: usize = codec::LIMIT;
 pub enum Command {
     Compile(CallId, Request),
     Status,
-    /// The server replies with its status once the uploads are done.
-    Drain,
-    /// The server replies with its status once the calls and the uploads are done, and exits.
-    Stop,
+    /// The server replies with its status once the uploads are done, or have taken this long.
+    Drain(Duration),
+    /// The server waits for its calls, replies as for `Drain`, and exits.
+    Stop(Duration),
     /// The shim could not finish a call, for the cause given. The server replies with its status
     /// once it has corrected the call's report.
     Undelivered(Receipt, String),

@@ -44,6 +44,10 @@ impl Cache {
         &self.0.disk
     }
 
+    pub fn take_upload_fault(&self) -> Option<String> {
+        self.0.take_upload_fault()
+    }
+
     pub fn usage(&self) -> Usage {
         self.0.usage()
     }

@@ -6,7 +6,7 @@ use crate::engine::action::{Action, Place};
 use crate::engine::board::State;
 use crate::engine::notes::Notes;
 use crate::engine::outcome::Outcome;
-use crate::exec::remote::{RemoteJob, WORK_DIRECTORY};
+use crate::exec::remote::{Ending, RemoteJob, WORK_DIRECTORY};
 use crate::exec::{Cancelled, jobserver};
 use crate::inputs::stamp::Stamp;
 use crate::key::env::{OF_MESSAGES, OF_TOOLS};
@@ -51,8 +51,12 @@ pub fn execute(
     let (result, timing) = shared.timed(action, "remote", || executor.run(&job, cancelled));
     shared.set_state(action.stage, State::READY);
     let mut finished = match result {
-        Ok(finished) => finished?,
-        Err(RemoteFault::Resting) => return None,
+        Ok(Some(Ending::Succeeded(finished))) => finished,
+        Ok(Some(Ending::Failed)) => {
+            notes.failed_remotely += 1;
+            return None;
+        }
+        Ok(None) | Err(RemoteFault::Resting) => return None,
         Err(RemoteFault::New(fault)) => {
             notes.warn(fault.clone());
             notes.executor_fault = Some(fault);
@@ -78,7 +82,11 @@ fn should_travel(shared: &Shared, action: &Action) -> bool {
         planned.tools[action.stage].names_files || planned.env.get("LD_PRELOAD").is_some();
     let last_cost = shared.hints.last_cost(&planned.plan.stages[action.stage]);
     let is_short = last_cost.is_some_and(|cost| cost.millis < SHORT_MILLIS);
+    // A tool may need these variables, but they can be secret, and executors log what they get.
+    let mut extra_env = shared.call.config.extra_env.iter();
+    let has_private_variables = extra_env.any(|name| planned.env.get(name).is_some());
     action.place == Place::Anywhere
+        && !has_private_variables
         && !needs_local_files
         && !jobserver::is_requested(&shared.call.invocation.words)
         && !jobserver::is_requested(&shared.call.request.args)
@@ -87,9 +95,8 @@ fn should_travel(shared: &Shared, action: &Action) -> bool {
 
 /// The variables that can change what a tool writes or prints.
 fn environment(shared: &Shared) -> Env {
-    let extra = shared.call.config.extra_env.iter().map(String::as_str);
     let mut env = Env::default();
-    for name in OF_TOOLS.iter().chain(OF_MESSAGES).copied().chain(extra) {
+    for name in OF_TOOLS.iter().chain(OF_MESSAGES) {
         if let Some(value) = shared.planned.env.get(name) {
             env.set(name, value);
         }

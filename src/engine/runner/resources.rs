@@ -1,7 +1,7 @@
 //! What the runners of all calls share: the slots, the actions in flight, and the remote services.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use nix::unistd::Pid;
 
@@ -12,7 +12,7 @@ use crate::exec::remote::Executors;
 use crate::exec::slots::Slots;
 use crate::os::{Env, lock};
 use crate::report::stats;
-use crate::store::remote::Remotes;
+use crate::store::remote::{self, Remotes, Sender};
 use crate::store::{Store, Upkeep};
 use crate::wire::Running;
 
@@ -27,21 +27,32 @@ pub struct Resources {
 
 impl Resources {
     pub fn new(cache_dir: &Path) -> Self {
-        let cache_dir = cache_dir.to_owned();
-        let count_upload = move |result| stats::count_upload(&cache_dir, result);
         Self {
             slots: Slots::default(),
             in_flight: InFlight::default(),
             running: Mutex::default(),
             executors: Executors::default(),
-            remotes: Remotes::new(Arc::new(count_upload)),
+            remotes: Remotes::new(stats::upload_counter(cache_dir)),
             upkeep: Upkeep::default(),
         }
     }
 
     /// The store as one call's settings and credentials describe it.
-    pub fn open_cache(&self, config: &Config, env: &Env) -> Cache {
-        Cache(Store::new(config, self.remotes.get(config, env)))
+    pub fn open_cache(&self, config: &Config, env: &Env, caller: Pid) -> Cache {
+        Cache(Store::new(
+            config,
+            self.remotes.get(config, env, sender_for(caller)),
+        ))
+    }
+
+    /// Has the uploads of a call sent, if the call's own process would not live to do so.
+    pub fn hand_over_uploads(&self, cache: &Cache, config: &Config, env: &Env, caller: Pid) {
+        if sender_for(caller) == Sender::AnotherProcess
+            && cache.usage().queued_uploads > 0
+            && let Err(error) = remote::start_sender(config, env)
+        {
+            tracing::warn!("cannot start a process to upload: {error}");
+        }
     }
 
     /// Starts the eviction that a call has made necessary, without waiting for it.
@@ -65,8 +76,15 @@ impl Resources {
         self.remotes.waiting_uploads()
     }
 
-    pub fn drain_uploads(&self) {
-        self.remotes.drain();
+    pub fn wait_for_upkeep(&self) {
         self.upkeep.wait();
+    }
+}
+
+fn sender_for(caller: Pid) -> Sender {
+    if caller == Pid::this() {
+        Sender::AnotherProcess
+    } else {
+        Sender::ThisProcess
     }
 }

@@ -32,6 +32,12 @@ pub struct RemoteJob<'a> {
     pub digest_of: &'a dyn Fn(&Path) -> Option<Digest>,
 }
 
+pub enum Ending {
+    Succeeded(RemoteResult),
+    /// This may be the worker's fault, so only a local run may report that a compile failed.
+    Failed,
+}
+
 /// What a job that succeeded has written.
 pub struct RemoteResult {
     pub stdout: Vec<u8>,

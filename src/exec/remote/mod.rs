@@ -20,7 +20,7 @@ use crate::net::reapi::Connection;
 use crate::net::{self, Failure, RUNTIME};
 use crate::os::lock;
 use crate::store::RemoteFault;
-pub use job::{RemoteJob, RemoteResult, WORK_DIRECTORY};
+pub use job::{Ending, RemoteJob, WORK_DIRECTORY};
 use package::Package;
 
 /// What the service is called in messages.
@@ -81,13 +81,12 @@ impl Executor {
 
     /// Runs a job and waits for its outputs.
     ///
-    /// Returns `None` if the job cannot be sent, was cancelled, or ended with an error. Such an
-    /// error may be the worker's fault, so only a local run may report that a compile failed.
+    /// Returns `None` if the job cannot be sent, or was cancelled.
     pub fn run(
         &self,
         job: &RemoteJob,
         cancelled: Cancelled,
-    ) -> Result<Option<RemoteResult>, RemoteFault> {
+    ) -> Result<Option<Ending>, RemoteFault> {
         let _span = tracing::debug_span!("executor").entered();
         if self.breaker.is_resting() {
             tracing::debug!("not asking the executor, which is resting after a failure");
@@ -107,7 +106,7 @@ impl Executor {
         job: &RemoteJob<'_>,
         package: &Package<'_>,
         cancelled: Cancelled<'_>,
-    ) -> Result<Option<RemoteResult>, Failure> {
+    ) -> Result<Option<Ending>, Failure> {
         let connection = self.connection.as_ref().map_err(Failure::clone)?;
         tokio::select! {
             uploaded = self.upload(connection, package) => uploaded?,
@@ -117,10 +116,10 @@ impl Executor {
             return Ok(None);
         };
         if result.exit_code != 0 {
-            return Ok(None);
+            return Ok(Some(Ending::Failed));
         }
         let outputs = download::outputs(connection, &result, &job.outputs).await?;
-        Ok(Some(outputs))
+        Ok(Some(Ending::Succeeded(outputs)))
     }
 
     async fn upload(&self, connection: &Connection, package: &Package<'_>) -> Result<(), Failure> {

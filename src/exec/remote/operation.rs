@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use bazel_remote_apis::google::longrunning::operations_client::OperationsClient;
 use bazel_remote_apis::google::longrunning::{CancelOperationRequest, Operation, operation};
-use futures::TryFutureExt;
 use prost::Message;
 use tonic::{Code, Status, Streaming};
 
@@ -169,6 +168,7 @@ impl Execution<'_> {
                 instance_name: connection.instance.clone(),
                 action_digest: Some(reapi::to_api(self.action)),
                 skip_cache_lookup: true,
+                digest_function: reapi::SHA256,
                 ..Default::default()
             });
             client.execute(message).await?
@@ -200,13 +200,12 @@ impl Execution<'_> {
         let Some(name) = lock(&self.progress).operation_name() else {
             return;
         };
-        let message = self
-            .connection
-            .with_headers(CancelOperationRequest { name });
-        let mut client = OperationsClient::new(self.connection.channel.clone());
-        let exchange = client
-            .cancel_operation(message)
-            .map_err(reapi::status_failure);
+        let exchange = || async {
+            let message = CancelOperationRequest { name: name.clone() };
+            let mut client = OperationsClient::new(self.connection.channel.clone());
+            let response = client.cancel_operation(self.connection.with_headers(message));
+            response.await.map_err(reapi::status_failure)
+        };
         let request = Request::new("cancel").about(self.action.digest);
         let _ = request.send(CANCEL_TIMEOUT, exchange).await;
     }
@@ -217,6 +216,7 @@ fn is_transient(code: Code) -> bool {
     matches!(
         code,
         Code::Unavailable
+            | Code::ResourceExhausted
             | Code::Unknown
             | Code::Internal
             | Code::Cancelled

@@ -7,7 +7,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use futures::TryFutureExt;
 use prost::Message;
 use tonic::transport::Channel;
 
@@ -98,31 +97,33 @@ impl ActionCache {
             stdout_raw: packed,
             ..Default::default()
         };
-        let message = self
-            .connection
-            .with_headers(api::UpdateActionResultRequest {
-                instance_name: self.connection.instance.clone(),
-                action_digest: Some(api_digest(&placeholder.action)),
-                action_result: Some(result),
-                ..Default::default()
-            });
-        let mut client = self.client();
-        let exchange = client
-            .update_action_result(message)
-            .map_err(reapi::status_failure);
+        let message = api::UpdateActionResultRequest {
+            instance_name: self.connection.instance.clone(),
+            action_digest: Some(api_digest(&placeholder.action)),
+            action_result: Some(result),
+            digest_function: reapi::SHA256,
+            ..Default::default()
+        };
+        let exchange = || async {
+            let message = self.connection.with_headers(message.clone());
+            let response = self.client().update_action_result(message).await;
+            response.map_err(reapi::status_failure)
+        };
         let request = Request::new("put entries").about(key);
         request.send(self.connection.timeout, exchange).await?;
         Ok(())
     }
 
     async fn get_result(&self, key: Digest) -> Result<Option<api::ActionResult>, Failure> {
-        let message = self.connection.with_headers(api::GetActionResultRequest {
+        let message = api::GetActionResultRequest {
             instance_name: self.connection.instance.clone(),
             action_digest: Some(api_digest(&Placeholder::for_key(key).action)),
             inline_stdout: true,
+            digest_function: reapi::SHA256,
             ..Default::default()
-        });
-        let exchange = async {
+        };
+        let exchange = || async {
+            let message = self.connection.with_headers(message.clone());
             let response = self.client().get_action_result(message).await;
             reapi::none_if_not_found(response.map(tonic::Response::into_inner))
         };

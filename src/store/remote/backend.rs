@@ -9,6 +9,9 @@ use crate::os::Env;
 use crate::store::entry::EntryList;
 use crate::store::frame;
 
+/// What the service is called in messages.
+pub const ROLE: &str = "remote cache";
+
 pub enum Backend {
     /// A store of named objects. It holds files in the same packed form as the local store.
     Objects(Objects),
@@ -37,12 +40,12 @@ impl<T> Download<T> {
 }
 
 impl Backend {
-    pub fn new(service: &Service, credentials: &Env) -> Result<Self, Failure> {
+    pub fn new(service: &Service, env: &Env) -> Result<Self, Failure> {
         let _runtime = RUNTIME.enter();
         if service.url.starts_with("grpc") {
             ActionCache::new(service).map(Self::ActionCache)
         } else {
-            Objects::new(service, credentials).map(Self::Objects)
+            Objects::new(service, env).map(Self::Objects)
         }
     }
 

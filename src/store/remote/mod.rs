@@ -1,26 +1,37 @@
 //! This module is the remote cache. This file keeps the clients that calls share.
 //!
-//! From the top down: `client` decides when a service may be asked and runs the uploads, `backend`
-//! picks the protocol, and `objects` and `action_cache` speak one family of protocols each.
+//! From the top down: `client` decides when a service may be asked, `uploads` sends what is in the
+//! `queue`, `backend` picks the protocol, and `objects` and `action_cache` speak one family of
+//! protocols each.
 
 mod action_cache;
 mod backend;
 mod client;
+mod clouds;
+mod credentials;
+mod flush;
 mod objects;
 mod operators;
+mod queue;
+mod redis;
+mod speed;
+mod uploads;
 
 use std::sync::{Arc, Mutex};
 
 use super::disk::Access;
 use super::entry::EntryList;
 use super::remote_tier::RemoteTier;
+use super::signing::Trust;
 use crate::config::{Config, Service};
 use crate::digest::Digest;
-use crate::net::{Failure, RUNTIME};
+use crate::net::{self, Failure, RUNTIME};
 use crate::os::{Env, lock};
-use backend::Backend;
+use backend::{Backend, Download, ROLE};
 use client::Client;
-pub use client::UploadListener;
+pub use client::Sender;
+pub use flush::{SENDER_FLAG, flush, send_queue, start_sender};
+pub use uploads::UploadListener;
 
 /// With this many clients, the unused ones are dropped. Short-lived credentials would otherwise
 /// make them pile up.
@@ -41,22 +52,23 @@ impl Remotes {
     }
 
     /// Returns the remote cache for a call, if its settings name one.
-    pub fn get(&self, config: &Config, env: &Env) -> Option<Arc<dyn RemoteTier>> {
+    pub fn get(&self, config: &Config, env: &Env, sender: Sender) -> Option<Arc<dyn RemoteTier>> {
         let service = config.remote.as_ref()?;
-        let credentials = operators::credentials(env);
+        let credentials = credentials::of(env);
+        let trust = Trust::of(config);
         let mut clients = lock(&self.clients);
         // What kept a client from being set up may have been put right since.
-        clients.retain(|client| client.is_set_up());
+        clients.retain(|client| client.backend().is_ok());
         for client in clients.iter() {
-            if client.is_for(service, &credentials) {
+            if client.is_for(service, &credentials, &trust) {
                 return Some(client.clone());
             }
         }
         if clients.len() >= MAX_CLIENTS {
-            // Every call and every upload that uses a client holds a reference to it.
-            clients.retain(|client| Arc::strong_count(client) > 1);
+            // Every call that uses a client holds a reference to it.
+            clients.retain(|it| Arc::strong_count(it) > 1 || it.uploads.in_progress() > 0);
         }
-        let client = Client::new(&config.dir, service, credentials, self.listener.clone());
+        let client = Client::new(config, service, env, sender, self.listener.clone());
         let client = Arc::new(client);
         clients.push(client.clone());
         Some(client)
@@ -65,34 +77,30 @@ impl Remotes {
     /// Returns the number of uploads that have not ended.
     pub fn waiting_uploads(&self) -> usize {
         let clients = lock(&self.clients);
-        clients.iter().map(|client| client.pending_uploads()).sum()
-    }
-
-    /// Waits until all uploads have ended. A failing service does not make this slow, because after
-    /// one failure the remaining uploads are dropped.
-    pub fn drain(&self) {
-        // The list is copied so that calls can get their clients during the wait.
-        let clients = lock(&self.clients).clone();
-        for client in clients {
-            client.wait_for_uploads();
-        }
+        clients
+            .iter()
+            .map(|client| client.uploads.in_progress())
+            .sum()
     }
 }
 
 /// Tests that the service can be read and, if `access` allows, written. It is asked even if it is
 /// resting after a failure. The error is a message for the user.
 pub fn check(service: &Service, env: &Env, access: Access) -> Result<(), String> {
-    RUNTIME
-        .block_on(read_and_write(service, env, access))
-        .map_err(|failure| client::describe(service, failure))
+    Backend::new(service, env)
+        .and_then(|backend| RUNTIME.block_on(read_and_write(&backend, access)))
+        .map_err(|failure| net::service::describe(ROLE, service, failure))
 }
 
-async fn read_and_write(service: &Service, env: &Env, access: Access) -> Result<(), Failure> {
-    let backend = Backend::new(service, &operators::credentials(env))?;
+async fn read_and_write(backend: &Backend, access: Access) -> Result<(), Failure> {
     let key = Digest::of(b"doctor");
     backend.list(key).await?;
     if access == Access::ReadWrite {
         backend.put_list(key, &EntryList::default()).await?;
+        // A bucket that may not be read looks like an empty one.
+        if !matches!(backend.list(key).await?, Download::Intact(_)) {
+            return Err(Failure::other("what was written cannot be read back"));
+        }
     }
     Ok(())
 }

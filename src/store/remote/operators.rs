@@ -1,96 +1,147 @@
-//! This file turns a remote cache's URL and credentials into an operator, which is the opendal
-//! crate's client for an object store. A new kind of object store is added here.
+//! This file reads and writes the objects of a remote cache through opendal: in a cloud's bucket, on
+//! an HTTP server, or in a directory. opendal calls its client for one of those an operator.
 
-use bstr::ByteSlice;
-use opendal::{ErrorKind, HttpTransporter, OperationContext, Operator, services};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use futures::TryStreamExt;
+use opendal::{Buffer, Builder, ErrorKind, HttpTransporter, OperationContext, Operator, services};
 use opendal_http_transport_reqwest::ReqwestTransport;
 use url::{Position, Url};
 
+use super::clouds;
 use crate::config::Service;
+use crate::net::service::percent_decode;
 use crate::net::{self, Failure};
 use crate::os::Env;
 use crate::store::layout;
 
-const CREDENTIAL_VARIABLES: &[&str] = &[
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "AWS_PROFILE",
-    "AWS_REGION",
-    "AWS_DEFAULT_REGION",
-    "AWS_ENDPOINT_URL",
-    "AWS_ENDPOINT_URL_S3",
-    "AWS_EC2_METADATA_DISABLED",
-    "REDISCLI_AUTH",
-];
-
-/// opendal has no error kind for HTTP's status 401 or for Redis's refusals of a password. They show
-/// only as these words in the text of its errors.
-const SIGNS_OF_REFUSAL: &[&str] = &["401", "noauth", "wrongpass", "authentication"];
+/// S3 and Google answer 403 with these words for a missing object, to whoever may not list the
+/// bucket. Their refusals of credentials have other words.
+const SIGNS_OF_HIDDEN_ABSENCE: &[&str] = &["AccessDenied", "storage.objects.get access"];
 
 /// The operators for one service.
 pub struct Operators {
-    pub main: Operator,
+    main: Operator,
     /// For an HTTP server, a second operator that creates directories before it writes. A WebDAV
     /// server needs that. A plain server makes directories by itself, and refuses the request.
-    pub webdav: Option<Operator>,
-}
-
-/// The certificates that an HTTP client trusts if the settings name no CA file.
-#[derive(Clone, Copy, PartialEq)]
-enum DefaultRoots {
-    System,
-    /// Plain HTTP needs none, and must also work on a machine that has none installed.
-    Empty,
+    webdav: Option<Operator>,
+    /// This is set once a write has shown that the HTTP server is a WebDAV server.
+    is_webdav: AtomicBool,
 }
 
 impl Operators {
-    pub fn new(service: &Service, credentials: &Env) -> Result<Self, Failure> {
-        let url = net::service::parse_url(service)?;
+    pub fn new(service: &Service, url: &Url, env: &Env) -> Result<Self, Failure> {
+        let mut webdav = None;
         let main = match url.scheme() {
-            "file" => directory(&url)?,
-            "redis" | "rediss" => redis(&url, credentials)?,
-            "s3" => s3(service, &url, credentials)?,
-            "http" => return http(service, &url, DefaultRoots::Empty),
-            "https" => return http(service, &url, DefaultRoots::System),
+            "file" => directory(url)?,
+            "s3" => over_http(service, url, clouds::s3(url, env)?)?,
+            "gs" => over_http(service, url, clouds::google(url, env))?,
+            "azblob" => over_http(service, url, clouds::azure(url, env)?)?,
+            "http" | "https" => {
+                webdav = Some(over_http(service, url, http_server(url))?);
+                over_http(service, url, http_server(url).disable_create_dir(true))?
+            }
             other => {
                 return Err(Failure::other(format!(
-                    "the scheme {other} is not one of s3, redis(s), http(s), grpc(s) and file"
+                    "the scheme {other} is not one of s3, gs, azblob, redis(s), http(s), grpc(s) and file"
                 )));
             }
         };
-        Ok(Self { main, webdav: None })
+        Ok(Self {
+            main,
+            webdav,
+            is_webdav: AtomicBool::new(false),
+        })
     }
-}
 
-/// Returns the part of a call's environment that says how to reach the service.
-pub fn credentials(env: &Env) -> Env {
-    let mut variables = Vec::new();
-    for &name in CREDENTIAL_VARIABLES {
-        if let Some(value) = env.non_empty(name) {
-            variables.push((name.into(), value.into()));
+    /// Reads an object, but stops once it is longer than `max_bytes`. Such an object is damaged,
+    /// and reading on could take all memory.
+    pub async fn get(&self, name: &str, max_bytes: u64) -> Result<Option<Vec<u8>>, Failure> {
+        match self.download(name, max_bytes).await {
+            Ok(packed) => Ok(Some(packed)),
+            Err(error) if means_absent(&error) => Ok(None),
+            Err(error) => Err(self.failure(error)),
         }
     }
-    Env(variables)
+
+    async fn download(&self, name: &str, max_bytes: u64) -> opendal::Result<Vec<u8>> {
+        let reader = self.main.reader(name).await?;
+        let mut buffers = reader.into_stream(..).await?;
+        let mut packed = Vec::new();
+        while packed.len() as u64 <= max_bytes
+            && let Some(buffer) = buffers.try_next().await?
+        {
+            for chunk in buffer {
+                packed.extend_from_slice(&chunk);
+            }
+        }
+        Ok(packed)
+    }
+
+    /// Writes an object. An HTTP server that refuses a plain write is tried as a WebDAV server.
+    pub async fn put(&self, name: &str, packed: &Buffer) -> Result<(), Failure> {
+        let write = async |operator: &Operator| {
+            let written = operator.write(name, packed.clone()).await;
+            written.map(drop).map_err(|error| self.failure(error))
+        };
+        let Some(webdav) = &self.webdav else {
+            return write(&self.main).await;
+        };
+        if self.is_webdav.load(Relaxed) {
+            return write(webdav).await;
+        }
+        let refusal = match write(&self.main).await {
+            Err(refusal @ Failure::Other(_)) => refusal,
+            result => return result,
+        };
+        match write(webdav).await {
+            Err(Failure::Other(_)) => Err(refusal),
+            result => result.inspect(|()| self.is_webdav.store(true, Relaxed)),
+        }
+    }
+
+    /// The text of an error of opendal may quote credentials, so it is searched but not shown.
+    fn failure(&self, error: opendal::Error) -> Failure {
+        let text = error.to_string();
+        let Some(status) = http_status(&text) else {
+            let failed = format!("the request failed ({})", error.kind());
+            return match net::system_cause(&error) {
+                Some(cause) => cause,
+                None if text.contains("credential") => Failure::other("no credentials were found"),
+                None if error.is_temporary() => Failure::Passing(failed),
+                None => Failure::Other(failed),
+            };
+        };
+        let answered = format!("the server answered HTTP {status}");
+        match status {
+            401 | 403 => Failure::other(format!("the credentials were refused (HTTP {status})")),
+            413 => Failure::TooLarge,
+            408 | 423 | 429 | 500 | 502..=504 => Failure::Passing(answered),
+            400 if self.webdav.is_some() => Failure::other(format!(
+                "{answered}; if it is bazel-remote, use its gRPC port, as grpc://HOST:9092"
+            )),
+            _ if error.is_temporary() => Failure::Passing(answered),
+            _ => Failure::Other(answered),
+        }
+    }
 }
 
-/// Converts an error of opendal. Its text may quote credentials, so it is searched but not shown.
-pub fn failure(error: opendal::Error) -> Failure {
-    if let Some(cause) = net::system_cause(&error) {
-        return cause;
+fn means_absent(error: &opendal::Error) -> bool {
+    let has_sign = || {
+        let text = error.to_string();
+        SIGNS_OF_HIDDEN_ABSENCE.iter().any(|it| text.contains(it))
+    };
+    match error.kind() {
+        ErrorKind::NotFound => true,
+        ErrorKind::PermissionDenied => has_sign(),
+        _ => false,
     }
-    let text = error.to_string().to_lowercase();
-    let is_refusal = error.kind() == ErrorKind::PermissionDenied
-        || SIGNS_OF_REFUSAL.iter().any(|sign| text.contains(sign));
-    if text.contains("connection refused") {
-        Failure::other("connection refused")
-    } else if is_refusal {
-        Failure::other("the credentials were refused")
-    } else if text.contains("credential") {
-        Failure::other("no credentials were found")
-    } else {
-        Failure::other(format!("the request failed ({})", error.kind()))
-    }
+}
+
+/// opendal gives the status only in the text of its error.
+fn http_status(error: &str) -> Option<u16> {
+    let (_, after) = error.split_once("Parts { status: ")?;
+    after.get(..3)?.parse().ok()
 }
 
 fn directory(url: &Url) -> Result<Operator, Failure> {
@@ -99,120 +150,43 @@ fn directory(url: &Url) -> Result<Operator, Failure> {
     let builder = services::Fs::default()
         .root(&root)
         .atomic_write_dir(&staging);
-    Operator::new(builder).map_err(failure)
+    Operator::new(builder).map_err(set_up_failure)
 }
 
-fn redis(url: &Url, credentials: &Env) -> Result<Operator, Failure> {
-    let database = match percent_decode(url.path()).trim_matches('/') {
-        "" => 0,
-        number => number
-            .parse()
-            .map_err(|_| Failure::other("the URL's path is not a database number"))?,
-    };
-    let password = password(url).or_else(|| variable(credentials, "REDISCLI_AUTH"));
-    let builder = services::Redis::default()
-        .endpoint(&address(url))
-        .root("nvcache")
-        .db(database)
-        .username(&percent_decode(url.username()))
-        .password(&password.unwrap_or_default());
-    Operator::new(builder).map_err(failure)
-}
-
-fn s3(service: &Service, url: &Url, credentials: &Env) -> Result<Operator, Failure> {
-    let variable = |name| variable(credentials, name);
-    let endpoint = query_option(url, "endpoint")
-        .or_else(|| variable("AWS_ENDPOINT_URL_S3"))
-        .or_else(|| variable("AWS_ENDPOINT_URL"));
-    let region = query_option(url, "region")
-        .or_else(|| variable("AWS_REGION"))
-        .or_else(|| variable("AWS_DEFAULT_REGION"));
-
-    // The builder treats an empty value as one that is not set.
-    let mut builder = services::S3::default()
-        .bucket(url.host_str().unwrap_or_default())
+fn http_server(url: &Url) -> services::Webdav {
+    let host_and_port = &url[Position::BeforeHost..Position::AfterPort];
+    services::Webdav::default()
+        .endpoint(&format!("{}://{host_and_port}", url.scheme()))
         .root(&percent_decode(url.path()))
-        .endpoint(&endpoint.unwrap_or_default())
-        .region(region.as_deref().unwrap_or("us-east-1"))
-        .session_token(&variable("AWS_SESSION_TOKEN").unwrap_or_default())
-        .profile(&variable("AWS_PROFILE").unwrap_or_default());
-    if let Some(key_id) = variable("AWS_ACCESS_KEY_ID")
-        && let Some(secret) = variable("AWS_SECRET_ACCESS_KEY")
-    {
-        // The call's own keys must win over any that the server process could find by itself.
-        builder = builder
-            .access_key_id(&key_id)
-            .secret_access_key(&secret)
-            .disable_config_load()
-            .disable_ec2_metadata();
-    }
-    let metadata_disabled = variable("AWS_EC2_METADATA_DISABLED").unwrap_or_default();
-    if metadata_disabled.eq_ignore_ascii_case("true") {
-        builder = builder.disable_ec2_metadata();
-    }
-    if query_option(url, "anonymous").is_some() {
-        builder = builder.skip_signature();
-    }
-    let operator = Operator::new(builder).map_err(failure)?;
-    Ok(operator.with_context(http_context(service, DefaultRoots::System)?))
+        .username(&percent_decode(url.username()))
+        .password(&percent_decode(url.password().unwrap_or_default()))
 }
 
-fn http(service: &Service, url: &Url, roots: DefaultRoots) -> Result<Operators, Failure> {
-    let context = http_context(service, roots)?;
-    let builder = || {
-        services::Webdav::default()
-            .endpoint(&address(url))
-            .root(&percent_decode(url.path()))
-            .username(&percent_decode(url.username()))
-            .password(&password(url).unwrap_or_default())
-    };
-    let plain = Operator::new(builder().disable_create_dir(true)).map_err(failure)?;
-    let webdav = Operator::new(builder().disable_create_dir(false)).map_err(failure)?;
-    Ok(Operators {
-        main: plain.with_context(context.clone()),
-        webdav: Some(webdav.with_context(context)),
-    })
-}
-
-/// Makes opendal use an HTTP client that has the user's headers and certificates.
-fn http_context(service: &Service, roots: DefaultRoots) -> Result<OperationContext, Failure> {
-    let mut builder = reqwest::Client::builder().default_headers(net::service::headers(service)?);
+/// Makes an operator whose HTTP client has the user's headers and certificates.
+fn over_http(service: &Service, url: &Url, builder: impl Builder) -> Result<Operator, Failure> {
+    let mut client = reqwest::Client::builder().default_headers(net::service::headers(service)?);
     if let Some(pem) = net::service::read_ca(service)? {
         let certificates = reqwest::Certificate::from_pem_bundle(&pem)
             .map_err(|_| Failure::other("the CA file is not PEM"))?;
-        builder = builder.tls_certs_only(certificates);
-    } else if roots == DefaultRoots::Empty {
-        builder = builder.tls_certs_only([]);
+        client = client.tls_certs_only(certificates);
+    } else if url.scheme() == "http" {
+        // Plain HTTP must also work on a machine that has no certificates installed.
+        client = client.tls_certs_only([]);
     }
-    let client = builder
+    if let Some(pem) = net::service::read_identity(service)? {
+        let identity = reqwest::Identity::from_pem(&pem).map_err(|_| {
+            Failure::other("tls_cert and tls_key hold no certificate and key in PEM")
+        })?;
+        client = client.identity(identity);
+    }
+    let client = client
         .build()
         .map_err(|error| Failure::other(format!("cannot set up TLS: {error}")))?;
     let transport = HttpTransporter::new(ReqwestTransport::new(client));
-    Ok(OperationContext::new().with_http_transport(transport))
+    let operator = Operator::new(builder).map_err(set_up_failure)?;
+    Ok(operator.with_context(OperationContext::new().with_http_transport(transport)))
 }
 
-/// Returns the URL's scheme, host and port, without its credentials and its path.
-fn address(url: &Url) -> String {
-    let host_and_port = &url[Position::BeforeHost..Position::AfterPort];
-    format!("{}://{host_and_port}", url.scheme())
-}
-
-fn password(url: &Url) -> Option<String> {
-    url.password().map(percent_decode)
-}
-
-fn query_option(url: &Url, wanted: &str) -> Option<String> {
-    let (_name, value) = url.query_pairs().find(|(name, _value)| name == wanted)?;
-    Some(value.into_owned())
-}
-
-fn variable(credentials: &Env, name: &str) -> Option<String> {
-    let value = credentials.get(name)?;
-    Some(value.to_str_lossy().into_owned())
-}
-
-fn percent_decode(text: &str) -> String {
-    percent_encoding::percent_decode_str(text)
-        .decode_utf8_lossy()
-        .into()
+fn set_up_failure(error: opendal::Error) -> Failure {
+    net::system_cause(&error).unwrap_or(Failure::other("the URL or the credentials are not valid"))
 }

@@ -1,0 +1,132 @@
+//! This file keeps the uploads that have not been sent, so that they outlast a fault of the service
+//! and the end of a server.
+//!
+//! Each is an empty file that is named after its entry, in a directory for its remote cache. Any
+//! process may send it, and holds its lock meanwhile.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use crate::digest::Digest;
+use crate::files::{self, Locked};
+use crate::store::entry::EntryId;
+use crate::store::remote_tier::{Need, Upload};
+
+const DIRECTORY: &str = "v1/uploads";
+const MAX_UPLOADS: usize = 50_000;
+/// About one new upload in this many checks the bound, which takes a scan.
+const UPLOADS_PER_CHECK: u16 = 1024;
+/// A queue that nothing was added to for this long is for a remote that is no longer used.
+const ABANDONED_AFTER: Duration = Duration::from_secs(14 * 86_400);
+const SENDER_LOCK: &str = "sender";
+
+pub struct Queue(PathBuf);
+
+/// What a process finds that wants to send an upload.
+pub enum Claim {
+    Ours(Locked),
+    Taken,
+    Done,
+}
+
+impl Queue {
+    /// `remote` tells the remote cache from others.
+    pub fn of(cache_dir: &Path, remote: Digest) -> Self {
+        Self(cache_dir.join(DIRECTORY).join(remote.short()))
+    }
+
+    pub fn add(&self, upload: Upload) -> io::Result<()> {
+        files::open_or_create(&self.path(upload), OpenOptions::new().write(true))?;
+        let [first, second, ..] = upload.id.key.0;
+        if u16::from_le_bytes([first, second]).is_multiple_of(UPLOADS_PER_CHECK) {
+            files::keep_newest(&self.0, MAX_UPLOADS);
+        }
+        Ok(())
+    }
+
+    /// The upload that has waited longest comes first.
+    pub fn list(&self) -> Vec<Upload> {
+        let mut uploads: Vec<(SystemTime, Upload)> = Vec::new();
+        for file in files::children(&self.0) {
+            let queued = file.metadata().and_then(|it| it.modified());
+            uploads.extend(queued.ok().zip(file.file_name().to_str().and_then(parse)));
+        }
+        uploads.sort_by_key(|&(queued, _)| queued);
+        uploads.into_iter().map(|(_, upload)| upload).collect()
+    }
+
+    pub fn claim(&self, upload: Upload) -> Claim {
+        let path = self.path(upload);
+        let Ok(file) = File::open(&path) else {
+            return Claim::Done;
+        };
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Claim::Taken,
+            _ if path.exists() => Claim::Ours(Locked(file)),
+            _ => Claim::Done,
+        }
+    }
+
+    pub fn remove(&self, upload: Upload) {
+        let _ = fs::remove_file(self.path(upload));
+    }
+
+    /// Calls without a server start a process to send their uploads. This lock keeps that to one.
+    pub fn lock_for_sender(&self) -> Option<Locked> {
+        let path = self.0.with_extension(SENDER_LOCK);
+        let file = files::open_or_create(&path, OpenOptions::new().write(true)).ok()?;
+        let is_taken = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        (!is_taken).then_some(Locked(file))
+    }
+
+    pub fn remove_abandoned_queues(&self) {
+        for queue in files::children(&self.0.with_file_name("")) {
+            if files::age(&queue.path()).is_some_and(|age| age > ABANDONED_AFTER) {
+                let _ = fs::remove_dir_all(queue.path());
+            }
+        }
+    }
+
+    fn path(&self, upload: Upload) -> PathBuf {
+        let EntryId { key, variant } = upload.id;
+        self.0
+            .join(format!("{key}-{variant}.{}", extension(upload.need)))
+    }
+}
+
+fn extension(need: Need) -> &'static str {
+    match need {
+        Need::Certain => "new",
+        Need::IfMissing => "used",
+    }
+}
+
+fn parse(name: &str) -> Option<Upload> {
+    let (id, ending) = name.split_once('.')?;
+    let mut needs = [Need::Certain, Need::IfMissing].into_iter();
+    Some(Upload {
+        id: EntryId::from_text(&id.replace('-', "/"))?,
+        need: needs.find(|&need| extension(need) == ending)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_name_gives_its_upload_back(key: [u8; 32], variant: [u8; 32], is_new: bool) {
+            let id = EntryId { key: Digest(key), variant: Digest(variant) };
+            let upload = Upload { id, need: if is_new { Need::Certain } else { Need::IfMissing } };
+            let path = Queue("q".into()).path(upload);
+            let name = path.file_name().unwrap().to_str().unwrap();
+            prop_assert_eq!(parse(name), Some(upload));
+            prop_assert_eq!(parse(&name[1..]), None);
+        }
+    }
+}
