@@ -10,13 +10,10 @@ services:
   # NVCACHE_REMOTE=s3://nvcache AWS_ENDPOINT_URL=http://127.0.0.1:9000
   # AWS_ACCESS_KEY_ID=nvcache AWS_SECRET_ACCESS_KEY=PASSWORD
   s3:
-    image: minio/minio
-    entrypoint: [sh, -c, "mkdir -p /data/nvcache && exec minio server /data"]
-    environment:
-      MINIO_ROOT_USER: nvcache
-      MINIO_ROOT_PASSWORD: ${CACHE_PASSWORD:?}
+    image: rclone/rclone:1
+    command: [serve, s3, --addr, ":9000", --auth-key, "nvcache,${CACHE_PASSWORD:?}", /data]
     ports: ["127.0.0.1:9000:9000"]
-    volumes: ["s3:/data"]
+    volumes: ["s3:/data/nvcache"]
 
   # NVCACHE_REMOTE=http://nvcache:PASSWORD@127.0.0.1:8080
   webdav:

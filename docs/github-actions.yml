@@ -1,25 +1,18 @@
 # A workflow that keeps nvcache's store in GitHub's cache, as one bundle.
+# Put the repository and the version of nvcache in place of OWNER/nvcache@v0.2.0.
 name: build
 on: [push, pull_request]
 
 jobs:
   build:
     runs-on: ubuntu-24.04
-    # An image with CUDA, CMake and nvcache, such as one made from docker/Dockerfile.
-    container: ${{ vars.BUILD_IMAGE }}
-    env:
-      NVCACHE_BASEDIRS: auto
+    container: nvidia/cuda:12.8.1-devel-ubuntu24.04
     steps:
+      - run: apt-get update && apt-get install -y cmake curl git
       - uses: actions/checkout@v4
-      - uses: actions/cache@v4
-        with:
-          path: nvcache.bundle
-          key: nvcache-${{ github.sha }}
-          restore-keys: nvcache-
-      - name: Set up nvcache
-        run: |
-          nvcache env --github >>"$GITHUB_ENV"
-          nvcache import nvcache.bundle || echo "Starting with an empty cache."
+      - uses: OWNER/nvcache@v0.2.0
       - run: cmake -B build
-      - run: nvcache run -- cmake --build build --parallel 4
-      - run: nvcache export --last-build nvcache.bundle
+      - run: cmake --build build --parallel 4
+      - uses: OWNER/nvcache@v0.2.0
+        with:
+          step: save

@@ -97,8 +97,11 @@ install_buildbox() {
 
 # The servers and the other programs that the tests run. They go last on PATH.
 services() {
-  once services conda "$tools/services" minio-server valkey-server rclone bubblewrap ccache sccache
+  once servers conda "$tools/services" minio-server minio-client valkey-server rclone bubblewrap nodejs=20 \
+    ccache sccache
   once buildbox install_buildbox
+  python_tools gcp-storage-emulator
   system_packages g++ clang nginx-light openssl pocl-opencl-icd ocl-icd-opencl-dev strace
   PATH="$PATH:$tools/services/bin:/usr/sbin"
+  once azurite npm install --silent --global --prefix "$tools/services" azurite@3.33.0 >&2
 }

@@ -27,6 +27,7 @@ GROUPS = {
         project_group.project,
         local_groups.wide,
         remote_groups.redis,
+        remote_groups.throttled,
         remote_groups.executor,
         scale_groups.scale,
         scale_groups.includes,

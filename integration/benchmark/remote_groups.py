@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import shutil
 import sys
+import time
 from pathlib import Path
 
+import busy_proxy
 import services
 from bench import Bench
 
@@ -26,6 +28,26 @@ def redis(bench: Bench) -> None:
             bench.time("a fresh machine, all in Redis", [tool], bench.ggml)
         if tools[0].statistics()["calls"]["direct"] != len(bench.ggml.files):
             raise SystemExit("nvcache did not get every call from Redis")
+
+
+def throttled(bench: Bench) -> None:
+    """ggml cold, then on a second machine, with S3 50 ms away and a fifth of the requests refused"""
+    port, far_port = services.free_port(), services.free_port()
+    proxy = services.serving(far_port, sys.executable, busy_proxy.__file__, str(far_port), str(port))
+    with services.minio(port, bench.directory / "minio") as access, proxy:
+        for number in range(bench.options.rounds):
+            url = f"s3://bucket/{number}?endpoint=http://127.0.0.1:{far_port}"
+            local = bench.launcher(bench.nvcache)
+            first, second = (bench.launcher(bench.nvcache, NVCACHE_REMOTE=url, **access) for _ in range(2))
+            turns = [("nvcache", local), ("nvcache with the remote", first)]
+            for name, tool in reversed(turns) if number % 2 else turns:
+                started = time.perf_counter()
+                tool.build(bench.ggml)
+                tool.stop()
+                bench.results.add("cold, until all is uploaded", name, time.perf_counter() - started)
+            bench.results.add("a second machine", "nvcache with the remote", second.build(bench.ggml))
+            if second.statistics()["calls"]["direct"] != len(bench.ggml.files):
+                raise SystemExit("the second machine did not hit every call")
 
 
 def executor(bench: Bench) -> None:

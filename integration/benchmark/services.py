@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import secrets
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 
 def free_port() -> int:
@@ -31,6 +33,17 @@ def serving(port: int, *command: str) -> Iterator[None]:
 
 def valkey(port: int) -> contextlib.AbstractContextManager[None]:
     return serving(port, "valkey-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "")
+
+
+@contextlib.contextmanager
+def minio(port: int, directory: Path) -> Iterator[dict[str, str]]:
+    """Serves S3 with a bucket named `bucket`, and yields the variables that give access to it."""
+    (directory / "bucket").mkdir(parents=True)
+    user, password = "bench", secrets.token_hex()
+    settings = [f"MINIO_ROOT_USER={user}", f"MINIO_ROOT_PASSWORD={password}"]
+    settings += [f"MINIO_{name}=off" for name in ("UPDATE", "BROWSER", "CALLHOME_ENABLE")]
+    with serving(port, "env", *settings, "minio", "server", "--address", f"127.0.0.1:{port}", str(directory)):
+        yield {"AWS_ACCESS_KEY_ID": user, "AWS_SECRET_ACCESS_KEY": password, "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def valkey_is_empty(port: int) -> bool:

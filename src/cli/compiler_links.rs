@@ -40,7 +40,9 @@ pub fn compilers_on_path(env: &Env, cwd: &Path) -> Programs {
     let mut compilers = Programs::new();
     for child in directories.flat_map(files::children) {
         let name = BString::from(as_bytes(&child.file_name()));
+        // The marker beside a link is hidden, and its name looks like that of a cross compiler.
         if locate::is_host_compiler(&name)
+            && !name.starts_with(b".")
             && !compilers.contains_key(&name)
             && let Some(real) = locate::real_compiler(&name, env, cwd)
         {

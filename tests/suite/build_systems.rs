@@ -90,8 +90,9 @@ fn cmake() {
     assert_rebuilds_from_the_cache(&project, "cmake --build build --clean-first", "build/app");
     // The build directory goes on working by itself.
     project.cli("clear");
+    project.cli("-z");
     succeed(&mut project.command("cmake", "--build build --clean-first"));
-    assert_eq!(project.last_call()["outcome"], "miss");
+    assert_eq!(project.stats()["calls_by_language"]["CUDA"]["miss"], 2);
 }
 
 #[test]

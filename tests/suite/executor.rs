@@ -60,6 +60,15 @@ fn over_tls_with_a_header() {
 
     project.write("a.cu", "void f() { undeclared(); }\n");
     project.fails_the_same(&args);
+    assert!(project.stats()["executor"]["failed_stages"].as_u64() > Some(0));
+
+    // The service would log the value of this variable.
+    project.write("a.cu", KERNEL);
+    project
+        .set("NVCACHE_EXTRA_ENV", "TOKEN")
+        .set("TOKEN", "private")
+        .same(&args);
+    assert_eq!(places(&project), ["miss"]);
     let refused = client(&service, service.port, "wrong", KERNEL);
     assert!(build(&refused, OBJECT).1.contains("executor"));
     assert_eq!(places(&refused), ["miss"]);
@@ -151,6 +160,7 @@ fn an_ended_call_cancels_the_operation() {
     wait_until("the worker runs cicc", || runs_cicc(&service));
     signal(call.id(), Signal::SIGTERM);
     assert!(!call.wait().unwrap().success() && !project.path("a.ptx").exists());
-    let log = || std::fs::read_to_string(service.directory.path().join("access.log")).unwrap();
-    wait_until("the service is told", || log().contains("CancelOperation"));
+    wait_until("the service is told", || {
+        service.requests().contains("CancelOperation")
+    });
 }

@@ -81,7 +81,8 @@ impl Operators {
     /// Writes an object. An HTTP server that refuses a plain write is tried as a WebDAV server.
     pub async fn put(&self, name: &str, packed: &Buffer) -> Result<(), Failure> {
         let write = async |operator: &Operator| {
-            let written = operator.write(name, packed.clone()).await;
+            let writing = operator.write_with(name, packed.clone());
+            let written = writing.content_type("application/octet-stream").await;
             written.map(drop).map_err(|error| self.failure(error))
         };
         let Some(webdav) = &self.webdav else {

@@ -2,85 +2,21 @@
 
 use std::fs;
 
-use bstr::ByteSlice;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::sys::signal::Signal;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use ring::hmac;
 
+use super::{ARGS, assert_no_secret, build, machine, shares};
 use crate::support::oracle::Observation;
-use crate::support::services::{Kind, Relay, SECRET, Service};
+use crate::support::services::{Fault, Kind, Relay, SECRET, Service};
 use crate::support::*;
-
-const ARGS: &str = "-arch=sm_80 -MD -c a.cu";
-
-/// The same sources in another directory, with an empty cache.
-fn machine(configure: impl FnOnce(&mut Project)) -> Project {
-    let mut project = Project::new(KERNEL);
-    let base = project.dir.clone();
-    project
-        .set("NVCACHE_BASEDIRS", base)
-        .set("NVCACHE_LOG", "trace");
-    configure(&mut project);
-    project
-}
-
-/// The result without nvcache's warning, and that warning.
-pub fn build(project: &Project, args: &str) -> (Observation, String) {
-    let mut facts = project.observe(&mut project.launcher(args));
-    let warning = facts
-        .insert("stderr".into(), "".into())
-        .unwrap()
-        .to_string();
-    assert!(
-        facts["status"] == "Some(0)" && warning.lines().count() <= 1,
-        "{warning}"
-    );
-    (facts, warning)
-}
-
-/// Checks that one line of the server's log has all of `words`.
-pub fn assert_logged(project: &Project, words: &[&str]) {
-    let log = fs::read_to_string(project.cache.join("nvcache.log")).unwrap();
-    let has_all_words = |line: &str| words.iter().all(|word| line.contains(word));
-    assert!(log.lines().any(has_all_words), "no {words:?} in:\n{log}");
-}
-
-pub fn assert_no_secret(project: &Project, secret: &str) {
-    let shown = ["-s", "-s --stats-format=json", "config", "explain"]
-        .map(|args| project.cli(args))
-        .concat();
-    assert!(!shown.contains(secret), "{shown}");
-    for file in files_under(&project.cache) {
-        let content = fs::read(&file).unwrap();
-        assert!(!content.contains_str(secret), "{}", file.display());
-    }
-}
-
-/// Checks that what one machine uploads gives another a direct hit. Returns the result of the call.
-pub fn shares(connect: impl Fn(&mut Project)) -> Observation {
-    let first = machine(&connect);
-    let (expected, warning) = build(&first, ARGS);
-    first.cli("--stop-server");
-    assert_eq!(
-        (warning.as_str(), &first.stats()["remote"]["errors"]),
-        ("", &0.into()),
-        "{}",
-        first.cli("-s")
-    );
-    let second = machine(&connect);
-    assert!(build(&second, ARGS) == (expected.clone(), String::new()));
-    second.assert_direct_hit();
-    assert_logged(&first, &["upload key=", "put blob", r#"outcome="ok""#]);
-    assert_logged(&second, &["get entries", "bytes=", r#"outcome="found""#]);
-    assert!(build(&second, &format!("-DUNUSED {ARGS}")).0 == expected && second.ran().is_empty());
-    assert_no_secret(&first, SECRET);
-    assert_no_secret(&second, SECRET);
-    expected
-}
 
 fn shares_and_survives(kind: Kind) {
     let service = Service::start(kind);
     let through =
         |port, secret: &str| machine(|project| service.configure(project, "REMOTE", port, secret));
-    let expected = shares(|project| service.configure(project, "REMOTE", service.port, SECRET));
+    let expected = shares(|project| service.serve(project));
     let survives = |project: &Project, cause: &str| {
         let (got, warning) = build(project, ARGS);
         assert!(
@@ -150,6 +86,77 @@ fn s3() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn google_cloud_storage() {
+    shares_and_survives(Kind::Google);
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn azure_blob_storage() {
+    shares_and_survives(Kind::Azure);
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn azure_takes_an_account_key_or_a_shared_access_signature() {
+    let service = Service::start(Kind::Azure);
+    let (version, expiry) = ("2019-12-12", "2999-01-01");
+    let grant = format!("user\nrwc\nb\no\n\n{expiry}\n\n\n{version}\n");
+    let tag = hmac::sign(
+        &hmac::Key::new(hmac::HMAC_SHA256, SECRET.as_bytes()),
+        grant.as_bytes(),
+    );
+    let signature = utf8_percent_encode(&BASE64_STANDARD.encode(tag), NON_ALPHANUMERIC).to_string();
+    let token = format!("?sv={version}&ss=b&srt=o&sp=rwc&se={expiry}&sig={signature}");
+
+    let key = BASE64_STANDARD.encode(SECRET);
+    for (variable, value) in [
+        ("AZURE_STORAGE_KEY", key),
+        ("AZURE_STORAGE_SAS_TOKEN", token),
+    ] {
+        let endpoint = format!("http://127.0.0.1:{}/user", service.port);
+        shares(|project| {
+            project.set(
+                "NVCACHE_REMOTE",
+                format!("azblob://bucket/{variable}?endpoint={endpoint}"),
+            );
+            project
+                .set("AZURE_STORAGE_ACCOUNT", "user")
+                .set(variable, &value);
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn client_certificates_and_a_password_in_a_grpc_url() {
+    for kind in [Kind::HttpsWithIdentity, Kind::GrpcsWithIdentity] {
+        let service = Service::start(kind);
+        shares(|project| service.serve(project));
+
+        let mut stranger = machine(|project| service.serve(project));
+        stranger.unset("NVCACHE_TLS_CERT");
+        assert!(build(&stranger, ARGS).1.contains("remote cache"));
+        let guesser =
+            machine(|project| service.configure(project, "REMOTE", service.port, "guess"));
+        assert!(build(&guesser, ARGS).1.contains("remote cache"));
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn a_server_that_knows_no_such_path_leads_to_advice_about_grpc() {
+    let service = Service::start(Kind::Http);
+    service.begin(Fault::KnowsNoSuchPath);
+    let warning = build(&machine(|project| service.serve(project)), ARGS).1;
+    assert!(
+        warning.contains("HTTP 400") && warning.contains("grpc://"),
+        "{warning}"
+    );
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn redis() {
     shares_and_survives(Kind::Redis);
 }
@@ -171,7 +178,7 @@ fn grpc() {
 fn webdav_and_tls() {
     for kind in [Kind::WebDav, Kind::Https, Kind::Rediss, Kind::Grpcs] {
         let service = Service::start(kind);
-        shares(|project| service.configure(project, "REMOTE", service.port, SECRET));
+        shares(|project| service.serve(project));
     }
 }
 
@@ -211,8 +218,7 @@ fn a_shared_directory_is_repaired_and_read_only_machines_leave_it_alone() {
 #[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn a_fresh_machine_needs_three_round_trips_and_run_drains_the_uploads() {
     let service = Service::start(Kind::Http);
-    let connect =
-        |project: &mut Project| service.configure(project, "REMOTE", service.port, SECRET);
+    let connect = |project: &mut Project| service.serve(project);
     let first = machine(connect);
     succeed(
         first
@@ -221,13 +227,12 @@ fn a_fresh_machine_needs_three_round_trips_and_run_drains_the_uploads() {
             .arg(nvcc())
             .args(ARGS.split(' ')),
     );
-    let log = || fs::read_to_string(service.directory.path().join("access.log")).unwrap();
-    let before = log().len();
+    let before = service.requests().len();
     let second = machine(connect);
     build(&second, ARGS);
     second.assert_direct_hit();
     // The record; its condition; and, side by side, the layout, the depfile and the object.
-    let requests = &log()[before..];
+    let requests = &service.requests()[before..];
     assert_eq!(
         (requests.matches("\"GET ").count(), requests.lines().count()),
         (5, 5),

@@ -1,0 +1,103 @@
+//! The scripts of the GitHub action run here as a runner would run them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::build_systems;
+use crate::support::*;
+
+struct Job(Project);
+
+impl Job {
+    fn new(release: &Path) -> Self {
+        let mut project = build_systems::project("make");
+        let home = project.home.path().to_owned();
+        project
+            .set("HOME", &home)
+            .set("RUNNER_TEMP", home.join("runner"));
+        project.set("RELEASE", format!("file://{}", release.display()));
+        for name in ["GITHUB_ENV", "GITHUB_PATH", "GITHUB_STEP_SUMMARY"] {
+            project.set(name, home.join(name));
+        }
+        Self(project)
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.0.home.path().join(name)
+    }
+
+    fn script(&self, step: &str) -> Command {
+        self.0
+            .command(concat!(env!("CARGO_MANIFEST_DIR"), "/action.sh"), step)
+    }
+
+    /// Runs a step, and gives later steps what it has exported.
+    fn step(&mut self, step: &str) -> String {
+        let [variables, directories] = ["GITHUB_ENV", "GITHUB_PATH"].map(|name| self.file(name));
+        fs::write(&variables, "").unwrap();
+        fs::write(&directories, "").unwrap();
+        let output = succeed(&mut self.script(step));
+        for line in fs::read_to_string(variables).unwrap().lines() {
+            let (name, value) = line.split_once('=').unwrap();
+            assert_ne!(name, "PATH");
+            self.0.set(name, value);
+        }
+        for directory in fs::read_to_string(directories).unwrap().lines() {
+            self.0.put_first_on_path(Path::new(directory));
+        }
+        text(&output.stdout)
+    }
+
+    fn run(&mut self, bundle: Option<Vec<u8>>) -> String {
+        self.step("install");
+        if let Some(bundle) = bundle {
+            fs::write(self.file("nvcache.bundle"), bundle).unwrap();
+        }
+        let messages = self.step("restore");
+        succeed(&mut self.0.command("make", ""));
+        messages + &self.step("save")
+    }
+}
+
+/// Packs the program under test as a release does.
+fn release() -> tempfile::TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    let name = format!(
+        "nvcache-{}-{}-linux",
+        env!("CARGO_PKG_VERSION"),
+        std::env::consts::ARCH
+    );
+    let pack = r#"install -Ds "$0" "$1/bin/nvcache"; tar -czf "$1.tar.gz" "$1"; sha256sum *.gz >SHA256SUMS"#;
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", pack]).arg(nvcache()).arg(name);
+    succeed(shell.current_dir(directory.path()));
+    directory
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn the_second_job_hits_what_the_first_has_saved() {
+    let release = release();
+    let mut first = Job::new(release.path());
+    assert!(first.run(Some(b"damaged".into())).contains("::warning::"));
+    let compiles = first.0.stats()["calls"]["miss"].clone();
+    assert_ne!(compiles, 0);
+
+    let mut second = Job::new(release.path());
+    let bundle = fs::read(first.file("nvcache.bundle")).unwrap();
+    assert!(!second.run(Some(bundle)).contains("::warning::"));
+    assert_eq!(second.0.stats()["calls"]["hit"], compiles);
+    let summary = fs::read_to_string(second.file("GITHUB_STEP_SUMMARY")).unwrap();
+    assert!(summary.contains("100%"), "{summary}");
+
+    let sums = release.path().join("SHA256SUMS");
+    fs::write(
+        &sums,
+        "0".repeat(64) + &fs::read_to_string(&sums).unwrap()[64..],
+    )
+    .unwrap();
+    let third = Job::new(release.path());
+    assert!(!third.script("install").output().unwrap().status.success());
+    assert!(!third.file("GITHUB_PATH").exists());
+}
