@@ -207,7 +207,8 @@ fn a_group_shares_a_setgid_directory_whatever_the_umask() {
 #[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn a_ca_file_that_arrives_late_is_used_at_once() {
     let service = Service::start(Kind::Grpcs);
-    for (role, counter) in [("REMOTE", "uploads"), ("EXECUTOR", "stages")] {
+    // The first call's upload waits in the queue, but its stage has run here.
+    for (role, counter, count) in [("REMOTE", "uploads", 2), ("EXECUTOR", "stages", 1)] {
         let mut project = project();
         service.configure(&mut project, role, service.port, services::SECRET);
         project.set("NVCACHE_EXECUTOR_POLICY", "always");
@@ -218,7 +219,11 @@ fn a_ca_file_that_arrives_late_is_used_at_once() {
         project.write("ca.pem", real_ca);
         assert_eq!(text(&assemble(&project, 2).stderr), "");
         project.cli("--stop-server");
-        assert_eq!(project.stats()[role.to_lowercase()][counter], 1, "{role}");
+        assert_eq!(
+            project.stats()[role.to_lowercase()][counter],
+            count,
+            "{role}"
+        );
     }
 }
 
