@@ -2,14 +2,19 @@
 #   docker build -f docker/Dockerfile --target nvcache -t cuda-nvcache .
 ARG CUDA_IMAGE=nvidia/cuda:12.8.1-devel-ubuntu24.04
 
-FROM rust:1.95-bookworm AS build
+FROM python:3.12-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo install --locked --path . --root /opt/nvcache
+RUN integration/release "$(uname -m)" \
+ && mkdir /opt/nvcache \
+ && tar -xzf dist/*.tar.gz -C /opt/nvcache --strip-components=1
 
+# The program is portable, so the image may be as old as CentOS 7.
 FROM ${CUDA_IMAGE} AS nvcache
-COPY --from=build /opt/nvcache/bin/nvcache /usr/local/bin/nvcache
+COPY --from=build /opt/nvcache /usr/local
 ENV NVCACHE_DIR=/var/cache/nvcache \
+    CMAKE_C_COMPILER_LAUNCHER=nvcache \
+    CMAKE_CXX_COMPILER_LAUNCHER=nvcache \
     CMAKE_CUDA_COMPILER_LAUNCHER=nvcache
 
 # How an image of your own uses it. The mount keeps the cache from one `docker build` to the next.

@@ -46,12 +46,59 @@ toolkit() {
     mkdir -p "$directory/nvidia/cu13/nvvm/lib64"
     ln -sf ../../lib/libnvvm.so.4 "$directory/nvidia/cu13/nvvm/lib64/libnvvm.so"
     echo "$directory/nvidia/cu13/bin/nvcc"
+  elif [ "$version" = 11.8 ]; then
+    once cuda-11.8 install_cuda_11 "$directory" >&2 || return
+    echo "$directory/bin/nvcc"
   else
     once "cuda-$version $*" conda "$directory" "cuda-version=$version" cuda-nvcc-impl cuda-cudart-dev \
       cuda-cudart-static cuda-cccl cuda-nvrtc "$@" || return
     echo "$directory/bin/nvcc"
   fi
 }
+
+# non_free_package NAME SHA256: prints the files of a CUDA 11.8 package of Debian 12, as a tar archive.
+non_free_package() {
+  local mirror file=$tools/$1.deb
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
+  curl -fsS -o "$file" "${mirror}pool/non-free/n/nvidia-cuda-toolkit/$1_11.8.89~11.8.0-5~deb12u1_amd64.deb" &&
+    sha256sum --check --quiet <<<"$2  $file" >&2 &&
+    dpkg-deb --fsys-tarfile "$file" &&
+    rm "$file"
+}
+
+# install_cuda_11 DIRECTORY: conda-forge has no nvcc 11, so Debian's files are put in NVIDIA's layout.
+install_cuda_11() (
+  system_packages g++-11 curl
+  python_tools pip
+  rm -rf "$1" && mkdir -p "$1"/{nvvm/bin,nvvm/lib64,lib} && cd "$1" || exit
+  non_free_package nvidia-cuda-toolkit d1156026e704fe0368b6295db06224ed00a727966fb13454f34e3f3102db0457 | tar -x || exit
+  non_free_package nvidia-cuda-dev dc63bf2fb94aaaf903e9bad0c35f631266077d016b34329ec7af456bd7fed5ec |
+    tar -x --wildcards './usr/include/*' '*/libcudart_static.a' '*/libcudadevrt.a' || exit
+  "$tools/python/bin/pip" install -q --target wheels nvidia-cuda-{cccl,nvcc,nvrtc,runtime}-cu11=='11.8.*' || exit
+
+  local private=usr/lib/nvidia-cuda-toolkit
+  mv usr/bin usr/include . &&
+    mv "$private"/bin/{nvcc,crt} bin &&
+    mv "$private/bin/cicc" nvvm/bin &&
+    mv "$private/libdevice" nvvm &&
+    mv wheels/nvidia/cuda_nvcc/nvvm/lib64/* nvvm/lib64 &&
+    mv usr/lib/*/*.a wheels/nvidia/*/lib/lib{cudart,nvrtc}* lib &&
+    cp -r wheels/nvidia/cuda_cccl/include . || exit
+  ln -s libcudart.so.11.0 lib/libcudart.so
+  ln -s libnvrtc.so.11.2 lib/libnvrtc.so
+  # nvcc 11.8 refuses gcc 12, and looks beside itself first.
+  ln -s "$(command -v gcc-11)" bin/gcc
+  ln -s "$(command -v g++-11)" bin/g++
+  cat >bin/nvcc.profile <<'END'
+TOP = $(_HERE_)/..
+NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
+PATH += $(TOP)/nvvm/bin:$(_HERE_):
+INCLUDES += "-I$(TOP)/include" $(_SPACE_)
+LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib"
+END
+  rm -rf etc usr wheels
+)
 
 # released_nvcache: prints the path of release 0.1.0's program, which it builds from the history.
 released_nvcache() {

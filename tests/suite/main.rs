@@ -28,6 +28,7 @@ mod limits;
 mod links;
 mod logging;
 mod manage;
+mod manual;
 mod messages;
 mod modes;
 mod module_id;
