@@ -163,7 +163,7 @@ pub enum Command {
 #[derive(clap::Args)]
 #[group(multiple = false)]
 pub struct Selection {
-    /// Only what the last build used
+    /// Only what the last build used, or the last series of `nvcache run` steps
     #[arg(long)]
     pub last_build: bool,
     /// Only what has been used or made since the last import

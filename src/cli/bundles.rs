@@ -52,8 +52,9 @@ fn select(config: &Config, disk: &Disk, selection: &Selection) -> Option<HashSet
     if !selection.last_build {
         return None;
     }
-    let calls = journal::last_build(&config.dir).into_iter();
-    let ids = calls.flat_map(|call| call.entries);
+    let mut calls = journal::last_build(&config.dir);
+    calls.extend(journal::last_steps(&config.dir));
+    let ids = calls.into_iter().flat_map(|call| call.entries);
     let ids = disk.with_related(ids.filter_map(|id| EntryId::from_text(&id)));
     let left_out = disk
         .used_since_import()

@@ -92,13 +92,22 @@ pub fn last_build(cache_dir: &Path) -> Vec<Event> {
         events.retain(|event| event.run == run);
         return events;
     }
+    since_last_pause(events, |event| event.run.is_none())
+}
 
+/// Returns the events of the latest runs, if those followed each other as the steps of a CI job do.
+pub fn last_steps(cache_dir: &Path) -> Vec<Event> {
+    since_last_pause(read(cache_dir, ""), |event| event.run.is_some())
+}
+
+/// Returns the last events, back to a long pause or to one that does not belong.
+fn since_last_pause(events: Vec<Event>, belongs: fn(&Event) -> bool) -> Vec<Event> {
     // Events are in the order in which calls ended, so an earlier one may have started later.
-    let mut build_start = latest.start;
+    let mut build_start = events.last().map_or(0, |latest| latest.start);
     let mut build = Vec::new();
     for event in events.into_iter().rev() {
         let end = event.start + event.micros;
-        if event.run.is_some() || end + BUILD_GAP_MICROS < build_start {
+        if !belongs(&event) || end + BUILD_GAP_MICROS < build_start {
             break;
         }
         build_start = build_start.min(event.start);

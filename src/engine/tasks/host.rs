@@ -232,7 +232,10 @@ fn prepare(
     let preview = preview(task, &preprocessed)?;
     let bases = &task.context.call.bases;
     let choice = line_numbers::for_host_compile(compiler, &action, text, bases, task.switches)?;
-    task.consider(line_numbers::SHORTCUT, choice.decision);
+    // The shortcut never applies to a C or C++ source, so its refusal would explain no miss.
+    if action.command.source().is_none() {
+        task.consider(line_numbers::SHORTCUT, choice.decision);
+    }
     let mut key = host::key(
         task.context,
         compiler,

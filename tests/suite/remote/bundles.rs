@@ -31,11 +31,12 @@ fn since_import_keeps_every_step_and_drops_what_was_not_used() {
     for gain in [1, 2, 3] {
         step(&first, gain);
     }
-    let second = next_job(&first, "--since-import");
+    let second = next_job(&first, "--last-build");
     for gain in [1, 2, 4] {
         step(&second, gain);
         assert_eq!(second.last_call()["direct"], gain != 4);
     }
+    second.build(&format!("-DGAIN=4 {OBJECT}"));
     let warning = warnings_of(&second, "export --last-build ../last");
     assert!(
         warning.contains("leaves out") && warning.contains("--since-import"),
