@@ -40,7 +40,11 @@ save() {
     # An indented block is shown as it is, whatever the file names in it.
     nvcache --show-stats | sed 's/^/    /'
   } >>"$GITHUB_STEP_SUMMARY"
-  nvcache export --since-import "$bundle" || echo "::warning::nvcache has saved nothing."
+  local result
+  result=$(nvcache export --since-import "$bundle") || echo "::warning::nvcache has saved nothing."
+  echo "$result"
+  # An empty bundle would become the latest one, and hide those of earlier jobs.
+  [[ $result != 'Exported 0 '* ]] || rm "$bundle"
 }
 
 case ${1:-} in

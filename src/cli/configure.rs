@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anstream::println;
@@ -16,6 +17,8 @@ use crate::config::{Config, file, paths, spelling};
 use crate::os::Env;
 use crate::shim;
 use crate::store::signing;
+
+const READABLE_BY_OTHERS: u32 = 0o044;
 
 pub fn run(config: &Config, env: &Env, key: Option<&str>, value: Option<&str>) -> Result<()> {
     // ccache's users write `max_size=10G`.
@@ -100,6 +103,11 @@ fn set(config: &Config, env: &Env, setting: &Setting, text: &str) -> Result<()> 
     if config.sources.get(setting.key).1 == Origin::Variable {
         let variable = setting.variable();
         shim::warn(&format!("{variable} is set, and wins over the file"));
+    }
+    let is_secret = setting.kind.display(text) != text;
+    if is_secret && path.metadata()?.mode() & READABLE_BY_OTHERS != 0 {
+        let path = path.display();
+        shim::warn(&format!("others can read {path}, which now holds a secret"));
     }
     Ok(())
 }

@@ -29,6 +29,13 @@ pub fn stop_server(config: &Config, env: &Env) -> Result<()> {
         Some(_) => eprintln!("The server has stopped."),
         None => eprintln!("No server is running."),
     }
+    let queued = remote::queued_uploads(&config.dir) as u64;
+    if config.remote.is_none() && queued > 0 {
+        let entries = style::count(queued, "entry was", "entries were");
+        shim::warn(&format!(
+            "{entries} not sent, since NVCACHE_REMOTE is not set here"
+        ));
+    }
     Ok(())
 }
 

@@ -63,13 +63,13 @@ pub fn run(config: &Config, env: &Env, setup: &Setup, command: &[OsString]) -> R
         }
     };
     let signals = SignalFd::new(&watched)?;
-    let status = wait_and_forward_signals(child, &signals)?;
+    let (status, was_interrupted) = wait_and_forward_signals(child, &signals)?;
     discard_pending(&signals);
     original_mask.thread_set_mask()?;
 
     // A CI job may end with this command, so uploads get to finish, unless the build was
     // interrupted. A fault of the server must not change the build's result.
-    if status.signal().is_none() {
+    if !was_interrupted {
         let _ = control::after_uploads(config, env, protocol::Command::Drain);
     }
     print_summary(config, env, &run_id, command);
@@ -82,17 +82,21 @@ fn new_run_id(env: &Env) -> String {
     format!("{outer}run-{}-{}.", std::process::id(), report::now())
 }
 
-fn wait_and_forward_signals(mut build: Child, signals: &SignalFd) -> Result<ExitStatus> {
+/// Also returns whether the build was interrupted, which it may have caught and turned into a status.
+fn wait_and_forward_signals(mut build: Child, signals: &SignalFd) -> Result<(ExitStatus, bool)> {
+    let mut was_interrupted = false;
     loop {
         if let Some(status) = build.try_wait()? {
-            return Ok(status);
+            return Ok((status, was_interrupted || status.signal().is_some()));
         }
+        let Some(received) = signals.read_signal()? else {
+            continue;
+        };
+        let signal = Signal::try_from(received.ssi_signo as i32)?;
+        was_interrupted |= signal != Signal::SIGCHLD;
         // A terminal signals the build directly. A CI runner signals only this process, with
         // `kill`, and that has to be passed on.
-        if let Some(received) = signals.read_signal()?
-            && received.ssi_code == libc::SI_USER
-        {
-            let signal = Signal::try_from(received.ssi_signo as i32)?;
+        if received.ssi_code == libc::SI_USER {
             signal::kill(Pid::from_raw(build.id() as i32), signal)?;
         }
     }

@@ -74,7 +74,7 @@ impl Config {
         let service = |url_key, headers_key| {
             values.bytes(url_key).map(|_| Service {
                 url: values.text(url_key),
-                headers: values.pairs(headers_key),
+                headers: values.pairs(headers_key, &['=', ':']),
                 tls_ca: values.path("tls_ca"),
                 tls_cert: values.path("tls_cert"),
                 tls_key: values.path("tls_key"),
@@ -106,7 +106,7 @@ impl Config {
             trusted_keys: trusted_keys(&values, &sources),
             executor: service("executor", "executor_headers"),
             executor_always: values.text("executor_policy") == "always",
-            executor_properties: values.pairs("executor_properties"),
+            executor_properties: values.pairs("executor_properties", &['=']),
             sources,
         }
     }

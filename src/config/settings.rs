@@ -81,6 +81,7 @@ pub const GUARDED: &[&str] = &[
     "remote_readonly",
     "extra_env",
     "trusted_keys",
+    "signing_key",
 ];
 
 /// A number without a unit, up to this one, was surely meant as gigabytes or megabytes.
@@ -143,15 +144,22 @@ impl Kind {
     }
 }
 
+/// Some clients of Redis put their options after a comma.
+const STARTS_OF_OPTIONS: [char; 2] = ['?', ','];
+
 pub fn without_credentials(url: &str) -> String {
     let start = url.find("://").map_or(0, |scheme| scheme + 3);
-    let hidden = match url.rfind('@') {
-        Some(at) if at >= start => format!("{}***{}", &url[..start], &url[at..]),
-        _ => url.into(),
+    let (scheme, rest) = url.split_at(start);
+    let (user, place) = match rest.rsplit_once('@') {
+        // The `@` may be inside the options, and then what follows it is secret too.
+        Some((before, _)) if before.contains(STARTS_OF_OPTIONS) => return format!("{scheme}***"),
+        Some((_, place)) => ("***@", place),
+        None => ("", rest),
     };
-    hidden
-        .split_once('?')
-        .map_or(hidden.clone(), |(plain, _)| format!("{plain}?***"))
+    match place.find(STARTS_OF_OPTIONS) {
+        Some(at) => format!("{scheme}{user}{}***", &place[..=at]),
+        None => format!("{scheme}{user}{place}"),
+    }
 }
 
 /// Half of an Ed25519 key pair. A private key is the pair's seed.
@@ -169,6 +177,10 @@ pub fn public_keys(list: &str) -> Option<Vec<Key>> {
         .split([',', ' ', '\n', '\r'])
         .filter(|it| !it.is_empty());
     items.map(|item| key(item, PUBLIC_KEY_PREFIX)).collect()
+}
+
+pub fn lists_public_keys(text: &str) -> bool {
+    public_keys(text).is_some_and(|keys| !keys.is_empty())
 }
 
 pub fn switch(text: &str) -> Option<bool> {
@@ -240,6 +252,12 @@ mod tests {
         assert_eq!(
             without_credentials("https://host/path?token=x"),
             "https://host/path?***"
+        );
+        assert_eq!(without_credentials("http://host/?token=a@b"), "http://***");
+        assert_eq!(without_credentials("http://user:a?b@host"), "http://***");
+        assert_eq!(
+            without_credentials("redis://host:1,password=x"),
+            "redis://host:1,***"
         );
         assert_eq!(
             without_credentials("s3://bucket/prefix"),

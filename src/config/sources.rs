@@ -59,8 +59,8 @@ impl Activity {
             Self::Storing => &["dir", "readonly", "extra_env"],
             // A limit is meant for one directory, and must not be applied to another.
             Self::Eviction => &["dir", "max_size"],
-            Self::Uploading => &["remote_readonly"],
-            Self::Fetching => &["trusted_keys"],
+            Self::Uploading => &["remote_readonly", "signing_key"],
+            Self::Fetching => &["trusted_keys", "signing_key"],
         };
         keys.iter().any(|key| mistake.keys.contains(key))
     }
@@ -221,7 +221,12 @@ impl Sources {
                     }
                     // Scripts name their own variables like this too, so few names are mistakes.
                     let is_size = settings::is_size_with_unit(&value.to_str_lossy());
-                    spelling::meant_by(&key).or(is_size.then(|| spelling::nearest("max_size")))
+                    let by_value = is_size.then_some("max_size");
+                    // Only a public key says that it is meant for this machine. CI may well hold
+                    // a private one under a name of its own, for some of its steps.
+                    let is_public_key = settings::lists_public_keys(&value.to_str_lossy());
+                    let by_value = by_value.or(is_public_key.then_some("trusted_keys"));
+                    spelling::meant_by(&key).or(by_value.map(spelling::nearest))
                 }
             };
             if let Some(setting) = meant {
@@ -268,6 +273,9 @@ fn settings_meant(key: &str, value: &toml::Value) -> Vec<&'static str> {
     let mut keys = Vec::from_iter(spelling::meant_by(key).map(|setting| setting.key));
     if value.as_str().is_some_and(settings::is_size_with_unit) {
         keys.push("max_size");
+    }
+    if flatten(value, Kind::PublicKeys).is_some_and(|text| settings::lists_public_keys(&text)) {
+        keys.push("trusted_keys");
     }
     for (inner_key, inner_value) in value.as_table().into_iter().flatten() {
         keys.extend(settings_meant(inner_key, inner_value));

@@ -48,10 +48,12 @@ impl<'a> Values<'a> {
         names.map(Into::into).collect()
     }
 
-    /// `name=value` items, joined by commas.
-    pub fn pairs(&self, key: &str) -> Vec<(String, String)> {
+    /// Items such as `name=value`, joined by commas. A name ends at the first of `separators`.
+    pub fn pairs(&self, key: &str, separators: &[char]) -> Vec<(String, String)> {
         let text = self.text(key);
-        let pairs = text.split(',').filter_map(|item| item.split_once('='));
+        let pairs = text
+            .split(',')
+            .filter_map(|item| item.split_once(separators));
         pairs
             .map(|(name, value)| (name.trim().into(), value.trim().into()))
             .collect()

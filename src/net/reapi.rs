@@ -42,6 +42,7 @@ pub struct Connection {
     /// The instance name, which selects one of a server's caches or clusters.
     pub instance: String,
     pub timeout: Duration,
+    pub writes_in_background: bool,
     headers: MetadataMap,
     batch_limit: OnceCell<u64>,
 }
@@ -58,6 +59,7 @@ impl Connection {
             channel: endpoint.connect_lazy(),
             instance: url.path().trim_matches('/').into(),
             timeout: service.timeout,
+            writes_in_background: false,
             headers: MetadataMap::from_headers(service::headers(&service)?),
             batch_limit: OnceCell::new(),
         })
@@ -120,9 +122,12 @@ impl Connection {
     /// Uploads one blob: in a single message if it fits, and otherwise as a stream.
     pub async fn write(&self, blob: Blob, content: Vec<u8>) -> Result<(), Failure> {
         let batch_limit = self.batch_limit().await?;
-        let request = Request::new("put blob")
+        let mut request = Request::new("put blob")
             .about(blob.digest)
             .transferring(blob.size);
+        if self.writes_in_background {
+            request = request.in_background();
+        }
         if blob.size + BATCH_ITEM_OVERHEAD <= batch_limit {
             let exchange = || self.write_batch(blob, content.clone());
             request.send(self.timeout, exchange).await

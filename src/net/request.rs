@@ -11,7 +11,7 @@ use backon::{ExponentialBuilder, Retryable};
 use super::failure::Failure;
 use crate::digest::Digest;
 use crate::progress;
-use crate::transfer::transfer_time;
+use crate::transfer::{BACKGROUND_SLOWDOWN, transfer_time};
 
 /// A service under load gets this many more tries, if the time limit allows. The pause before each
 /// is twice the last, within these bounds, plus up to as much again at random.
@@ -24,6 +24,7 @@ pub struct Request {
     kind: &'static str,
     subject: Option<Digest>,
     bytes: Option<u64>,
+    slowdown: u32,
     started: Instant,
 }
 
@@ -34,6 +35,7 @@ impl Request {
             kind,
             subject: None,
             bytes: None,
+            slowdown: 1,
             started: Instant::now(),
         }
     }
@@ -47,6 +49,12 @@ impl Request {
     /// States how much will be sent or received, which extends the time limit.
     pub fn transferring(mut self, bytes: u64) -> Self {
         self.bytes = Some(bytes);
+        self
+    }
+
+    /// Allows more time for the bytes, since no call waits for them.
+    pub fn in_background(mut self) -> Self {
+        self.slowdown = BACKGROUND_SLOWDOWN;
         self
     }
 
@@ -101,7 +109,7 @@ impl Request {
         timeout: Duration,
         exchange: impl FnMut() -> F,
     ) -> Result<T, Failure> {
-        let limit = timeout.saturating_add(transfer_time(self.bytes.unwrap_or(0)));
+        let limit = timeout.saturating_add(transfer_time(self.bytes.unwrap_or(0)) * self.slowdown);
         let pauses = ExponentialBuilder::new()
             .with_min_delay(FIRST_PAUSE)
             .with_max_delay(LONGEST_PAUSE)

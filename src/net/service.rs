@@ -10,7 +10,7 @@ use url::Url;
 
 use super::failure::Failure;
 use crate::config::Service;
-use crate::config::settings::without_credentials;
+use crate::config::settings::{self, without_credentials};
 
 /// Returns a message for the user about a problem with a service. `role` says what the service is
 /// used as, such as "remote cache".
@@ -27,6 +27,11 @@ pub fn parse_url(service: &Service) -> Result<Url, Failure> {
 pub fn option(url: &Url, wanted: &str) -> Option<String> {
     let (_name, value) = url.query_pairs().find(|(name, _value)| name == wanted)?;
     Some(value.into_owned())
+}
+
+/// Whether the URL has a switch such as `?cluster` or `?cluster=true`.
+pub fn is_on(url: &Url, switch: &str) -> bool {
+    option(url, switch).is_some_and(|value| settings::switch(&value) != Some(false))
 }
 
 pub fn percent_decode(text: &str) -> String {

@@ -199,6 +199,10 @@ impl Store {
     ) -> Option<Found<T, P>> {
         let list = self.found_on_disk(self.disk.list(key))?;
         for (position, entry) in list.entries.into_iter().enumerate() {
+            // A signer vouches for what it builds on, and anything may have filled this store.
+            if self.signing_key.is_some() && !self.trust.accepts(key, &entry) {
+                continue;
+            }
             let Some(found) = self.try_local_entry(entry, applies, read_part) else {
                 continue;
             };

@@ -59,6 +59,11 @@ pub fn signed(private_key: &Key, key: Digest, entry: &Entry) -> Entry {
     }
 }
 
+#[cfg(feature = "cli")]
+pub fn is_signed(entry: &Entry) -> bool {
+    entry.kind.contains(SEPARATOR)
+}
+
 pub fn public_key(private_key: &Key) -> Key {
     let pair = key_pair(private_key);
     let bytes = pair.public_key().as_ref();

@@ -49,7 +49,8 @@ impl Placeholder {
 
 impl ActionCache {
     pub fn new(service: &Service) -> Result<Self, Failure> {
-        let connection = Connection::new(service)?;
+        let mut connection = Connection::new(service)?;
+        connection.writes_in_background = true;
         Ok(Self { connection })
     }
 
@@ -69,6 +70,10 @@ impl ActionCache {
 
     pub async fn blob(&self, blob: Blob) -> Result<Option<Vec<u8>>, Failure> {
         self.connection.read(blob).await
+    }
+
+    pub async fn has_blob(&self, blob: Blob) -> Result<bool, Failure> {
+        Ok(self.connection.missing([blob]).await?.is_empty())
     }
 
     pub async fn put_blob(&self, blob: Blob, content: &[u8]) -> Result<(), Failure> {

@@ -80,6 +80,22 @@ impl Backend {
         }
     }
 
+    pub fn test_key() -> Digest {
+        Digest::of(b"doctor")
+    }
+
+    /// Finds out whether the service takes any write at all.
+    pub async fn put_test_list(&self) -> Result<(), Failure> {
+        self.put_list(Self::test_key(), &EntryList::default()).await
+    }
+
+    pub async fn has_blob(&self, blob: Blob) -> Result<bool, Failure> {
+        match self {
+            Self::Objects(objects) => objects.has_blob(blob).await,
+            Self::ActionCache(cache) => cache.has_blob(blob).await,
+        }
+    }
+
     pub async fn put_blob(&self, blob: Blob, packed: Vec<u8>) -> Result<(), Failure> {
         match self {
             Self::Objects(objects) => objects.put_blob(blob, packed).await,

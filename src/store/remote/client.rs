@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 
 use super::backend::{Backend, Download, ROLE};
+use super::courier::Courier;
 use super::credentials;
-use super::queue::Queue;
+use super::queue::{Notice, Queue};
 use super::speed::Speed;
 use super::uploads::{UploadListener, Uploads};
 use crate::config::{Config, Service};
@@ -80,7 +81,10 @@ impl RemoteTier for Client {
     }
 
     fn take_upload_fault(&self) -> Option<String> {
-        self.uploads.take_fault()
+        let notices = [Notice::Failure, Notice::Refusal];
+        notices
+            .into_iter()
+            .find_map(|it| self.uploads.queue.take(it))
     }
 }
 
@@ -95,13 +99,14 @@ impl Client {
         let credentials = credentials::of(env);
         let secrets: Vec<&[u8]> = credentials.0.iter().map(|(_, value)| &value[..]).collect();
         let backend = Backend::new(service, env).map(Arc::new);
-        let breaker = |role| Breaker::new(&config.dir, role, service, &secrets).after(&backend);
+        let breaker =
+            |role: &str| Breaker::new(&config.dir, role, service, &secrets).after(&backend);
+        let disk = Disk::new(&config.dir, config.max_size, Access::ReadOnly);
         let uploads = Uploads::new(
             Queue::of(&config.dir, credentials::place(service, env)),
-            breaker("writes"),
+            breaker,
             service,
-            Disk::new(&config.dir, config.max_size, Access::ReadOnly),
-            Trust::of(config),
+            Courier::new(disk, Trust::of(config), service.timeout),
             listener,
         );
         Self {
@@ -124,7 +129,7 @@ impl Client {
     pub fn is_for(&self, service: &Service, credentials: &Env, trust: &Trust) -> bool {
         self.service == *service
             && self.credentials == *credentials
-            && self.uploads.has_trust(trust)
+            && self.uploads.courier.trust == *trust
     }
 
     /// Runs a request for `bytes` and waits up to `limit` for it, unless the service is resting.

@@ -5,7 +5,7 @@ use reqsign_core::Context;
 use url::Url;
 
 use super::credentials::{Caller, any_variable, variable};
-use crate::net::service::{option, percent_decode};
+use crate::net::service::{is_on, option, percent_decode};
 use crate::net::{Failure, RUNTIME};
 use crate::os::Env;
 
@@ -48,7 +48,7 @@ pub fn s3(url: &Url, env: &Env) -> Result<S3, Failure> {
         Some("virtual") => builder = builder.enable_virtual_host_style(),
         Some(_) => return Err(Failure::other("addressing is neither path nor virtual")),
     }
-    if option(url, "anonymous").is_some() {
+    if is_on(url, "anonymous") {
         builder = builder.skip_signature();
     }
     Ok(builder)
@@ -68,8 +68,7 @@ pub fn google(url: &Url, env: &Env) -> Gcs {
     );
     let key_file = variable(env, "GOOGLE_APPLICATION_CREDENTIALS");
     let has_credentials = token.is_some() || key_file.is_some();
-    let is_anonymous =
-        option(url, "anonymous").is_some() || (emulator.is_some() && !has_credentials);
+    let is_anonymous = is_on(url, "anonymous") || (emulator.is_some() && !has_credentials);
 
     let mut builder = Gcs::default()
         .bucket(url.host_str().unwrap_or_default())
@@ -95,7 +94,7 @@ pub fn azure(url: &Url, env: &Env) -> Result<Azblob, Failure> {
             .map_err(|_| Failure::other("AZURE_STORAGE_CONNECTION_STRING is not valid"))?,
         None => azure_account(env)?,
     };
-    if option(url, "anonymous").is_some() {
+    if is_on(url, "anonymous") {
         builder = builder.skip_signature();
     }
     Ok(builder

@@ -10,9 +10,9 @@ use reqsign_core::{
     CommandExecute, CommandOutput, Context, ProvideCredential, ProvideCredentialChain, StaticEnv,
 };
 use reqsign_file_read_tokio::TokioFileRead;
+use url::Position;
 
 use crate::config::Service;
-use crate::config::settings::without_credentials;
 use crate::digest::Digest;
 use crate::net;
 use crate::os::Env;
@@ -47,14 +47,15 @@ pub fn of(env: &Env) -> Env {
 /// Tells one remote cache from another, but stays the same when a password or a token changes.
 pub fn place(service: &Service, env: &Env) -> Digest {
     let url = net::service::parse_url(service).ok();
+    let address = url.as_ref().map(|url| {
+        let place = url[Position::BeforeHost..Position::AfterPath].trim_end_matches('/');
+        format!("{}://{place}", url.scheme())
+    });
     let endpoint = url.and_then(|url| net::service::option(&url, "endpoint"));
     let connection = variable(env, "AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
     let is_public = |part: &&str| part.starts_with("AccountName=") || part.contains("Endpoint=");
 
-    let mut parts = vec![
-        without_credentials(&service.url),
-        endpoint.unwrap_or_default(),
-    ];
+    let mut parts = vec![address.unwrap_or_default(), endpoint.unwrap_or_default()];
     parts.extend(connection.split(';').filter(is_public).map(String::from));
     parts.extend(
         PLACE_VARIABLES

@@ -1,27 +1,34 @@
 //! This file sends a remote cache's queue from a process that is not the server: at the end of a
 //! build, and for calls that have no server.
 
+use std::collections::HashSet;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use super::backend::Backend;
 use super::client::{Client, Sender};
 use super::credentials;
-use super::queue::Queue;
-use super::uploads::UploadListener;
+use super::queue::{Notice, Queue};
+use super::uploads::{UploadListener, Uploads};
 use crate::config::{Config, Service};
+use crate::net::Failure;
 use crate::os::Env;
+use crate::store::remote_tier::Upload;
 
 /// The only argument of the process that sends the queue. Its settings are in its environment.
 pub const SENDER_FLAG: &str = "--internal-upload";
 const POLL: Duration = Duration::from_millis(10);
+/// A service that only throttles gets this many more rounds, of some seconds each, to take something.
+const RETRIES_WHILE_THROTTLED: u32 = 4;
 
 /// What is left in the queue after a wait.
 #[derive(Default)]
 pub struct Unsent {
     pub entries: usize,
-    /// The message about the failure that ended the wait, if one did.
+    /// The message about the last failure, or about an entry that was dropped.
     pub fault: Option<String>,
 }
 
@@ -43,32 +50,65 @@ pub fn flush(
     let Some((service, queue)) = queue_of(config, env) else {
         return Unsent::default();
     };
-    let total = queue.list().len();
-    if total == 0 {
-        return Unsent::default();
+    let mut fault = None;
+    if !queue.list().is_empty() {
+        let client = Client::new(config, service, env, Sender::ThisProcess, listener);
+        let failure = match client.backend() {
+            Ok(backend) => send_in_rounds(&client.uploads, backend, deadline, progress),
+            Err(failure) => Some(failure.clone()),
+        };
+        fault = failure.map(|failure| client.uploads.describe(&failure));
     }
-    let client = Client::new(config, service, env, Sender::ThisProcess, listener);
-    let uploads = &client.uploads;
-    let mut fault = client.backend().err().map(ToString::to_string);
-    if let Ok(backend) = client.backend() {
+    // The result says more than any warning about a failure that still waits to be given.
+    queue.take(Notice::Failure);
+    let entries = queue.list().len();
+    let fault = fault.filter(|_| entries > 0);
+    Unsent {
+        entries,
+        fault: fault.or_else(|| queue.take(Notice::Refusal)),
+    }
+}
+
+/// A round tries the whole queue, up to its first failure. Returns the last failure.
+fn send_in_rounds(
+    uploads: &Arc<Uploads>,
+    backend: &Arc<Backend>,
+    deadline: Instant,
+    progress: impl Fn(u64, u64),
+) -> Option<Failure> {
+    let queued = || HashSet::<Upload>::from_iter(uploads.queue.list());
+    let mut waiting = queued();
+    let total = waiting.len();
+    let mut failure = None;
+    let mut fruitless_rounds = 0;
+    while !waiting.is_empty() && Instant::now() < deadline {
         uploads.insist();
-        // A round can leave new uploads: the stages of a record that the service lacked.
-        while fault.is_none() && Instant::now() < deadline && !queue.list().is_empty() {
-            uploads.resume(backend);
-            while uploads.in_progress() > 0 && Instant::now() < deadline {
-                progress(
-                    total.saturating_sub(uploads.in_progress()) as u64,
-                    total as u64,
-                );
-                thread::sleep(POLL);
+        uploads.resume(backend);
+        while uploads.in_progress() > 0 && Instant::now() < deadline {
+            let done = total.saturating_sub(uploads.in_progress());
+            progress(done as u64, total as u64);
+            thread::sleep(POLL);
+        }
+        let before = std::mem::replace(&mut waiting, queued());
+        fruitless_rounds = if waiting == before {
+            fruitless_rounds + 1
+        } else {
+            0
+        };
+        let latest = uploads.take_failure();
+        let is_throttled = latest.as_ref().is_some_and(Failure::is_passing);
+        failure = latest.or(failure);
+        if fruitless_rounds
+            > if is_throttled {
+                RETRIES_WHILE_THROTTLED
+            } else {
+                0
             }
-            fault = uploads.take_fault();
+        {
+            break;
         }
     }
-    Unsent {
-        entries: queue.list().len(),
-        fault,
-    }
+    failure
 }
 
 /// Starts this program again to send the queue, unless such a process is at work.

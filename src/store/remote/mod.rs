@@ -1,13 +1,14 @@
 //! This module is the remote cache. This file keeps the clients that calls share.
 //!
-//! From the top down: `client` decides when a service may be asked, `uploads` sends what is in the
-//! `queue`, `backend` picks the protocol, and `objects` and `action_cache` speak one family of
+//! From the top down: `client` decides when a service may be asked, `uploads` works through the
+//! `queue`, `courier` sends one entry, `backend` picks the protocol, and `objects` and `action_cache` speak one family of
 //! protocols each.
 
 mod action_cache;
 mod backend;
 mod client;
 mod clouds;
+mod courier;
 mod credentials;
 mod flush;
 mod objects;
@@ -20,17 +21,16 @@ mod uploads;
 use std::sync::{Arc, Mutex};
 
 use super::disk::Access;
-use super::entry::EntryList;
 use super::remote_tier::RemoteTier;
 use super::signing::Trust;
 use crate::config::{Config, Service};
-use crate::digest::Digest;
 use crate::net::{self, Failure, RUNTIME};
 use crate::os::{Env, lock};
 use backend::{Backend, Download, ROLE};
 use client::Client;
 pub use client::Sender;
 pub use flush::{SENDER_FLAG, flush, send_queue, start_sender};
+pub use queue::count_all as queued_uploads;
 pub use uploads::UploadListener;
 
 /// With this many clients, the unused ones are dropped. Short-lived credentials would otherwise
@@ -93,10 +93,10 @@ pub fn check(service: &Service, env: &Env, access: Access) -> Result<(), String>
 }
 
 async fn read_and_write(backend: &Backend, access: Access) -> Result<(), Failure> {
-    let key = Digest::of(b"doctor");
+    let key = Backend::test_key();
     backend.list(key).await?;
     if access == Access::ReadWrite {
-        backend.put_list(key, &EntryList::default()).await?;
+        backend.put_test_list().await?;
         // A bucket that may not be read looks like an empty one.
         if !matches!(backend.list(key).await?, Download::Intact(_)) {
             return Err(Failure::other("what was written cannot be read back"));

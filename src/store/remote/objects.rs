@@ -55,6 +55,19 @@ impl Objects {
             .await
     }
 
+    pub async fn has_blob(&self, blob: Blob) -> Result<bool, Failure> {
+        let path = object_path(Class::Blob, blob.digest);
+        let exchange = || async {
+            match &self.protocol {
+                Protocol::Redis(redis) => redis.has(&path).await,
+                // Not every HTTP server can be asked in another way than by starting to read.
+                Protocol::Opendal(operators) => Ok(operators.get(&path, 0).await?.is_some()),
+            }
+        };
+        let request = Request::new("find blob").about(blob.digest);
+        request.send(self.timeout, exchange).await
+    }
+
     pub async fn put_list(&self, key: Digest, packed: Vec<u8>) -> Result<(), Failure> {
         let request = Request::new("put entries").about(key);
         self.put(request, object_path(Class::List, key), packed.into())
@@ -92,7 +105,7 @@ impl Objects {
                 Protocol::Opendal(operators) => operators.put(&path, &packed).await,
             }
         };
-        let request = request.transferring(packed.len() as u64);
+        let request = request.transferring(packed.len() as u64).in_background();
         request.send(self.timeout, exchange).await
     }
 }

@@ -2,6 +2,7 @@
 //! an HTTP server, or in a directory. opendal calls its client for one of those an operator.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use futures::TryStreamExt;
 use opendal::{Buffer, Builder, ErrorKind, HttpTransporter, OperationContext, Operator, services};
@@ -27,6 +28,7 @@ pub struct Operators {
     webdav: Option<Operator>,
     /// This is set once a write has shown that the HTTP server is a WebDAV server.
     is_webdav: AtomicBool,
+    timeout: Duration,
 }
 
 impl Operators {
@@ -51,31 +53,40 @@ impl Operators {
             main,
             webdav,
             is_webdav: AtomicBool::new(false),
+            timeout: service.timeout,
         })
     }
 
     /// Reads an object, but stops once it is longer than `max_bytes`. Such an object is damaged,
     /// and reading on could take all memory.
     pub async fn get(&self, name: &str, max_bytes: u64) -> Result<Option<Vec<u8>>, Failure> {
-        match self.download(name, max_bytes).await {
-            Ok(packed) => Ok(Some(packed)),
-            Err(error) if means_absent(&error) => Ok(None),
-            Err(error) => Err(self.failure(error)),
-        }
-    }
-
-    async fn download(&self, name: &str, max_bytes: u64) -> opendal::Result<Vec<u8>> {
-        let reader = self.main.reader(name).await?;
-        let mut buffers = reader.into_stream(..).await?;
+        let start = async { self.main.reader(name).await?.into_stream(..).await };
+        let Some(mut buffers) = self.step(start).await? else {
+            return Ok(None);
+        };
         let mut packed = Vec::new();
-        while packed.len() as u64 <= max_bytes
-            && let Some(buffer) = buffers.try_next().await?
-        {
-            for chunk in buffer {
-                packed.extend_from_slice(&chunk);
+        while packed.len() as u64 <= max_bytes {
+            match self.step(buffers.try_next()).await? {
+                None => return Ok(None),
+                Some(None) => break,
+                Some(Some(buffer)) => buffer.for_each(|chunk| packed.extend_from_slice(&chunk)),
             }
         }
-        Ok(packed)
+        Ok(Some(packed))
+    }
+
+    /// Waits for one step of a download, and returns `None` if the object is absent. The time that a
+    /// large object is allowed must not be spent on a service that has gone silent.
+    async fn step<T>(
+        &self,
+        step: impl Future<Output = opendal::Result<T>>,
+    ) -> Result<Option<T>, Failure> {
+        match tokio::time::timeout(self.timeout, step).await {
+            Ok(Ok(value)) => Ok(Some(value)),
+            Ok(Err(error)) if means_absent(&error) => Ok(None),
+            Ok(Err(error)) => Err(self.failure(error)),
+            Err(_) => Err(Failure::NoAnswer(self.timeout)),
+        }
     }
 
     /// Writes an object. An HTTP server that refuses a plain write is tried as a WebDAV server.

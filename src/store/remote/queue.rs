@@ -20,6 +20,8 @@ const MAX_UPLOADS: usize = 50_000;
 const UPLOADS_PER_CHECK: u16 = 1024;
 /// A queue that nothing was added to for this long is for a remote that is no longer used.
 const ABANDONED_AFTER: Duration = Duration::from_secs(14 * 86_400);
+/// An older warning is about an earlier build.
+const NOTICE_LIFETIME: Duration = Duration::from_secs(600);
 const SENDER_LOCK: &str = "sender";
 
 pub struct Queue(PathBuf);
@@ -29,6 +31,21 @@ pub enum Claim {
     Ours(Locked),
     Taken,
     Done,
+}
+
+/// A warning about an upload. It waits in a file for the next call, which may be in another process.
+#[derive(Clone, Copy)]
+pub enum Notice {
+    /// The service has failed, and the upload is still queued.
+    Failure,
+    /// The upload has been dropped.
+    Refusal,
+}
+
+/// The number of uploads that wait, for any remote cache.
+pub fn count_all(cache_dir: &Path) -> usize {
+    let queues = files::children(&cache_dir.join(DIRECTORY));
+    queues.map(|queue| Queue(queue.path()).list().len()).sum()
 }
 
 impl Queue {
@@ -79,6 +96,26 @@ impl Queue {
         let file = files::open_or_create(&path, OpenOptions::new().write(true)).ok()?;
         let is_taken = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
         (!is_taken).then_some(Locked(file))
+    }
+
+    pub fn leave(&self, notice: Notice, message: &str) {
+        let _ = files::write_atomically(&self.notice_path(notice), &self.0, message.as_bytes());
+    }
+
+    /// Only one of the calls that ask gets the message.
+    pub fn take(&self, notice: Notice) -> Option<String> {
+        let path = self.notice_path(notice);
+        let age = files::age(&path)?;
+        let message = fs::read_to_string(&path).ok()?;
+        fs::remove_file(&path).ok()?;
+        (age < NOTICE_LIFETIME).then_some(message)
+    }
+
+    fn notice_path(&self, notice: Notice) -> PathBuf {
+        self.0.with_extension(match notice {
+            Notice::Failure => "failure",
+            Notice::Refusal => "refusal",
+        })
     }
 
     pub fn remove_abandoned_queues(&self) {

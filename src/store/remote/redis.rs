@@ -10,7 +10,7 @@ use url::Url;
 
 use super::credentials::variable;
 use crate::config::settings;
-use crate::net::service::option;
+use crate::net::service::{is_on, option};
 use crate::net::{self, Failure};
 use crate::os::{Env, lock};
 
@@ -45,7 +45,7 @@ impl Redis {
         let invalid = |_| Failure::other("the URL is not valid, or its path is no database number");
         Ok(Self {
             client: Client::open(server.as_str()).map_err(invalid)?,
-            is_cluster: option(url, "cluster").is_some(),
+            is_cluster: is_on(url, "cluster"),
             expiry: expiry.transpose()?,
             idle: Mutex::default(),
         })
@@ -60,6 +60,13 @@ impl Redis {
             Value::Nil => Ok(None),
             _ => Err(Failure::other("the answer is not understood")),
         }
+    }
+
+    pub async fn has(&self, name: &str) -> Result<bool, Failure> {
+        let count = self
+            .ask(redis::cmd("EXISTS").arg(format!("{PREFIX}{name}")))
+            .await?;
+        Ok(count == Value::Int(1))
     }
 
     pub async fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Failure> {

@@ -11,19 +11,15 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-use super::backend::{Backend, Download, ROLE};
-use super::queue::{Claim, Queue};
-use super::speed::Speed;
+use super::backend::{Backend, ROLE};
+use super::courier::{Courier, Ending};
+use super::queue::{Claim, Notice, Queue};
 use crate::config::Service;
-use crate::digest::Digest;
 use crate::files;
 use crate::net::breaker::{Breaker, Trip};
 use crate::net::{self, Failure, RUNTIME};
 use crate::os::lock;
-use crate::store::disk::Disk;
-use crate::store::entry::{Entry, EntryList};
 use crate::store::remote_tier::{Need, Upload};
-use crate::store::signing::Trust;
 
 const PARALLEL_UPLOADS: usize = 8;
 /// Other processes add to the queue too, so it is read again this often while calls come.
@@ -40,55 +36,41 @@ pub type UploadListener = Arc<dyn Fn(Result<(), String>) + Send + Sync>;
 pub struct Uploads {
     pub queue: Queue,
     pub breaker: Breaker,
+    /// This only keeps the warnings about refused entries to one a minute.
+    refusals: Breaker,
     service: Service,
-    disk: Disk,
-    trust: Trust,
+    pub courier: Courier,
     listener: UploadListener,
     /// The uploads that this process is sending, or is about to.
     started: Mutex<HashSet<Upload>>,
     last_resumed: Mutex<Option<Instant>>,
-    /// This is set while uploads are tried although the service is resting.
+    /// This is set while uploads are tried although the service is resting or slow.
     insists: AtomicBool,
     permits: Semaphore,
-    /// Two entries under one key must not both change the list that the service had before either.
-    list_locks: [tokio::sync::Mutex<()>; 64],
-    blob_speed: Speed,
-    list_speed: Speed,
-    /// The latest failure, until the user has been told.
-    untold_fault: Mutex<Option<String>>,
-}
-
-/// How an upload left the queue.
-enum Ending {
-    Sent,
-    /// It was not sent, for this reason, which is no fault of the service.
-    Needless(&'static str),
+    last_failure: Mutex<Option<Failure>>,
 }
 
 impl Uploads {
+    /// `breaker` makes the breaker for a use of the service.
     pub fn new(
         queue: Queue,
-        breaker: Breaker,
+        breaker: impl Fn(&str) -> Breaker,
         service: &Service,
-        disk: Disk,
-        trust: Trust,
+        courier: Courier,
         listener: UploadListener,
     ) -> Self {
         Self {
             queue,
-            breaker,
+            breaker: breaker("writes"),
+            refusals: breaker("refusals"),
             service: service.clone(),
-            disk,
-            trust,
+            courier,
             listener,
             started: Mutex::default(),
             last_resumed: Mutex::default(),
             insists: AtomicBool::new(false),
             permits: Semaphore::new(PARALLEL_UPLOADS),
-            list_locks: std::array::from_fn(|_| Default::default()),
-            blob_speed: Speed::default(),
-            list_speed: Speed::default(),
-            untold_fault: Mutex::default(),
+            last_failure: Mutex::default(),
         }
     }
 
@@ -96,12 +78,8 @@ impl Uploads {
         lock(&self.started).len()
     }
 
-    pub fn take_fault(&self) -> Option<String> {
-        lock(&self.untold_fault).take()
-    }
-
-    pub fn has_trust(&self, trust: &Trust) -> bool {
-        self.trust == *trust
+    pub fn take_failure(&self) -> Option<Failure> {
+        lock(&self.last_failure).take()
     }
 
     /// Starts what earlier calls and other processes have left in the queue, unless that was just done.
@@ -161,20 +139,17 @@ impl Uploads {
             }
             match self.queue.claim(upload) {
                 Claim::Ours(claim) => break (permit, claim),
+                // Whoever insists has a deadline of its own.
+                Claim::Taken if self.insists.load(Relaxed) => drop(permit),
                 Claim::Taken if waiting_since.elapsed() < LONGEST_CLAIM => drop(permit),
                 Claim::Taken | Claim::Done => return,
             }
             tokio::time::sleep(CLAIM_INTERVAL).await;
         };
-        match self.send(&backend, upload).await {
-            Ok(Ending::Sent) => {
-                tracing::debug!("uploaded the entry");
-                (self.listener)(Ok(()));
-            }
-            Ok(Ending::Needless(reason)) => tracing::debug!("dropped the upload: {reason}"),
-            Err(failure @ Failure::TooLarge) => self.report(&failure),
+        match self.courier.deliver(&backend, upload).await {
+            Ok(ending) => self.conclude(&backend, ending),
             Err(failure) => {
-                // It goes to the end of the queue, in case the service refuses only this one.
+                // It goes to the end of the queue, in case the service fails only for this one.
                 files::touch(&claim);
                 return self.rest(&failure);
             }
@@ -182,94 +157,53 @@ impl Uploads {
         self.queue.remove(upload);
     }
 
-    async fn send(
-        self: &Arc<Self>,
-        backend: &Arc<Backend>,
-        upload: Upload,
-    ) -> Result<Ending, Failure> {
-        let key = upload.id.key;
-        let local_list = self.disk.peek_list_or_empty(key);
-        let Some(entry) = local_list.get(upload.id.variant) else {
-            return Ok(Ending::Needless("the local entry is gone"));
-        };
-        if upload.need == Need::IfMissing {
-            let remote_list = remote_list(backend, key).await?;
-            let theirs = remote_list.get(entry.variant);
-            let is_trusted = |entry: &Entry| self.trust.accepts(key, entry);
-            if theirs.is_some_and(is_trusted) || !is_trusted(entry) {
-                return Ok(Ending::Needless(
-                    "the remote cache has it, or would not be believed",
-                ));
+    fn conclude(self: &Arc<Self>, backend: &Arc<Backend>, ending: Ending) {
+        match ending {
+            Ending::Sent {
+                also_missing,
+                is_service_slow,
+            } => {
+                tracing::debug!("uploaded the entry");
+                (self.listener)(Ok(()));
+                if is_service_slow && !self.insists.load(Relaxed) {
+                    self.rest(&Failure::other("it answers too slowly"));
+                }
+                for id in also_missing {
+                    let upload = Upload {
+                        id,
+                        need: Need::IfMissing,
+                    };
+                    if self.queue.add(upload).is_ok() {
+                        self.start(backend, upload);
+                    }
+                }
             }
-            self.offer_related(backend, entry);
-        }
-
-        // The blobs go first, so that another machine never finds an entry before its content.
-        for blob in entry.blobs() {
-            let read = tokio::task::block_in_place(|| self.disk.peek_packed_blob(blob.digest));
-            let Ok(Some(packed)) = read else {
-                return Ok(Ending::Needless("a local blob is gone"));
-            };
-            let put = backend.put_blob(blob, packed);
-            self.watching(&self.blob_speed, blob.size, put).await?;
-        }
-
-        // The entries of other machines stay in the list. If two machines update it at the same
-        // moment, one entry is lost until its next local hit.
-        let _list_lock = self.list_locks[usize::from(key.0[0]) % self.list_locks.len()]
-            .lock()
-            .await;
-        let mut list = remote_list(backend, key).await?;
-        list.put_first(entry.clone());
-        self.watching(&self.list_speed, 0, backend.put_list(key, &list))
-            .await?;
-        Ok(Ending::Sent)
-    }
-
-    /// A remote that lacks a call's record is likely to lack its stages too.
-    fn offer_related(self: &Arc<Self>, backend: &Arc<Backend>, entry: &Entry) {
-        for &id in &entry.related {
-            let need = Need::IfMissing;
-            if self.queue.add(Upload { id, need }).is_ok() {
-                self.start(backend, Upload { id, need });
+            Ending::Needless(reason) => tracing::debug!("dropped the upload: {reason}"),
+            Ending::Refused(failure) => {
+                tracing::debug!("dropped the upload: {failure}");
+                if !self.refusals.is_resting() && self.refusals.trip() == Trip::First {
+                    self.report(Notice::Refusal, &failure);
+                }
             }
         }
-    }
-
-    /// Rests a slow service, but lets this upload go on.
-    async fn watching(
-        &self,
-        speed: &Speed,
-        bytes: u64,
-        put: impl Future<Output = Result<(), Failure>>,
-    ) -> Result<(), Failure> {
-        let started = Instant::now();
-        put.await?;
-        if speed.is_too_slow_after(started.elapsed(), bytes, self.service.timeout) {
-            self.rest(&Failure::other("it answers too slowly"));
-        }
-        Ok(())
     }
 
     fn rest(&self, failure: &Failure) {
         self.insists.store(false, Relaxed);
+        *lock(&self.last_failure) = Some(failure.clone());
+        tracing::debug!("cannot upload: {failure}");
         if self.breaker.trip() == Trip::First {
-            self.report(failure);
+            self.report(Notice::Failure, failure);
         }
     }
 
-    fn report(&self, failure: &Failure) {
-        let problem = format!("cannot upload: {failure}");
-        tracing::debug!("{problem}");
-        let message = net::service::describe(ROLE, &self.service, problem);
-        *lock(&self.untold_fault) = Some(message.clone());
+    fn report(&self, notice: Notice, failure: &Failure) {
+        let message = self.describe(failure);
+        self.queue.leave(notice, &message);
         (self.listener)(Err(message));
     }
-}
 
-async fn remote_list(backend: &Backend, key: Digest) -> Result<EntryList, Failure> {
-    Ok(match backend.list(key).await? {
-        Download::Intact(list) => list,
-        Download::Absent | Download::Damaged => EntryList::default(),
-    })
+    pub fn describe(&self, failure: &Failure) -> String {
+        net::service::describe(ROLE, &self.service, format!("cannot upload: {failure}"))
+    }
 }

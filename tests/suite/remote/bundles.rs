@@ -77,3 +77,17 @@ fn import_says_what_did_not_fit_and_refuses_an_endless_stream() {
         .unwrap();
     assert!(!output.status.success() && text(&output.stderr).contains("not an nvcache bundle"));
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn since_import_keeps_the_entries_of_an_output_that_keeps_missing() {
+    let first = next_job(&machine(|_| {}), "");
+    let compile = |project: &Project, value: u32| {
+        project.write("a.c", "int value = VALUE;");
+        succeed(&mut project.command(nvcache(), format!("gcc -DVALUE={value} -c a.c")));
+    };
+    (0..5).for_each(|value| compile(&first, value));
+    let second = next_job(&first, "--since-import");
+    (0..5).for_each(|value| compile(&second, value));
+    assert_eq!(second.stats()["calls"]["direct"], 5);
+}

@@ -74,7 +74,22 @@ fn only_entries_of_trusted_signers_are_fetched() {
     assert_a_fresh_machine_hits(connect(remote, &reading));
     assert_a_fresh_machine_hits(connect(remote, &[]));
 
-    // A mistake in the list must not turn the check off.
+    let mut keyless = machine(connect(remote, &[("NVCACHE_RECACHE", "1")]));
+    build(&keyless, ARGS);
+    keyless.cli("--stop-server");
+    assert_a_fresh_machine_hits(connect(remote, &reading));
+    // A signer does not build on what its cache held before it had the key.
+    keyless.unset("NVCACHE_REMOTE");
+    keyless.unset("NVCACHE_RECACHE");
+    build(
+        keyless.set("NVCACHE_SIGNING_KEY", &ours.private),
+        &format!("-DUNUSED {ARGS}"),
+    );
+    assert!(keyless.reused().is_empty());
+
+    // A mistake in the keys must not turn the check off.
+    assert_takes_nothing(&[("NVCACHE_SIGNING_KEY", &ours.private[1..])]);
+    assert_takes_nothing(&[("NVCACHE_PUBLIC_KEY", &ours.public), reading[1]]);
     assert_takes_nothing(&[("NVCACHE_TRUSTED_KEYS", &ours.public[1..]), reading[1]]);
     assert_takes_nothing(&[("NVCACHE_TRUSTED_KEY", &ours.public), reading[1]]);
 }

@@ -1,7 +1,9 @@
 //! No upload is lost to a remote cache that is busy or down, and no call waits for one.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::sys::signal::Signal;
 
 use super::{ARGS, assert_a_fresh_machine_hits, build, machine, warnings_of};
@@ -10,10 +12,11 @@ use crate::support::*;
 
 fn queued(project: &Project) -> usize {
     let files = files_under(&project.cache.join("v1/uploads"));
-    files
-        .iter()
-        .filter(|file| !file.to_string_lossy().ends_with(".sender"))
-        .count()
+    let is_upload = |file: &&PathBuf| {
+        file.extension()
+            .is_some_and(|it| it == "new" || it == "used")
+    };
+    files.iter().filter(is_upload).count()
 }
 
 #[test]
@@ -29,7 +32,7 @@ fn a_service_under_load_is_asked_again() {
 #[ignore = "needs a CUDA toolkit and servers: run integration/test"]
 fn the_queue_outlasts_an_outage_and_the_server() {
     let service = Service::start(Kind::Http);
-    let writer = machine(|project| service.serve(project));
+    let mut writer = machine(|project| service.serve(project));
     service.begin(Fault::RefusesWrites);
     build(&writer, ARGS);
     let warning = warnings_of(&writer, "run -- true");
@@ -43,6 +46,16 @@ fn the_queue_outlasts_an_outage_and_the_server() {
     wait_until("the server has ended", || !is_running(server));
 
     service.end(Fault::RefusesWrites);
+    // The same place in other words has the same queue.
+    writer.set(
+        "NVCACHE_REMOTE",
+        format!("http://127.0.0.1:{}/bucket/", service.port),
+    );
+    let password = BASE64_STANDARD.encode(format!("user:{SECRET}"));
+    writer.set(
+        "NVCACHE_REMOTE_HEADERS",
+        format!("Authorization: Basic {password}"),
+    );
     assert_eq!(warnings_of(&writer, "run -- true"), "");
     assert_eq!(queued(&writer), 0);
     assert_a_fresh_machine_hits(|project| service.serve(project));
@@ -67,6 +80,12 @@ fn a_local_hit_is_sent_if_the_remote_lacks_it_and_only_then() {
     );
     let puts = puts_after_a_hit(writer.set("NVCACHE_REMOTE_READONLY", "0"));
     assert_eq!(puts_after_a_hit(&writer), puts);
+    std::fs::remove_dir_all(service.data().join("bucket/v1/blobs")).unwrap();
+    assert_eq!(
+        puts_after_a_hit(&writer),
+        2 * puts,
+        "expired blobs are sent again"
+    );
 
     assert_a_fresh_machine_hits(|project| service.serve(project));
     let other = machine(|project| service.serve(project));
@@ -157,12 +176,41 @@ fn a_remote_that_is_slow_to_write_or_to_read_is_rested_with_one_warning() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit and servers: run integration/test"]
-fn an_entry_that_is_too_large_for_the_server_is_reported_and_not_kept_queued() {
+fn entries_that_the_server_will_never_take_are_dropped_with_one_warning() {
+    for (fault, cause) in [
+        (Fault::TakesNothingSoLarge, "larger than the server allows"),
+        (Fault::RefusesBlobs, "HTTP 400"),
+    ] {
+        let service = Service::start(Kind::Http);
+        service.begin(fault);
+        let mut writer = machine(|project| service.serve(project));
+        // The warning has to get from the process that uploads to a later call.
+        writer.set("NVCACHE_NO_DAEMON", "1").unset("NVCACHE_LOG");
+        let mut warnings = String::new();
+        for _ in 0..3 {
+            warnings += &build(&writer, ARGS).1;
+            wait_until("the queue is empty", || queued(&writer) == 0);
+        }
+        assert!(
+            warnings.lines().count() == 1 && warnings.contains(cause),
+            "{warnings}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn the_end_of_a_build_sends_everything_to_a_slow_remote() {
     let service = Service::start(Kind::Http);
-    service.begin(Fault::TakesNothingSoLarge);
-    let writer = machine(|project| service.serve(project));
+    let relay = Relay::delaying(service.port, Duration::from_millis(900));
+    let mut writer = machine(|_| {});
     build(&writer, ARGS);
-    wait_until("the queue is empty", || queued(&writer) == 0);
-    let error = writer.stats()["remote"]["last_error"].to_string();
-    assert!(error.contains("larger than the server allows"), "{error}");
+    service.configure(&mut writer, "REMOTE", relay.port, SECRET);
+    writer
+        .set("NVCACHE_REMOTE_TIMEOUT", "3s")
+        .set("NVCACHE_UPLOAD_WAIT", "10m");
+    build(&writer, ARGS);
+    assert_eq!(warnings_of(&writer, "--stop-server"), "");
+    assert_eq!(queued(&writer), 0);
+    assert_a_fresh_machine_hits(|project| service.serve(project));
 }
