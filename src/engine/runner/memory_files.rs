@@ -9,7 +9,8 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
+// nix would call the C library, which has this function only since glibc 2.27.
+use rustix::fs::{MemfdFlags, memfd_create};
 
 #[derive(Default)]
 pub struct MemoryFiles(Vec<OwnedFd>);
@@ -18,7 +19,7 @@ impl MemoryFiles {
     /// Makes `path` a link to a new, empty file in memory. The link works in this process, and in
     /// each that inherits [`Self::descriptors`].
     pub fn add(&mut self, path: &Path) -> io::Result<()> {
-        let file = memfd_create("nvcache", MFdFlags::MFD_CLOEXEC)?;
+        let file = memfd_create("nvcache", MemfdFlags::CLOEXEC)?;
         symlink(format!("/proc/self/fd/{}", file.as_raw_fd()), path)?;
         self.0.push(file);
         Ok(())
