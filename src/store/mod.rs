@@ -27,6 +27,7 @@ mod remote_tier;
 pub mod signing;
 mod upkeep;
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -57,6 +58,8 @@ pub struct Store {
     remote: Option<Arc<dyn RemoteTier>>,
     uploads: bool,
     patience: Patience,
+    /// The keys that the remote lacked. A stage may look twice, but need not wait twice.
+    absent_remotely: Mutex<HashSet<Digest>>,
     signing_key: Option<Key>,
     trust: Trust,
     usage: Mutex<Usage>,
@@ -104,6 +107,7 @@ impl Store {
                     .as_ref()
                     .map_or(Duration::ZERO, |it| it.timeout),
             ),
+            absent_remotely: Mutex::default(),
             signing_key: config.signing_key,
             trust: Trust::of(config),
             usage: Mutex::default(),
@@ -255,7 +259,13 @@ impl Store {
         applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
     ) -> Option<Found<T>> {
         let remote = self.remote.as_deref()?;
+        if lock(&self.absent_remotely).contains(&key) {
+            return None;
+        }
         let answer = self.patience.wait(0, |limit| remote.list(key, limit));
+        if let Ok(None) = answer {
+            lock(&self.absent_remotely).insert(key);
+        }
         let mut list = self.note_remote_fault(answer).flatten()?;
         list.entries.retain(|entry| self.trust.accepts(key, entry));
         if list.entries.is_empty() {

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 
 use super::backend::{Backend, Download};
 use super::speed::Speed;
-use crate::digest::Digest;
+use crate::digest::{Blob, Digest};
 use crate::net::Failure;
 use crate::store::disk::Disk;
 use crate::store::entry::{Entry, EntryId, EntryList};
@@ -84,15 +84,17 @@ impl Courier {
         }
 
         // The blobs go first, so that another machine never finds an entry before its content.
-        let mut is_service_slow = false;
+        let mut puts = Vec::new();
         for blob in entry.blobs() {
             let read = tokio::task::block_in_place(|| self.disk.peek_packed_blob(blob.digest));
             let Ok(Some(packed)) = read else {
                 return Ok(Ending::Needless("a local blob is gone"));
             };
-            let put = backend.put_blob(blob, packed);
-            is_service_slow |= self.is_slow(&self.blob_speed, blob.size, put).await?;
+            puts.push(backend.put_blob(blob, packed));
         }
+        let bytes = Blob::total_size(&Vec::from_iter(entry.blobs()));
+        let put_all = async { try_join_all(puts).await.map(drop) };
+        let mut is_service_slow = self.is_slow(&self.blob_speed, bytes, put_all).await?;
 
         // The entries of other machines stay in the list. If two machines update it at the same
         // moment, one entry is lost until its next local hit.
