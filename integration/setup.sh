@@ -84,7 +84,7 @@ install_cuda_11() (
     mv "$private/libdevice" nvvm &&
     mv wheels/nvidia/cuda_nvcc/nvvm/lib64/* nvvm/lib64 &&
     mv usr/lib/*/*.a wheels/nvidia/*/lib/lib{cudart,nvrtc}* lib &&
-    cp -r wheels/nvidia/cuda_cccl/include . || exit
+    cp -R wheels/nvidia/cuda_cccl/include . || exit
   ln -s libcudart.so.11.0 lib/libcudart.so
   ln -s libnvrtc.so.11.2 lib/libnvrtc.so
   # nvcc 11.8 refuses gcc 12, and looks beside itself first.
