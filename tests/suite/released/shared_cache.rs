@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::fixture::released_program;
 use crate::support::oracle::{Observation, assert_same, assert_succeeded};
+use crate::support::services::{Kind, Service};
 use crate::support::*;
 
 const EVERY_COMPILER: [&str; 4] = ["cicc", "cudafe++", "host compile", "ptxas"];
@@ -112,4 +113,25 @@ fn ptxas_called_directly() {
     switch_to(&mut project, &nvcache());
     assert_same(&expected, &compile(&project, args), args);
     assert_eq!(project.last_call()["outcome"], "hit");
+}
+
+/// The release reached Redis through another library, which chose the names of the keys.
+#[test]
+#[ignore = "needs a CUDA toolkit, servers and the program of release 0.1.0: run integration/test"]
+fn through_redis_in_both_directions() {
+    let released = released_program();
+    for (writer, reader) in [(&released, &nvcache()), (&nvcache(), &released)] {
+        let service = Service::start(Kind::Redis);
+        let on_fresh_machine = |program: &Path| {
+            let mut project = Project::new(KERNEL);
+            let base = project.dir.clone();
+            service.serve(project.set("NVCACHE_BASEDIRS", base));
+            switch_to(&mut project, program);
+            (compile(&project, OBJECT), project.reused())
+        };
+        let (expected, _) = on_fresh_machine(writer);
+        let (got, reused) = on_fresh_machine(reader);
+        assert_same(&expected, &got, "the other program's entries");
+        assert_eq!(reused, EVERY_COMPILER);
+    }
 }
