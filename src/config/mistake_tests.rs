@@ -164,6 +164,24 @@ fn a_path_that_cannot_be_read_gives_its_cause() {
     }
 }
 
+#[test]
+fn an_unknown_option_in_a_url_gives_a_warning_that_hides_it() {
+    for (url, hint) in [
+        ("s3://b?region=x&endpiont=secret", "only endpoint, region"),
+        ("rediss://host?secret", "only expire, cluster"),
+        ("https://host/cache?token=secret", "takes none"),
+    ] {
+        let config = of_variable("NVCACHE_REMOTE", url);
+        let problem = &config.sources.problems[0];
+        assert!(problem.contains(hint), "{problem}");
+        assert!(!problem.contains("secret"), "{problem}");
+        assert_eq!(config.remote.unwrap().url, url);
+    }
+    for url in ["S3://b?endpoint=http://h:1&anonymous&", "http://host?"] {
+        assert_eq!(of_variable("NVCACHE_REMOTE", url).sources.problems, [""; 0]);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),

@@ -9,6 +9,7 @@ pub mod settings;
 pub mod shortcuts;
 pub mod sources;
 pub mod spelling;
+mod url_options;
 mod values;
 
 use std::os::unix::fs::MetadataExt;

@@ -10,7 +10,7 @@ use bstr::{BString, ByteSlice};
 
 use super::paths::{self, Start};
 use super::settings::{self, GUARDED, Kind, SETTINGS};
-use super::{file, spelling};
+use super::{file, spelling, url_options};
 use crate::os::Env;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -247,6 +247,11 @@ impl Sources {
             Start::Variable(_) => Origin::Variable,
         };
         let text = value.to_str_lossy();
+        if matches!(setting.kind, Kind::Url)
+            && let Some(problem) = url_options::find_unknown(&text)
+        {
+            self.note(origin, format!("{place}: {problem}"), Vec::new());
+        }
         let resolved = match setting.kind.check(&text) {
             Ok(()) => paths::resolve(setting.kind, value, start, env),
             Err(expected) => {
