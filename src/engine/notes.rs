@@ -60,6 +60,20 @@ impl Notes {
         self.events.iter().any(StageEvent::has_missed)
     }
 
+    /// Adds what a first run of the stages did before it was given up. The second run finds its
+    /// results in the store, and alone would report them as hits that cost nothing.
+    pub fn add_work_of(&mut self, first: Self) {
+        let mut events = first.events;
+        // The preprocessor's events were carried over with its texts.
+        let is_carried = |event: &StageEvent| {
+            let mut known = self.events.iter();
+            known.any(|known| known.start == event.start && known.tool == event.tool)
+        };
+        events.retain(|event| event.outcome != StageOutcome::Hit && !is_carried(event));
+        self.events.splice(..0, events);
+        self.stored.extend(first.stored);
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.events.extend(other.events);
         self.keys.extend(other.keys);

@@ -12,6 +12,7 @@ use super::notes::Notes;
 use super::outcome::Outcome;
 use super::planned::Planned;
 use super::runner::{Cache, Hints, Resources, Reuse, Runner};
+use super::shortcuts::line_numbers;
 use super::stages::Context;
 use super::stop::Stop;
 use super::tasks::{self, Task};
@@ -32,7 +33,7 @@ pub struct Mode {
 
 type StageResult = (Result<Outcome, Stop>, Notes);
 
-/// What the runs of one call's stages share. There is a second run if a shortcut fails.
+/// What the runs of one call's stages share. There is a second run if stale line markers fail.
 struct Schedule<'a> {
     call: &'a Call<'a>,
     planned: &'a Planned,
@@ -83,21 +84,17 @@ pub fn run(
         before: Before::take(searched_directories(call, planned)),
         rounds: order::rounds(plan, call.threads()),
     };
-    let results = schedule.run_stages(mode, vec![None; plan.stages.len()])?;
+    let results = schedule.run_stages(mode, None, vec![None; plan.stages.len()])?;
     let passes = preprocessing_passes(plan, &results);
     let (mut ended, mut notes) = schedule.conclude(results);
 
-    if let Err((stage, Stop::ShortcutFailed(shortcut, reason))) = ended {
-        tracing::debug!("running the stages again without shortcuts: {reason}");
-        let exact = Mode {
-            shortcuts: Switches::OFF,
-            ..mode
-        };
-        (ended, notes) = schedule.conclude(schedule.run_stages(exact, passes)?);
-        // The second run refuses every shortcut, which says nothing about the cause.
-        notes.refused.clear();
+    if let Err((stage, Stop::StaleMarkers(reason))) = ended {
+        tracing::debug!("running the stages again with true line markers: {reason}");
+        let first_notes = notes;
+        (ended, notes) = schedule.conclude(schedule.run_stages(mode, Some(reason), passes)?);
+        notes.add_work_of(first_notes);
         let stage = plan.stages[stage].tool.name().into();
-        notes.refuse(shortcut, stage, reason.into());
+        notes.refuse(line_numbers::SHORTCUT, stage, reason.into());
     }
     let ended = ended.map_err(|(_, stop)| match stop {
         Stop::Bypass(bypass) => bypass,
@@ -117,7 +114,12 @@ pub fn run(
 
 impl Schedule<'_> {
     /// Returns each stage's result, in the order of the stages.
-    fn run_stages(&self, mode: Mode, carried: Carried) -> Result<Vec<StageResult>, Bypass> {
+    fn run_stages(
+        &self,
+        mode: Mode,
+        marker_failure: Option<&'static str>,
+        carried: Carried,
+    ) -> Result<Vec<StageResult>, Bypass> {
         let Self {
             call,
             planned,
@@ -149,7 +151,14 @@ impl Schedule<'_> {
             };
             let (result, notes) = match carried[index].clone() {
                 Some((outcome, notes)) => (Ok(outcome), notes),
-                None => carry_out(Task::new(context, &runner, &board, mode.shortcuts, began)),
+                None => carry_out(Task::new(
+                    context,
+                    &runner,
+                    &board,
+                    mode.shortcuts,
+                    marker_failure,
+                    began,
+                )),
             };
             announce(index, &result, &runner, &board);
             (result, notes)

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::artifact::Artifact;
 use crate::bypass::Bypass;
-use crate::config::shortcuts::Shortcut;
 use crate::nvcc::plan::FileId;
 use crate::wire::Messages;
 
@@ -24,8 +23,8 @@ pub enum Stop {
     Bypass(Bypass),
     /// The caller went away, or an earlier stage stopped.
     Cancelled,
-    /// A shortcut that another stage took does not hold, so the stages must run again without any.
-    ShortcutFailed(Shortcut, &'static str),
+    /// A reused front end's line markers will not do, for this reason, so the stages must run again.
+    StaleMarkers(&'static str),
 }
 
 pub struct CompileError {

@@ -212,5 +212,9 @@ fn an_error_beside_a_reused_stub_stands_unless_it_is_in_the_stub() {
     let forbidden = "__attribute__((error(\"no\"))) void __device_stub__Z1ki(int);\n";
     project.write("a.cu", source("// Two\n// comments.\n", forbidden));
     fails_once(&project, OBJECT);
-    assert!(project.ran().contains(&"cicc".into()));
+    assert!(
+        project
+            .cli("explain a.o")
+            .contains("an error would name the wrong line")
+    );
 }

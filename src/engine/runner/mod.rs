@@ -15,7 +15,7 @@ mod scratch;
 mod shared;
 mod workspace;
 
-use super::action::{Action, Caching, Key, LineNumbers, Storing};
+use super::action::{Action, Caching, Key, Storing};
 use super::board::{Board, State};
 use super::call::Call;
 use super::notes::Notes;
@@ -117,7 +117,7 @@ impl<'a> Runner<'a> {
         }
 
         let outcome = self.execute(action, cancelled, notes)?;
-        if key.line_numbers == LineNumbers::Stale && !outcome.messages.is_empty() {
+        if line_numbers::names_stale_line(action, &outcome.messages) {
             return Err(line_numbers::failed("a warning would name the wrong line"));
         }
         let was_quick = outcome

@@ -9,10 +9,10 @@
 //!    about a file that has not changed, and whose code stands on the same lines of the preprocessed
 //!    text as before, cannot move. So the entry depends on that file and that layout instead.
 //! 3. A front end copies line markers into the source that it writes for the host compiler. A reused
-//!    one has stale markers, so the host compile must then not depend on its own line numbers. If it
-//!    turns out to, all stages run again without shortcuts. Where it is known to, as under `-g`,
-//!    cicc's stub is kept only if the code up to the lines that it marks has not changed. Otherwise
-//!    a probe makes a new one.
+//!    one has stale markers, so the host compile must then not depend on those lines, and no message
+//!    may name one. Where it is known to need them, as under `-g`, cicc's stub is kept only if the
+//!    code up to the lines that it marks has not changed. Otherwise a probe makes a new one. Where
+//!    that turns out only later, the stages run again in the same way.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -29,13 +29,14 @@ use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;
 use crate::engine::stop::Stop;
 use crate::fields::Label;
-use crate::host::markers;
+use crate::host::{markers, named_lines};
 use crate::inputs::condition::{Condition, Positions};
 use crate::key::bases::Bases;
 use crate::nvcc::plan::Tool;
 use crate::nvcc::position_builtins::{self, Reach};
 use crate::nvcc::positions::{self, LineBreaks};
 use crate::toolchain::{HostCompiler, Wrapper};
+use crate::wire::Messages;
 
 pub const SHORTCUT: Shortcut = Shortcut::LineNumbers;
 
@@ -88,7 +89,13 @@ impl Choice {
     }
 }
 
-pub fn for_front_end(context: Context, source: Option<&[u8]>, switches: Switches) -> Choice {
+/// `failure` says why stale markers did not do in an earlier run of the stages.
+pub fn for_front_end(
+    context: Context,
+    source: Option<&[u8]>,
+    switches: Switches,
+    failure: Option<&str>,
+) -> Choice {
     let Some(source) = source else {
         return Choice::in_key("the stage reads no preprocessed source");
     };
@@ -100,7 +107,8 @@ pub fn for_front_end(context: Context, source: Option<&[u8]>, switches: Switches
     };
     // Stale markers would only make all stages run again, if the host compile cannot do with them.
     let mut readers = host_compilers_that_read(context);
-    let obstacle = readers.find_map(|host| why_host_needs_positions(host, source));
+    let obstacle = readers
+        .find_map(|host| why_host_needs_positions(host, source).or(failure.map(String::from)));
     // cudafe++ marks every line of the source, but a stub marks only the lines of kernels.
     if obstacle.is_some() && context.stage().tool == Tool::Cicc && switches.is_on(SHORTCUT) {
         return Choice {
@@ -187,9 +195,25 @@ pub fn has_stale_input(action: &Action) -> bool {
     inputs.any(|(_, input)| input.markers == Markers::Stale)
 }
 
-/// Makes the call run its stages again without shortcuts.
+/// Whether a host compile's messages may be about a line whose marker is stale. Most are not when
+/// only cicc was reused, since its stub has few of the user's lines.
+pub fn names_stale_line(compile: &Action, messages: &Messages) -> bool {
+    if messages.is_empty() {
+        return false;
+    }
+    let text = messages.joined();
+    let inputs = compile.inputs.iter().map(|(_, input)| input);
+    let mut stale = inputs.filter(|input| input.markers == Markers::Stale);
+    stale.any(|input| {
+        // The lines before the first marker go by the name of the input itself.
+        let marked = named_lines::lines_of_code(&input.bytes).filter(|line| !line.file.is_empty());
+        messages.mention(b".stub.c") || named_lines::names_any(&text, marked)
+    })
+}
+
+/// Makes the call run its stages again, with no stale markers for the host compile.
 pub fn failed(reason: &'static str) -> Stop {
-    Stop::ShortcutFailed(SHORTCUT, reason)
+    Stop::StaleMarkers(reason)
 }
 
 /// Whether an entry that is under the key will do, and if so, what its line markers are worth.
@@ -302,7 +326,7 @@ mod tests {
 
     fn for_cicc(example: &Example, source: &str, switches: Switches) -> LineNumbers {
         let call = example.call();
-        for_front_end(call.at(Tool::Cicc), Some(source.as_bytes()), switches).line_numbers
+        for_front_end(call.at(Tool::Cicc), Some(source.as_bytes()), switches, None).line_numbers
     }
 
     #[test]
@@ -328,7 +352,7 @@ mod tests {
         example.host().traits.uses_positions = true;
         let call = example.call();
         let on = Switches::default();
-        let cudafe = for_front_end(call.at(Tool::Cudafe), Some(b"int x;"), on);
+        let cudafe = for_front_end(call.at(Tool::Cudafe), Some(b"int x;"), on, None);
         assert_eq!(cudafe.line_numbers, LineNumbers::Exact);
 
         let context = call.at(Tool::Host);
@@ -345,7 +369,7 @@ mod tests {
         let stop = for_host_compile(host, &compile, b"", bases, on)
             .err()
             .unwrap();
-        assert!(matches!(stop, Stop::ShortcutFailed(..)));
+        assert!(matches!(stop, Stop::StaleMarkers(_)));
     }
 
     #[test]

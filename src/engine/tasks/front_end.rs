@@ -31,7 +31,7 @@ pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
     let is_source = |file: FileId| context.plan.files[file].kind == Kind::Preprocessed;
     let source = inputs.iter().find(|(file, _)| is_source(*file));
     let text = source.map(|(_, source)| &source.bytes[..]);
-    let choice = line_numbers::for_front_end(context, text, task.switches);
+    let choice = line_numbers::for_front_end(context, text, task.switches, task.marker_failure);
     task.consider(line_numbers::SHORTCUT, choice.decision);
     let draft = Draft {
         context,

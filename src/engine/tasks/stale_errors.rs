@@ -9,7 +9,6 @@ use crate::engine::action::Action;
 use crate::engine::artifact::Markers;
 use crate::engine::shortcuts::line_numbers;
 use crate::engine::stop::{CompileError, Stop};
-use crate::host::named_lines;
 use crate::nvcc::plan::Kind;
 
 const WRONG_LINE: &str = "an error would name the wrong line";
@@ -27,18 +26,9 @@ pub fn foresee(task: &Task, compile: &Action) -> Result<(), Stop> {
     Ok(())
 }
 
-/// Returns the error if it is the one that nvcc would give. That is so for most errors in host code
-/// when only cicc was reused, since its stub has few of the user's lines.
+/// Returns the error if it is the one that nvcc would give.
 pub fn judge(task: &Task, compile: &Action, error: CompileError) -> Stop {
-    let messages = error.messages.joined();
-    let inputs = compile.inputs.iter().map(|(_, input)| input);
-    let mut stale = inputs.filter(|input| input.markers == Markers::Stale);
-    let names_stale_line = stale.any(|input| {
-        // The lines before the first marker go by the name of the input itself.
-        let marked = named_lines::lines_of_code(&input.bytes).filter(|line| !line.file.is_empty());
-        error.messages.mention(b".stub.c") || named_lines::names_any(&messages, marked)
-    });
-    if names_stale_line {
+    if line_numbers::names_stale_line(compile, &error.messages) {
         return line_numbers::failed(WRONG_LINE);
     }
     if let Some((digest, _)) = identify(task, compile) {

@@ -23,6 +23,8 @@ use crate::nvcc::plan::FileId;
 pub struct Task<'a> {
     pub context: Context<'a>,
     pub switches: Switches,
+    /// Why stale line markers did not do in the first run of the stages, if this is the second.
+    pub(super) marker_failure: Option<&'static str>,
     pub(super) runner: &'a Runner<'a>,
     pub(super) board: &'a Board,
     /// The text that the task's own run of the preprocessor gave.
@@ -38,11 +40,13 @@ impl<'a> Task<'a> {
         runner: &'a Runner<'a>,
         board: &'a Board,
         switches: Switches,
+        marker_failure: Option<&'static str>,
         began: SystemTime,
     ) -> Self {
         Self {
             context,
             switches,
+            marker_failure,
             runner,
             board,
             preprocessed: None,

@@ -92,6 +92,56 @@ fn it_applies_to_the_usual_kinds_of_build() {
     skips_cicc(&project(), &args, &format!("int declared();\n{HEADER}"));
 }
 
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_warning_of_the_host_compiler_costs_no_run_of_cicc() {
+    let noisy = "int noisy(int n) { for (int n = 0;;) return n; }\n";
+    let host_compiles = |project: &Project| {
+        let ran = project.ran();
+        ran.iter().filter(|tool| *tool == "host compile").count()
+    };
+    for compiler in ["g++", "clang++"] {
+        let args = format!("-ccbin {compiler} -Xcompiler -Wshadow {OBJECT}");
+        let project = project();
+        project.write("noisy.h", noisy);
+        project.write("a.cu", format!("#include \"noisy.h\"\n{SOURCE}"));
+        assert!(text(&project.plain(&args)["stderr"]).contains("noisy.h:1:"));
+
+        // The reused stub marks no line of that header.
+        skips_cicc(&project, &args, &format!("int declared();\n{HEADER}"));
+        assert_eq!(host_compiles(&project), 1, "{compiler}");
+        project.write("noisy.h", format!("int declared();\n{noisy}"));
+        project.same(&args);
+        assert!(!ran_cicc(&project));
+        assert_eq!(host_compiles(&project), 1, "{compiler}");
+
+        // Here cudafe++ is reused at first, and its markers give the warning its old line.
+        project.write("noisy.h", format!("int declared();\n\n\n{noisy}"));
+        project.same(&args);
+        assert!(!ran_cicc(&project), "{}", project.cli("explain"));
+        assert_eq!(host_compiles(&project), 2, "{compiler}");
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_warning_in_the_stub_moves_with_its_kernel() {
+    // Only the stub calls this function, on a line that it marks as the kernel's.
+    let header = "__attribute__((warning(\"no\"))) void __device_stub__Z1ki(int);\n";
+    let source =
+        |added: &str| format!("#include \"common.h\"\n{added}__global__ void k(int) {{}}\n");
+    let project = project();
+    project.write("common.h", header);
+    project.write("a.cu", source(""));
+    project.prime(OBJECT);
+    for added in ["int declared();\n", "int declared();\n\n\n", ""] {
+        project.write("a.cu", source(added));
+        assert!(text(&project.plain(OBJECT)["stderr"]).contains("attribute warning"));
+        project.same(OBJECT);
+        assert!(!ran_cicc(&project), "{}", project.cli("explain"));
+    }
+}
+
 /// An extended lambda is device code inside a host function, and is named by its place among the
 /// function's other lambdas.
 #[test]
