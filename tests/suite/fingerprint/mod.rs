@@ -1,6 +1,7 @@
 //! cicc is skipped when an edit leaves the device code alone, and never otherwise.
 
 mod mutations;
+mod warnings;
 
 use crate::support::oracle::assert_same;
 use crate::support::*;
@@ -25,12 +26,14 @@ fn ran_cicc(project: &Project) -> bool {
     project.ran().contains(&"cicc".into())
 }
 
-fn probes(project: &Project) -> usize {
+/// How often the last call's report lists the tool, whatever became of it.
+fn stages_of(project: &Project, tool: &str) -> usize {
     let stages = project.stages();
-    stages
-        .iter()
-        .filter(|stage| stage["tool"] == "probe")
-        .count()
+    stages.iter().filter(|stage| stage["tool"] == tool).count()
+}
+
+fn probes(project: &Project) -> usize {
+    stages_of(project, "probe")
 }
 
 /// Compiles, edits the header, and expects nvcc's result without a run of cicc.
@@ -90,56 +93,6 @@ fn it_applies_to_the_usual_kinds_of_build() {
     }
     let args = format!("{SM80} {SM90} -c a.cu");
     skips_cicc(&project(), &args, &format!("int declared();\n{HEADER}"));
-}
-
-#[test]
-#[ignore = "needs a CUDA toolkit: run integration/test"]
-fn a_warning_of_the_host_compiler_costs_no_run_of_cicc() {
-    let noisy = "int noisy(int n) { for (int n = 0;;) return n; }\n";
-    let host_compiles = |project: &Project| {
-        let ran = project.ran();
-        ran.iter().filter(|tool| *tool == "host compile").count()
-    };
-    for compiler in ["g++", "clang++"] {
-        let args = format!("-ccbin {compiler} -Xcompiler -Wshadow {OBJECT}");
-        let project = project();
-        project.write("noisy.h", noisy);
-        project.write("a.cu", format!("#include \"noisy.h\"\n{SOURCE}"));
-        assert!(text(&project.plain(&args)["stderr"]).contains("noisy.h:1:"));
-
-        // The reused stub marks no line of that header.
-        skips_cicc(&project, &args, &format!("int declared();\n{HEADER}"));
-        assert_eq!(host_compiles(&project), 1, "{compiler}");
-        project.write("noisy.h", format!("int declared();\n{noisy}"));
-        project.same(&args);
-        assert!(!ran_cicc(&project));
-        assert_eq!(host_compiles(&project), 1, "{compiler}");
-
-        // Here cudafe++ is reused at first, and its markers give the warning its old line.
-        project.write("noisy.h", format!("int declared();\n\n\n{noisy}"));
-        project.same(&args);
-        assert!(!ran_cicc(&project), "{}", project.cli("explain"));
-        assert_eq!(host_compiles(&project), 2, "{compiler}");
-    }
-}
-
-#[test]
-#[ignore = "needs a CUDA toolkit: run integration/test"]
-fn a_warning_in_the_stub_moves_with_its_kernel() {
-    // Only the stub calls this function, on a line that it marks as the kernel's.
-    let header = "__attribute__((warning(\"no\"))) void __device_stub__Z1ki(int);\n";
-    let source =
-        |added: &str| format!("#include \"common.h\"\n{added}__global__ void k(int) {{}}\n");
-    let project = project();
-    project.write("common.h", header);
-    project.write("a.cu", source(""));
-    project.prime(OBJECT);
-    for added in ["int declared();\n", "int declared();\n\n\n", ""] {
-        project.write("a.cu", source(added));
-        assert!(text(&project.plain(OBJECT)["stderr"]).contains("attribute warning"));
-        project.same(OBJECT);
-        assert!(!ran_cicc(&project), "{}", project.cli("explain"));
-    }
 }
 
 /// An extended lambda is device code inside a host function, and is named by its place among the
