@@ -2,7 +2,7 @@
 //!
 //! It leaves out the paths of nvcc's temporary files, and the offsets that their lengths move.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
@@ -12,42 +12,63 @@ const TABLES: &str = "--debug-dump=info,abbrev,rawline,aranges,Ranges,loc,macro,
 /// The name of each of nvcc's temporary files starts with this.
 pub const TEMPORARY: &str = "tmpxft_";
 
+/// The directories of a line table, by their index.
+type Directories = BTreeMap<String, String>;
+
 /// The debug information as readelf prints it, with every string in the place that uses it.
 pub fn listing(object: &Path) -> String {
     let dump = succeed(Command::new("readelf").args(["--wide", TABLES]).arg(object));
     let dump = text(&dump.stdout);
     assert!(dump.contains("DW_TAG_"), "readelf found no DWARF: {dump}");
-    let temporary_directories = temporary_directories(&dump);
+    let mut directories = Directories::new();
     let mut listing = String::new();
     // readelf leaves a blank line between two tables.
-    for table in dump.split("\n\n") {
-        let is_directory_table = table.trim_start().starts_with("The Directory Table");
-        for row in table.lines().map(str::trim_start) {
-            let index = row.split('\t').next().unwrap();
-            if is_directory_table && temporary_directories.contains(index) {
-                listing += "the temporary directory";
-            } else {
-                listing += &without_temporary_path(&without_offset(row));
+    for table in dump.split("\n\n").map(str::trim_start) {
+        let rows = table.lines().map(str::trim_start).map(without_offset);
+        if table.starts_with("The Directory Table") {
+            directories = by_index(rows);
+            continue;
+        }
+        let lists_files = table.starts_with("The File Name Table");
+        for mut row in rows {
+            if lists_files {
+                row = with_its_directory(&row, &directories);
             }
+            listing += &without_temporary_path(&row);
             listing += "\n";
         }
     }
     listing
 }
 
-/// The indices of the directories in which the line table places temporary files.
-fn temporary_directories(dump: &str) -> BTreeSet<&str> {
-    let mut indices = BTreeSet::new();
-    for row in dump.lines().filter(|row| row.contains(TEMPORARY)) {
-        // A file's row starts with its own index and its directory's.
-        let mut numbers = row
-            .split('\t')
-            .filter(|field| field.trim().parse::<u32>().is_ok());
-        indices.extend(numbers.nth(1));
+fn by_index(rows: impl Iterator<Item = String>) -> Directories {
+    let mut directories = Directories::new();
+    for row in rows {
+        if let Some((index, directory)) = row.split_once('\t') {
+            directories.insert(index.into(), directory.into());
+        }
     }
-    // This is the working directory. A file with an absolute path is placed there.
-    indices.remove("0");
-    indices
+    directories
+}
+
+/// Puts a file's directory in place of that directory's index.
+///
+/// Indices cannot be compared. The temporary files may have a row of the directory table to
+/// themselves, or share one with a header, and that moves every later row.
+fn with_its_directory(row: &str, directories: &Directories) -> String {
+    let mut fields: Vec<&str> = row.split('\t').collect();
+    // A file's row starts with its own index and its directory's.
+    let mut numbers = fields
+        .iter_mut()
+        .filter(|field| field.parse::<u32>().is_ok());
+    if let Some(index) = numbers.nth(1) {
+        if row.contains(TEMPORARY) {
+            *index = "the temporary directory";
+        } else if let Some(directory) = directories.get(*index) {
+            *index = directory;
+        }
+    }
+    fields.join("\t")
 }
 
 fn without_offset(row: &str) -> String {

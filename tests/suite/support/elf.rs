@@ -79,7 +79,12 @@ fn dwarf_relocations(elf: &Elf) -> BString {
         }
         for (_, relocation) in section.relocations() {
             let target = relocation.target();
-            let addend = (!is_debug_string(elf, target)).then(|| relocation.addend());
+            let is_string = is_debug_string(elf, target);
+            // The line table has one of these for each directory, the temporary one included.
+            if is_string && name.ends_with(".debug_line") {
+                continue;
+            }
+            let addend = (!is_string).then(|| relocation.addend());
             let kind = relocation.flags();
             writeln!(listing, "{name} {kind:?} {target:?} {addend:?}").unwrap();
         }
