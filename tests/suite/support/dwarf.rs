@@ -26,7 +26,8 @@ pub fn listing(object: &Path) -> String {
     for table in dump.split("\n\n").map(str::trim_start) {
         let rows = table.lines().map(str::trim_start).map(without_offset);
         if table.starts_with("The Directory Table") {
-            directories = by_index(rows);
+            // The listing shows each directory in the rows of its files instead.
+            directories = read_directory_table(rows);
             continue;
         }
         let lists_files = table.starts_with("The File Name Table");
@@ -41,7 +42,7 @@ pub fn listing(object: &Path) -> String {
     listing
 }
 
-fn by_index(rows: impl Iterator<Item = String>) -> Directories {
+fn read_directory_table(rows: impl Iterator<Item = String>) -> Directories {
     let mut directories = Directories::new();
     for row in rows {
         if let Some((index, directory)) = row.split_once('\t') {

@@ -80,7 +80,7 @@ fn dwarf_relocations(elf: &Elf) -> BString {
         for (_, relocation) in section.relocations() {
             let target = relocation.target();
             let is_string = is_debug_string(elf, target);
-            // The line table has one of these for each directory, the temporary one included.
+            // The line table has a string for each directory, so their number depends on TMPDIR.
             if is_string && name.ends_with(".debug_line") {
                 continue;
             }
