@@ -47,6 +47,12 @@ pub fn keep_nvccs_part(
     rounds: &[usize],
 ) -> Result<Vec<Ended>, (usize, Stop)> {
     let mut results: Vec<_> = results.into_iter().enumerate().collect();
+    for (stage, result) in &results {
+        // This stop has cancelled the earlier stages too.
+        if let Err(Stop::NeedsTruePaths(reason)) = result {
+            return Err((*stage, Stop::NeedsTruePaths(reason)));
+        }
+    }
     let stopped = results.iter().filter(|(_, result)| result.is_err());
     if let Some(last_round) = stopped.map(|(stage, _)| rounds[*stage]).min() {
         results.retain(|(stage, _)| rounds[*stage] <= last_round);

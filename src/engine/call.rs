@@ -1,5 +1,6 @@
 //! A call: its request, its settings, and what can be read from them without starting a process.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
@@ -44,6 +45,8 @@ pub struct Call<'a> {
     /// `PWD`'s name for the working directory, if it is another. Compilers prefer it.
     logical_cwd: Option<BString>,
     presentation: Digest,
+    /// A number that no other call has, for the module ids that nvcc would make from a process id.
+    pub serial: u64,
     digests: &'a Digests,
 }
 
@@ -52,6 +55,39 @@ impl<'a> Call<'a> {
     pub fn new(
         request: &'a Request,
         config: &'a Config,
+        digests: &'a Digests,
+        caller: Pid,
+        cancelled: Cancelled<'a>,
+    ) -> Result<Self, Detour> {
+        Self::with_basedirs(
+            request,
+            config,
+            &config.basedirs,
+            digests,
+            caller,
+            cancelled,
+        )
+    }
+
+    /// The same call as it would be without bases.
+    pub fn with_true_paths(&self) -> Result<Self, Detour> {
+        let Self {
+            request,
+            config,
+            digests,
+            caller,
+            cancelled,
+            serial,
+            ..
+        } = *self;
+        let call = Self::with_basedirs(request, config, &[], digests, caller, cancelled)?;
+        Ok(Self { serial, ..call })
+    }
+
+    fn with_basedirs(
+        request: &'a Request,
+        config: &'a Config,
+        basedirs: &[BString],
         digests: &'a Digests,
         caller: Pid,
         cancelled: Cancelled<'a>,
@@ -68,7 +104,7 @@ impl<'a> Call<'a> {
             invocation,
             host_compile,
             bases,
-        } = command_line::read(request, &config.basedirs, cwd_name)?;
+        } = command_line::read(request, basedirs, cwd_name)?;
         // The linker writes the output itself, so it must be the caller's child.
         let has_per_process_path = invocation
             .words
@@ -117,6 +153,7 @@ impl<'a> Call<'a> {
             common_fields,
             logical_cwd,
             presentation,
+            serial: RandomState::new().hash_one(()),
             digests,
         })
     }

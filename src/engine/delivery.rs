@@ -1,5 +1,6 @@
 //! Turns stored or freshly built results into the files and messages that the caller gets.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
@@ -9,14 +10,17 @@ use super::artifact::{Artifact, WORKSPACE_TOKEN};
 use super::build::Build;
 use super::call::Call;
 use super::planned::Planned;
+use super::stages;
 use crate::bypass::{Bypass, Reason};
 use crate::codec;
 use crate::host::dependencies;
+use crate::inputs::stamp::Stamp;
 use crate::nvcc::depfile::Depfile;
 use crate::nvcc::dryrun::Line;
+use crate::nvcc::host_names;
 use crate::nvcc::order::STATUS_WITH_THREADS;
 use crate::nvcc::plan::{File, Kind, Plan, Stage, Tool};
-use crate::os::{concat, file_name};
+use crate::os::{as_path, concat, file_name, normalized};
 use crate::store::Part;
 use crate::wire::{Content, Delivery, Link, LinkCommand, Messages, Output, Placement, Stream};
 
@@ -25,6 +29,7 @@ pub struct Written<'a> {
     pub file: &'a File,
     pub form: Form,
     pub artifact: &'a Arc<Artifact>,
+    pub working_id: Option<&'a BString>,
 }
 
 /// How an output is stored and put in place. Records store this type, so the order of its variants
@@ -71,6 +76,7 @@ pub fn of_build(call: &Call, planned: &Planned, build: &Build) -> Result<Deliver
                         file,
                         form,
                         artifact,
+                        working_id: None,
                     },
                 )?,
                 None => removal(file),
@@ -96,10 +102,57 @@ pub fn assemble(call: &Call, messages: Messages, mut outputs: Vec<Output>) -> De
     }
 }
 
+/// Refuses a call that would write over one of its operands, or write one file twice. Each tool has
+/// its own rule for that: gcc refuses, and others go on with what is left of the file.
+pub fn check_destinations(call: &Call, delivery: &Delivery) -> Result<(), Bypass> {
+    let regular_file = |path: &[u8]| {
+        let stamp = Stamp::of(&call.cwd().join(as_path(path)));
+        stamp.filter(Stamp::is_file).map(|stamp| stamp.identity())
+    };
+    let operands = call.invocation.operands.iter();
+    let mut files: HashSet<_> = operands.filter_map(|path| regular_file(path)).collect();
+    let mut paths = HashSet::new();
+    for output in &delivery.outputs {
+        let path = normalized(&call.cwd().join(as_path(&output.path)));
+        let is_taken = match regular_file(&output.path) {
+            Some(file) => !files.insert(file),
+            None => !path.exists() && !paths.insert(path),
+        };
+        if is_taken {
+            let detail = format!(
+                "the output {} is also an input or another output",
+                output.path
+            );
+            return Err(Reason::Rejected.because(detail));
+        }
+    }
+    Ok(())
+}
+
 fn fresh_output(call: &Call, written: &Written) -> Result<Output, Bypass> {
     let content = Content::Held(written.artifact.bytes.clone());
-    let output = output(call, written.file.path.clone(), written.form, content);
-    output.ok_or_else(|| Reason::Fault.because("internal error in a depfile"))
+    let content = with_own_id(call, written.form, written.working_id, content);
+    let output = content.and_then(|it| output(call, written.file.path.clone(), written.form, it));
+    output.ok_or_else(|| Reason::Fault.because("internal error in an output"))
+}
+
+/// Puts a module id of the output's own in place of the working one, as `tasks/own_id.rs` describes.
+pub fn with_own_id(
+    call: &Call,
+    form: Form,
+    working_id: Option<&BString>,
+    stored: Content,
+) -> Option<Content> {
+    let Some(working) = working_id else {
+        return Some(stored);
+    };
+    let bytes = stored.into_bytes()?;
+    let own = stages::module_id::own(call, working, &bytes);
+    Some(Content::Held(match form {
+        Form::Object => host_names::rename(&bytes, working, &own)?,
+        Form::Plain => bytes.replace(working, own),
+        Form::NvccDepfile | Form::HostDepfile => bytes,
+    }))
 }
 
 pub fn written_files<'a>(plan: &'a Plan, build: &'a Build) -> Vec<Written<'a>> {
@@ -109,6 +162,7 @@ pub fn written_files<'a>(plan: &'a Plan, build: &'a Build) -> Vec<Written<'a>> {
             file: &plan.files[*file],
             form: Form::of(&plan.files[*file], &plan.stages[stage]),
             artifact,
+            working_id: outcome.working_id.as_ref(),
         }));
     }
     written

@@ -45,7 +45,8 @@ use crate::inputs::digests::Digests;
 use crate::toolchain::Probes;
 use crate::wire::{Delivery, Request, Response, Running};
 use call::Call;
-use record::Record;
+use planned::Planned;
+use record::{Hit, Record};
 use report::Report;
 pub use report::note_undelivered;
 use runner::{Cache, Resources};
@@ -134,6 +135,32 @@ fn handle(
         return Ok(report.direct_hit(&record, hit));
     }
 
+    let build = |call: &Call, planned, report: &mut Report| {
+        build(call, planned, engine, &record, hit.as_ref(), report)
+    };
+    match build(call, planned, report) {
+        Err(Detour::NeedsTruePaths(reason)) => {
+            tracing::debug!("running the call again with the true paths: {reason}");
+            let call = call.with_true_paths()?;
+            let planned = planning::plan(&call, &engine.probes)?;
+            let delivery = build(&call, planned, report);
+            report.used_true_paths(reason);
+            delivery
+        }
+        result => result,
+    }
+}
+
+/// Runs the stages, and stores the record. There is a `hit` only under `NVCACHE_VERIFY`.
+fn build(
+    call: &Call,
+    planned: Planned,
+    engine: &Engine,
+    record: &Record,
+    hit: Option<&Hit>,
+    report: &mut Report,
+) -> Result<Delivery, Detour> {
+    let cache = record.cache;
     let run_stages = |mode: Mode| schedule::run(call, &planned, &engine.resources, cache, mode);
     let (build, verdict) = if call.config.verify {
         verify::run(call, &planned, cache, hit, run_stages)?
@@ -142,8 +169,9 @@ fn handle(
     };
 
     let mut delivery = delivery::of_build(call, &planned, &build)?;
-    let kept = record.store(&planned, &build);
-    report.ran_stages(call, &planned, &record, build, kept, verdict);
+    delivery::check_destinations(call, &delivery)?;
+    let kept = record.store(call, &planned, &build);
+    report.ran_stages(call, &planned, record, build, kept, verdict);
     delivery.link = delivery::link(call, planned).filter(|_| delivery.status == 0);
     Ok(delivery)
 }

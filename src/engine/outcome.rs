@@ -23,6 +23,8 @@ pub struct Outcome {
     pub listed_reads: Vec<BString>,
     /// The device code as C, if the action asked for it and ran on this machine.
     pub device_source: Vec<u8>,
+    /// The module id in the files, if each delivery must put another in its place.
+    pub working_id: Option<BString>,
     /// `None` if no program ran.
     pub run: Option<Run>,
 }
@@ -53,6 +55,8 @@ pub struct Pass {
     pub stage: usize,
     /// The local paths of the files that it read.
     pub read: BTreeSet<BString>,
+    /// The names in the `#include` lines that it acted on, if a macro may have given some.
+    pub included_names: BTreeSet<BString>,
 }
 
 impl Outcome {
@@ -64,6 +68,7 @@ impl Outcome {
             evidence: Evidence::default(),
             listed_reads: Vec::new(),
             device_source: Vec::new(),
+            working_id: None,
             run: None,
         }
     }

@@ -19,7 +19,7 @@ use crate::inputs::read_regular_file;
 use crate::nvcc::dryrun::DryRun;
 use crate::nvcc::plan::{Arg, Plan};
 use crate::nvcc::{host_plan, ptxas};
-use crate::os::{as_bytes, as_path, concat};
+use crate::os::{self, as_bytes, as_path, concat};
 use crate::toolchain::{self, Probes, Query, Site, Wrapper};
 use crate::wire::{Compiler, Messages};
 
@@ -125,7 +125,19 @@ fn plan_nvcc(call: &Call, probes: &Probes, planned: &mut Planned) -> Result<(), 
     planned.warnings = Messages::new(&stdout, &users_warnings(call, &dry_run.warnings));
     planned.plan = Plan::new(dry_run.lines, as_bytes(scratch), call.invocation.links)?;
     host_plan::prepare_for_side_files(&mut planned.plan)?;
+    check_reread_outputs(call, &planned.plan)?;
     toolchain::nvcc::check_version(&planned.plan)
+}
+
+/// A file such as `/dev/null` does not give back what was written to it.
+fn check_reread_outputs(call: &Call, plan: &Plan) -> Result<(), Bypass> {
+    for output in plan.reread_outputs() {
+        let path = call.cwd().join(as_path(&output.path));
+        if os::names_descriptor(&path) || (path.exists() && !path.is_file()) {
+            return Err(Reason::SpecialFile.at(&output.path));
+        }
+    }
+    Ok(())
 }
 
 /// Returns the dry run, with its temporary files placed in `scratch`, and nvcc's standard output.

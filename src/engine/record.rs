@@ -18,6 +18,7 @@ use crate::inputs::condition::CallCondition;
 use crate::inputs::includes::{self, Pass, Purpose};
 use crate::inputs::observer::Observer;
 use crate::key;
+use crate::key::bases::Pin;
 use crate::nvcc::plan::Tool;
 use crate::os::file_name;
 use crate::store::{Entry, EntryId, Part};
@@ -25,8 +26,9 @@ use crate::toolchain::HostCompiler;
 use crate::wire::{Compiler, Delivery, Messages};
 
 const KIND: &str = "call";
-/// The records of release 0.1.0 were under `call`. Their conditions were unsound, so they are not read.
-const KEY_DOMAIN: &str = "call 3";
+/// The records of earlier releases have other domains. Their conditions were unsound, so they are
+/// not read.
+const KEY_DOMAIN: &str = "call 4";
 
 pub struct Record<'a> {
     call: &'a Call<'a>,
@@ -38,7 +40,17 @@ pub struct Record<'a> {
 #[derive(Serialize, Deserialize)]
 struct Layout {
     messages: Messages,
-    outputs: Vec<(BString, Form)>,
+    /// Each output's portable path, its form, and the working module id that it holds.
+    outputs: Vec<(BString, Form, Option<BString>)>,
+}
+
+/// Which checkouts a record is for. A record's stored condition is this and a [`CallCondition`].
+#[derive(Serialize, Deserialize)]
+enum Scope {
+    /// Every checkout that has these bases in the same place.
+    Shared(BTreeSet<Pin>),
+    /// The checkout with this identity. The stages ran without bases, so no path is portable.
+    TruePaths(Digest),
 }
 
 /// A record whose condition holds.
@@ -95,7 +107,22 @@ impl<'a> Record<'a> {
         }
         let key = self.fields.key(KEY_DOMAIN);
         let applies = |_: &Entry, encoded: &[u8]| {
-            codec::decode(encoded).filter(|condition| call.view().satisfies_call(condition))
+            let (scope, condition) = codec::decode(encoded)?;
+            let holds = match scope {
+                Scope::Shared(pins) => {
+                    pins.iter().all(|pin| call.bases.has_in_place(pin))
+                        && call.view().satisfies_call(&condition)
+                }
+                Scope::TruePaths(checkout) => {
+                    checkout == call.bases.identity()
+                        && call
+                            .with_true_paths()
+                            .ok()?
+                            .view()
+                            .satisfies_call(&condition)
+                }
+            };
+            holds.then_some(condition)
         };
         let Some(found) = self.cache.find_parts(key, applies) else {
             tracing::debug!(key = %key.short(), "no record applies");
@@ -119,37 +146,47 @@ impl<'a> Record<'a> {
         let mut parts = parts.into_iter().map(delivery::content);
         let layout: Layout = codec::decode(&parts.next()?.into_bytes()?)?;
         let mut outputs = Vec::new();
-        for (portable_path, form) in layout.outputs {
+        for (portable_path, form, working_id) in layout.outputs {
             // A record may come from a remote, which must not choose the files that are written.
             let path = call.bases.local(&portable_path);
             if !call.invocation.may_write(&path) {
                 return None;
             }
-            outputs.push(delivery::output(call, path, form, parts.next()?)?);
+            let content = delivery::with_own_id(call, form, working_id.as_ref(), parts.next()?)?;
+            outputs.push(delivery::output(call, path, form, content)?);
         }
-        Some(delivery::assemble(call, layout.messages, outputs))
+        let delivery = delivery::assemble(call, layout.messages, outputs);
+        delivery::check_destinations(call, &delivery).ok()?;
+        Some(delivery)
     }
 
-    /// Stores the record of a build, unless something speaks against trusting it.
-    pub fn store(&self, planned: &Planned, build: &Build) -> Kept {
-        if build.failure.is_some() || self.call.request.compiler == Compiler::Ptxas {
+    /// Stores the record of a build, unless something speaks against trusting it. `call` is the one
+    /// that the stages ran for, which may have done without the bases.
+    pub fn store(&self, call: &Call, planned: &Planned, build: &Build) -> Kept {
+        if build.failure.is_some() || call.request.compiler == Compiler::Ptxas {
             return Kept::default();
         }
         let mut evidence = Evidence::default();
         for (_, outcome) in build.outcomes() {
             evidence.merge(outcome.evidence.clone());
         }
-        let messages = delivery::messages(self.call, planned, build);
-        let mut observer = self.observe(planned, build, &evidence);
+        let messages = delivery::messages(call, planned, build);
+        let mut observer = observe(call, planned, build, &evidence);
         let mut condition = observer.call_condition();
-        condition.files.checkout = evidence.names_checkout.then(|| self.call.bases.identity());
+        condition.files.checkout = evidence.names_checkout.then(|| call.bases.identity());
         condition.files.presentation = (!messages.is_empty()).then_some(observer.view.presentation);
+
+        let scope = if call.bases.is_empty() && !self.call.bases.is_empty() {
+            Scope::TruePaths(self.call.bases.identity())
+        } else {
+            Scope::Shared(observer.pins())
+        };
 
         let stored = match evidence.why_no_record {
             Some(why) => Err(why),
             None => observer
                 .confirm()
-                .and_then(|()| self.put(planned, build, messages, &condition)),
+                .and_then(|()| self.put(call, planned, build, messages, (&scope, &condition))),
         };
         match &stored {
             Ok(Some(id)) => tracing::debug!(key = %id.key.short(), "stored the record"),
@@ -163,43 +200,14 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// Looks at everything that the build depends on.
-    fn observe(&self, planned: &Planned, build: &Build, evidence: &Evidence) -> Observer<'a> {
-        let mut observer = Observer::new(self.call.view());
-        for group in group_passes(planned, evidence) {
-            let pass = Pass {
-                search: &group.host.search,
-                read: &group.read,
-                sources: &group.sources,
-                forced: &group.host.forced_includes,
-                purpose: group.purpose,
-                before: &build.before,
-            };
-            includes::observe(&mut observer, &pass);
-        }
-        for (path, digest) in &evidence.quoted {
-            observer.expect_file(&self.call.bases.local(path), *digest);
-        }
-        // Those files were seen only after the tools had read them. The rest were seen before.
-        observer.require_settled_by(build.before.moment);
-        observer.merge(&planned.observed);
-        for tool in &planned.tools {
-            observer.merge(&tool.observed);
-        }
-        for timestamp in &evidence.timestamps {
-            observer.timestamp(timestamp.clone());
-        }
-        observer
-    }
-
     fn put(
         &self,
+        call: &Call,
         planned: &Planned,
         build: &Build,
         messages: Messages,
-        condition: &CallCondition,
+        (scope, condition): (&Scope, &CallCondition),
     ) -> Result<Option<EntryId>, String> {
-        let call = self.call;
         if call.invocation.links {
             return Err("the call links".into());
         }
@@ -215,9 +223,11 @@ impl<'a> Record<'a> {
             if !call.invocation.may_write(path) {
                 return Err(format!("the name {path} was not expected"));
             }
-            layout
-                .outputs
-                .push((call.bases.portable(path), written.form));
+            layout.outputs.push((
+                call.bases.portable(path),
+                written.form,
+                written.working_id.cloned(),
+            ));
         }
         let layout = codec::encode(&layout);
         let mut parts = vec![("layout".to_owned(), Blob::of(&layout))];
@@ -228,9 +238,9 @@ impl<'a> Record<'a> {
             contents.push(&written.artifact.bytes);
         }
 
-        let encoded_condition = codec::encode(condition);
+        let encoded_condition = codec::encode(&(scope, condition));
         let entry = Entry {
-            variant: condition.identity(),
+            variant: Digest::of_parts([&condition.identity().0[..], &codec::encode(scope)]),
             kind: KIND.into(),
             source: planned.source(call),
             millis: build.notes.plain_millis,
@@ -243,12 +253,46 @@ impl<'a> Record<'a> {
     }
 }
 
+/// Looks at everything that the build depends on.
+fn observe<'a>(
+    call: &'a Call,
+    planned: &Planned,
+    build: &Build,
+    evidence: &Evidence,
+) -> Observer<'a> {
+    let mut observer = Observer::new(call.view());
+    for group in group_passes(planned, evidence) {
+        let pass = Pass {
+            search: &group.host.search,
+            read: &group.read,
+            included_names: &group.included_names,
+            forced: &group.host.forced_includes,
+            purpose: group.purpose,
+            before: &build.before,
+        };
+        includes::observe(&mut observer, &pass);
+    }
+    for (path, digest) in &evidence.quoted {
+        observer.expect_file(&call.bases.local(path), *digest);
+    }
+    // Those files were seen only after the tools had read them. The rest were seen before.
+    observer.require_settled_by(build.before.moment);
+    observer.merge(&planned.observed);
+    for tool in &planned.tools {
+        observer.merge(&tool.observed);
+    }
+    for timestamp in &evidence.timestamps {
+        observer.timestamp(timestamp.clone());
+    }
+    observer
+}
+
 /// Runs of the preprocessor that searched in the same way, and so can be retraced together.
 struct PassGroup<'a> {
     host: &'a HostCompiler,
     purpose: Purpose,
     read: BTreeSet<BString>,
-    sources: Vec<BString>,
+    included_names: BTreeSet<BString>,
 }
 
 fn group_passes<'a>(planned: &'a Planned, evidence: &Evidence) -> Vec<PassGroup<'a>> {
@@ -271,13 +315,15 @@ fn group_passes<'a>(planned: &'a Planned, evidence: &Evidence) -> Vec<PassGroup<
         match groups.iter_mut().find(searches_alike) {
             Some(group) => {
                 group.read.extend(pass.read.iter().cloned());
-                group.sources.extend(stage.source().cloned());
+                group
+                    .included_names
+                    .extend(pass.included_names.iter().cloned());
             }
             None => groups.push(PassGroup {
                 host,
                 purpose,
                 read: pass.read.clone(),
-                sources: Vec::from_iter(stage.source().cloned()),
+                included_names: pass.included_names.clone(),
             }),
         }
     }

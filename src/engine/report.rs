@@ -120,6 +120,13 @@ impl<'a> Report<'a> {
         }
     }
 
+    /// Notes why the call has done without its bases.
+    pub fn used_true_paths(&mut self, reason: &str) {
+        self.event.bases.clear();
+        let cause = format!("{reason}, so the result has the true paths and is for this checkout");
+        self.event.causes.push(cause);
+    }
+
     fn give_each_stage_a_cause(&mut self, config: &Config) {
         let cause = if config.recache || config.verify {
             "the settings ask for a fresh compile"
@@ -190,6 +197,10 @@ impl<'a> Report<'a> {
             Err(Detour::Bypass(bypass)) => {
                 self.bypassed(&bypass);
                 bypass_reason = Some(bypass.reason.name());
+                Answer::RunCompiler
+            }
+            Err(Detour::NeedsTruePaths(reason)) => {
+                self.bypassed(&Reason::Fault.because(reason));
                 Answer::RunCompiler
             }
             // The engine in the caller's process will count the call.

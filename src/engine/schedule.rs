@@ -14,7 +14,7 @@ use super::planned::Planned;
 use super::runner::{Cache, Hints, Resources, Reuse, Runner};
 use super::shortcuts::line_numbers;
 use super::stages::Context;
-use super::stop::Stop;
+use super::stop::{Detour, Stop};
 use super::tasks::{self, Task};
 use crate::bypass::{Bypass, Reason};
 use crate::config::Config;
@@ -73,15 +73,19 @@ pub fn run(
     resources: &Resources,
     cache: &Cache,
     mode: Mode,
-) -> Result<Build, Bypass> {
+) -> Result<Build, Detour> {
     let plan = &planned.plan;
+    let directories = searched_directories(call, planned);
+    for directory in &directories {
+        call.view().digests.clocks.learn_from(directory);
+    }
     let schedule = Schedule {
         call,
         planned,
         resources,
         cache,
         hints: Hints::load(call),
-        before: Before::take(searched_directories(call, planned)),
+        before: Before::take(directories),
         rounds: order::rounds(plan, call.threads()),
     };
     let results = schedule.run_stages(mode, None, vec![None; plan.stages.len()])?;
@@ -97,8 +101,9 @@ pub fn run(
         notes.refuse(line_numbers::SHORTCUT, stage, reason.into());
     }
     let ended = ended.map_err(|(_, stop)| match stop {
-        Stop::Bypass(bypass) => bypass,
-        _ => Reason::Fault.because("internal error in a stage"),
+        Stop::Bypass(bypass) => Detour::Bypass(bypass),
+        Stop::NeedsTruePaths(reason) => Detour::NeedsTruePaths(reason),
+        _ => Reason::Fault.because("internal error in a stage").into(),
     })?;
     let failure = build::failure(call, plan, &ended)?;
     if failure.is_none() {
@@ -232,6 +237,7 @@ fn announce(stage: usize, result: &Result<Outcome, Stop>, runner: &Runner, board
                 board.publish(*file, artifact);
             }
         }
+        Err(Stop::NeedsTruePaths(_)) => board.cut_off_all(),
         Err(_) => board.cut_off_after(stage),
     }
     runner.set_state(stage, State::Idle);

@@ -7,13 +7,15 @@ use crate::bypass::Bypass;
 use crate::nvcc::plan::FileId;
 use crate::wire::Messages;
 
-/// Why the engine does not answer a call itself. Neither way can fail a build.
+/// Why the engine does not answer a call in the usual way. None of these can fail a build.
 #[derive(Debug)]
 pub enum Detour {
     /// The real compiler must run the whole call.
     Bypass(Bypass),
     /// This engine is in a server that cannot stand in for the caller, so the shim must run its own.
     ToCallersProcess,
+    /// Bases could change the result, for this reason. The engine then runs the call without them.
+    NeedsTruePaths(&'static str),
 }
 
 /// Why a stage ends without its files.
@@ -25,6 +27,8 @@ pub enum Stop {
     Cancelled,
     /// A reused front end's line markers will not do, for this reason, so the stages must run again.
     StaleMarkers(&'static str),
+    /// Bases could change the result, for this reason.
+    NeedsTruePaths(&'static str),
 }
 
 pub struct CompileError {

@@ -9,7 +9,7 @@ use super::planned::Planned;
 use super::record::Hit;
 use super::runner::Cache;
 use super::schedule::Mode;
-use crate::bypass::Bypass;
+use super::stop::Detour;
 use crate::wire::Delivery;
 
 pub enum Verdict {
@@ -23,24 +23,23 @@ pub fn run(
     call: &Call,
     planned: &Planned,
     cache: &Cache,
-    hit: Option<Hit>,
-    run_stages: impl Fn(Mode) -> Result<Build, Bypass>,
-) -> Result<(Build, Option<Verdict>), Bypass> {
+    hit: Option<&Hit>,
+    run_stages: impl Fn(Mode) -> Result<Build, Detour>,
+) -> Result<(Build, Option<Verdict>), Detour> {
+    let from_stages;
     let (cached, suspects) = match hit {
-        Some(hit) => (hit.delivery, [vec![hit.id], hit.related].concat()),
+        Some(hit) => (&hit.delivery, [&[hit.id], &hit.related[..]].concat()),
         None => {
             let usual = run_stages(Mode::of(call.config))?;
             if !usual.notes.reused_anything() {
                 return Ok((usual, None));
             }
-            (
-                delivery::of_build(call, planned, &usual)?,
-                usual.notes.entries,
-            )
+            from_stages = delivery::of_build(call, planned, &usual)?;
+            (&from_stages, usual.notes.entries)
         }
     };
     let fresh = run_stages(Mode::FRESH)?;
-    let verdict = compare(&cached, &delivery::of_build(call, planned, &fresh)?);
+    let verdict = compare(cached, &delivery::of_build(call, planned, &fresh)?);
     if matches!(verdict, Verdict::Differs(_)) {
         // Any of the entries may be the wrong one, and the fresh run has not replaced them all.
         for &suspect in suspects
@@ -62,9 +61,11 @@ pub fn run(
 }
 
 fn compare(cached: &Delivery, fresh: &Delivery) -> Verdict {
-    let mut outputs = cached.outputs.iter();
-    if let Some(output) = outputs.find(|output| !fresh.outputs.contains(output)) {
-        return Verdict::Differs(output.path.to_string());
+    for (one, other) in [(cached, fresh), (fresh, cached)] {
+        let mut outputs = one.outputs.iter();
+        if let Some(output) = outputs.find(|output| !other.outputs.contains(output)) {
+            return Verdict::Differs(output.path.to_string());
+        }
     }
     if cached.status != fresh.status || steady_lines(cached) != steady_lines(fresh) {
         return Verdict::Differs("the text".into());

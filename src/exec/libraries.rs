@@ -30,18 +30,28 @@ pub fn of(program: &Path, cwd: &Path, env: &Env) -> std::io::Result<Libraries> {
         "--list".into(),
         as_bytes(&program).into(),
     ];
-    let listing = os::command(&loader, &argv, cwd, env).output()?.stdout;
+    let listed = os::command(&loader, &argv, cwd, env).output()?;
+    if !listed.status.success() {
+        let (program, cause) = (program.display(), listed.stderr.trim_ascii().as_bstr());
+        let detail = format!("the loader cannot list the libraries of {program}: {cause}");
+        return Err(std::io::Error::other(detail));
+    }
+    let mut needed: Vec<_> = listed.stdout.lines().filter_map(parse_line).collect();
+    needed.retain(|(_, path)| as_path(path) != loader);
     Ok(Libraries {
         loader: Some(loader),
-        needed: listing.lines().filter_map(parse_line).collect(),
+        needed,
     })
 }
 
-/// Reads a line such as `libm.so.6 => /lib/libm.so.6 (0x00007f3a5c000000)`.
+/// Reads a line such as `libm.so.6 => /lib/libm.so.6 (0x00007f3a5c000000)`. A library that is
+/// named by its path, as a preloaded one can be, has no arrow.
 fn parse_line(line: &[u8]) -> Option<(BString, BString)> {
-    let (name, rest) = line.trim_ascii().split_once_str(" => ")?;
-    let (path, _address) = rest.rsplit_once_str(" (0x")?;
-    Some((name.into(), path.into()))
+    let (entry, _address) = line.trim_ascii().rsplit_once_str(" (0x")?;
+    match entry.split_once_str(" => ") {
+        Some((name, path)) => Some((name.into(), path.into())).filter(|_| !path.is_empty()),
+        None => entry.contains(&b'/').then(|| (entry.into(), entry.into())),
+    }
 }
 
 /// Returns the loader that the program's ELF header names.

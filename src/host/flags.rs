@@ -5,17 +5,18 @@
 
 use bstr::{BString, ByteSlice};
 
+use super::known_flags;
 use super::refused_flags::{
     ASSEMBLER_SIDE_OUTPUTS, HOST_SIDE_FILES, HOST_SIDE_OUTPUTS, HOST_UNTRACKED_INPUTS,
-    KNOWN_LONG_OPTIONS, REFUSED_IN_DIRECT_CALLS, TOOLKIT_SIDE_OUTPUTS,
+    REFUSED_IN_DIRECT_CALLS, TOOLKIT_SIDE_OUTPUTS,
 };
 use crate::bypass::{Bypass, Reason};
 
 /// These flags act only through the preprocessed text, so a key that holds the text can omit them.
 pub const PREPROCESSOR_FLAGS: &[&str] = &["-D", "-U", "-I", "-isystem", "-iquote", "-idirafter"];
 
-/// Besides debug information, these put positions into the object or into messages.
-const USING_POSITIONS: &[&str] = &[
+/// With these, the compiler may look at any data, and at where it stands.
+const INSTRUMENTING: &[&str] = &[
     "-fsanitize*",
     "-flto*",
     "-fopenacc",
@@ -77,13 +78,38 @@ pub fn check_host(flags: &[BString]) -> Result<(), Bypass> {
 /// Fails on the further flags that rule out caching if the build calls gcc or clang itself.
 pub fn check_direct_call(flags: &[BString]) -> Result<(), Bypass> {
     refuse(flags, REFUSED_IN_DIRECT_CALLS, Reason::UnsupportedOption)?;
-    let mut previous: &[u8] = b"";
-    for flag in flags {
-        let is_for_driver = !previous.starts_with(b"-X") && previous != b"-mllvm";
-        if is_for_driver && flag.starts_with(b"--") && !matches(flag, KNOWN_LONG_OPTIONS) {
-            return Err(Reason::UnsupportedOption.at(flag));
+    check_known(flags)
+}
+
+/// Fails on a long option, or a flag for one of the driver's programs, that is not known to be
+/// harmless. `flags` are those that the driver is given.
+pub fn check_known(flags: &[BString]) -> Result<(), Bypass> {
+    let mut words = flags.iter();
+    while let Some(flag) = words.next() {
+        let mut next = || words.next().map_or(&b""[..], |word| word);
+        let (passed, known): (Vec<&[u8]>, _) = match flag.split_once_str(",") {
+            Some((b"-Wp", list)) => (list.split_str(",").collect(), known_flags::FOR_THE_COMPILER),
+            Some((b"-Wa", list)) => (
+                list.split_str(",").collect(),
+                known_flags::FOR_THE_ASSEMBLER,
+            ),
+            _ => match &flag[..] {
+                b"-Xclang" | b"-Xpreprocessor" => (vec![next()], known_flags::FOR_THE_COMPILER),
+                b"-Xassembler" => (vec![next()], known_flags::FOR_THE_ASSEMBLER),
+                b"-mllvm" => (vec![next()], known_flags::FOR_LLVM),
+                b"-Xlinker" => (vec![next()], &["*"][..]),
+                [b'-', b'-', ..] => (vec![&flag[..]], known_flags::LONG_OPTIONS),
+                other if matches(other, &["-X*", "-mllvm*"]) => (vec![other], &[][..]),
+                _ => continue,
+            },
+        };
+        // A word without a dash is the value of the flag before it.
+        let is_unknown = |word: &&[u8]| {
+            word.starts_with(b"@") || (word.starts_with(b"-") && !matches(word, known))
+        };
+        if let Some(unknown) = passed.into_iter().find(is_unknown) {
+            return Err(Reason::UnsupportedOption.at(unknown));
         }
-        previous = flag;
     }
     Ok(())
 }
@@ -171,7 +197,7 @@ fn passed_on<'a>(flags: &'a [BString], list_prefix: &str, single_flag: &str) -> 
 /// Independent facts about a host compiler's flags. Each one that holds rules out some reuse.
 #[derive(Clone, Copy, Default, PartialEq, Debug)]
 pub struct Traits {
-    /// Line numbers or paths can reach the object.
+    /// Under gcc, line numbers may reach the object.
     pub uses_positions: bool,
     pub has_debug_info: bool,
     /// `-D` and `-I` flags can reach the object or the messages, apart from the preprocessed text.
@@ -194,12 +220,15 @@ impl Traits {
     pub fn of(flags: &[BString]) -> Self {
         let has_any = |patterns: &[&str]| flags.iter().any(|flag| matches(flag, patterns));
         let has_debug_info = asks_for_debug_info(flags);
-        let uses_positions = has_debug_info || has_any(USING_POSITIONS);
+        let may_use_positions = |flag: &BString| {
+            flag.starts_with(b"-f") && !matches(flag, known_flags::WITHOUT_POSITIONS)
+        };
+        let uses_positions = has_debug_info || flags.iter().any(may_use_positions);
         Self {
             uses_positions,
             has_debug_info,
             records_macros: has_any(RECORDING_MACROS),
-            looks_at_fatbin: has_any(USING_POSITIONS) || has_any(LOOKING_AT_FATBIN),
+            looks_at_fatbin: has_any(INSTRUMENTING) || has_any(LOOKING_AT_FATBIN),
             is_pedantic: has_any(PEDANTIC) && !has_any(ALLOWING_LONG_STRINGS),
             hides_paths: has_any(HIDING_PATHS),
             is_volatile: has_any(CHOOSING_PROGRAMS),
@@ -275,6 +304,11 @@ pub fn include_directories(flags: &[BString]) -> Vec<BString> {
     values_of(flags, &["-I", "-isystem", "-iquote", "-idirafter"])
 }
 
+/// Returns each `NAME=VALUE` that the flags define.
+pub fn macro_definitions(flags: &[BString]) -> Vec<BString> {
+    values_of(flags, &["-D"])
+}
+
 /// Returns the names of the macros that the flags define or undefine.
 pub fn macro_names(flags: &[BString]) -> Vec<BString> {
     let mut names = values_of(flags, &["-D", "-U"]);
@@ -305,15 +339,15 @@ fn values_of(flags: &[BString], options: &[&str]) -> Vec<BString> {
 /// Returns every part of a flag that could name a file that the tool reads: the whole flag, what
 /// follows each `=`, and each item of a list with commas. A part may come more than once.
 pub fn possible_file_names(flag: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut parts = vec![flag];
-    parts.extend(flag.split_str(","));
-    for equals_sign in flag.find_iter("=") {
-        let value = &flag[equals_sign + 1..];
-        parts.push(value);
-        parts.extend(value.split_str(","));
-    }
-    parts
-        .into_iter()
+    const MAX_PATH_BYTES: usize = 4096;
+    let items = flag.split_str(",");
+    let whole_and_items = std::iter::once(flag).chain(items);
+    whole_and_items
+        .flat_map(|part| {
+            let tail = &part[part.len().saturating_sub(MAX_PATH_BYTES + 1)..];
+            let values = tail.find_iter("=").map(move |at| &tail[at + 1..]);
+            std::iter::once(part).chain(values)
+        })
         .map(|part| part.strip_prefix(b"@").unwrap_or(part))
         .filter(|part| !part.is_empty() && !part.starts_with(b"-"))
 }
@@ -347,6 +381,38 @@ mod tests {
             )),
             Ok(())
         );
+    }
+
+    #[test]
+    fn only_known_flags_may_pass_the_driver() {
+        for (line, unknown) in [
+            ("-O2 --no-line-commands", "--no-line-commands"),
+            ("-Xclang -stats-file=x", "-stats-file=x"),
+            ("-Wp,-DX,-header-include-file,x", "-header-include-file"),
+            ("-Xpreprocessor --no-line-commands", "--no-line-commands"),
+            ("-Wa,--alm", "--alm"),
+            ("-Xclang @more", "@more"),
+            ("-mllvm -stats", "-stats"),
+            ("-mllvm=-stats", "-mllvm=-stats"),
+            ("-Xarch_host -P", "-Xarch_host"),
+        ] {
+            assert_eq!(check_known(&flags(line)).unwrap_err().detail, unknown);
+        }
+        let harmless = "--param a=1 -Wp,-D_FORTIFY_SOURCE=2 -Wa,--noexecstack -Wl,--as-needed \
+            -Xlinker --gc-sections -Xclang -target-feature -Xclang +avx -mllvm -inline-threshold=9";
+        assert_eq!(check_known(&flags(harmless)), Ok(()));
+    }
+
+    #[test]
+    fn an_unknown_flag_may_use_positions() {
+        assert!(!Traits::of(&flags("-O3 -fPIC -fno-rtti -Wall")).uses_positions);
+        assert!(Traits::of(&flags("-O3 -fof-a-later-gcc")).uses_positions);
+    }
+
+    #[test]
+    fn a_long_list_of_values_gives_few_names_for_each() {
+        let flag = "a=b,".repeat(100_000);
+        assert!(possible_file_names(flag.as_bytes()).count() < 300_000);
     }
 
     #[test]

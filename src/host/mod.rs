@@ -4,11 +4,12 @@
 pub mod command_line;
 pub mod dependencies;
 mod depfile_flags;
-pub mod file_macro;
 pub mod flags;
+mod known_flags;
 pub mod markers;
 pub mod named_lines;
 pub mod object_file;
+pub mod prefix_maps;
 pub mod probe;
 mod refused_flags;
 pub mod text;

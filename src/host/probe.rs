@@ -46,19 +46,32 @@ impl SearchPath {
 pub struct OwnDirectories {
     pub programs: Vec<BString>,
     pub libraries: Vec<BString>,
+    /// Where it looks below each directory of `LIBRARY_PATH`. Each is empty or ends in a slash.
+    pub below_library_path: Vec<BString>,
 }
 
 impl OwnDirectories {
-    pub fn parse(stdout: &[u8]) -> Option<Self> {
+    /// `library_path` is the one directory that the driver was given in `LIBRARY_PATH`.
+    pub fn parse(stdout: &[u8], library_path: &[u8]) -> Option<Self> {
         let list = |label: &str| {
             let mut lines = stdout.lines();
             let list = lines.find_map(|line| line.strip_prefix(label.as_bytes()))?;
             Some(list.split_str(":").map(BString::from).collect())
         };
-        Some(Self {
+        let mut own = Self {
             programs: list("programs: =")?,
-            libraries: list("libraries: =")?,
-        })
+            ..Self::default()
+        };
+        let libraries: Vec<BString> = list("libraries: =")?;
+        for directory in libraries {
+            match directory.strip_prefix(library_path) {
+                Some(below) => own
+                    .below_library_path
+                    .push(below.trim_start_with(|c| c == '/').into()),
+                None => own.libraries.push(directory),
+            }
+        }
+        Some(own)
     }
 }
 

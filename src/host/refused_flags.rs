@@ -88,33 +88,6 @@ pub const REFUSED_IN_DIRECT_CALLS: &[&str] = &[
     "-gcodeview*",
 ];
 
-/// gcc takes any unambiguous start of a long option for the whole. So in a direct call, only these
-/// long options are accepted.
-pub const KNOWN_LONG_OPTIONS: &[&str] = &[
-    "--config=*",
-    "--end-no-unused-arguments",
-    "--gcc-install-dir=*",
-    "--gcc-toolchain=*",
-    "--include=*",
-    "--ld-path=*",
-    "--no-default-config",
-    "--no-system-header-prefix=*",
-    "--no-warnings",
-    "--param",
-    "--param=*",
-    "--pedantic*",
-    "--rtlib=*",
-    "--specs=*",
-    "--start-no-unused-arguments",
-    "--std=*",
-    "--stdlib=*",
-    "--sysroot",
-    "--sysroot=*",
-    "--system-header-prefix=*",
-    "--target=*",
-    "--unwindlib=*",
-];
-
 /// These make the host compiler read a file that no argument names, or put its command line into
 /// the object.
 pub const HOST_UNTRACKED_INPUTS: &[&str] = &[

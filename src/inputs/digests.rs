@@ -10,8 +10,10 @@ use bstr::ByteSlice;
 use foldhash::HashMap;
 use nix::sys::stat;
 
+use super::clocks::Clocks;
 use super::directives::Directives;
 use super::listing::{self, Listing};
+use super::mappings;
 use super::memo::Memo;
 use super::stamp::Stamp;
 use super::trail::Trail;
@@ -22,6 +24,9 @@ use crate::{codec, files, progress};
 /// Files this large are compilers. What is learnt of them is also noted on disk, for other processes.
 const LARGE_BYTES: u64 = 1 << 20;
 const MAX_NOTES: usize = 512;
+
+/// Raising this sets aside the notes that were taken under a weaker rule.
+const NOTE_VERSION: u32 = 2;
 /// These limits bound each table to some tens of megabytes.
 const MAX_FILES: usize = 400_000;
 const MAX_LISTED_NAMES: usize = 400_000;
@@ -38,6 +43,7 @@ pub struct Digests {
     directives: Memo<Digest, Arc<Directives>>,
     /// By a digest of the scans that held when the trail was taken.
     pub(super) trails: Memo<Digest, Arc<Trail>>,
+    pub clocks: Clocks,
 }
 
 impl Digests {
@@ -49,6 +55,7 @@ impl Digests {
             listings: Memo::new(MAX_LISTED_NAMES),
             directives: Memo::new(MAX_DIRECTIVES),
             trails: Memo::new(MAX_TRAIL_PATHS),
+            clocks: Clocks::default(),
         }
     }
 
@@ -66,42 +73,53 @@ impl Digests {
         if let Some(digest) = self.remembered(stamp) {
             return Some(digest);
         }
-        // The file could still change and keep this stamp, so its digest must not be remembered.
-        if !stamp.settled_by(SystemTime::now()) {
-            return hash(path, stamp);
-        }
-        let digest = if stamp.size < LARGE_BYTES {
-            hash(path, stamp)?
-        } else {
-            let reading = lock(&self.reading).entry(stamp).or_default().clone();
-            let _waiting = progress::excuse(progress::LONGEST_WORK);
-            let digest = *reading.get_or_init(|| self.of_large_file(path, stamp));
-            lock(&self.reading).remove(&stamp);
-            digest?
+        let digest = match self.noted(path, stamp) {
+            Some(digest) => digest,
+            None => {
+                let file = File::open(path).ok()?;
+                // A file that can change and keep its stamp must be read each time.
+                let is_settled = self.clocks.is_settled(path, stamp, SystemTime::now());
+                if !is_settled || !mappings::stamp_shows_changes(&file, stamp) {
+                    return hash(&file, stamp);
+                }
+                self.hash_once(path, &file, stamp)?
+            }
         };
         self.files.insert(stamp.identity(), (stamp, digest), 1);
         Some(digest)
     }
 
-    /// A note holds the digest, and a second digest that shows damage.
-    fn of_large_file(&self, path: &Path, stamp: Stamp) -> Option<Digest> {
-        // Machines may share the cache directory, and their inode numbers mean different files.
-        let host = nix::unistd::gethostname().unwrap_or_default();
-        let name = Digest::of(&codec::encode(&(host, path.as_os_str(), stamp)));
-        let note = self.notes.join(name.to_string());
-        let check_of = |digest: Digest| Digest::of_parts([name, digest]);
-        if let Ok(bytes) = fs::read(&note)
-            && let Some((digest, check)) = codec::decode::<(Digest, Digest)>(&bytes)
-            && check == check_of(digest)
-        {
-            return Some(digest);
+    /// Hashes a file whose stamp shows every change. Calls that want a large one share the work.
+    fn hash_once(&self, path: &Path, file: &File, stamp: Stamp) -> Option<Digest> {
+        if stamp.size < LARGE_BYTES {
+            return hash(file, stamp);
         }
-        let digest = hash(path, stamp)?;
-        let encoded = codec::encode(&(digest, check_of(digest)));
-        if files::write_atomically(&note, &self.notes, &encoded).is_ok() {
-            files::keep_newest(&self.notes, MAX_NOTES);
+        let hash_and_note = || {
+            let digest = hash(file, stamp)?;
+            let name = note_name(path, stamp);
+            let encoded = codec::encode(&(digest, Digest::of_parts([name, digest])));
+            let note = self.notes.join(name.to_string());
+            if files::write_atomically(&note, &self.notes, &encoded).is_ok() {
+                files::keep_newest(&self.notes, MAX_NOTES);
+            }
+            Some(digest)
+        };
+        let reading = lock(&self.reading).entry(stamp).or_default().clone();
+        let _waiting = progress::excuse(progress::LONGEST_WORK);
+        let digest = *reading.get_or_init(hash_and_note);
+        lock(&self.reading).remove(&stamp);
+        digest
+    }
+
+    /// A large file's note holds its digest, and a second digest that shows damage.
+    fn noted(&self, path: &Path, stamp: Stamp) -> Option<Digest> {
+        if stamp.size < LARGE_BYTES {
+            return None;
         }
-        Some(digest)
+        let name = note_name(path, stamp);
+        let note = fs::read(self.notes.join(name.to_string())).ok()?;
+        let (digest, check): (Digest, Digest) = codec::decode(&note)?;
+        (check == Digest::of_parts([name, digest])).then_some(digest)
     }
 
     /// Whether the program at `path`, whose content has this digest, holds `text` somewhere.
@@ -154,6 +172,17 @@ impl Digests {
     }
 }
 
+/// Machines may share the cache directory, and their inode numbers mean different files.
+fn note_name(path: &Path, stamp: Stamp) -> Digest {
+    let host = nix::unistd::gethostname().unwrap_or_default();
+    Digest::of(&codec::encode(&(
+        NOTE_VERSION,
+        host,
+        path.as_os_str(),
+        stamp,
+    )))
+}
+
 /// Reads in pieces, because a compiler can have 100 MB.
 fn contains(file: File, text: &str) -> bool {
     let mut window = Vec::new();
@@ -172,9 +201,8 @@ fn contains(file: File, text: &str) -> bool {
 }
 
 /// `None` unless the file has the stamp when it has been read.
-fn hash(path: &Path, stamp: Stamp) -> Option<Digest> {
-    let file = File::open(path).ok()?;
-    let digest = Digest::of_reader(&file).ok()?;
-    let after = Stamp::from(stat::fstat(&file).ok()?);
+fn hash(file: &File, stamp: Stamp) -> Option<Digest> {
+    let digest = Digest::of_reader(file).ok()?;
+    let after = Stamp::from(stat::fstat(file).ok()?);
     (after == stamp).then_some(digest)
 }

@@ -6,13 +6,14 @@ use std::collections::{BTreeSet, HashSet};
 use bstr::{BString, ByteSlice};
 
 use super::before::Before;
-use super::directives::Lookup;
+use super::directives::{Directives, Lookup};
 use super::observer::Observer;
 use super::scan::{Extent, Wanted};
 use super::stamp::Stamp;
+use super::view::View;
 use crate::digest::Digest;
 use crate::host::probe::SearchPath;
-use crate::os::{as_bytes, concat, file_name};
+use crate::os::{as_bytes, as_path, concat, file_name};
 
 const PRECOMPILED: &[u8] = b".gch";
 
@@ -21,8 +22,8 @@ pub struct Pass<'a> {
     pub search: &'a SearchPath,
     /// The files that line markers say were entered.
     pub read: &'a BTreeSet<BString>,
-    /// The sources, which are read without a search.
-    pub sources: &'a [BString],
+    /// What [`listed_names`] gave for the passes in which a macro may have named a header.
+    pub included_names: &'a BTreeSet<BString>,
     /// The names given to `-include`.
     pub forced: &'a [BString],
     pub purpose: Purpose,
@@ -46,8 +47,6 @@ struct Requests {
     lookups: HashSet<(BString, Lookup)>,
     /// The directories in which a search can start for a name that another file spells, or none does.
     other_origins: BTreeSet<BString>,
-    /// Some file has `#include MACRO`.
-    has_computed_include: bool,
 }
 
 pub fn observe(observer: &mut Observer, pass: &Pass) {
@@ -74,31 +73,49 @@ pub fn observe(observer: &mut Observer, pass: &Pass) {
             check_test(observer, pass, &[origin], &lookup.name);
         }
     }
-    if requests.has_computed_include || pass.purpose == Purpose::CompilingIntermediate {
+    for name in pass.included_names {
+        if name.starts_with(b"/") {
+            observer.file(name);
+            observer.pin_bases_in(name);
+        } else {
+            wanted.add(name, Extent::Everything);
+        }
+    }
+    if pass.purpose == Purpose::CompilingIntermediate {
         for name in possible_names(observer, pass) {
             wanted.add(name, Extent::Everything);
         }
     }
     want_precompiled_headers(observer, pass, &reached, &mut wanted);
 
-    let mut found_paths = Vec::new();
     for found in observer.scan(&wanted) {
-        let path = join(found.directory, found.name);
-        note_match(observer, &path);
-        found_paths.push(path);
+        note_match(observer, &join(found.directory, found.name));
     }
-    if requests.has_computed_include {
-        for (origin, lookup) in &reached {
-            found_paths.push(join(origin, &lookup.name));
-        }
-        check_every_file_was_found(observer, pass, &requests, &found_paths);
-    }
+
     let tests = reached.iter().filter(|(_, lookup)| lookup.is_test);
     let tested: HashSet<&BString> = tests.map(|(_, lookup)| &lookup.name).collect();
     let directories: Vec<_> = wanted.unordered.iter().chain(&wanted.ordered).collect();
     for name in tested {
         check_test(observer, pass, &directories, name);
     }
+}
+
+/// Whether one of the files has an `#include MACRO`, or may have had.
+pub fn has_computed_include(view: View, files: &BTreeSet<BString>) -> bool {
+    files.iter().any(|file| {
+        let path = view.cwd.join(as_path(file));
+        let digest = Stamp::of(&path).and_then(|stamp| view.digests.of(&path, stamp));
+        let directives = digest.and_then(|digest| view.digests.directives(&path, digest));
+        directives.is_none_or(|directives| directives.has_computed_include)
+    })
+}
+
+/// The names in the `#include` lines that the preprocessor prints under `-dI`.
+pub fn listed_names(text: &[u8]) -> BTreeSet<BString> {
+    let is_include = |line: &&[u8]| line.starts_with(b"#include") || line.starts_with(b"#import");
+    let lines = bstr::join("\n", text.lines().filter(is_include));
+    let lookups = Directives::scan(&lines).lookups.into_iter();
+    lookups.map(|lookup| lookup.name).collect()
 }
 
 fn read_directives(observer: &mut Observer, pass: &Pass) -> Requests {
@@ -121,7 +138,6 @@ fn read_directives(observer: &mut Observer, pass: &Pass) -> Requests {
             observer.read_once(digest);
         }
         if directives.has_computed_include {
-            requests.has_computed_include = true;
             requests.other_origins.insert(directory_of(file));
         }
         for lookup in &directives.lookups {
@@ -218,6 +234,7 @@ fn start_search(
         .then(|| observer.file(&join(origin, &lookup.name)))
         .flatten();
     if is_absolute {
+        observer.pin_bases_in(&lookup.name);
         return found;
     }
     // `#include_next` goes on from wherever its own file was found, so it may look anywhere.
@@ -241,8 +258,8 @@ fn check_test(observer: &mut Observer, pass: &Pass, directories: &[&BString], na
     }
 }
 
-/// A name that no directive spells led to one of the files that were read. So this gives every name
-/// under which one of them could have been found.
+/// The directives of an intermediate file are not known here. So this gives every name under which
+/// one of the files that were read could have been found.
 fn possible_names<'a>(observer: &Observer, pass: &Pass<'a>) -> Vec<&'a [u8]> {
     let mut prefixes = HashSet::new();
     for directory in pass.search.quoted.iter().chain(&pass.search.angled) {
@@ -262,33 +279,6 @@ fn possible_names<'a>(observer: &Observer, pass: &Pass<'a>) -> Vec<&'a [u8]> {
         }
     }
     names
-}
-
-/// gcc names a system header by its real path when that is shorter. If no directive spells the
-/// header's name either, nothing shows which link led to it.
-fn check_every_file_was_found(
-    observer: &mut Observer,
-    pass: &Pass,
-    requests: &Requests,
-    found: &[BString],
-) {
-    let identity = |path: &BString| Some(Stamp::of(&observer.resolve(path))?.identity());
-    let known: HashSet<_> = found
-        .iter()
-        .chain(pass.sources)
-        .filter_map(identity)
-        .collect();
-    let is_explained = |file: &BString| {
-        let may_be_real_path = file.starts_with(b"/") && !file.contains_str("/../");
-        !may_be_real_path
-            || identity(file).is_some_and(|identity| known.contains(&identity))
-            || requests.other_origins.contains(&directory_of(file))
-    };
-    if let Some(file) = pass.read.iter().find(|file| !is_explained(file)) {
-        observer.distrust(format!(
-            "a macro led to {file} in a way that cannot be retraced"
-        ));
-    }
 }
 
 /// In each place where it looks for the first header of a compile, gcc first looks for `NAME.gch`.
@@ -379,6 +369,7 @@ mod tests {
             angled: vec!["first".into(), "second".into()],
             ..SearchPath::default()
         };
+        let is_computed = has_computed_include(tree.view(), &BTreeSet::from(["a.cu".into()]));
         let pass = Pass {
             search: &search,
             read: &headers
@@ -386,7 +377,7 @@ mod tests {
                 .chain(&["a.cu"])
                 .map(|&path| path.into())
                 .collect(),
-            sources: &["a.cu".into()],
+            included_names: &BTreeSet::from_iter(is_computed.then(|| "h.h".into())),
             forced: &[],
             purpose: Purpose::CompilingSource,
             before: &Before::take(Vec::new()),
@@ -431,6 +422,15 @@ mod tests {
             "#include <h.h>\n#if 0\n#include <old.h>",
             "first/old.h"
         ));
+    }
+
+    #[test]
+    fn the_listed_names_are_those_of_gcc_and_of_clang() {
+        let text = b"#include <a.h>\nint include;\n#include_next \"b c.h\" /* clang -E -dI */\n";
+        assert_eq!(
+            listed_names(text),
+            BTreeSet::from(["a.h".into(), "b c.h".into()])
+        );
     }
 
     #[test]

@@ -4,12 +4,14 @@
 //! [`condition::Condition`] of them. Later a [`view::View`] checks that condition against the disk.
 
 pub mod before;
+pub mod clocks;
 pub mod condition;
 pub mod digests;
 mod directives;
 pub mod includes;
 pub mod links;
 mod listing;
+mod mappings;
 pub mod memo;
 pub mod observer;
 pub mod per_process;

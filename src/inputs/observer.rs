@@ -7,12 +7,14 @@ use std::time::SystemTime;
 
 use bstr::{BString, ByteSlice};
 
+use super::clocks::Clocks;
 use super::condition::{CallCondition, Condition, Contents, Directory, Search, Timestamp, Twins};
 use super::scan::{Match, Scan, Wanted};
 use super::stamp::Stamp;
 use super::view::View;
 use crate::digest::Digest;
-use crate::os::{as_path, file_name};
+use crate::key::bases::Pin;
+use crate::os::{as_path, file_name, is_script};
 
 /// What has been seen so far, as plain data. Paths are local, and spelled as the compiler does.
 #[derive(Clone, Default)]
@@ -26,6 +28,7 @@ pub struct Observations {
     timestamps: BTreeSet<Timestamp>,
     /// The contents that have `#pragma once`.
     read_once: HashSet<Digest>,
+    pins: BTreeSet<Pin>,
     /// Why checking these observations cannot stand in for running the tools.
     why_untrusted: Option<String>,
 }
@@ -185,6 +188,32 @@ impl<'a> Observer<'a> {
         self.seen.contents.insert(self.view.contents(&portable));
     }
 
+    /// Notes that `text` names the same place in every checkout, although it lies under a base here.
+    pub(super) fn pin_bases_in(&mut self, text: &[u8]) {
+        self.seen.pins.extend(self.view.bases.pins_for(text));
+    }
+
+    /// The bases that must stay where they are. A file that spells out a path under one, as an
+    /// absolute `#include` does, would lead another checkout to this one's files and not to its own.
+    pub fn pins(&self) -> BTreeSet<Pin> {
+        let mut pins = self.seen.pins.clone();
+        if self.view.bases.is_empty() {
+            return pins;
+        }
+        let paths = self
+            .seen
+            .regular_files()
+            .map(|(path, _)| self.resolve(path));
+        // Programs, objects and archives are large, and name no file for the compiler to read.
+        for path in
+            paths.filter(|path| is_script(path) && path.extension().is_none_or(|it| it != "a"))
+        {
+            let text = std::fs::read(path).unwrap_or_default();
+            pins.extend(self.view.bases.pins_for(&text));
+        }
+        pins
+    }
+
     pub fn timestamp(&mut self, timestamp: Timestamp) {
         self.seen.timestamps.insert(timestamp);
     }
@@ -203,6 +232,7 @@ impl<'a> Observer<'a> {
             }
         }
         self.seen.searches.extend(other.searches.iter().cloned());
+        self.seen.pins.extend(other.pins.iter().cloned());
         self.seen.contents.extend(other.contents.iter().cloned());
         for scan in &other.scans {
             self.add_scan(scan);
@@ -221,8 +251,10 @@ impl<'a> Observer<'a> {
     pub fn require_settled_by(&mut self, moment: SystemTime) {
         let mut checked = HashSet::new();
         let is_unsettled = |(path, seen): &(&BString, Seen)| {
-            !seen.stamp.settled_by(moment)
-                || may_have_moved(&self.resolve(path), moment, &mut checked)
+            let path = self.resolve(path);
+            let clocks = &self.view.digests.clocks;
+            !clocks.is_settled(&path, seen.stamp, moment)
+                || may_have_moved(&path, moment, clocks, &mut checked)
         };
         let unsettled = self.seen.regular_files().find(is_unsettled);
         if let Some(why) = unsettled.map(|(path, _)| changed(path)) {
@@ -304,7 +336,12 @@ impl<'a> Observer<'a> {
 
 /// Whether a component of the path, or of a link's target on the way, may have been renamed or
 /// linked there since `moment`. `checked` holds the paths that have passed.
-fn may_have_moved(path: &Path, moment: SystemTime, checked: &mut HashSet<PathBuf>) -> bool {
+fn may_have_moved(
+    path: &Path,
+    moment: SystemTime,
+    clocks: &Clocks,
+    checked: &mut HashSet<PathBuf>,
+) -> bool {
     for component in path.ancestors() {
         if !checked.insert(component.to_owned()) {
             return false;
@@ -314,11 +351,11 @@ fn may_have_moved(path: &Path, moment: SystemTime, checked: &mut HashSet<PathBuf
         };
         // A new file in a directory sets both of its times. Renaming it sets only the ctime.
         let only_gained_a_file = stamp.is_directory() && stamp.ctime == stamp.mtime;
-        if !stamp.settled_by(moment) && !only_gained_a_file {
+        if !only_gained_a_file && !clocks.is_settled(component, stamp, moment) {
             return true;
         }
         if let Ok(target) = component.read_link()
-            && may_have_moved(&component.with_file_name(target), moment, checked)
+            && may_have_moved(&component.with_file_name(target), moment, clocks, checked)
         {
             return true;
         }

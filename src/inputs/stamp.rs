@@ -69,11 +69,15 @@ impl Stamp {
         self.kind == libc::S_IFDIR
     }
 
+    /// The time of the last change, by the file system's clock.
+    pub fn changed(&self) -> SystemTime {
+        let (seconds, nanoseconds) = self.ctime;
+        SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32)
+    }
+
     /// Whether the last change was so long before `moment` that any later one gives another stamp.
     pub fn settled_by(&self, moment: SystemTime) -> bool {
-        let (seconds, nanoseconds) = self.ctime;
-        let tick = if nanoseconds == 0 { COARSE_TICK } else { TICK };
-        let changed = Duration::new(seconds.max(0) as u64, nanoseconds as u32);
-        SystemTime::UNIX_EPOCH + changed + tick < moment
+        let tick = if self.ctime.1 == 0 { COARSE_TICK } else { TICK };
+        self.changed() + tick < moment
     }
 }

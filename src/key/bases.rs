@@ -12,11 +12,14 @@ use std::path::Path;
 
 use bstr::{BString, ByteSlice, ByteVec};
 use memchr::{memchr_iter, memmem};
+use serde::{Deserialize, Serialize};
 
 use super::paths;
 pub use super::paths::replace_path;
 use super::roots::{self, Places};
 use crate::digest::Digest;
+use crate::fields::{Fields, Label};
+use crate::host::prefix_maps::{self, PrefixMap, Target};
 use crate::os::{as_bytes, as_path, concat};
 
 /// The setting that has nvcache find the bases.
@@ -29,6 +32,15 @@ pub struct Bases {
     list: Vec<(&'static str, BString)>,
     /// The longest comes first, so that a base inside another one wins.
     spellings: Vec<Spelling>,
+    /// The prefix maps on the command line, which win over nvcache's own.
+    users_maps: Vec<PrefixMap>,
+}
+
+/// A base that must be where it was, because a file spells out its path. This type is stored.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Pin {
+    token: String,
+    path: BString,
 }
 
 /// One way to write a base. Each base has two: as it was given, and with its links resolved.
@@ -72,6 +84,9 @@ impl Bases {
             let may_be_macro = |word: &BString| word.contains(&b'=') && word.contains_str(path);
             spelling.is_common_word =
                 path.rfind_byte(b'/') == Some(0) && !places.words.iter().any(may_be_macro);
+        }
+        if !bases.is_empty() {
+            bases.users_maps = prefix_maps::find(places.words);
         }
         bases
             .spellings
@@ -155,6 +170,19 @@ impl Bases {
         self.spellings.iter().any(|it| it.is_named_in(text))
     }
 
+    /// The bases whose local paths occur in `text`.
+    pub fn pins_for(&self, text: &[u8]) -> impl Iterator<Item = Pin> {
+        let named = self.spellings.iter().filter(|it| it.is_named_in(text));
+        named.map(|spelling| Pin {
+            token: spelling.token.clone(),
+            path: spelling.path.clone(),
+        })
+    }
+
+    pub fn has_in_place(&self, pin: &Pin) -> bool {
+        self.local(pin.token.as_bytes()) == pin.path
+    }
+
     /// Turns the local paths in `text` into portable ones.
     pub fn portable(&self, text: &[u8]) -> BString {
         let mut text = BString::from(text);
@@ -197,17 +225,47 @@ impl Bases {
         replaced.into()
     }
 
-    /// Returns the flags that make the host compiler write relative paths. `kind` is `macro` or
-    /// `debug`. The compiler uses the last flag that fits, so the longest base comes last.
-    pub fn prefix_maps(&self, kind: &str) -> Vec<BString> {
-        let flag = format!("-f{kind}-prefix-map=");
+    /// Returns the flags that make the host compiler write relative paths. gcc uses the last flag
+    /// that fits, so the longest base comes last.
+    pub fn prefix_maps(&self, target: Target) -> Vec<BString> {
         let shortest_first = self.paths().rev();
         let mut maps: Vec<_> = shortest_first
-            .map(|path| concat(&[flag.as_bytes(), path, b"/=./"]))
+            .filter(|path| self.is_made_relative(path, target))
+            .map(|path| concat(&[target.flag().as_bytes(), path, b"/=./"]))
             .collect();
         maps.dedup();
         maps
     }
+
+    /// Whether nvcache's own maps decide how a path under a base is written, and not the user's.
+    pub fn is_made_relative(&self, path: &[u8], target: Target) -> bool {
+        let is_users = |map: &PrefixMap| map.target == target && rest_after(map, path).is_some();
+        !self.users_maps.iter().any(is_users)
+    }
+
+    /// Adds what the user's maps leave of each base's path, since that reaches the output.
+    pub fn add_mapped_places(&self, fields: &mut Fields) {
+        for map in &self.users_maps {
+            for spelling in &self.spellings {
+                if let Some(rest) = rest_after(map, &spelling.path) {
+                    let name = format!("what a prefix map leaves of {}", spelling.token);
+                    fields.text(Label::Path, name, rest);
+                }
+            }
+        }
+    }
+
+    /// Whether a map concerns a base although the command line does not show it.
+    pub fn is_mapped_unseen(&self, map: &PrefixMap) -> bool {
+        let overlaps = |path: &BString| map.old.starts_with(path) || path.starts_with(&map.old);
+        self.paths().any(overlaps) && !self.users_maps.contains(map)
+    }
+}
+
+/// What is left of a directory's path when the map has taken its start, if the map fits all of it.
+fn rest_after(map: &PrefixMap, directory: &[u8]) -> Option<BString> {
+    let with_slash = concat(&[directory, b"/"]);
+    with_slash.strip_prefix(&map.old[..]).map(BString::from)
 }
 
 /// The front ends of CUDA 13.5 write a byte outside ASCII as three octal digits, with no backslash.

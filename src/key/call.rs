@@ -17,6 +17,7 @@ pub fn add_fields(fields: &mut Fields, request: &Request, invocation: &Invocatio
     if request.compiler == Compiler::Host && invocation.words.iter().any(flags::targets_this_cpu) {
         fields.content(Label::Tool, "the CPU", *cpu::IDENTITY);
     }
+    bases.add_mapped_places(fields);
     if let Some(source) = invocation.source() {
         fields.text(Label::Path, "the source's path", bases.portable(source));
     }

@@ -10,6 +10,7 @@ use crate::os::Env;
 pub const OF_TOOLS: &[&str] = &[
     "SOURCE_DATE_EPOCH",
     "LD_PRELOAD",
+    "LD_AUDIT",
     "NV_NVVM_VERSION",
     "NVVM_IR_VER_CHK",
     "NVVMCCWIZ",

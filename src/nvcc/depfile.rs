@@ -6,12 +6,16 @@
 use std::collections::HashSet;
 
 use bstr::{BString, ByteSlice, ByteVec};
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use super::invocation::{Goal, Invocation};
 use crate::bypass::{Bypass, Reason};
 use crate::host::markers;
 use crate::os::{concat, file_name, without_extension};
+
+/// How a portable path starts that lies under a base.
+const TOKEN: &str = "<nvcache-";
 
 /// A depfile as a list of paths, so that they can move to another checkout before they are escaped.
 ///
@@ -40,15 +44,7 @@ impl Depfile {
             .or(object)
             .unwrap_or(&default_target);
 
-        let mut files: Vec<BString> = Vec::new();
-        let mut listed = HashSet::new();
-        for marker in passes.iter().flat_map(|pass| markers::entered(pass)) {
-            let is_skipped = marker.is_system && invocation.depfile_skips_system;
-            if !is_skipped && listed.insert(marker.name) {
-                files.push(marker.name.into());
-            }
-        }
-
+        let files = listed_files(passes, invocation.depfile_skips_system)?;
         for name in files.iter().chain([target]) {
             if is_garbled_by_nvcc(name) {
                 return Err(Reason::DepfileName.at(name));
@@ -87,6 +83,38 @@ impl Depfile {
         }
         text
     }
+}
+
+/// nvcc lists the source, and then each file that a marker gives for line 1. It does not ask
+/// whether the file was entered there, so `#line 1 "a.cu.in"` counts too.
+fn listed_files(passes: &[&[u8]], skips_system: bool) -> Result<Vec<BString>, Bypass> {
+    const AT_FIRST_LINE: &str = "# 1 \"";
+    let source = passes.first().and_then(|pass| markers::all(pass).next());
+    let mut names = Vec::from_iter(source.map(|marker| marker.name));
+    for pass in passes {
+        let mut line_end = 0;
+        for found in memmem::find_iter(pass, AT_FIRST_LINE) {
+            if found < line_end {
+                continue;
+            }
+            let start = pass[..found].rfind_byte(b'\n').map_or(0, |at| at + 1);
+            line_end = found + pass[found..].find_byte(b'\n').unwrap_or(pass.len() - found);
+            if !pass[start..found].trim_ascii().is_empty() {
+                continue;
+            }
+            // A raw string can hold half a marker, which nvcc reads in a way of its own.
+            let odd = || Reason::DepfileName.at(&pass[start..line_end]);
+            let marker = markers::at(pass, start).ok_or_else(odd)?;
+            let is_built_in = marker.name.starts_with(b"<") && !marker.name.starts_with_str(TOKEN);
+            let is_directory = marker.name.ends_with(b"/");
+            if !is_built_in && !is_directory && !(marker.is_system && skips_system) {
+                names.push(marker.name);
+            }
+        }
+    }
+    let mut listed = HashSet::new();
+    names.retain(|name| listed.insert(*name));
+    Ok(names.into_iter().map(BString::from).collect())
 }
 
 /// nvcc garbles names that line markers have to escape, in ways that only nvcc can reproduce.
@@ -141,7 +169,7 @@ mod tests {
     proptest! {
         #[test]
         fn splitting_the_rule_gives_the_names_back(
-            names in prop::collection::btree_set("[a-c/. ]{1,6}", 1..6),
+            names in prop::collection::btree_set("[a-c/. ]{0,5}[a-c]", 1..6),
         ) {
             let pass: String = names.iter().map(|name| format!("# 1 \"{name}\" 1\n")).collect();
             let text = rendered(&Invocation::default(), &[pass.as_bytes(), pass.as_bytes()]);

@@ -199,6 +199,10 @@ impl Plan {
         {
             return Ok(Arg::Path("--create=".into(), self.add_output(stage, path)?));
         }
+        if let Some(file) = self.earlier_output(stage.tool, word) {
+            stage.reads.push(file);
+            return Ok(Arg::Path(BString::default(), file));
+        }
         if let Some((prefix, path)) = users_ptx(stage.tool, word) {
             let file = self.input_file(path);
             stage.reads.push(file);
@@ -209,6 +213,26 @@ impl Plan {
             return Err(Reason::UnknownStage.because("a PTX file is linked at once"));
         }
         Ok(Arg::Text(word.into()))
+    }
+
+    /// The output of an earlier stage that `word` names. CUDA 13.5 has ptxas check what `-ptx`
+    /// wrote, and the file on disk is still that of the last build.
+    fn earlier_output(&self, tool: Tool, word: &[u8]) -> Option<FileId> {
+        let reads_device_code = matches!(
+            tool,
+            Tool::Ptxas | Tool::Tileiras | Tool::Fatbinary | Tool::Nvlink
+        );
+        let mut files = self.files.iter();
+        files
+            .rposition(|file| file.is_output && file.path == word)
+            .filter(|_| reads_device_code && !word.is_empty())
+    }
+
+    /// The outputs that a later stage reads again.
+    pub fn reread_outputs(&self) -> impl Iterator<Item = &File> {
+        let read = self.stages.iter().flat_map(|stage| &stage.reads);
+        read.map(|&file| &self.files[file])
+            .filter(|file| file.is_output)
     }
 
     fn input_file(&mut self, path: &[u8]) -> FileId {

@@ -41,6 +41,15 @@ pub fn in_host_source(source: &[u8], old: &[u8], new: &[u8]) -> Option<Vec<u8>> 
     Some(swapped)
 }
 
+/// Any source for the host compiler with `new`, which is as long as `old`. Only a table spells the
+/// id in another way than as text.
+pub fn with_same_length(source: &[u8], old: &[u8], new: &[u8]) -> Option<Vec<u8>> {
+    if source.contains_str(TABLE_SECTION) {
+        return in_host_source(source, old, new);
+    }
+    Some(source.replace(old, new))
+}
+
 fn swap_in_code(code: &[u8], old: &[u8], new: &[u8]) -> Option<Vec<u8>> {
     let names_the_namespace = |at: usize| {
         let Some(before) = code[..at].strip_suffix(NAMESPACE) else {

@@ -5,9 +5,12 @@ use bstr::ByteSlice;
 use crate::host::markers;
 use crate::words::is_identifier_byte;
 
-/// The longer tokens that must not be taken for `=`, `<` or `>`, and those that start what this
+/// The longer tokens that must not be taken for their first sign, and those that start what this
 /// file does not read: comments and digraphs.
-const PAIRS: &[&[u8]] = &[b"==", b"!=", b"<=", b">=", b"->", b"//", b"/*", b"<%"];
+const PAIRS: &[&[u8]] = &[
+    b"::", b"<<", b"==", b"!=", b"<=", b">=", b"//", b"/*", b"<%", b"%>",
+];
+const MAX_DELIMITER_LENGTH: usize = 16;
 const RAW_STRING_PREFIXES: &[&[u8]] = &[b"R", b"LR", b"uR", b"UR", b"u8R"];
 
 /// Yields each word, literal and sign, and skips line markers.
@@ -17,6 +20,8 @@ pub struct Tokens<'a> {
     at: usize,
     /// The file that the last token came from, as its marker names it.
     pub file: &'a [u8],
+    /// The line of that file on which the last token ends.
+    pub line: u64,
 }
 
 impl<'a> Tokens<'a> {
@@ -25,6 +30,7 @@ impl<'a> Tokens<'a> {
             text,
             at: 0,
             file: b"",
+            line: 1,
         }
     }
 
@@ -32,6 +38,7 @@ impl<'a> Tokens<'a> {
         loop {
             let byte = *self.text.get(self.at)?;
             if byte.is_ascii_whitespace() {
+                self.line = self.line.saturating_add((byte == b'\n').into());
                 self.at += 1;
                 continue;
             }
@@ -39,9 +46,10 @@ impl<'a> Tokens<'a> {
                 return Some(());
             }
             let line = self.text[self.at..].lines_with_terminator().next()?;
-            if markers::line_number(line).is_none() {
+            let Some(number) = markers::line_number(line) else {
                 return Some(());
-            }
+            };
+            self.line = number;
             self.file = markers::at(line, 0).map_or(self.file, |marker| marker.name);
             self.at += line.len();
         }
@@ -61,9 +69,19 @@ impl<'a> Iterator for Tokens<'a> {
             _ if rest.get(..2).is_some_and(|pair| PAIRS.contains(&pair)) => 2,
             _ => 1,
         };
+        let token = &rest[..length];
         self.at += length;
-        Some(&rest[..length])
+        if is_string(token) {
+            let breaks = token.find_iter("\n").count();
+            self.line = self.line.saturating_add(breaks as u64);
+        }
+        Some(token)
     }
+}
+
+/// Whether the token is a string literal, with or without a prefix.
+pub fn is_string(token: &[u8]) -> bool {
+    !token.starts_with(b"'") && token.iter().take(4).any(|&byte| byte == b'"')
 }
 
 pub fn is_word(token: &[u8]) -> bool {
@@ -81,9 +99,14 @@ fn word_length(text: &[u8]) -> usize {
     let (word, rest) = text.split_at(length);
     let raw_string_length = || {
         let opened = rest.strip_prefix(b"\"")?;
-        let delimiter = &opened[..opened.find_byte(b'(')?];
+        let mut start = opened.iter().take(MAX_DELIMITER_LENGTH + 1);
+        let delimiter = &opened[..start.position(|&byte| byte == b'(')?];
         let closing = [b")", delimiter, b"\""].concat();
-        Some(rest.find(&closing)? + closing.len())
+        // A raw string that is not closed takes the rest of the text.
+        Some(
+            rest.find(&closing)
+                .map_or(rest.len(), |at| at + closing.len()),
+        )
     };
     if RAW_STRING_PREFIXES.contains(&word) {
         length + raw_string_length().unwrap_or(0)
@@ -122,9 +145,9 @@ mod tests {
         let mut tokens = Tokens::new(text);
         assert_eq!(
             bstr::join(" ", tokens.by_ref()).as_bstr(),
-            "f ( 1'0 , '(' , \"\\\"{\" , R\"x()\"\n# 2 \"b\"\n)x\" ) == p -> y"
+            "f ( 1'0 , '(' , \"\\\"{\" , R\"x()\"\n# 2 \"b\"\n)x\" ) == p - > y"
         );
-        assert_eq!(tokens.file, b"a(.h");
+        assert_eq!((tokens.file, tokens.line), (&b"a(.h"[..], 3));
     }
 
     proptest! {

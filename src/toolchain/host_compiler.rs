@@ -2,6 +2,7 @@
 //! programs its driver runs, what it passes to them, and where it searches for headers.
 
 use std::path::Path;
+use std::time::SystemTime;
 use std::{fs, io};
 
 use bstr::{BString, ByteSlice};
@@ -10,31 +11,16 @@ use serde::Serialize;
 use super::identity::{HostCompiler, Identity, Wrapper};
 use super::inquiry::Inquiry;
 use super::site::{Query, Reply, Site};
-use super::{installation, named_files, wrapper};
+use super::{installation, loaded, named_files, wrapper};
 use crate::bypass::{Bypass, Reason};
 use crate::codec;
 use crate::digest::Digest;
-use crate::exec::libraries;
 use crate::fields::Label;
 use crate::host::flags::{self, PREPROCESSOR_FLAGS, Traits};
+use crate::host::prefix_maps;
 use crate::host::probe::{OwnDirectories, Probe};
 use crate::inputs::includes;
 use crate::os::{Env, as_bytes, as_path, concat, file_name};
-
-/// The C runtime and the compressors do not shape a compiler's output, and they differ between a
-/// team's machines. So they stay out of keys.
-const RUNTIME_LIBRARIES: &[&str] = &[
-    "libc.",
-    "libm.",
-    "libdl.",
-    "librt.",
-    "libpthread.",
-    "libgcc_s.",
-    "libstdc++.",
-    "libz.",
-    "libzstd.",
-    "libtinfo.",
-];
 
 /// All that a probe is given, apart from the place and the environment.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
@@ -72,6 +58,8 @@ fn identify_by_probe(site: &Site, question: &Question) -> Result<Identity, Bypas
         .unwrap_or_else(|| question.name.clone());
     let mut all_flags = named_files::add(&mut inquiry, flags)?;
     flags::check_host(&all_flags)?;
+    flags::check_known(&all_flags)?;
+    let started = SystemTime::now();
 
     let (mut probe, own_directories) = probe(site, &program, name, question)?;
     add_programs(&mut inquiry, &probe)?;
@@ -84,6 +72,7 @@ fn identify_by_probe(site: &Site, question: &Question) -> Result<Identity, Bypas
 
     // This shows what the driver made of the flags: `-march=native` resolved, and what a wrapper added.
     let passed_on = passed_on(site, &probe);
+    named_files::check_none_was_written(site, &passed_on, started)?;
     // A configuration file can include others and expand variables, so it is as free as a wrapper.
     let is_configured = !probe.configuration_files.is_empty();
     let has_added_flags = is_wrapped || is_configured;
@@ -126,6 +115,7 @@ fn identify_by_probe(site: &Site, question: &Question) -> Result<Identity, Bypas
         traits,
         search: probe.search,
         forced_includes: flags::forced_includes(&all_flags),
+        prefix_maps: prefix_maps::find(&all_flags),
         signature,
     });
     Ok(inquiry.finish())
@@ -184,9 +174,10 @@ fn probe(
     let compile: [&[u8]; 6] = [b"-v", b"-w", b"-c", &source, b"-o", as_bytes(&object)];
     let compiled = ask(&compile, &env)?;
     let probe = Probe::parse(&compiled.stderr).ok_or_else(unknown)?;
-    // This variable differs from job to job, so a record holds only what it gives.
-    env.0.retain(|(variable, _)| variable != "LIBRARY_PATH");
-    let directories = OwnDirectories::parse(&ask(&[b"-print-search-dirs"], &env)?.stdout);
+    // This variable differs from job to job. A stand-in shows where the driver looks below it.
+    env.set("LIBRARY_PATH", as_bytes(site.scratch));
+    let listing = ask(&[b"-print-search-dirs"], &env)?.stdout;
+    let directories = OwnDirectories::parse(&listing, as_bytes(site.scratch));
     Ok((probe, directories.ok_or_else(unknown)?))
 }
 
@@ -215,21 +206,12 @@ fn requested_directories(site: &Site, flags: &[BString]) -> Vec<BString> {
 
 /// Adds the driver, the programs that it ran, their libraries, and its configuration files.
 fn add_programs(inquiry: &mut Inquiry, probe: &Probe) -> Result<(), Bypass> {
-    let site = inquiry.site;
     let mut programs = vec![probe.driver()];
     programs.extend(probe.commands.iter().map(|command| &command[0]));
     programs.dedup();
     for program in programs {
         let program = inquiry.add_program(program)?;
-        for (library, path) in libraries::of(&program, site.view.cwd, site.tool_env)?.needed {
-            if !RUNTIME_LIBRARIES
-                .iter()
-                .any(|name| library.starts_with_str(name))
-            {
-                inquiry.observer.search("LD_LIBRARY_PATH", &library);
-                inquiry.add_tool(&library, &path)?;
-            }
-        }
+        loaded::add_libraries(inquiry, &program)?;
     }
     for file in &probe.configuration_files {
         inquiry.add_tool(file_name(file), file)?;

@@ -7,6 +7,7 @@ use bstr::BString;
 use crate::digest::Digest;
 use crate::fields::Fields;
 use crate::host::flags::Traits;
+use crate::host::prefix_maps::PrefixMap;
 use crate::host::probe::SearchPath;
 use crate::inputs::observer::Observations;
 
@@ -36,6 +37,8 @@ pub struct HostCompiler {
     pub search: SearchPath,
     /// The names given to `-include` and `-imacros`.
     pub forced_includes: Vec<BString>,
+    /// The prefix maps that reach the compiler, from wherever they come.
+    pub prefix_maps: Vec<PrefixMap>,
     /// A digest of the search path, and of all that the driver passes on to its programs.
     pub signature: Digest,
 }

@@ -37,7 +37,9 @@ pub fn observe(
     } else {
         wanted.unordered.extend(own.libraries);
         wanted.add(b"specs", Extent::Everything);
-        observer.search("LIBRARY_PATH", b"specs");
+        for below in &own.below_library_path {
+            observer.search("LIBRARY_PATH", &concat(&[below, b"specs"]));
+        }
     }
     wanted.unordered.sort();
     wanted.unordered.dedup();

@@ -2,7 +2,8 @@
 //! for `-l`, and the members of thin archives.
 //!
 //! For `-lNAME`, nvlink looks for `libNAME.so` in each directory of `-L` and of `LIBRARY_PATH`. If
-//! there is one, it reads nothing. Otherwise it looks for `libNAME.a` in the same way.
+//! there is one, it reads nothing. Otherwise it looks for `libNAME.a` in the same way. It passes
+//! over a library that does not suit it, so every library of that name counts as an input.
 
 use std::fs::File;
 
@@ -31,11 +32,12 @@ pub fn add(inquiry: &mut Inquiry, flags: &[BString]) -> Result<(), Bypass> {
             format!("the place of {}", found.name),
             portable,
         );
-        if path.ends_with(b".a") {
+        if path.ends_with(b".a") && inquiry.observer.resolve(&path).is_file() {
             inputs.push(path);
+        } else {
+            add_file(inquiry, &path);
         }
     }
-
     for input in &inputs {
         let missing = || Reason::Rejected.because(format!("{input} cannot be read"));
         add_file(inquiry, input).ok_or_else(missing)?;
@@ -73,7 +75,7 @@ fn libraries(inquiry: &Inquiry, flags: &[BString]) -> Wanted {
     for name in values_of(flags, "--library", "-l") {
         for ending in [".so", ".a"] {
             let file = concat(&[b"lib", &name, ending.as_bytes()]);
-            wanted.add(&file, Extent::FirstFile);
+            wanted.add(&file, Extent::Everything);
         }
     }
     wanted

@@ -6,6 +6,7 @@ mod identity;
 mod inquiry;
 mod installation;
 mod link_inputs;
+mod loaded;
 mod named_files;
 pub mod nvcc;
 mod probes;

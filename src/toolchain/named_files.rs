@@ -1,14 +1,18 @@
 //! The files that a tool's flags name. Any part of a flag that is a file's path counts as one.
 
 use std::os::unix::fs::FileTypeExt;
+use std::time::SystemTime;
 
 use bstr::BString;
 
 use super::inquiry::Inquiry;
+use super::site::Site;
 use crate::bypass::{Bypass, Reason};
 use crate::fields::Label;
 use crate::host::flags::{self, PREPROCESSOR_FLAGS};
+use crate::inputs::stamp::Stamp;
 use crate::inputs::{per_process, read_regular_file};
+use crate::os::as_path;
 use crate::words;
 
 /// Flags whose values look like files, but are not read.
@@ -35,6 +39,29 @@ pub fn add(inquiry: &mut Inquiry, flags: &[BString]) -> Result<Vec<BString>, Byp
         all.extend_from_slice(&unexamined);
     }
     Err(Reason::Rejected.because("option files that name each other"))
+}
+
+/// Refuses flags that make a tool write a file. The tool has run with them since `started`.
+///
+/// This finds the flags that no list knows, and those that a wrapper or a configuration file adds.
+pub fn check_none_was_written(
+    site: &Site,
+    flags: &[BString],
+    started: SystemTime,
+) -> Result<(), Bypass> {
+    let flags = flags::without(flags, &[NAMES_ONLY, PREPROCESSOR_FLAGS].concat());
+    let mut names = flags
+        .iter()
+        .flat_map(|flag| flags::possible_file_names(flag));
+    let was_written = |name: &&[u8]| {
+        let stamp = Stamp::of(&site.view.cwd.join(as_path(name)));
+        let file = stamp.filter(Stamp::is_file);
+        file.is_some_and(|file| (started..SystemTime::now()).contains(&file.changed()))
+    };
+    match names.find(was_written) {
+        Some(name) => Err(Reason::SideOutput.at(name)),
+        None => Ok(()),
+    }
 }
 
 /// Returns the flags in the option files that these flags name.

@@ -6,7 +6,7 @@ use bstr::{BString, ByteSlice};
 use super::identity::Identity;
 use super::inquiry::Inquiry;
 use super::site::Site;
-use super::{link_inputs, named_files};
+use super::{link_inputs, loaded, named_files};
 use crate::bypass::Bypass;
 use crate::files;
 use crate::host::flags;
@@ -20,6 +20,7 @@ pub fn identify(site: &Site, stage: &Stage, flags: &[BString]) -> Result<Identit
     let mut inquiry = Inquiry::new(site);
     let program = inquiry.add_program(&stage.program)?;
     inquiry.require_toolkit_program(as_bytes(&program))?;
+    loaded::add_preloads(&mut inquiry, &program)?;
     inquiry.identity.program = program;
     if stage.tool == Tool::Tileiras {
         inquiry.add_program(b"ptxas")?;

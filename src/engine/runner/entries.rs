@@ -154,6 +154,7 @@ fn find_under(
         evidence: Evidence::of_entry(&condition),
         listed_reads: Vec::new(),
         device_source: Vec::new(),
+        working_id: None,
         run: None,
     })
 }
@@ -270,6 +271,8 @@ fn condition(
     }
     observer.require_settled_by(run.started);
     observer.confirm()?;
+    // A base's path in a quoted line is no path of the caller's, and must not move.
+    let quotes_base = !observer.pins().is_empty();
 
     let mut timestamps = key.timestamps.clone();
     if action.command.tool == Tool::Nvlink {
@@ -291,6 +294,7 @@ fn condition(
 
     let names_checkout = !bases.is_empty()
         && (key.checkout_paths == CheckoutPaths::Hidden
+            || quotes_base
             || (bases.can_be_garbled() && has_invented_marker(key, outcome))
             || outcome.contents().any(|bytes| bases.is_named_in(bytes)));
     let on_disk = observer.condition();

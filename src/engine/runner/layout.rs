@@ -150,6 +150,7 @@ impl<'a> Layout<'a> {
             listed_reads,
             messages: self.portable_messages(messages),
             evidence: Evidence::default(),
+            working_id: None,
             run: None,
         })
     }

@@ -14,6 +14,7 @@ use crate::engine::action::{Action, LIST_OF_READS, Paths};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;
 use crate::files;
+use crate::host::prefix_maps::Target;
 use crate::nvcc::plan::{FileId, Kind, Tool};
 use crate::os::{Env, as_bytes, as_path, concat};
 use crate::toolchain::Wrapper;
@@ -96,7 +97,7 @@ impl<'a> Workspace<'a> {
             return (directory, env);
         }
         let name = call.cwd_name();
-        if call.bases.is_base(name) {
+        if call.bases.is_base(name) && call.bases.is_made_relative(name, Target::Debug) {
             // The compiler's prefix maps end in a slash, so that they spare a base's siblings.
             env.set("PWD", concat(&[name, b"/."]));
         } else {

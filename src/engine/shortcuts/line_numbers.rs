@@ -31,7 +31,6 @@ use crate::engine::stop::Stop;
 use crate::fields::Label;
 use crate::host::{markers, named_lines};
 use crate::inputs::condition::{Condition, Positions};
-use crate::key::bases::Bases;
 use crate::nvcc::plan::Tool;
 use crate::nvcc::position_builtins::{self, Reach};
 use crate::nvcc::positions::{self, LineBreaks};
@@ -41,9 +40,6 @@ use crate::wire::Messages;
 pub const SHORTCUT: Shortcut = Shortcut::LineNumbers;
 
 const ASKS_FOR_POSITION: &str = "the code may use __builtin_LINE or a relative";
-/// With these, clang spells unnamed types, and names OpenMP target regions, by their positions.
-const CLANG_POSITIONS: &[&str] = &["__PRETTY_FUNCTION__", "__builtin_dump_struct", "omp target"];
-
 /// The lines that must stay where they are for an entry to apply. This type is stored.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub struct FixedLines {
@@ -102,13 +98,13 @@ pub fn for_front_end(
     if positions::flags_use_positions(context.stage()) {
         return Choice::in_key("a flag asks for debug or line information, or for IR");
     }
-    let Some(asking_files) = asking_files(source, &context.call.bases) else {
+    let Some(asking_files) = asking_files(source) else {
         return Choice::in_key(ASKS_FOR_POSITION);
     };
     // Stale markers would only make all stages run again, if the host compile cannot do with them.
     let mut readers = host_compilers_that_read(context);
-    let obstacle = readers
-        .find_map(|host| why_host_needs_positions(host, source).or(failure.map(String::from)));
+    let obstacle =
+        readers.find_map(|host| why_host_needs_positions(host).or(failure.map(String::from)));
     // cudafe++ marks every line of the source, but a stub marks only the lines of kernels.
     if obstacle.is_some() && context.stage().tool == Tool::Cicc && switches.is_on(SHORTCUT) {
         return Choice {
@@ -125,16 +121,15 @@ pub fn for_host_compile(
     host: &HostCompiler,
     compile: &Action,
     text: &[u8],
-    bases: &Bases,
     switches: Switches,
 ) -> Result<Choice, Stop> {
     let obstacle = match compile.command.source() {
         Some(_) => Some("warnings depend on the comments and macros of a C or C++ source".into()),
-        None => why_host_needs_positions(host, text),
+        None => why_host_needs_positions(host),
     };
     let asking_files = match obstacle {
         Some(obstacle) => Err(obstacle),
-        None => asking_files(text, bases).ok_or_else(|| ASKS_FOR_POSITION.into()),
+        None => asking_files(text).ok_or_else(|| ASKS_FOR_POSITION.into()),
     };
     match (asking_files, has_stale_input(compile)) {
         (Err(_), true) => Err(failed("the host compile turned out to need line numbers")),
@@ -150,13 +145,11 @@ pub fn for_host_compile(
 }
 
 /// The files whose code can ask for its position. `None` if all lines must stay in the key.
-fn asking_files(text: &[u8], bases: &Bases) -> Option<BTreeSet<BString>> {
-    let Reach::Files(files) = position_builtins::reach(text) else {
-        return None;
-    };
-    // `__builtin_FILE()` would put a path of this checkout where it cannot be searched for.
-    let is_outside_bases = |name: &BString| bases.is_empty() || name.starts_with(b"/");
-    files.iter().all(is_outside_bases).then_some(files)
+fn asking_files(text: &[u8]) -> Option<BTreeSet<BString>> {
+    match position_builtins::reach(text) {
+        Reach::Files(files) => Some(files),
+        Reach::Anywhere => None,
+    }
 }
 
 pub fn add_asking_files(key: &mut Key, files: &BTreeSet<BString>) {
@@ -176,18 +169,18 @@ fn host_compilers_that_read(context: Context<'_>) -> impl Iterator<Item = &HostC
         .filter_map(|(_, tool)| tool.host.as_ref())
 }
 
-fn why_host_needs_positions(host: &HostCompiler, text: &[u8]) -> Option<String> {
-    if host.wrapper == Wrapper::Opaque {
-        return Some("the wrapper around the host compiler could add any flag".into());
-    }
-    if host.traits.uses_positions {
-        return Some("a host flag asks for debug information, a sanitizer or LTO".into());
-    }
-    let mut signs = CLANG_POSITIONS.iter().filter(|_| host.is_clang);
-    let sign = signs.find(|sign| text.contains_str(sign))?;
-    Some(format!(
-        "the code has {sign}, for which clang uses positions"
-    ))
+fn why_host_needs_positions(host: &HostCompiler) -> Option<String> {
+    let reason = if host.wrapper == Wrapper::Opaque {
+        "the wrapper around the host compiler could add any flag"
+    } else if host.is_clang {
+        // Such a name can reach the object through `__func__`, a constant expression, or OpenMP.
+        "clang names lambdas and unnamed types by their positions"
+    } else if host.traits.uses_positions {
+        "a host flag may use positions, as -g, -flto and sanitizers do"
+    } else {
+        return None;
+    };
+    Some(reason.into())
 }
 
 pub fn has_stale_input(action: &Action) -> bool {
@@ -357,18 +350,13 @@ mod tests {
 
         let context = call.at(Tool::Host);
         let host = context.tool().host.as_ref().unwrap();
-        let bases = &context.call.bases;
         let mut compile = context.action(inputs(context, ""));
-        let choice = for_host_compile(host, &compile, b"", bases, on)
-            .ok()
-            .unwrap();
+        let choice = for_host_compile(host, &compile, b"", on).ok().unwrap();
         assert_eq!(choice.line_numbers, LineNumbers::InKey);
         std::sync::Arc::get_mut(&mut compile.inputs[0].1)
             .unwrap()
             .markers = Markers::Stale;
-        let stop = for_host_compile(host, &compile, b"", bases, on)
-            .err()
-            .unwrap();
+        let stop = for_host_compile(host, &compile, b"", on).err().unwrap();
         assert!(matches!(stop, Stop::StaleMarkers(_)));
     }
 

@@ -17,8 +17,12 @@ use crate::nvcc::positions::{self, LineBreaks};
 
 /// The action without a key, since the module id may not be among the inputs yet.
 pub fn action(context: Context, inputs: Files, line_numbers: LineNumbers) -> Action {
+    with_paths(context, context.action(inputs), line_numbers)
+}
+
+/// Decides how the tool sees the paths under a base, and rewrites the arguments that hold one.
+pub fn with_paths(context: Context, mut action: Action, line_numbers: LineNumbers) -> Action {
     let bases = &context.call.bases;
-    let mut action = context.action(inputs);
     if !writes_paths(context, line_numbers) {
         action.place = Place::Anywhere;
     } else if !bases.is_empty() && !copies_source(context) && !context.tool().names_files {

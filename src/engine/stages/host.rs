@@ -17,6 +17,7 @@ use crate::engine::artifact::{Artifact, Files, WORKSPACE_TOKEN};
 use crate::engine::outcome::Outcome;
 use crate::fields::{Fields, Label};
 use crate::host::flags::{self, PREPROCESSOR_FLAGS};
+use crate::host::prefix_maps::Target;
 use crate::host::text;
 use crate::inputs::observer::Observations;
 use crate::nvcc::plan::{Arg, MODULE_ID_DEFINE, Tool};
@@ -38,7 +39,9 @@ pub struct Preview<'a> {
 pub fn action(context: Context, host: &HostCompiler, inputs: Files) -> Action {
     let bases = &context.call.bases;
     let mut action = context.action(inputs);
-    action.leading_args = [bases.prefix_maps("macro"), bases.prefix_maps("debug")].concat();
+    action.leading_args = [Target::Macro, Target::Debug]
+        .map(|target| bases.prefix_maps(target))
+        .concat();
     if host.traits.has_debug_info && !action.inputs.is_empty() {
         // This keeps the workspace's random name out of the debug information.
         let flag = format!("-fdebug-prefix-map={WORKSPACE_TOKEN}=/tmp");
@@ -120,6 +123,7 @@ pub fn key(
     let call = context.call;
     let text = preview.preprocessed.only_file();
     let mut key = context.key(args_in_key(host, compile, &text.bytes));
+    call.bases.add_mapped_places(&mut key.fields);
     for (path, digest) in &preview.headers {
         let portable = call.bases.portable(path);
         key.fields.content(Label::File, portable, *digest);
@@ -141,13 +145,9 @@ pub fn key(
         key.fields.0.extend(exact.0);
         call.add_cwd(&mut key.fields);
     } else {
-        // clang warns of misleading indentation even behind line markers, and gcc does not.
-        let breaks = if host.is_clang {
-            LineBreaks::Kept
-        } else {
-            LineBreaks::Dropped
-        };
-        let code = Digest::of(&positions::without_line_numbers(&text.bytes, breaks));
+        // gcc does not warn of the layout of code that has line markers.
+        let code = positions::without_line_numbers(&text.bytes, LineBreaks::Dropped);
+        let code = Digest::of(&code);
         key.fields.content(Label::Input, "the host source", code);
         key.exact_inputs = exact.key("positions");
     }

@@ -2,7 +2,8 @@
 //!
 //! One front end generates the id and the others read it. For a source with no external definition
 //! the generated id ends in a process id, and would give a new key in every build. nvcache then
-//! gives all front ends an id of the same form that is made from paths instead.
+//! gives all front ends a *working id* of the same form that is made from paths instead.
+//! `tasks/own_id.rs` says how an output gets an id of its own.
 
 use std::sync::Arc;
 
@@ -12,12 +13,12 @@ use super::context::Context;
 use crate::digest::Digest;
 use crate::engine::action::Action;
 use crate::engine::artifact::Artifact;
+use crate::engine::call::Call;
 use crate::engine::outcome::Outcome;
-use crate::host::flags::{self, PREPROCESSOR_FLAGS};
-use crate::inputs::stamp::Stamp;
+use crate::nvcc::host_names;
 use crate::nvcc::module_id::{self, GENERATE_FLAG};
-use crate::nvcc::plan::{Arg, FileId, Kind, MADE_UP_CUBIN};
-use crate::os::{as_path, concat};
+use crate::nvcc::plan::{Arg, FileId, Kind, MADE_UP_CUBIN, Stage};
+use crate::os::concat;
 
 /// What a front end has to do with the module id, and the file that holds the id.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -56,13 +57,16 @@ pub fn is_unstable(generator: Context, outcome: &Outcome, id_file: FileId) -> bo
 
 /// Whether the generator writes only IR, in which an id cannot be seen.
 pub fn is_hidden(generator: Context) -> bool {
-    let stage = generator.stage();
-    let asks_for_ir = |flag: &BString| flag.contains_str("-lto") || flag.contains_str("optix");
-    !stage.has("--stub_file_name") && stage.texts().any(asks_for_ir)
+    !generator.stage().has("--stub_file_name") && writes_ir(generator.stage())
 }
 
-/// The repeatable id for the object that the generator works towards. Objects that are linked
-/// together need different ids, even if they come from one source.
+/// Whether a front end writes LTO or OptiX IR.
+pub fn writes_ir(stage: &Stage) -> bool {
+    let asks_for_ir = |flag: &BString| flag.contains_str("-lto") || flag.contains_str("optix");
+    stage.texts().any(asks_for_ir)
+}
+
+/// The working id for the object that the generator works towards. No edit changes it.
 pub fn repeatable(generator: Context) -> BString {
     let Context { call, plan, .. } = generator;
     let relative = |path: &[u8]| {
@@ -72,7 +76,7 @@ pub fn repeatable(generator: Context) -> BString {
     let later_stages = plan.downstream(generator.index).into_iter();
     let written = later_stages.flat_map(|stage| &plan.stages[stage].writes);
     let mut files = written.map(|&file| &plan.files[file]);
-    let mut object = match files.find(|file| file.is_output) {
+    let object = match files.find(|file| file.is_output) {
         // A cubin that is loaded by itself cannot clash with another.
         Some(output) if output.name == MADE_UP_CUBIN && !is_linked_on_device(generator) => {
             MADE_UP_CUBIN.into()
@@ -86,53 +90,27 @@ pub fn repeatable(generator: Context) -> BString {
             concat(&[&program, format!("#{number}").as_bytes()])
         }
     };
-    if !is_told_apart_by_symbols(generator) {
-        object.extend(source_and_macros(generator).0);
-    }
     module_id::repeatable(&source_path(generator), &object)
 }
 
-/// Whether the id reaches the linker only in host symbols, which can be told apart afterwards. The
-/// device link of relocatable code sees the id itself, and host LTO keeps the names in its IR. An
-/// object with side files never passes through nvcache.
-pub fn is_told_apart_by_symbols(generator: Context) -> bool {
-    let later_stages = generator.plan.downstream(generator.index).into_iter();
-    let mut hosts = later_stages.filter_map(|stage| generator.tools[stage].host.as_ref());
-    !is_linked_on_device(generator)
-        && !hosts.any(|host| host.traits.hides_paths || host.traits.writes_side_files)
+/// The id that an output gets in place of the working one. `content` is the output as it is stored.
+pub fn own(call: &Call, working: &[u8], content: &[u8]) -> BString {
+    let difference = if module_id::ends_in_process_id(working) {
+        Digest::of_parts([working, &call.serial.to_le_bytes()])
+    } else if host_names::is_relocatable(content) {
+        // Two such objects define the same external symbol, so they never meet in a device link.
+        // Equal ones stay equal, which lets another checkout reuse that link.
+        Digest::of(content)
+    } else {
+        Digest::of(&call.source().unwrap_or_default())
+    };
+    module_id::with_digits_from(working, difference).unwrap_or_else(|| working.into())
 }
 
 /// Whether a device link will follow, as it does for relocatable code and under `-ewp`.
 pub fn is_linked_on_device(generator: Context) -> bool {
     let stage = generator.stage();
     stage.has("--device-c") || stage.has("--partial-link")
-}
-
-/// A digest of what can make two objects differ that have the same paths: the source itself, and
-/// the preprocessor's flags. Headers are left out, so that an edit of one keeps the id.
-fn source_and_macros(generator: Context) -> Digest {
-    let Context { call, plan, .. } = generator;
-    let text = plan.file_of_kind(&generator.stage().reads, Kind::Preprocessed);
-    let Some(pass) = text.and_then(|text| plan.producer(text)) else {
-        return Digest::default();
-    };
-    let pass = &plan.stages[pass];
-    let source = pass.source().and_then(|source| {
-        let path = call.cwd().join(as_path(source));
-        call.view().digests.of(&path, Stamp::of(&path)?)
-    });
-    let all_flags: Vec<BString> = pass.texts().cloned().collect();
-    let other_options = ["-include", "-imacros", "-Wp,", "-Xpreprocessor"];
-    let options = [PREPROCESSOR_FLAGS, &other_options].concat();
-    let is_option = flags::mask(all_flags.iter().map(|flag| &flag[..]), &options);
-    let mut parts = vec![BString::from(source.unwrap_or_default().0)];
-    for (flag, is_option) in all_flags.iter().zip(is_option) {
-        // An object keeps its id when an architecture is added.
-        if is_option && !flag.starts_with(b"-D__CUDA_ARCH") {
-            parts.push(call.bases.portable(flag));
-        }
-    }
-    Digest::of_parts(parts)
 }
 
 /// The path that the front end makes the id's first part from.

@@ -4,16 +4,33 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::context::Context;
+use crate::bypass::{Bypass, Reason};
 use crate::engine::action::Action;
 use crate::engine::artifact::is_intermediate;
 use crate::engine::outcome::{Evidence, Pass};
+use crate::host::prefix_maps::Target;
 use crate::host::{markers, text};
 
 pub fn action(context: Context) -> Action {
     Action {
-        leading_args: context.call.bases.prefix_maps("macro"),
+        leading_args: context.call.bases.prefix_maps(Target::Macro),
         ..context.action(Vec::new())
     }
+}
+
+/// Refuses a text whose first line marker does not name the source. Some flag or variable has then
+/// changed what the preprocessor prints, and the text does not say which files were read.
+pub fn check_shows_source(context: Context, text: &[u8]) -> Result<(), Bypass> {
+    let first = markers::all(text).next().map(|marker| marker.name);
+    let is_source = |name: &[u8]| match context.stage().source() {
+        Some(source) => markers::unescape(&context.call.bases.local(name)) == *source,
+        None => is_intermediate(name),
+    };
+    if !first.is_some_and(is_source) {
+        let detail = "the preprocessed text has no line marker for its source";
+        return Err(Reason::UnsupportedOption.because(detail));
+    }
+    Ok(())
 }
 
 /// What a preprocessed text shows of the things that it depends on.
@@ -27,6 +44,7 @@ pub fn evidence(context: Context, text: &[u8], seconds: RangeInclusive<u64>) -> 
     let pass = Pass {
         stage: context.index,
         read: names.iter().map(local_path).collect(),
+        included_names: BTreeSet::new(),
     };
     // A name with an escape in it would not be recognised as lying under a base.
     let may_hide_base = !bases.is_empty() && names.iter().any(|name| name.contains(&b'\\'));

@@ -24,7 +24,8 @@ impl Draft<'_> {
         let mut key = front_end::key(self.context, action, self.line_numbers);
         if !self.asking_files.is_empty() {
             line_numbers::add_asking_files(&mut key, &self.asking_files);
-            // Release 0.1.0 kept all line numbers in the key of such a text.
+            // Earlier releases stored the results for such a text with all its line numbers.
+            let action = &front_end::with_paths(self.context, action.clone(), LineNumbers::InKey);
             let whole = front_end::key(self.context, action, LineNumbers::InKey);
             key.alternatives.push(whole.fields.key(action.name));
             key.alternatives.extend(whole.alternatives);

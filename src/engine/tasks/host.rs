@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::stale_errors;
 use super::task::Task;
+use super::{own_id, preprocess, stale_errors};
 use crate::bypass::Reason;
 use crate::engine::action::{Action, Caching};
 use crate::engine::artifact::Artifact;
@@ -11,47 +11,32 @@ use crate::engine::outcome::{Evidence, Outcome};
 use crate::engine::shortcuts::split_host_compile::{self as split, Method, StandIn};
 use crate::engine::shortcuts::{Decision, line_numbers};
 use crate::engine::stages::host::{self, Preview};
-use crate::engine::stages::module_id::{self, Role};
 use crate::engine::stages::nvlink;
 use crate::engine::stop::Stop;
 use crate::host::text;
 use crate::inputs::includes;
 use crate::inputs::observer::Observer;
-use crate::nvcc::host_symbols;
-use crate::nvcc::module_id::ends_in_process_id;
 use crate::nvcc::plan::{FileId, Kind};
 use crate::toolchain::{HostCompiler, Wrapper};
 
 pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
-    let mut outcome = compile_whole_or_in_halves(task)?;
-    if let Some(id) = module_id_to_tell_apart(task)
-        && let Some(object) = host_symbols::distinguish(&outcome.only_file().bytes, &id.bytes)
-    {
-        outcome.files[0].1 = Artifact::new(object);
-    }
-    Ok(outcome)
-}
-
-/// The module id of the object, if another object may have the same.
-fn module_id_to_tell_apart<'a>(task: &Task<'a>) -> Option<&'a Arc<Artifact>> {
-    let context = task.context;
-    let id_made_by = |index: usize| {
-        let generator = context.at(index);
-        let Role::Generates(id_file) = module_id::role(generator) else {
-            return None;
-        };
-        let is_ours = context.plan.downstream(index).contains(&context.index);
-        (is_ours && module_id::is_told_apart_by_symbols(generator)).then_some(id_file)
-    };
-    let id = task.board.file((0..context.index).find_map(id_made_by)?)?;
-    // nvcc's own ids differ by the source's absolute path, which bases take out of them.
-    (ends_in_process_id(&id.bytes) || !context.call.bases.is_empty()).then_some(id)
-}
-
-fn compile_whole_or_in_halves(task: &mut Task) -> Result<Outcome, Stop> {
     let context = task.context;
     let unknown = || Reason::Fault.because("the host compiler was not identified");
     let compiler = context.tool().host.as_ref().ok_or_else(unknown)?;
+    if own_id::hides_names(compiler)
+        && let Some(inputs) = own_id::in_host_sources(task)?
+    {
+        let mut action = host::action(context, compiler, inputs);
+        action.caching = Caching::Unkeyed;
+        if compiler.traits.writes_side_files {
+            action = host::in_place(context, action);
+        }
+        return compile(
+            task,
+            &action,
+            Evidence::against_record(own_id::NEW_EACH_TIME),
+        );
+    }
     if compiler.traits.writes_side_files || context.stage().source().is_some() {
         return compile_whole(task, compiler);
     }
@@ -205,7 +190,7 @@ fn prepare(
             "nvcache cannot tell what the host compiler's wrapper does without running it",
         );
     }
-    let preprocessed = match task.preprocess(&host::preprocessing(compiler, &action)) {
+    let preprocessed = match preprocess::run(task, &host::preprocessing(compiler, &action)) {
         Err(Stop::CompileError(_)) => {
             return unkeyed(action, "the host source does not preprocess");
         }
@@ -230,8 +215,7 @@ fn prepare(
 
     host::list_reads(task.context, compiler, &mut action);
     let preview = preview(task, &preprocessed)?;
-    let bases = &task.context.call.bases;
-    let choice = line_numbers::for_host_compile(compiler, &action, text, bases, task.switches)?;
+    let choice = line_numbers::for_host_compile(compiler, &action, text, task.switches)?;
     // The shortcut never applies to a C or C++ source, so its refusal would explain no miss.
     if action.command.source().is_none() {
         task.consider(line_numbers::SHORTCUT, choice.decision);

@@ -3,21 +3,18 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::bypass::Reason;
 use crate::config::shortcuts::{Shortcut, Switches};
 use crate::digest::Digest;
 use crate::engine::action::Action;
 use crate::engine::artifact::{Artifact, Files};
 use crate::engine::board::{Board, State};
 use crate::engine::notes::Notes;
-use crate::engine::outcome::{Evidence, Outcome};
+use crate::engine::outcome::Outcome;
 use crate::engine::runner::Runner;
 use crate::engine::shortcuts::Decision;
-use crate::engine::stages::{self, Context};
+use crate::engine::stages::Context;
 use crate::engine::stop::Stop;
 use crate::exec::Cancelled;
-use crate::host::text;
-use crate::inputs::per_process;
 use crate::nvcc::plan::FileId;
 
 pub struct Task<'a> {
@@ -30,7 +27,7 @@ pub struct Task<'a> {
     /// The text that the task's own run of the preprocessor gave.
     pub(super) preprocessed: Option<Arc<Artifact>>,
     /// No stage of the call started before this.
-    began: SystemTime,
+    pub(super) began: SystemTime,
     pub(super) notes: Notes,
 }
 
@@ -125,42 +122,6 @@ impl<'a> Task<'a> {
     /// Stores the outcome of a run whose key was not known until it had ended.
     pub(super) fn store(&mut self, action: &Action, outcome: Outcome) -> Outcome {
         self.runner.store(action, outcome, &mut self.notes)
-    }
-
-    /// Runs the preprocessor. The outcome's evidence says what it read.
-    pub(super) fn preprocess(&mut self, action: &Action) -> Result<Outcome, Stop> {
-        let result = self.run(action);
-        // The source itself can include a path such as `/dev/fd/3`, which is not the caller's here.
-        let special = || Reason::SpecialFile.because("the source includes a per-process path");
-        if let Err(Stop::CompileError(error)) = &result
-            && error
-                .messages
-                .0
-                .iter()
-                .any(|(_, text)| per_process::is_named_in(text))
-        {
-            return Err(special().into());
-        }
-        let mut outcome = result?;
-        self.preprocessed = Some(outcome.only_file().clone());
-        let during = text::seconds_since(self.began);
-        let mut evidence =
-            stages::preprocess::evidence(self.context, &outcome.only_file().bytes, during.clone());
-        let mut read = evidence.passes.iter().flat_map(|pass| &pass.read);
-        let is_in_server = self.context.call.is_in_server();
-        if read.any(|path| {
-            per_process::names_descriptor(path) || (is_in_server && per_process::is_named_in(path))
-        }) {
-            return Err(special().into());
-        }
-        let mut messages = outcome.messages.0.iter();
-        if messages.any(|(_, message)| text::mentions_clock(message, during.clone())) {
-            evidence.merge(Evidence::against_record(
-                "a message holds the date or the time",
-            ));
-        }
-        outcome.evidence = evidence;
-        Ok(outcome)
     }
 
     /// Notes a shortcut's decision for `explain` and the log, and returns what it gives if taken.

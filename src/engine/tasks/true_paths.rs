@@ -1,0 +1,155 @@
+//! Under bases, tools get flags and names that plain nvcc would not give them. This file finds the
+//! calls in which those could change what the program does, or what an error says. Such a call runs
+//! again with the true paths.
+//!
+//! Bases reach a tool in three ways: the flags of the prefix maps, a relative `__FILE__`, and a module
+//! id that is made from a relative path. `own_id.rs` sees to the last.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bstr::{BString, ByteSlice};
+
+use super::task::Task;
+use crate::engine::artifact::Artifact;
+use crate::engine::stages::Context;
+use crate::engine::stop::{CompileError, Stop};
+use crate::host::prefix_maps::Target;
+use crate::host::{flags, markers, named_lines};
+use crate::nvcc::file_macro::{self, Use};
+use crate::nvcc::plan::Kind;
+use crate::nvcc::position_builtins::{self, Reach};
+use crate::toolchain::Wrapper;
+
+/// The names of symbols hold the module id after one of these.
+const BEFORE_MODULE_ID: &[&str] = &["_GLOBAL__N__", "_INTERNAL_", "__nv_static_"];
+
+/// How a relative path starts in a literal or a message.
+const RELATIVE_PATHS: &[&str] = &["\"./", "'./", "error: ./"];
+
+/// Looks at a stage's program, before anything runs.
+pub fn check_tool(context: Context) -> Result<(), Stop> {
+    let bases = &context.call.bases;
+    let Some(host) = context.tool().host.as_ref().filter(|_| !bases.is_empty()) else {
+        return Ok(());
+    };
+    if host.wrapper == Wrapper::Opaque {
+        return doubt("the wrapper around the host compiler could rewrite paths");
+    }
+    if host
+        .prefix_maps
+        .iter()
+        .any(|map| bases.is_mapped_unseen(map))
+    {
+        return doubt("the host compiler gets a prefix map that is not on the command line");
+    }
+    Ok(())
+}
+
+/// Looks at the preprocessed text of a user's source.
+pub fn check_text(context: Context, text: &[u8]) -> Result<(), Stop> {
+    let bases = &context.call.bases;
+    if bases.is_empty() || context.stage().source().is_none() {
+        return Ok(());
+    }
+    // The front ends know no prefix maps, so they would give `__builtin_FILE()` another path.
+    if position_builtins::reach(text) == Reach::Anywhere {
+        return doubt("the code may use __builtin_FILE or source_location");
+    }
+    let names: HashSet<&[u8]> = markers::all(text).map(|marker| marker.name).collect();
+    let relative_names = names.into_iter().filter_map(|name| {
+        let local = bases.local(name);
+        let is_ours = local != name && bases.is_made_relative(&local, Target::Macro);
+        is_ours.then(|| bases.relative(name))
+    });
+    match file_macro::use_of(text, &relative_names.collect()) {
+        Use::Unknown => doubt("the code may compute with __FILE__"),
+        // Whatever gets the reports, perhaps in another source, may cut the base off their paths.
+        Use::Harmless if bases.is_named_in(text) || has_macro_for_base(context) => {
+            doubt("the code uses __FILE__, and is told a base's path or its length")
+        }
+        Use::Harmless | Use::None => Ok(()),
+    }
+}
+
+/// Whether a flag defines a macro as a path under a base, or as the length of a directory's path
+/// from a base down to the source.
+fn has_macro_for_base(context: Context) -> bool {
+    let bases = &context.call.bases;
+    let source = context.call.source().unwrap_or_default();
+    let directories = source.find_iter("/").map(|slash| &source[..slash]);
+    let in_bases = directories.filter(|directory| bases.is_named_in(directory));
+    let lengths: HashSet<usize> = in_bases
+        .chain(bases.paths().map(|path| &path[..]))
+        .flat_map(|directory| [directory.len(), directory.len() + "/".len()])
+        .collect();
+    let is_length = |digits: &[u8]| {
+        let number = digits.to_str().ok().and_then(|text| text.parse().ok());
+        number.is_some_and(|number| lengths.contains(&number))
+    };
+
+    let all_flags: Vec<BString> = context.stage().texts().cloned().collect();
+    let mut definitions = flags::macro_definitions(&all_flags);
+    // Such names belong to the compiler and the C library.
+    definitions.retain(|definition| !definition.starts_with(b"_") || bases.is_named_in(definition));
+    definitions.iter().any(|definition| {
+        let value = definition.split_once_str("=").unwrap_or_default().1;
+        bases.is_named_in(value) || value.split(|byte| !byte.is_ascii_digit()).any(is_length)
+    })
+}
+
+/// Looks at a compile error, which must be worded as plain nvcc would word it.
+pub fn check_error(task: &Task, error: &CompileError) -> Result<(), Stop> {
+    if task.context.call.bases.is_empty() {
+        return Ok(());
+    }
+    let messages = error.messages.joined();
+    let mention = |signs: &[&str]| signs.iter().any(|sign| messages.contains_str(sign));
+    if mention(&["-prefix-map"]) {
+        return doubt("a message names a prefix map");
+    }
+    if mention(BEFORE_MODULE_ID) {
+        return doubt("a message holds the module id");
+    }
+    // The preprocessor fails on `#include __FILE__`, and leaves no text.
+    if mention(RELATIVE_PATHS) || mention(&["__FILE__"]) {
+        return doubt("a message may hold __FILE__");
+    }
+    for text in preprocessed_texts(task) {
+        // A front end quotes the preprocessed line, and the host compiler counts its columns.
+        let lines = named_lines::lines_of_code(&text.bytes);
+        let with_path = lines.filter(|line| line.code.contains_str(RELATIVE_PATHS[0]));
+        if named_lines::names_any(&messages, with_path) {
+            return doubt("a message names a line that uses __FILE__");
+        }
+    }
+    Ok(())
+}
+
+fn doubt(reason: &'static str) -> Result<(), Stop> {
+    Err(Stop::NeedsTruePaths(reason))
+}
+
+/// The preprocessed texts that the stage's inputs were made from.
+fn preprocessed_texts(task: &Task) -> Vec<Arc<Artifact>> {
+    let context = task.context;
+    let plan = context.plan;
+    if context.stage().source().is_some() {
+        return Vec::from_iter(task.preprocessed.clone());
+    }
+    let mut files = context.stage().reads.clone();
+    let mut texts = Vec::new();
+    while let Some(file) = files.pop() {
+        match plan.files[file].kind {
+            Kind::Preprocessed => texts.extend(task.board.file(file).cloned()),
+            // No code of another pass comes through these.
+            Kind::ModuleId | Kind::FatbinSource => {}
+            _ => files.extend(
+                plan.producer(file)
+                    .iter()
+                    .flat_map(|&stage| &plan.stages[stage].reads),
+            ),
+        }
+    }
+    texts
+}
