@@ -1,18 +1,18 @@
-//! The subcommands, options and settings of release 0.1.0 are still there. More may be added.
+//! The subcommands, options and settings of each release are still there. More may be added.
 //!
-//! `interface.txt` holds one fact on each line. `stored.rs` checks the fields of the statistics.
+//! `interface.txt` holds one fact on each line. `stored.rs` checks the fields of the JSON.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
-use super::fixture::{fixture, released_program};
+use super::fixture::{RELEASES, Release};
 use crate::support::*;
 
 type Facts = BTreeSet<String>;
 
-fn snapshot() -> Facts {
-    let snapshot = fs::read_to_string(fixture("interface.txt")).unwrap();
+fn snapshot(release: &Release) -> Facts {
+    let snapshot = fs::read_to_string(release.fixture("interface.txt")).unwrap();
     snapshot.lines().map(String::from).collect()
 }
 
@@ -92,8 +92,13 @@ fn settings(project: &Project) -> Facts {
     for Setting { key, value, .. } in parse_settings(&project.cli("config")) {
         let default = value.replace(cache_home.to_str().unwrap(), "$XDG_CACHE_HOME");
         facts.insert(format!("setting {key} defaults to \"{default}\""));
-        let valid_value = if value.is_empty() { "1" } else { &value };
-        with_variables.env(format!("NVCACHE_{}", key.to_uppercase()), valid_value);
+        let valid_value = match &key[..] {
+            "signing_key" => format!("private-{}", "0".repeat(64)),
+            "trusted_keys" => format!("public-{}", "0".repeat(64)),
+            _ if value.is_empty() => "1".into(),
+            _ => value,
+        };
+        with_variables.env(format!("NVCACHE_{}", key.to_uppercase()), &valid_value);
         file += &format!("{key} = \"{valid_value}\"\n");
     }
     let from_variables = text(&succeed(&mut with_variables).stdout);
@@ -110,15 +115,20 @@ fn settings(project: &Project) -> Facts {
 #[test]
 fn nothing_in_the_snapshot_is_gone() {
     let current = interface_of(nvcache());
-    let snapshot = snapshot();
-    let gone: Vec<_> = snapshot.difference(&current).collect();
-    assert!(gone.is_empty(), "{gone:#?}");
+    for release in &RELEASES {
+        let snapshot = snapshot(release);
+        let gone: Vec<_> = snapshot.difference(&current).collect();
+        assert!(gone.is_empty(), "of {}: {gone:#?}", release.version);
+    }
 }
 
 #[test]
-#[ignore = "needs the program of release 0.1.0: run integration/test"]
-fn the_snapshot_is_the_whole_interface_of_the_release() {
-    let released = interface_of(released_program());
-    let listing = Vec::from_iter(released.clone()).join("\n");
-    assert!(released == snapshot(), "the release has:\n{listing}\n");
+#[ignore = "needs the program of each release: run integration/test"]
+fn each_snapshot_is_the_whole_interface_of_its_release() {
+    for release in &RELEASES {
+        let released = interface_of(release.program());
+        let listing = Vec::from_iter(released.clone()).join("\n");
+        let version = release.version;
+        assert!(released == snapshot(release), "{version} has:\n{listing}\n");
+    }
 }

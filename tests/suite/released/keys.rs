@@ -1,4 +1,4 @@
-//! Fixed inputs give the keys that release 0.1.0 gave them.
+//! Fixed inputs give the keys that every release gave them.
 //!
 //! The keys of a call and of its stages hold the digests of the toolkit's programs, so no list can
 //! fix them. `shared_cache.rs` compares those with the release's own.

@@ -1,4 +1,4 @@
-//! These tests hold nvcache to what release 0.1.0 promised: its interface, its keys, and whatever
+//! These tests hold nvcache to what each release promised: its interface, its keys, and whatever
 //! it stored. If one fails, change the program, and never the expected value.
 
 pub mod fixture;
