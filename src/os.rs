@@ -15,6 +15,7 @@ use bstr::{BStr, BString, ByteSlice};
 use nix::libc;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, geteuid};
 use serde::{Deserialize, Serialize};
 
@@ -49,16 +50,16 @@ pub fn concat(parts: &[&[u8]]) -> BString {
 
 /// Resolves each `..` without looking at the disk, where the file may be gone.
 pub fn normalized(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
+    let mut normal = Vec::new();
     for component in path.components() {
-        let is_below_name = normal.file_name().is_some();
+        let is_below_name = matches!(normal.last(), Some(Component::Normal(_)));
         if component == Component::ParentDir && is_below_name {
             normal.pop();
         } else {
             normal.push(component);
         }
     }
-    normal
+    normal.into_iter().collect()
 }
 
 pub fn is_executable(path: &Path) -> bool {
@@ -118,6 +119,13 @@ pub fn survive_file_size_limit() {
             let _ = signal(Signal::SIGXFSZ, SigHandler::SigIgn);
         }
     }
+}
+
+/// The system call that reads the umask also sets it, so a second one puts it back.
+pub fn current_umask() -> u32 {
+    let mask = umask(Mode::empty());
+    umask(mask);
+    mask.bits()
 }
 
 /// Returns whether this process runs under `ulimit -v` or `ulimit -d`.

@@ -2,7 +2,7 @@
 //! so this code only finds the call in the journal and shows them.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anstream::println;
@@ -202,28 +202,23 @@ fn print_stage(stage: &StageEvent) {
 
 /// Returns one line for each pair of a shortcut and a reason, in the order of their first mention.
 fn describe_refusals(refusals: &[RefusedShortcut]) -> Vec<String> {
-    let mut lines = Vec::new();
-    let mut described = HashSet::new();
-    for RefusedShortcut {
-        shortcut, reason, ..
-    } in refusals
-    {
-        if !described.insert((shortcut, reason)) {
-            continue;
+    let mut pairs = Vec::new();
+    let mut stages: HashMap<_, Vec<&str>> = HashMap::new();
+    let mut seen = HashSet::new();
+    for refusal in refusals {
+        let pair = (&refusal.shortcut, &refusal.reason);
+        if !stages.contains_key(&pair) {
+            pairs.push(pair);
         }
-        let mut stages = Vec::new();
-        for other in refusals {
-            let is_alike = other.shortcut == *shortcut && other.reason == *reason;
-            if is_alike && !stages.contains(&other.stage) {
-                stages.push(other.stage.clone());
-            }
+        if seen.insert((pair, &refusal.stage)) {
+            stages.entry(pair).or_default().push(&refusal.stage);
         }
-        let stages = stages.join(", ");
-        lines.push(format!(
-            "shortcut {shortcut} was refused for {stages}: {reason}"
-        ));
     }
-    lines
+    let describe = |pair @ (shortcut, reason)| {
+        let stages = stages[&pair].join(", ");
+        format!("shortcut {shortcut} was refused for {stages}: {reason}")
+    };
+    pairs.into_iter().map(describe).collect()
 }
 
 #[cfg(test)]
@@ -236,6 +231,17 @@ mod tests {
             stage: stage.into(),
             reason: reason.into(),
         }
+    }
+
+    /// Comparing each of this many refusals with each other one would take far too long.
+    #[test]
+    fn a_huge_number_of_refusals_is_described() {
+        let numbers = || (0..300_000).map(|number| number.to_string());
+        let by_reason = numbers().map(|number| refusal("one", "cicc", &number));
+        let by_stage = numbers().map(|number| refusal("two", &number, "debug"));
+        let lines = describe_refusals(&Vec::from_iter(by_reason.chain(by_stage)));
+        assert_eq!(lines.len(), 300_001);
+        assert!(lines[300_000].ends_with("299998, 299999: debug"));
     }
 
     #[test]

@@ -98,4 +98,12 @@ mod tests {
         let line = "cp /tmp/x/tmpxft_00000b6d_00000000-6_a_b.ptx c";
         assert_eq!(without_temporary_names(line), "cp a_b.ptx c");
     }
+
+    /// Reading the long name again for each `..` would take far longer than anyone waits.
+    #[test]
+    fn a_huge_path_loses_its_dots() {
+        let name = "n".repeat(1_000_000);
+        let path = format!("{name}{}", "/x/..".repeat(500_000));
+        assert!(without_dots(path.as_bytes(), Path::new("/")) == name);
+    }
 }

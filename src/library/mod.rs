@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::digest::Digest;
 use crate::fields::{Fields, Label};
 use crate::os::Env;
-use crate::report::causes::Wording;
+use crate::report::causes::AsGiven;
 use crate::report::history::{History, Snapshot};
 use crate::report::{Event, Outcome};
 use crate::store::{Blob, Entry, EntryId, Store, Upkeep};
@@ -200,11 +200,6 @@ fn put(
     };
     store.put(compilation.id().key, &entry, &[], &contents)
 }
-
-/// The keys of the library hold only what its caller gave.
-struct AsGiven;
-
-impl Wording for AsGiven {}
 
 impl Compilation {
     /// Starts to describe a compilation. `nvcache explain` finds it by `name`, so give each kernel

@@ -1,7 +1,7 @@
 //! This file explains a miss. It compares the fields of two keys, and words the differences for the
 //! user.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
@@ -30,6 +30,11 @@ pub trait Wording {
         None
     }
 }
+
+/// The wording for the library, whose keys hold only what its caller gave.
+pub struct AsGiven;
+
+impl Wording for AsGiven {}
 
 /// One difference between two keys.
 #[derive(Clone, Default, PartialEq, Debug)]
@@ -156,8 +161,13 @@ fn field_causes(
     let new_values = values_by_name(after, label);
     let removed = with_label(before, label).filter(|field| !new_values.contains_key(&field.name));
 
-    let mut causes: Vec<Cause> = Vec::new();
+    let mut causes = Vec::new();
+    let mut compared = HashSet::new();
     for field in with_label(after, label).chain(removed) {
+        // A key may hold the same name more than once.
+        if !compared.insert(&field.name) {
+            continue;
+        }
         let old = old_values.get(&field.name).copied();
         let new = new_values.get(&field.name).copied();
         let is_in_both = old.is_some() && new.is_some();
@@ -165,10 +175,6 @@ fn field_causes(
             continue;
         }
         let input = describe_input(field);
-        // A key may hold the same name more than once.
-        if causes.iter().any(|cause| cause.input == input) {
-            continue;
-        }
         let text = format!("{input} {}", describe_change(label, old, new));
         let file = (label == Label::File).then(|| field.name.clone());
         causes.push(Cause { input, text, file });
@@ -252,7 +258,7 @@ fn flag_causes(
 
 /// A flag that took the place of another makes one cause with it.
 fn describe_flags(
-    mut removed: Vec<&BString>,
+    removed: Vec<&BString>,
     added: Vec<&BString>,
     advice: Option<&str>,
 ) -> Vec<Cause> {
@@ -262,15 +268,20 @@ fn describe_flags(
         file: None,
     };
     let is_only_change = removed.len() == 1 && added.len() == 1;
+    // These are the positions of the removed flags that no added one has replaced yet.
+    let mut unreplaced: HashMap<&[u8], VecDeque<usize>> = HashMap::new();
+    for (position, old) in removed.iter().enumerate() {
+        let positions = unreplaced.entry(without_value(old)).or_default();
+        positions.push_back(position);
+    }
     let mut causes = Vec::new();
     for new in added {
-        let is_replaced =
-            |old: &&BString| is_only_change || without_value(old) == without_value(new);
-        let Some(position) = removed.iter().position(is_replaced) else {
+        let name = without_value(if is_only_change { removed[0] } else { new });
+        let Some(position) = unreplaced.get_mut(name).and_then(VecDeque::pop_front) else {
             causes.push(cause(new, format!("flag {new} was added")));
             continue;
         };
-        let old = removed.remove(position);
+        let old = removed[position];
         let mut text = format!("flag {old} changed to {new}");
         let may_have_moved = [old, new]
             .iter()
@@ -280,11 +291,11 @@ fn describe_flags(
         }
         causes.push(cause(new, text));
     }
-    causes.extend(
-        removed
-            .iter()
-            .map(|old| cause(old, format!("flag {old} was removed"))),
-    );
+    let mut gone: Vec<usize> = unreplaced.into_values().flatten().collect();
+    gone.sort_unstable();
+    for old in gone.into_iter().map(|position| removed[position]) {
+        causes.push(cause(old, format!("flag {old} was removed")));
+    }
     causes
 }
 
@@ -292,4 +303,60 @@ fn describe_flags(
 fn without_value(flag: &[u8]) -> &[u8] {
     let end = flag.find_byteset(b"=/").unwrap_or(flag.len());
     &flag[..end]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Comparing each of this many fields with each other one would take hours.
+    const HUGE: usize = 400_000;
+
+    fn texts(before: &Fields, after: &Fields) -> Vec<String> {
+        let causes = between(before, after, &AsGiven);
+        causes.into_iter().map(|cause| cause.text).collect()
+    }
+
+    fn of_flags(flags: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Fields {
+        let mut fields = Fields::default();
+        flags.into_iter().for_each(|flag| fields.flag(flag));
+        fields
+    }
+
+    #[test]
+    fn a_flag_is_paired_with_the_first_one_of_its_name_that_went() {
+        let before = of_flags(["-g", "-DA=1", "-DA=2", "-w"]);
+        let expected = [
+            "flag -DA=1 changed to -DA=3",
+            "flag -g was removed",
+            "flag -DA=2 was removed",
+            "flag -w was removed",
+        ];
+        assert_eq!(texts(&before, &of_flags(["-DA=3"])), expected);
+        let only_change = texts(&of_flags(["-O2"]), &of_flags(["-O3"]));
+        assert_eq!(only_change, ["flag -O2 changed to -O3"]);
+    }
+
+    #[test]
+    fn a_huge_number_of_changed_files_is_explained() {
+        let [before, after] = ["old", "new"].map(|content| {
+            let mut fields = Fields::default();
+            for number in 0..HUGE {
+                fields.text(Label::File, format!("{number}.h"), content);
+            }
+            fields
+        });
+        let texts = texts(&before, &after);
+        assert_eq!(texts[0], "file 0.h changed from old to new");
+        assert_eq!(texts[4], format!("and {} more like these", HUGE - 4));
+    }
+
+    #[test]
+    fn a_huge_number_of_changed_flags_is_explained() {
+        let [before, after] =
+            ["OLD", "NEW"].map(|name| of_flags((0..HUGE).map(|it| format!("-D{name}{it}"))));
+        let texts = texts(&before, &after);
+        assert_eq!(texts[0], "flag -DNEW0 was added");
+        assert_eq!(texts[4], format!("and {} more like these", 2 * HUGE - 4));
+    }
 }

@@ -4,6 +4,7 @@
 //! A history file starts with a digest that names the entry which the call hit, or with zeros if it
 //! had to do work. The rest is a [`LastCall`], encoded and compressed with zstd.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
@@ -43,9 +44,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    fn stage(&self, wanted: &str) -> Option<&Fields> {
-        let (_name, fields) = self.stages.iter().find(|(name, _fields)| name == wanted)?;
-        Some(fields)
+    /// Of several stages with one name, the first stands for all.
+    fn stages_by_name(&self) -> HashMap<&str, &Fields> {
+        let last_first = self.stages.iter().rev();
+        last_first
+            .map(|(name, fields)| (&name[..], fields))
+            .collect()
     }
 }
 
@@ -253,13 +257,17 @@ fn explain_changes(
     wording: &dyn Wording,
     likely_cause: Option<&str>,
 ) -> Vec<Cause> {
+    let old_stages = before.stages_by_name();
+    let new_stages = after.stages_by_name();
+    let mut changes_by_stage = HashMap::new();
     let mut first_stage_change = None;
     for stage in event.stages.iter_mut().filter(|stage| stage.has_missed()) {
         let name = stage.name();
-        if let Some((old_fields, new_fields)) = before.stage(&name).zip(after.stage(&name)) {
-            let changes = causes::between(old_fields, new_fields, wording);
-            stage.causes.extend(texts(&changes));
-            first_stage_change = first_stage_change.or(changes.into_iter().next());
+        if let Some((old, new)) = old_stages.get(&name[..]).zip(new_stages.get(&name[..])) {
+            let compare = || causes::between(old, new, wording);
+            let changes = changes_by_stage.entry(name).or_insert_with(compare);
+            stage.causes.extend(texts(changes));
+            first_stage_change = first_stage_change.or_else(|| changes.first().cloned());
         }
     }
 
@@ -290,7 +298,8 @@ fn edited_by_people(
     after: &mut Snapshot,
     wording: &dyn Wording,
 ) -> Vec<String> {
-    let earlier = before.stage(CHANGED_FILES).map_or(&[][..], |it| &it.0);
+    let earlier = before.stages_by_name().remove(CHANGED_FILES);
+    let earlier = earlier.map_or(&[][..], |it| &it.0);
     let mut changed_files = Fields::default();
     let mut edited = Vec::new();
     for change in changes {
@@ -347,4 +356,34 @@ fn churn_note_name(history_file: &Path) -> &OsStr {
 
 fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::StageEvent;
+    use crate::report::causes::AsGiven;
+
+    /// Searching all these stages for each of them would take far longer than anyone waits.
+    #[test]
+    fn a_huge_number_of_stages_is_explained() {
+        let mut event = Event::default();
+        event.stages.extend((0..300_000).map(|number| StageEvent {
+            tool: "cicc".into(),
+            target: number.to_string(),
+            ..StageEvent::default()
+        }));
+        let [before, after] = ["-O2", "-O3"].map(|flag| {
+            let mut fields = Fields::default();
+            fields.flag(flag);
+            let stages = event.stages.iter().map(|it| (it.name(), fields.clone()));
+            Snapshot {
+                call: Fields::default(),
+                stages: stages.collect(),
+            }
+        });
+        explain_changes(&mut event, &before, &after, &AsGiven, None);
+        assert_eq!(event.causes, ["flag -O2 changed to -O3"]);
+        assert!(event.stages.iter().all(|it| it.causes == event.causes));
+    }
 }
