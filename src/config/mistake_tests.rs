@@ -120,6 +120,24 @@ fn a_restraint_that_may_have_been_meant_holds() {
 }
 
 #[test]
+fn a_list_of_trusted_keys_that_is_set_but_empty_trusts_nobody() {
+    let nobody = Some(Vec::new());
+    for value in ["", ",", " ", " ,\n", "\t"] {
+        let config = of_variable("NVCACHE_TRUSTED_KEYS", value);
+        assert_eq!(config.trusted_keys, nobody, "{value:?}");
+    }
+    for value in ["[]", "''", "['']", "[' ', ',']", "[[]]", "{}", "false"] {
+        let config = of_file(&format!("trusted_keys = {value}"));
+        assert_eq!(config.trusted_keys, nobody, "{value}");
+    }
+    let listed = format!("trusted_keys = 'public-{}'", "00".repeat(32));
+    assert_eq!(of_file(&listed).trusted_keys, Some(vec![[0; 32]]));
+    let (overridden, _) = load(listed.as_bytes(), &[("NVCACHE_TRUSTED_KEYS", "")]);
+    assert_eq!(overridden.trusted_keys, nobody);
+    assert_eq!(of_file("").trusted_keys, None);
+}
+
+#[test]
 fn a_broken_line_leaves_the_other_lines_in_force() {
     let config = of_file("dir = '/big'\nidle_timeout = 30m\nextra_env = [\n  'A',\n  'B',\n]\n");
     assert_eq!(config.dir, Path::new("/big"));

@@ -22,7 +22,7 @@ use crate::os::Env;
 pub use limit::Limit;
 pub use settings::Key;
 use shortcuts::Switches;
-use sources::{Activity, Sources};
+use sources::{Activity, Origin, Sources};
 use values::Values;
 
 /// `docs/configuration.md` describes each setting under the name that it has here.
@@ -46,7 +46,7 @@ pub struct Config {
     pub remote_readonly: bool,
     pub upload_wait: Duration,
     pub signing_key: Option<Key>,
-    /// `None` if none is listed. The list is empty while a mistake may hide it.
+    /// `None` if it is not set. An empty list trusts nobody, as does one that a mistake may hide.
     pub trusted_keys: Option<Vec<Key>>,
     pub executor: Option<Service>,
     pub executor_always: bool,
@@ -153,7 +153,9 @@ fn trusted_keys(values: &Values, sources: &Sources) -> Option<Vec<Key>> {
     if sources.suspends(Activity::Fetching) {
         return Some(Vec::new());
     }
-    settings::public_keys(&values.text("trusted_keys")).filter(|keys| !keys.is_empty())
+    let (_, origin) = sources.get("trusted_keys");
+    let keys = settings::public_keys(&values.text("trusted_keys"));
+    (*origin != Origin::Default).then(|| keys.unwrap_or_default())
 }
 
 /// The name of a level, or the absolute path of a file.

@@ -211,7 +211,9 @@ impl Sources {
     fn read_variables(&mut self, env: &Env, cwd: &Path) {
         for (name, value) in &env.0 {
             let meant = match name.strip_prefix(b"NVCACHE_") {
-                _ if value.is_empty() => None,
+                // An empty variable counts as unset. But the keys are empty when CI withholds a
+                // secret, and that must not turn the check of signatures off.
+                _ if value.is_empty() && name != "NVCACHE_TRUSTED_KEYS" => None,
                 None => spelling::meant_by_wrong_prefix(name),
                 Some(key) => {
                     let key = key.to_str_lossy().to_lowercase();
