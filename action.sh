@@ -40,8 +40,10 @@ save() {
     # An indented block is shown as it is, whatever the file names in it.
     nvcache --show-stats | sed 's/^/    /'
   } >>"$GITHUB_STEP_SUMMARY"
-  local result
-  result=$(nvcache export --since-import "$bundle") || echo "::warning::nvcache has saved nothing."
+  # A job that stopped early has not used all that the next one needs, so it saves everything.
+  local result selection=(--since-import)
+  [ "${JOB_STATUS:-success}" = success ] || selection=()
+  result=$(nvcache export "${selection[@]}" "$bundle") || echo "::warning::nvcache has saved nothing."
   echo "$result"
   # An empty bundle would become the latest one, and hide those of earlier jobs.
   [[ $result != 'Exported 0 '* ]] || rm "$bundle"

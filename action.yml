@@ -37,6 +37,8 @@ runs:
     - if: inputs.step == 'save'
       shell: bash
       run: '"$GITHUB_ACTION_PATH/action.sh" save'
+      env:
+        JOB_STATUS: ${{ job.status }}
     - if: inputs.step == 'save'
       uses: actions/cache/save@v4
       with:

@@ -1,9 +1,8 @@
 //! This file implements `nvcache export` and `nvcache import`.
 
 use std::collections::HashSet;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufReader, BufWriter, IsTerminal, Seek};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anstream::{eprintln, println};
@@ -13,6 +12,7 @@ use super::args::Selection;
 use super::manage::{ensure_directory_is_known, entries, writable_disk};
 use super::style::{self, progress_bar, progress_callback};
 use crate::config::Config;
+use crate::os::current_umask;
 use crate::report::journal;
 use crate::store::signing::Trust;
 use crate::store::{Disk, EntryId};
@@ -23,7 +23,7 @@ const STANDARD_STREAM: &str = "-";
 
 pub fn export(config: &Config, file: &Path, selection: &Selection) -> Result<()> {
     let disk = writable_disk(config);
-    let ids = select(config, &disk, selection);
+    let ids = select(config, &disk, selection)?;
     if file == Path::new(STANDARD_STREAM) {
         ensure!(
             !io::stdout().is_terminal(),
@@ -37,48 +37,59 @@ pub fn export(config: &Config, file: &Path, selection: &Selection) -> Result<()>
     // The bundle is renamed into place, which would replace a device or a pipe.
     let is_special = file.metadata().is_ok_and(|existing| !existing.is_file());
     ensure!(!is_special, "{} is not a regular file", file.display());
-    let count = write_bundle(&disk, ids.as_ref(), file)
-        .with_context(|| format!("cannot write {}", file.display()))?;
+    // A job that never got as far as an import or a compile must not cost the bundle.
+    if ids.as_ref().is_some_and(HashSet::is_empty) && file.exists() {
+        println!(
+            "Exported {}, and left {} as it was.",
+            entries(0),
+            file.display()
+        );
+        return Ok(());
+    }
+    let write = |new: &File| disk.export(ids.as_ref(), BufWriter::new(new), progress_callback());
+    let count = files::replace(file, 0o666 & !current_umask(), write)
+        .with_context(|| format!("{} is unchanged", file.display()))?;
     let size = style::size(file.metadata()?.len());
     println!("Exported {} to {}, {size}.", entries(count), file.display());
     Ok(())
 }
 
 /// `None` stands for every entry.
-fn select(config: &Config, disk: &Disk, selection: &Selection) -> Option<HashSet<EntryId>> {
-    if selection.since_import {
-        return Some(disk.with_related(disk.used_since_import()));
+fn select(config: &Config, disk: &Disk, selection: &Selection) -> Result<Option<HashSet<EntryId>>> {
+    let mut ids = if selection.since_import {
+        disk.with_related(disk.used_since_import()?)?
+    } else if selection.last_build {
+        used_by_last_build(config, disk)?
+    } else {
+        return Ok(None);
+    };
+    // Only a build that ran to its end shows which of the imported entries are no longer needed.
+    if ids.is_empty() || disk.has_build_failed_since_import() {
+        let used = ids.len();
+        ids.extend(disk.last_imported()?);
+        if ids.len() > used {
+            shim::warn(&format!(
+                "the bundle keeps {} that went unused, since a build has failed or none has run",
+                entries((ids.len() - used) as u64)
+            ));
+        }
     }
-    if !selection.last_build {
-        return None;
-    }
+    Ok(Some(ids))
+}
+
+fn used_by_last_build(config: &Config, disk: &Disk) -> Result<HashSet<EntryId>> {
     let mut calls = journal::last_build(&config.dir);
     calls.extend(journal::last_steps(&config.dir));
     let ids = calls.into_iter().flat_map(|call| call.entries);
-    let ids = disk.with_related(ids.filter_map(|id| EntryId::from_text(&id)));
-    let left_out = disk
-        .used_since_import()
-        .filter(|id| !ids.contains(id))
-        .count();
+    let ids = disk.with_related(ids.filter_map(|id| EntryId::from_text(&id)).collect())?;
+    let left_out = disk.used_since_import()?.difference(&ids).count();
     if left_out > 0 {
         shim::warn(&format!(
             "--last-build leaves out {} that earlier builds or steps used; --since-import keeps them",
             entries(left_out as u64)
         ));
     }
-    Some(ids)
-}
-
-/// Writes beside `file` and then renames, so that an older bundle stays until the new one is whole.
-fn write_bundle(disk: &Disk, ids: Option<&HashSet<EntryId>>, file: &Path) -> Result<u64> {
-    let directory = std::path::absolute(file)?.with_file_name("");
-    let staged = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(directory)?;
-    let writer = BufWriter::new(staged.as_file());
-    let count = disk.export(ids, writer, progress_callback())?;
-    staged.persist(file)?;
-    Ok(count)
+    Ok(ids)
 }
 
 pub fn import(config: &Config, file: &Path) -> Result<()> {

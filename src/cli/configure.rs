@@ -15,8 +15,8 @@ use crate::config::settings::{self, Kind, SETTINGS, Setting};
 use crate::config::sources::Origin;
 use crate::config::{Config, file, paths, spelling};
 use crate::os::Env;
-use crate::shim;
 use crate::store::signing;
+use crate::{files, shim};
 
 const READABLE_BY_OTHERS: u32 = 0o044;
 
@@ -165,7 +165,7 @@ fn remove(document: &mut DocumentMut, key: &str) {
 }
 
 fn edit_file(path: &Path, edit: impl FnOnce(&mut DocumentMut)) -> Result<()> {
-    // The file may be a link into a repository of settings, and must stay one.
+    // The file may be a link into a repository of settings, whose directory is the one to lock.
     let path = path.canonicalize().unwrap_or_else(|_| path.into());
     let directory = path.with_file_name("");
     fs::create_dir_all(&directory)?;
@@ -187,11 +187,8 @@ fn edit_file(path: &Path, edit: impl FnOnce(&mut DocumentMut)) -> Result<()> {
     }
 
     // A new file is for its owner alone, since it may hold credentials.
-    let mut staged = tempfile::NamedTempFile::new_in(directory)?;
-    if let Ok(old_file) = path.metadata() {
-        staged.as_file().set_permissions(old_file.permissions())?;
-    }
-    staged.write_all(new_text.as_bytes())?;
-    staged.persist(path)?;
+    files::replace(&path, files::PRIVATE_FILE, |mut file| {
+        file.write_all(new_text.as_bytes())
+    })?;
     Ok(())
 }

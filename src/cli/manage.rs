@@ -81,7 +81,7 @@ pub fn trim(config: &Config) -> Result<()> {
 pub fn verify(config: &Config) -> Result<ExitCode> {
     let verified = writable_disk(config)
         .verify(progress_callback())
-        .with_context(|| format!("cannot read {}", config.dir.display()))?;
+        .with_context(|| format!("cannot verify {}", config.dir.display()))?;
     let files = style::count(verified.files, "file", "files");
     println!("Checked {files}: {} damaged and removed.", verified.damaged);
     if verified.incomplete > 0 {
@@ -106,7 +106,9 @@ pub fn ensure_directory_is_known(config: &Config) -> Result<()> {
 
 /// The `readonly` setting restrains builds. It does not apply to a command that the user types.
 pub fn writable_disk(config: &Config) -> Disk {
-    Disk::new(&config.dir, config.max_size, Access::ReadWrite)
+    let disk = Disk::new(&config.dir, config.max_size, Access::ReadWrite);
+    disk.keep_private();
+    disk
 }
 
 pub fn entries(count: u64) -> String {

@@ -140,7 +140,13 @@ fn dispatch(args: Args) -> Result<ExitCode> {
     }
     match args.command {
         // These three choose their own exit code.
-        Some(Command::Run { setup, command }) => return run::run(&config, &env, &setup, &command),
+        Some(Command::Run { setup, command }) => {
+            let ending = run::run(&config, &env, &setup, &command);
+            if !matches!(ending, Ok(ExitCode::SUCCESS)) {
+                manage::writable_disk(&config).note_failed_build();
+            }
+            return ending;
+        }
         Some(Command::Doctor { build_dir }) => {
             return Ok(doctor::examine(&config, &env, build_dir.as_deref()));
         }

@@ -1,12 +1,13 @@
-//! This file creates files and directories.
+//! This file creates files and directories, and decides who may use them.
 //!
-//! A directory that is setgid and group-writable is *shared*. Whatever is made in it is open to
-//! its group, whatever the umask, and has those permissions before it gets its name. Elsewhere the
-//! umask decides.
+//! A cache holds source code, so a file is for its owner alone. A directory that is setgid and
+//! group-writable is *shared*. Whatever is made in it is open to its group too, and has those
+//! permissions before it gets its name. The umask opens nothing, since a server has only that of
+//! the call that happened to start it.
 
-use std::fs::{self, File, OpenOptions, Permissions};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -14,6 +15,29 @@ use tempfile::NamedTempFile;
 const SETGID_AND_GROUP_WRITE: u32 = 0o2020;
 const GROUP_FILE_ACCESS: u32 = 0o060;
 const GROUP_DIRECTORY_ACCESS: u32 = 0o2070;
+pub const PRIVATE_FILE: u32 = 0o600;
+/// A missing directory above the cache or the log may be the build's own, so it is not made
+/// private. Without write access for the group, it cannot become shared by accident.
+const PLAIN_DIRECTORY: u32 = 0o755;
+
+/// Takes away the access of everyone but the owner, and the group if the directory is shared or
+/// `path` is. This closes what is there already, whoever made it.
+pub fn keep_private(path: &Path) {
+    let Ok(metadata) = path.metadata() else {
+        return;
+    };
+    let mode = metadata.permissions().mode();
+    let is_for_group = || is_shared(path) || path.parent().is_some_and(is_shared);
+    let strangers = if mode & 0o070 != 0 && is_for_group() {
+        0o007
+    } else {
+        0o077
+    };
+    // Only the owner can do this. A link may lead to a device, which is not ours to change.
+    if mode & strangers != 0 && (metadata.is_dir() || metadata.is_file()) {
+        let _ = fs::set_permissions(path, Permissions::from_mode(mode & !strangers));
+    }
+}
 
 /// Replaces a file so that readers see either the old content or the new, and never a part.
 ///
@@ -41,7 +65,7 @@ pub fn open_or_create(path: &Path, options: &OpenOptions) -> io::Result<File> {
             // This fails if another process has just made the file, which is as good.
             let _ = temporary_file(directory)?.persist_noclobber(path);
         }
-        options.clone().create(true).open(path)
+        options.clone().create(true).mode(PRIVATE_FILE).open(path)
     })
 }
 
@@ -81,14 +105,16 @@ pub fn create_directories(directory: &Path) -> io::Result<()> {
     let created = if is_shared(parent) {
         create_shared_directory(directory, parent)
     } else {
-        fs::create_dir(directory)
+        DirBuilder::new().mode(PLAIN_DIRECTORY).create(directory)
     };
     // Another process may have been quicker.
     if directory.is_dir() { Ok(()) } else { created }
 }
 
 fn create_shared_directory(directory: &Path, parent: &Path) -> io::Result<()> {
-    let mut staged = tempfile::tempdir_in(parent)?;
+    let mut builder = tempfile::Builder::new();
+    builder.permissions(Permissions::from_mode(PLAIN_DIRECTORY));
+    let mut staged = builder.tempdir_in(parent)?;
     add_permissions(&File::open(staged.path())?, GROUP_DIRECTORY_ACCESS);
     fs::rename(staged.path(), directory)?;
     staged.disable_cleanup(true);
@@ -96,10 +122,8 @@ fn create_shared_directory(directory: &Path, parent: &Path) -> io::Result<()> {
 }
 
 fn temporary_file(directory: &Path) -> io::Result<NamedTempFile> {
-    // Temporary files are private by default. With this mode the umask decides.
-    let mut builder = tempfile::Builder::new();
-    builder.permissions(Permissions::from_mode(0o666));
-    let file = builder.tempfile_in(directory)?;
+    // Temporary files are private from the start.
+    let file = NamedTempFile::new_in(directory)?;
     if is_shared(directory) {
         add_permissions(file.as_file(), GROUP_FILE_ACCESS);
     }
@@ -112,10 +136,13 @@ fn is_shared(directory: &Path) -> bool {
     })
 }
 
-/// Some file systems have fixed permissions, so a refusal is no fault.
 fn add_permissions(file: &File, bits: u32) {
     if let Ok(metadata) = file.metadata() {
-        let mode = metadata.permissions().mode() | bits;
-        let _ = file.set_permissions(Permissions::from_mode(mode));
+        set_mode(file, metadata.permissions().mode() | bits);
     }
+}
+
+/// Some file systems have fixed permissions, so a refusal is no fault.
+pub(super) fn set_mode(file: &File, mode: u32) {
+    let _ = file.set_permissions(Permissions::from_mode(mode));
 }

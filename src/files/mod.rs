@@ -5,15 +5,19 @@ mod backlog;
 mod create;
 mod listing;
 mod locks;
+#[cfg(feature = "cli")]
+mod replace;
 
 pub use backlog::Backlog;
-pub use create::{open_or_create, write_atomically};
+pub use create::{keep_private, open_or_create, write_atomically};
 pub use listing::{children, keep_newest, recency, touch};
 pub use locks::{KeyLock, Locked, lock_if_free};
 
 #[cfg(feature = "cli")]
-pub use create::{create_directories, creating_parent};
+pub use create::{PRIVATE_FILE, create_directories, creating_parent};
 #[cfg(feature = "cli")]
 pub use listing::age;
 #[cfg(any(feature = "cli", test))]
 pub use locks::open_locked;
+#[cfg(feature = "cli")]
+pub use replace::replace;

@@ -9,6 +9,7 @@ use tracing::Level;
 use super::file;
 use crate::config::Config;
 use crate::os::as_path;
+use crate::store;
 
 #[derive(Clone)]
 pub struct Log {
@@ -42,7 +43,7 @@ impl Log {
         let destination = if config.no_daemon {
             Destination::StandardError
         } else {
-            Destination::File(config.dir.join("nvcache.log"))
+            Destination::File(config.dir.join(store::LOG))
         };
         Some(Self { level, destination })
     }

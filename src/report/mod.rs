@@ -15,7 +15,7 @@ pub mod journal;
 pub mod stats;
 
 use crate::config::Config;
-use crate::store::Usage;
+use crate::store::{Access, Disk, Usage};
 pub use event::*;
 
 impl Event {
@@ -28,8 +28,15 @@ impl Event {
             causes = ?self.causes,
             micros = self.micros,
         );
+        let has_failed_outside_run = self.outcome == Outcome::Failed && self.run.is_none();
         let journaled = journal::append(&config.dir, config.max_size, &self);
         let counted = stats::count_call(&config.dir, self, usage);
+        let disk = Disk::new(&config.dir, config.max_size, Access::ReadWrite);
+        disk.keep_private();
+        // A build may expect a compile to fail. Under `nvcache run`, its own status decides.
+        if has_failed_outside_run {
+            disk.note_failed_build();
+        }
         // This goes only to the log. If the cache cannot be written, the store has reported that.
         if let Err(error) = journaled.and(counted) {
             tracing::warn!("cannot update the statistics: {error}");

@@ -20,7 +20,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use bstr::{BString, ByteSlice};
-use nix::sys::stat::{Mode, umask};
 
 use crate::config::Config;
 use crate::locate;
@@ -188,7 +187,7 @@ impl Call {
             args: self.args.clone(),
             cwd: as_bytes(&self.cwd).into(),
             env: self.env.clone(),
-            umask: current_umask(),
+            umask: crate::os::current_umask(),
             terminal: terminal_width(),
         })
     }
@@ -204,13 +203,6 @@ fn starts_with_needless_launcher(words: &[BString]) -> bool {
         Some(Compiler::Nvcc | Compiler::Ptxas)
     );
     file_name(first) == "nvcache" || (locate::is_launcher(first) && is_of_toolkit)
-}
-
-/// The system call that reads the umask also sets it, so a second one puts it back.
-fn current_umask() -> u32 {
-    let mask = umask(Mode::empty());
-    umask(mask);
-    mask.bits()
 }
 
 #[cfg(test)]

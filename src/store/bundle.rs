@@ -4,14 +4,15 @@
 //! little-endian length, and a packed file. Blobs come before the lists that name them. The bundle
 //! ends with [`END_TAG`] and a checksum, which is the digest of all the items' digests.
 
-use std::collections::HashSet;
-use std::io::{self, Read, Seek, Write};
+use std::collections::{HashMap, HashSet};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use super::disk::Disk;
 use super::entry::{Entry, EntryId, EntryList, MAX_BLOB_BYTES};
 use super::frame;
 use super::layout::Class;
 use super::signing::Trust;
+use crate::codec;
 use crate::digest::Digest;
 
 const MAGIC: &[u8] = b"nvcache bundle 1\n";
@@ -32,15 +33,14 @@ pub struct Imported {
 
 impl Disk {
     /// Returns the given entries together with those that they were made from.
-    pub fn with_related(&self, ids: impl IntoIterator<Item = EntryId>) -> HashSet<EntryId> {
-        let given: HashSet<EntryId> = ids.into_iter().collect();
+    pub fn with_related(&self, given: HashSet<EntryId>) -> io::Result<HashSet<EntryId>> {
         let mut all = given.clone();
         for id in given {
-            if let Some(entry) = self.peek_list_or_empty(id.key).get(id.variant) {
+            if let Some(entry) = self.peek_list_or_empty(id.key)?.get(id.variant) {
                 all.extend(&entry.related);
             }
         }
-        all
+        Ok(all)
     }
 
     /// Writes a bundle of every complete entry, or just of those in `only`, and returns their
@@ -53,7 +53,10 @@ impl Disk {
     ) -> io::Result<u64> {
         let mut keys: Vec<Digest> = match only {
             Some(ids) => ids.iter().map(|id| id.key).collect(),
-            None => self.files(Class::List).map(|file| file.name).collect(),
+            None => {
+                let keys = self.files(Class::List).map(|file| Ok(file?.name));
+                keys.collect::<io::Result<_>>()?
+            }
         };
         keys.sort();
         keys.dedup();
@@ -62,7 +65,7 @@ impl Disk {
         let mut entry_count = 0;
         for (done, &key) in keys.iter().enumerate() {
             progress(done as u64, keys.len() as u64);
-            let mut list = self.peek_list_or_empty(key);
+            let mut list = self.peek_list_or_empty(key)?;
             if let Some(ids) = only {
                 list.entries
                     .retain(|entry| ids.contains(&entry.id_under(key)));
@@ -82,7 +85,7 @@ impl Disk {
     fn export_blobs(&self, list: &EntryList, writer: &mut Writer<impl Write>) -> io::Result<()> {
         for blob in list.entries.iter().flat_map(Entry::blobs) {
             if !writer.has_blob(blob.digest)
-                && let Ok(Some(packed)) = self.peek_packed_blob(blob.digest)
+                && let Some(packed) = self.peek_packed_blob(blob.digest)?
             {
                 writer.write_blob(blob.digest, &packed)?;
             }
@@ -97,46 +100,37 @@ impl Disk {
         io::copy(&mut from, &mut to).map(drop)
     }
 
-    /// Adds those of a bundle's entries to the store that `trust` accepts.
+    /// Adds those of a bundle's entries to the store that `trust` accepts, as far as they fit.
     pub fn import(&self, mut bundle: impl Read + Seek, trust: &Trust) -> io::Result<Imported> {
-        // The first pass only checks, so that a damaged bundle leaves the store as it was.
-        let mut imported = Imported::default();
-        let mut wanted_blobs = HashSet::new();
-        let mut checker = Reader::start(&mut bundle)?;
-        while let Some(item) = checker.next_item()? {
-            if let Item::List { key, list } = item {
-                let trusted = list
-                    .entries
-                    .iter()
-                    .filter(|entry| trust.accepts(key, entry));
-                wanted_blobs.extend(trusted.flat_map(Entry::blobs).map(|blob| blob.digest));
-            }
-        }
+        let bundle_bytes = bundle.seek(SeekFrom::End(0))?;
+        let room = self.limit.to_enforce(self.size().max(bundle_bytes));
+        bundle.rewind()?;
+        // The first pass only checks and chooses, so a damaged bundle leaves the store as it was.
+        let choice = Choice::make(Reader::start(&mut bundle)?, trust, room.unwrap_or(u64::MAX))?;
         bundle.rewind()?;
 
-        let before_import = self.mark_import()?;
-        let mut ids = Vec::new();
+        let before_import = self.mark_import(choice.entries.keys())?;
         let mut reader = Reader::start(&mut bundle)?;
         while let Some(item) = reader.next_item()? {
             match item {
-                Item::Blob { digest, .. } if !wanted_blobs.contains(&digest) => {}
+                Item::Blob { digest, .. } if !choice.blobs.contains(&digest) => {}
                 Item::Blob { digest, packed } => {
                     self.put_packed_blob(digest, &packed)?;
                     self.set_last_use(Class::Blob, digest, before_import);
                 }
-                Item::List { key, mut list } => {
-                    let offered = list.entries.len();
-                    list.entries.retain(|entry| trust.accepts(key, entry));
-                    imported.untrusted += (offered - list.entries.len()) as u64;
-                    ids.extend(list.entries.iter().map(|entry| entry.id_under(key)));
-                    self.import_list(key, list)?;
-                    self.set_last_use(Class::List, key, before_import);
+                Item::List { key, mut list, .. } => {
+                    list.entries.retain(|entry| choice.has(key, entry));
+                    if !list.entries.is_empty() {
+                        self.import_list(key, list)?;
+                        self.set_last_use(Class::List, key, before_import);
+                    }
                 }
             }
             self.keep_within_limit()?;
         }
-        for id in ids {
-            match self.peek_list_or_empty(id.key).get(id.variant) {
+        let mut imported = choice.left_out;
+        for id in choice.entries.keys() {
+            match self.peek_list_or_empty(id.key)?.get(id.variant) {
                 Some(entry) if self.is_complete(entry) => imported.kept += 1,
                 _ => imported.evicted += 1,
             }
@@ -152,6 +146,66 @@ impl Disk {
             }
         })
     }
+}
+
+/// The part of a bundle that an import takes.
+///
+/// Eviction goes by files, and could leave a full store in which every entry lacks one of them. So
+/// an import takes only as many whole entries as fit.
+#[derive(Default)]
+struct Choice {
+    /// Each entry is held by its digest, since a forged entry may have the id of a trusted one.
+    entries: HashMap<EntryId, Digest>,
+    blobs: HashSet<Digest>,
+    left_out: Imported,
+}
+
+impl Choice {
+    /// `room` is the most bytes that the chosen files may take.
+    fn make(mut bundle: Reader<impl Read>, trust: &Trust, mut room: u64) -> io::Result<Self> {
+        let mut choice = Self::default();
+        let mut blob_sizes = HashMap::new();
+        while let Some(item) = bundle.next_item()? {
+            let (key, list, mut list_bytes) = match item {
+                Item::Blob { digest, packed } => {
+                    blob_sizes.insert(digest, packed.len() as u64);
+                    continue;
+                }
+                Item::List {
+                    key,
+                    list,
+                    packed_bytes,
+                } => (key, list, packed_bytes),
+            };
+            for entry in &list.entries {
+                if !trust.accepts(key, entry) {
+                    choice.left_out.untrusted += 1;
+                    continue;
+                }
+                let mut new_blobs: HashSet<Digest> = entry.blobs().map(|it| it.digest).collect();
+                new_blobs.retain(|digest| !choice.blobs.contains(digest));
+                let blob_bytes: u64 = new_blobs.iter().filter_map(|it| blob_sizes.get(it)).sum();
+                let Some(room_left) = room.checked_sub(list_bytes + blob_bytes) else {
+                    choice.left_out.evicted += 1;
+                    continue;
+                };
+                room = room_left;
+                // The entries of one key share a file.
+                list_bytes = 0;
+                choice.blobs.extend(new_blobs);
+                choice.entries.insert(entry.id_under(key), digest_of(entry));
+            }
+        }
+        Ok(choice)
+    }
+
+    fn has(&self, key: Digest, entry: &Entry) -> bool {
+        self.entries.get(&entry.id_under(key)) == Some(&digest_of(entry))
+    }
+}
+
+fn digest_of(entry: &Entry) -> Digest {
+    Digest::of(&codec::encode(entry))
 }
 
 struct Writer<W> {
@@ -205,26 +259,37 @@ impl<W: Write> Writer<W> {
 
 /// An item of a bundle that has passed its checks.
 enum Item {
-    Blob { digest: Digest, packed: Vec<u8> },
-    List { key: Digest, list: EntryList },
+    Blob {
+        digest: Digest,
+        packed: Vec<u8>,
+    },
+    List {
+        key: Digest,
+        list: EntryList,
+        packed_bytes: u64,
+    },
 }
 
 impl Item {
-    /// Returns `None` if the tag is unknown or the file is damaged.
-    fn parse(tag: u8, packed: Vec<u8>) -> Option<Self> {
-        let header = frame::header(&packed)?;
+    /// An unknown tag counts as damage.
+    fn parse(tag: u8, packed: Vec<u8>) -> io::Result<Self> {
+        let name = frame::header(&packed).ok_or_else(frame::damage)?.digest;
         match tag {
             BLOB_TAG => {
-                frame::unpack_checked(header, &packed)?;
-                let digest = header.digest;
-                Some(Self::Blob { digest, packed })
+                frame::check_digest(name, &packed[..])?;
+                let digest = name;
+                Ok(Self::Blob { digest, packed })
             }
             LIST_TAG => {
-                let key = header.digest;
-                let list = frame::unpack_list(key, &packed)?;
-                Some(Self::List { key, list })
+                let list = frame::unpack_list(name, &packed)?;
+                let packed_bytes = packed.len() as u64;
+                Ok(Self::List {
+                    key: name,
+                    list,
+                    packed_bytes,
+                })
             }
-            _ => None,
+            _ => Err(frame::damage()),
         }
     }
 }
@@ -266,7 +331,10 @@ impl<R: Read> Reader<R> {
         }
         let packed = self.read_exactly(length)?;
         let item_digest = Digest::of(&packed);
-        let item = Item::parse(tag, packed).ok_or_else(|| self.damaged_item())?;
+        let item = match Item::parse(tag, packed) {
+            Err(error) if frame::is_damage(&error) => return Err(self.damaged_item()),
+            item => item?,
+        };
         self.item_digests.push(item_digest);
         Ok(Some(item))
     }

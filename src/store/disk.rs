@@ -4,7 +4,7 @@
 //! A file's modification time is the time of its last use, and eviction goes by it. The methods
 //! whose names start with `peek` read a file without counting that as a use.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -70,11 +70,6 @@ pub(super) enum Reading {
     Peek,
 }
 
-/// Says whether a read failed because the file was damaged, and not because of the file system.
-pub fn is_damage(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::InvalidData
-}
-
 impl Disk {
     pub fn new(cache_dir: &Path, limit: Limit, access: Access) -> Self {
         Self {
@@ -90,6 +85,15 @@ impl Disk {
 
     pub fn is_writable(&self) -> bool {
         self.access == Access::ReadWrite
+    }
+
+    /// Closes the store and its log to strangers, which also covers the files of earlier releases.
+    /// The cache directory itself is left alone, since it may hold the user's files too.
+    pub fn keep_private(&self) {
+        files::keep_private(&self.root);
+        for log in [layout::LOG, layout::OLDER_LOG] {
+            files::keep_private(&self.cache_dir().join(log));
+        }
     }
 
     pub(super) fn path(&self, class: Class, name: Digest) -> PathBuf {
@@ -109,9 +113,9 @@ impl Disk {
         self.read_list(key, Reading::Peek)
     }
 
-    /// Like [`Self::peek_list`], but a list that is absent or cannot be read counts as empty.
-    pub fn peek_list_or_empty(&self, key: Digest) -> EntryList {
-        self.peek_list(key).ok().flatten().unwrap_or_default()
+    /// Like [`Self::peek_list`], but a list that is absent or damaged counts as empty.
+    pub fn peek_list_or_empty(&self, key: Digest) -> io::Result<EntryList> {
+        Ok(absent_if_damaged(self.peek_list(key))?.unwrap_or_default())
     }
 
     pub fn blob(&self, blob: Blob) -> io::Result<Option<Vec<u8>>> {
@@ -122,14 +126,14 @@ impl Disk {
         self.read_blob(blob, Reading::Peek)
     }
 
-    /// Returns a blob in its stored form, after checking its content against its digest.
+    /// Returns a blob in its stored form, after checking its content against its digest. A blob
+    /// that is damaged counts as absent.
     pub fn peek_packed_blob(&self, digest: Digest) -> io::Result<Option<Vec<u8>>> {
         let check = |packed: Vec<u8>| {
-            let size = frame::header(&packed)?.size;
-            frame::unpack_checked(Blob { digest, size }, &packed)?;
-            Some(packed)
+            frame::check_digest(digest, &packed[..])?;
+            Ok(packed)
         };
-        self.read(Class::Blob, digest, u64::MAX, Reading::Peek, check)
+        absent_if_damaged(self.read(Class::Blob, digest, u64::MAX, Reading::Peek, check))
     }
 
     pub fn has_blob(&self, digest: Digest) -> bool {
@@ -148,44 +152,49 @@ impl Disk {
 
     /// Reads and unpacks one file. Returns `None` if there is no such file.
     ///
-    /// A file is damaged if it is too long for `max_content_bytes`, or if `unpack` refuses it.
-    /// It is then removed, and the error is one that [`is_damage`] recognises.
+    /// A file is damaged if it is too long for `max_content_bytes`, or if `unpack` says so. It is
+    /// then removed, and the error is one that [`frame::is_damage`] recognises. After any other
+    /// error the file stays.
     fn read<T>(
         &self,
         class: Class,
         name: Digest,
         max_content_bytes: u64,
         reading: Reading,
-        unpack: impl FnOnce(Vec<u8>) -> Option<T>,
+        unpack: impl FnOnce(Vec<u8>) -> io::Result<T>,
     ) -> io::Result<Option<T>> {
-        let read_whole = |file: &File, metadata: &Metadata| {
-            read_packed(file, metadata, max_content_bytes).and_then(unpack)
-        };
+        let read_whole =
+            |file: &File, length| unpack(read_packed(file, length, max_content_bytes)?);
         let opened = self.open_checked(class, name, reading, read_whole)?;
         Ok(opened.map(|(_file, value)| value))
     }
 
-    /// Like [`Self::read`], but `check` does the reading, and the open file is returned too.
+    /// Like [`Self::read`], but `check` gets the file and its length, and does the reading. The
+    /// open file is returned too.
     pub(super) fn open_checked<T>(
         &self,
         class: Class,
         name: Digest,
         reading: Reading,
-        check: impl FnOnce(&File, &Metadata) -> Option<T>,
+        check: impl FnOnce(&File, u64) -> io::Result<T>,
     ) -> io::Result<Option<(File, T)>> {
         let path = self.path(class, name);
         let file = match File::open(&path) {
             Ok(file) => file,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Err(error) => return Err(error),
+            Err(error) => return Err(unreadable(&path, error)),
         };
         let metadata = file.metadata()?;
-        let Some(value) = check(&file, &metadata) else {
-            if self.is_writable() {
-                self.remove(class, name);
+        let value = match check(&file, metadata.len()) {
+            Ok(value) => value,
+            Err(error) if frame::is_damage(&error) => {
+                if self.is_writable() {
+                    self.remove(class, name);
+                }
+                let message = format!("discarded the damaged file {}", path.display());
+                return Err(io::Error::new(error.kind(), message));
             }
-            let message = format!("discarded the damaged file {}", path.display());
-            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+            Err(error) => return Err(unreadable(&path, error)),
         };
         let age = metadata.modified()?.elapsed();
         let was_just_used = age.is_ok_and(|age| age < JUST_USED);
@@ -206,7 +215,7 @@ impl Disk {
 
     /// Makes an entry's files the first to be evicted. A later hit undoes that.
     pub fn demote(&self, id: EntryId) {
-        let list = self.peek_list_or_empty(id.key);
+        let list = self.peek_list_or_empty(id.key).unwrap_or_default();
         let Some(entry) = list.get(id.variant) else {
             return;
         };
@@ -241,15 +250,8 @@ impl Disk {
     pub fn update_list(&self, key: Digest, change: impl FnOnce(&mut EntryList)) -> io::Result<()> {
         let _lock = self.lock_file(key)?;
         let path = self.path(Class::List, key);
+        let mut list = self.peek_list_or_empty(key)?;
         let old_size = size_of_file(&path);
-
-        let mut list = EntryList::default();
-        if old_size <= frame::packed_limit(MAX_LIST_BYTES)
-            && let Ok(packed) = fs::read(&path)
-            && let Some(stored) = frame::unpack_list(key, &packed)
-        {
-            list = stored;
-        }
         change(&mut list);
 
         if list.entries.is_empty() {
@@ -282,16 +284,16 @@ impl Disk {
         }
     }
 
-    /// Scans the store for the files of one class.
-    pub fn files(&self, class: Class) -> impl Iterator<Item = StoredFile> + use<> {
-        let shards = files::children(&self.root.join(class.directory()));
+    /// Scans the store for the files of one class. What cannot be listed gives an error.
+    pub fn files(&self, class: Class) -> impl Iterator<Item = io::Result<StoredFile>> + use<> {
+        let shards = listing(Ok(self.root.join(class.directory())));
         shards
-            .flat_map(|shard| files::children(&shard.path()))
-            .filter_map(move |file| describe_file(class, &file))
+            .flat_map(|shard| listing(shard.map(|shard| shard.path())))
+            .filter_map(move |file| file.and_then(|it| describe_file(class, &it)).transpose())
     }
 
     /// Scans the whole store. All lists come before all blobs.
-    pub(super) fn all_files(&self) -> impl Iterator<Item = StoredFile> + use<> {
+    pub(super) fn all_files(&self) -> impl Iterator<Item = io::Result<StoredFile>> + use<> {
         self.files(Class::List).chain(self.files(Class::Blob))
     }
 
@@ -302,7 +304,7 @@ impl Disk {
     }
 
     fn size_by_scanning(&self) -> u64 {
-        self.all_files().map(|file| file.size).sum()
+        self.all_files().flatten().map(|file| file.size).sum()
     }
 
     pub(super) fn ledger(&self) -> Ledger {
@@ -321,26 +323,58 @@ impl Disk {
     }
 }
 
-/// Reads a whole file, unless it is longer than `max_content_bytes` can be when packed.
-fn read_packed(mut file: &File, metadata: &Metadata, max_content_bytes: u64) -> Option<Vec<u8>> {
-    if metadata.len() > frame::packed_limit(max_content_bytes) {
-        return None;
+/// Reads a whole file. One that is longer than `max_content_bytes` can be when packed is damaged.
+fn read_packed(file: &File, length: u64, max_content_bytes: u64) -> io::Result<Vec<u8>> {
+    if length > frame::packed_limit(max_content_bytes) {
+        return Err(frame::damage());
     }
-    let mut packed = vec![0; metadata.len() as usize];
-    file.read_exact(&mut packed).ok()?;
-    Some(packed)
+    let mut packed = Vec::new();
+    packed.try_reserve_exact(length as usize)?;
+    file.take(length).read_to_end(&mut packed)?;
+    Ok(packed)
+}
+
+fn absent_if_damaged<T>(read: io::Result<Option<T>>) -> io::Result<Option<T>> {
+    match read {
+        Err(error) if frame::is_damage(&error) => Ok(None),
+        read => read,
+    }
+}
+
+fn unreadable(path: &Path, error: io::Error) -> io::Error {
+    let message = format!("cannot read {}: {error}", path.display());
+    io::Error::new(error.kind(), message)
+}
+
+/// Lists a directory, or passes on the error in its place. Where there is no directory, it is empty.
+fn listing(directory: io::Result<PathBuf>) -> impl Iterator<Item = io::Result<fs::DirEntry>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+
+    let opened = directory.and_then(|it| fs::read_dir(&it).map_err(|error| unreadable(&it, error)));
+    let (children, fault) = match opened {
+        Ok(children) => (Some(children), None),
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => (None, None),
+        Err(error) => (None, Some(Err(error))),
+    };
+    children.into_iter().flatten().chain(fault)
 }
 
 /// Returns `None` for a file that is not the store's, or that has just been removed.
-fn describe_file(class: Class, file: &fs::DirEntry) -> Option<StoredFile> {
-    let name = Digest::from_hex(file.file_name().to_str()?)?;
-    let metadata = file.metadata().ok()?;
-    Some(StoredFile {
+fn describe_file(class: Class, file: &fs::DirEntry) -> io::Result<Option<StoredFile>> {
+    let Some(name) = file.file_name().to_str().and_then(Digest::from_hex) else {
+        return Ok(None);
+    };
+    let metadata = match file.metadata() {
+        Ok(metadata) => metadata,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(unreadable(&file.path(), error)),
+    };
+    Ok(Some(StoredFile {
         class,
         name,
         size: metadata.len(),
-        last_used: metadata.modified().ok()?,
-    })
+        last_used: metadata.modified()?,
+    }))
 }
 
 fn mark_never_used(path: &Path) {

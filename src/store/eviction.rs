@@ -1,6 +1,7 @@
 //! This file keeps the local store within its size limit. It scans the whole store, so a call never
 //! runs it, but leaves that to `background`.
 
+use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
@@ -27,9 +28,11 @@ const STUCK_AFTER: Duration = Duration::from_secs(5);
 struct Candidate {
     recency: SystemTime,
     last_used: SystemTime,
+    /// An import gives all its files one time, and so may an archive. Losing any file costs an
+    /// entry, so the largest go first. Lists and widely shared blobs are small, and stay.
+    size: Reverse<u64>,
     class: Class,
     name: [u8; 32],
-    size: u64,
 }
 
 /// The right to evict, which one process has at a time.
@@ -129,7 +132,7 @@ impl Disk {
                 }
                 turn.keep_alive();
                 if self.evict(&candidate)? {
-                    evicted.count(candidate.size, candidate.recency);
+                    evicted.count(candidate.size.0, candidate.recency);
                 }
             }
             if evicted.files == 0 {
@@ -151,7 +154,7 @@ impl Disk {
                 last_used: file.last_used,
                 class: file.class,
                 name: file.name.0,
-                size: file.size,
+                size: Reverse(file.size),
             });
             if oldest.len() > count {
                 oldest.pop();
@@ -168,7 +171,7 @@ impl Disk {
             return Ok(false);
         }
         // The ledger follows each file, because the process may end at any moment.
-        self.note_resize(candidate.size, 0)?;
+        self.note_resize(candidate.size.0, 0)?;
         Ok(true)
     }
 
@@ -176,7 +179,7 @@ impl Disk {
     pub(super) fn recount(&self, mut visit: impl FnMut(&StoredFile)) -> io::Result<()> {
         let size_before = self.size();
         let mut scanned_size = 0;
-        for file in self.all_files() {
+        for file in self.all_files().flatten() {
             scanned_size += file.size;
             visit(&file);
         }
@@ -210,7 +213,10 @@ mod tests {
     }
 
     fn survivors(disk: &Disk) -> Vec<u8> {
-        let mut numbers: Vec<u8> = disk.all_files().map(|file| file.name.0[0]).collect();
+        let mut numbers: Vec<u8> = disk
+            .all_files()
+            .map(|file| file.unwrap().name.0[0])
+            .collect();
         numbers.sort();
         assert_eq!(disk.size(), numbers.len() as u64 * 1000);
         numbers

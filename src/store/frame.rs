@@ -7,9 +7,12 @@
 //! | 32    | the file's name: a blob's digest, or a list's key    |
 //! | 8     | the length of the content, little-endian             |
 //! | rest  | the content, as one zstd frame that has a checksum   |
+//!
+//! Only bytes that were read and found wrong are *damage*. A failed read or allocation says nothing
+//! about a file, so it stays an ordinary error, and the file is kept.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, BufReader, ErrorKind, Read};
 
 use zstd::zstd_safe::DCtx;
 
@@ -26,6 +29,15 @@ thread_local! {
     /// Each thread keeps its decompressor, because making one costs more than unpacking a small
     /// file.
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
+}
+
+/// Returns the error for bytes that were found wrong.
+pub fn damage() -> io::Error {
+    ErrorKind::InvalidData.into()
+}
+
+pub fn is_damage(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::InvalidData
 }
 
 pub fn pack(name: Digest, content: &[u8]) -> io::Result<Vec<u8>> {
@@ -56,24 +68,72 @@ pub fn header(packed: &[u8]) -> Option<Blob> {
 
 /// Unpacks a file that this machine wrote. This relies on zstd's checksum, which is quick and finds
 /// damage, but does not find forgery.
-pub fn unpack(expected: Blob, packed: &[u8]) -> Option<Vec<u8>> {
-    if header(packed)? != expected || expected.size > MAX_BLOB_BYTES {
-        return None;
+pub fn unpack(expected: Blob, packed: &[u8]) -> io::Result<Vec<u8>> {
+    if header(packed) != Some(expected) || expected.size > MAX_BLOB_BYTES {
+        return Err(damage());
     }
     let compressed = &packed[HEADER_BYTES..];
     // zstd writes no more than the vector's capacity, so the header bounds the memory used.
     let mut content = Vec::new();
-    content.try_reserve_exact(expected.size as usize).ok()?;
-    DECOMPRESSOR
-        .with_borrow_mut(|decompressor| decompressor.decompress(&mut content, compressed))
-        .ok()?;
-    (content.len() as u64 == expected.size).then_some(content)
+    content.try_reserve_exact(expected.size as usize)?;
+    // In a single pass zstd allocates nothing, so each of its errors is about the bytes.
+    let size = DECOMPRESSOR
+        .with_borrow_mut(|decompressor| decompressor.decompress(&mut content, compressed));
+    if size != Ok(expected.size as usize) {
+        return Err(damage());
+    }
+    Ok(content)
 }
 
 /// Unpacks a blob and also checks its digest. Use this for bytes that come from elsewhere.
-pub fn unpack_checked(expected: Blob, packed: &[u8]) -> Option<Vec<u8>> {
+pub fn unpack_checked(expected: Blob, packed: &[u8]) -> io::Result<Vec<u8>> {
     let content = unpack(expected, packed)?;
-    (Digest::of(&content) == expected.digest).then_some(content)
+    if Digest::of(&content) != expected.digest {
+        return Err(damage());
+    }
+    Ok(content)
+}
+
+/// Finds the damage that [`unpack`] would, without holding the content.
+pub fn check(expected: Blob, packed: impl Read) -> io::Result<()> {
+    let (header, _) = stream(packed, |content| {
+        let mut pieces = BufReader::with_capacity(DCtx::out_size(), content);
+        io::copy(&mut pieces, &mut io::sink())
+    })?;
+    (header == expected).then_some(()).ok_or_else(damage)
+}
+
+/// Finds the damage that [`unpack_checked`] would, without holding the content.
+pub fn check_digest(expected: Digest, packed: impl Read) -> io::Result<()> {
+    let (header, digest) = stream(packed, |content| Digest::of_reader(content))?;
+    let is_right = header.digest == expected && digest == expected;
+    is_right.then_some(()).ok_or_else(damage)
+}
+
+/// Unpacks a file a piece at a time, for `read_to_end`. Returns the header with that one's result.
+fn stream<T>(
+    mut packed: impl Read,
+    read_to_end: impl FnOnce(&mut dyn Read) -> io::Result<T>,
+) -> io::Result<(Blob, T)> {
+    let mut start = [0; HEADER_BYTES];
+    packed.read_exact(&mut start).map_err(as_damage)?;
+    let header = header(&start).filter(|header| header.size <= MAX_BLOB_BYTES);
+    let header = header.ok_or_else(damage)?;
+    // The decoder reaches the checksum only if it is asked for more than the content.
+    let mut content = zstd::Decoder::new(packed)?.take(header.size + 1);
+    let result = read_to_end(&mut content).map_err(as_damage)?;
+    if content.limit() != 1 {
+        return Err(damage());
+    }
+    Ok((header, result))
+}
+
+/// zstd refuses bytes with these two kinds of error. The operating system gives neither of them.
+fn as_damage(error: io::Error) -> io::Error {
+    match error.kind() {
+        ErrorKind::Other | ErrorKind::UnexpectedEof => damage(),
+        _ => error,
+    }
 }
 
 pub fn pack_list(key: Digest, list: &EntryList) -> io::Result<Vec<u8>> {
@@ -84,15 +144,14 @@ pub fn pack_list(key: Digest, list: &EntryList) -> io::Result<Vec<u8>> {
     pack(key, &encoded)
 }
 
-/// Returns `None` if the list is damaged, is over a limit, or belongs to another key.
-pub fn unpack_list(key: Digest, packed: &[u8]) -> Option<EntryList> {
-    let size = header(packed)?.size;
-    if size > MAX_LIST_BYTES {
-        return None;
-    }
+/// A list that is over a limit, or belongs to another key, counts as damaged.
+pub fn unpack_list(key: Digest, packed: &[u8]) -> io::Result<EntryList> {
+    let header = header(packed).filter(|header| header.size <= MAX_LIST_BYTES);
+    let size = header.ok_or_else(damage)?.size;
     let encoded = unpack(Blob { digest: key, size }, packed)?;
-    let list: EntryList = codec::decode(&encoded)?;
-    (list.entries.len() <= MAX_ENTRIES).then_some(list)
+    let list: Option<EntryList> = codec::decode(&encoded);
+    list.filter(|list| list.entries.len() <= MAX_ENTRIES)
+        .ok_or_else(damage)
 }
 
 #[cfg(test)]
@@ -112,6 +171,10 @@ mod tests {
         }
     }
 
+    fn is_damaged<T>(result: io::Result<T>) -> bool {
+        result.is_err_and(|error| is_damage(&error))
+    }
+
     proptest! {
         #[test]
         fn damage_never_gives_other_content(
@@ -122,11 +185,16 @@ mod tests {
             let blob = Blob::of(&content);
             let mut packed = pack(blob.digest, &content).unwrap();
             prop_assert!(packed.len() as u64 <= packed_limit(blob.size));
-            prop_assert_eq!(unpack(blob, &packed), Some(content.clone()));
+            prop_assert_eq!(unpack(blob, &packed)?, content.clone());
+            check_digest(blob.digest, &packed[..])?;
             let at = at.index(packed.len());
-            prop_assert!(content.is_empty() || unpack(blob, &packed[..at]).is_none());
+            prop_assert!(content.is_empty() || is_damaged(unpack(blob, &packed[..at])));
+            prop_assert!(is_damaged(check_digest(blob.digest, &packed[..at])));
             packed[at] ^= 1_u8 << bit;
-            prop_assert!(unpack(blob, &packed).is_none_or(|read| read == content));
+            match unpack(blob, &packed) {
+                Ok(read) => prop_assert_eq!(read, content),
+                Err(error) => prop_assert!(is_damage(&error)),
+            }
         }
 
         #[test]
@@ -135,8 +203,8 @@ mod tests {
             let mut encoded = codec::encode(&list());
             let at = at.index(encoded.len());
             encoded.splice(at..at + 1, noise);
-            if let Some(read) = unpack_list(key, &pack(key, &encoded).unwrap()) {
-                prop_assert_eq!(unpack_list(key, &pack_list(key, &read).unwrap()), Some(read));
+            if let Ok(read) = unpack_list(key, &pack(key, &encoded).unwrap()) {
+                prop_assert_eq!(unpack_list(key, &pack_list(key, &read)?)?, read);
             }
         }
     }
@@ -145,17 +213,33 @@ mod tests {
     fn a_list_is_bound_to_its_key_and_limit() {
         let key = Digest::of(b"key");
         let packed = pack_list(key, &list()).unwrap();
-        assert_eq!(unpack_list(key, &packed), Some(list()));
-        assert_eq!(unpack_list(Digest::of(b"other"), &packed), None);
+        assert_eq!(unpack_list(key, &packed).unwrap(), list());
+        assert!(is_damaged(unpack_list(Digest::of(b"other"), &packed)));
         let huge = EntryList {
             entries: vec![Entry {
                 source: vec![0; MAX_LIST_BYTES as usize].into(),
                 ..Entry::default()
             }],
         };
-        assert_eq!(
-            unpack_list(key, &pack(key, &codec::encode(&huge)).unwrap()),
-            None
-        );
+        let packed = pack(key, &codec::encode(&huge)).unwrap();
+        assert!(is_damaged(unpack_list(key, &packed)));
+    }
+
+    #[test]
+    fn a_read_that_fails_anywhere_is_no_damage() {
+        struct FailingDisk;
+        impl Read for FailingDisk {
+            fn read(&mut self, _buffer: &mut [u8]) -> io::Result<usize> {
+                Err(nix::errno::Errno::EIO.into())
+            }
+        }
+        let blob = Blob::of(b"content");
+        let packed = pack(blob.digest, b"content").unwrap();
+        for length in 0..=packed.len() {
+            let file = || packed[..length].chain(FailingDisk);
+            for result in [check(blob, file()), check_digest(blob.digest, file())] {
+                assert_eq!(result.unwrap_err().raw_os_error(), Some(nix::libc::EIO));
+            }
+        }
     }
 }

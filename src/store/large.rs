@@ -3,10 +3,8 @@
 //! Such a blob is unpacked twice, a piece at a time. The first pass, here, only looks for damage,
 //! so that a damaged blob is a miss like any other. Whoever gets the open file makes the second.
 
-use std::fs::{File, Metadata};
-use std::io::{self, BufReader, Read};
-
-use zstd::zstd_safe::DCtx;
+use std::fs::File;
+use std::io;
 
 use super::disk::{Disk, Reading};
 use super::frame::{self, HEADER_BYTES};
@@ -35,7 +33,7 @@ impl Disk {
         if blob.size <= MAX_HELD_BYTES {
             return Ok(self.blob(blob)?.map(Part::Held));
         }
-        let check = |file: &File, _: &Metadata| check(file, blob);
+        let check = |file: &File, _length| frame::check(blob, file);
         let opened = self.open_checked(Class::Blob, blob.digest, Reading::Use, check)?;
         Ok(opened.map(|(file, ())| Part::Packed {
             file,
@@ -45,27 +43,13 @@ impl Disk {
     }
 }
 
-/// Returns `None` unless the file unpacks to the expected size, and passes zstd's checksum.
-fn check(mut file: &File, expected: Blob) -> Option<()> {
-    let mut header = [0; HEADER_BYTES];
-    file.read_exact(&mut header).ok()?;
-    if frame::header(&header)? != expected {
-        return None;
-    }
-    // The decoder reaches the checksum only if it is asked for more than the content.
-    let content = zstd::Decoder::new(file).ok()?.take(expected.size + 1);
-    let mut pieces = BufReader::with_capacity(DCtx::out_size(), content);
-    let size = io::copy(&mut pieces, &mut io::sink()).ok()?;
-    (size == expected.size).then_some(())
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs;
 
     use super::*;
     use crate::config::Limit;
-    use crate::store::disk::{Access, is_damage};
+    use crate::store::disk::Access;
 
     #[test]
     fn a_large_blob_stays_in_its_file_and_damage_anywhere_is_found() {
@@ -88,7 +72,7 @@ mod tests {
         }
         for damaged in damaged_files {
             fs::write(&path, damaged).unwrap();
-            assert!(disk.part(blob).is_err_and(|error| is_damage(&error)));
+            assert!(disk.part(blob).is_err_and(|error| frame::is_damage(&error)));
             assert!(!path.exists());
         }
     }

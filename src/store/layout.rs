@@ -4,6 +4,9 @@ use crate::digest::Digest;
 
 /// The directory that holds this version of the store's format.
 pub const ROOT: &str = "v1";
+/// The log that stands beside that directory, and the name that it gets when it is full.
+pub const LOG: &str = "nvcache.log";
+pub const OLDER_LOG: &str = "nvcache.log.1";
 
 /// The two kinds of file that the store holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

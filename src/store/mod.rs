@@ -13,7 +13,6 @@ mod entry;
 mod eviction;
 mod evictions;
 mod frame;
-#[cfg(feature = "cli")]
 mod import_mark;
 #[cfg(feature = "cli")]
 mod large;
@@ -47,6 +46,8 @@ pub use entry::{Entry, EntryId};
 pub use evictions::Evictions;
 #[cfg(feature = "cli")]
 pub use large::Part;
+#[cfg(feature = "cli")]
+pub use layout::LOG;
 use patience::Patience;
 use remote_tier::{Need, Upload};
 pub use remote_tier::{RemoteFault, RemoteTier};
@@ -388,7 +389,7 @@ impl Store {
             Ok(value) => return Some(value),
             Err(error) => error,
         };
-        let fault = if disk::is_damage(&error) {
+        let fault = if frame::is_damage(&error) {
             // This error names the damaged file itself.
             error.to_string()
         } else {

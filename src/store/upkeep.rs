@@ -3,11 +3,13 @@
 //! A `progress` argument is called with the number of files done and the number of all files.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io;
 use std::time::SystemTime;
 
-use super::disk::{self, Disk, StoredFile};
+use super::disk::{Disk, Reading, StoredFile};
 use super::entry::Entry;
+use super::frame;
 use super::layout::Class;
 use crate::digest::Digest;
 
@@ -31,7 +33,7 @@ impl Disk {
         progress: impl Fn(u64, u64),
     ) -> io::Result<u64> {
         // Lists come first, so `needed_blobs` is complete when the first blob is reached.
-        let files: Vec<StoredFile> = self.all_files().collect();
+        let files: Vec<StoredFile> = self.all_files().collect::<io::Result<_>>()?;
         let mut needed_blobs = HashSet::new();
         let mut removed_entries = 0;
         for (done, file) in files.iter().enumerate() {
@@ -58,7 +60,7 @@ impl Disk {
         needed_blobs: &mut HashSet<Digest>,
     ) -> io::Result<u64> {
         let mut picked = Vec::new();
-        for entry in self.peek_list_or_empty(file.name).entries {
+        for entry in self.peek_list_or_empty(file.name)?.entries {
             if should_remove(&entry, file.last_used) {
                 picked.push(entry);
             } else {
@@ -75,7 +77,7 @@ impl Disk {
 
     /// Checks every file against its checksum and its digest, and removes the damaged ones.
     pub fn verify(&self, progress: impl Fn(u64, u64)) -> io::Result<Verified> {
-        let files: Vec<StoredFile> = self.all_files().collect();
+        let files: Vec<StoredFile> = self.all_files().collect::<io::Result<_>>()?;
         let mut verified = Verified {
             files: files.len() as u64,
             ..Verified::default()
@@ -85,7 +87,7 @@ impl Disk {
             progress(done as u64, verified.files);
             match self.verify_file(file) {
                 Ok(incomplete_entries) => verified.incomplete += incomplete_entries,
-                Err(error) if disk::is_damage(&error) => verified.damaged += 1,
+                Err(error) if frame::is_damage(&error) => verified.damaged += 1,
                 Err(error) => return Err(error),
             }
         }
@@ -96,7 +98,8 @@ impl Disk {
     fn verify_file(&self, file: &StoredFile) -> io::Result<u64> {
         match file.class {
             Class::Blob => {
-                self.peek_packed_blob(file.name)?;
+                let check = |packed: &File, _length| frame::check_digest(file.name, packed);
+                self.open_checked(Class::Blob, file.name, Reading::Peek, check)?;
                 Ok(0)
             }
             Class::List => {

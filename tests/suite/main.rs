@@ -11,6 +11,7 @@
 mod support;
 
 mod build_systems;
+mod bundles;
 mod checkouts;
 mod command_lines;
 mod delivery;
@@ -35,6 +36,7 @@ mod module_id;
 mod on_demand;
 mod paths;
 mod position_builtins;
+mod privacy;
 mod ptxas;
 mod released;
 mod remote;

@@ -4,7 +4,7 @@
 //! calls remove those whose owner is gone.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
@@ -58,6 +58,8 @@ fn is_plain(path: &BStr) -> bool {
 
 fn make_owned(parent: &Path, owner: Pid) -> std::io::Result<TempDir> {
     let mut builder = tempfile::Builder::new();
+    // The directory will hold preprocessed source.
+    builder.permissions(fs::Permissions::from_mode(0o700));
     let directory = builder.prefix(PREFIX).rand_bytes(8).tempdir_in(parent)?;
     let note = format!("{owner} {}", *REALM);
     fs::write(directory.path().join(OWNER_FILE), note)?;

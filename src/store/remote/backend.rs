@@ -1,5 +1,7 @@
 //! This file gives the two families of remote cache one interface, and checks what they return.
 
+use std::io;
+
 use super::action_cache::ActionCache;
 use super::objects::Objects;
 use crate::config::Service;
@@ -27,14 +29,16 @@ pub enum Download<T> {
 }
 
 impl<T> Download<T> {
-    /// Classifies the bytes that were received, if any. `check` returns `None` for damaged ones.
-    fn checked(received: Option<Vec<u8>>, check: impl FnOnce(Vec<u8>) -> Option<T>) -> Self {
-        let Some(bytes) = received else {
-            return Self::Absent;
-        };
-        match check(bytes) {
-            Some(value) => Self::Intact(value),
-            None => Self::Damaged,
+    /// Classifies the bytes that were received, if any, by what `check` makes of them.
+    fn checked(
+        received: Option<Vec<u8>>,
+        check: impl FnOnce(Vec<u8>) -> io::Result<T>,
+    ) -> Result<Self, Failure> {
+        match received.map(check) {
+            None => Ok(Self::Absent),
+            Some(Ok(value)) => Ok(Self::Intact(value)),
+            Some(Err(error)) if frame::is_damage(&error) => Ok(Self::Damaged),
+            Some(Err(error)) => Err(Failure::other(format!("cannot unpack a download: {error}"))),
         }
     }
 }
@@ -55,18 +59,21 @@ impl Backend {
             Self::ActionCache(cache) => cache.packed_list(key).await?,
         };
         let unpack = |packed: Vec<u8>| frame::unpack_list(key, &packed);
-        Ok(Download::checked(received, unpack))
+        Download::checked(received, unpack)
     }
 
     pub async fn blob(&self, blob: Blob) -> Result<Download<Vec<u8>>, Failure> {
         match self {
             Self::Objects(objects) => {
                 let unpack = |packed: Vec<u8>| frame::unpack_checked(blob, &packed);
-                Ok(Download::checked(objects.packed_blob(blob).await?, unpack))
+                Download::checked(objects.packed_blob(blob).await?, unpack)
             }
             Self::ActionCache(cache) => {
-                let check = |content: Vec<u8>| (Blob::of(&content) == blob).then_some(content);
-                Ok(Download::checked(cache.blob(blob).await?, check))
+                let check = |content: Vec<u8>| {
+                    let is_intact = Blob::of(&content) == blob;
+                    is_intact.then_some(content).ok_or_else(frame::damage)
+                };
+                Download::checked(cache.blob(blob).await?, check)
             }
         }
     }
@@ -101,7 +108,7 @@ impl Backend {
             Self::Objects(objects) => objects.put_blob(blob, packed).await,
             Self::ActionCache(cache) => {
                 let content = frame::unpack(blob, &packed)
-                    .ok_or_else(|| Failure::other("a local blob is damaged"))?;
+                    .map_err(|error| Failure::other(format!("cannot unpack a blob: {error}")))?;
                 cache.put_blob(blob, &content).await
             }
         }

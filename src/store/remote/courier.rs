@@ -1,5 +1,6 @@
 //! This file takes one entry of the local store to a remote cache.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
@@ -65,7 +66,8 @@ impl Courier {
 
     async fn send(&self, backend: &Backend, upload: Upload) -> Result<Ending, Failure> {
         let key = upload.id.key;
-        let local_list = self.disk.peek_list_or_empty(key);
+        let local_fault = |error: io::Error| Failure::other(error.to_string());
+        let local_list = self.disk.peek_list_or_empty(key).map_err(local_fault)?;
         let Some(entry) = local_list.get(upload.id.variant) else {
             return Ok(Ending::Needless("the local entry is gone"));
         };
@@ -87,7 +89,7 @@ impl Courier {
         let mut puts = Vec::new();
         for blob in entry.blobs() {
             let read = tokio::task::block_in_place(|| self.disk.peek_packed_blob(blob.digest));
-            let Ok(Some(packed)) = read else {
+            let Some(packed) = read.map_err(local_fault)? else {
                 return Ok(Ending::Needless("a local blob is gone"));
             };
             puts.push(backend.put_blob(blob, packed));

@@ -104,3 +104,42 @@ async fn read_and_write(backend: &Backend, access: Access) -> Result<(), Failure
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+    use std::process::Command;
+
+    use super::*;
+    use crate::os::as_bytes;
+    use crate::store::layout::Class;
+    use crate::store::{Disk, Store};
+
+    /// The keys of these entries hold the digests of compilers, so no call here could ask for them.
+    #[test]
+    fn every_entry_that_release_0_2_0_uploaded_is_fetched() {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/0.2.0");
+        let signer = fs::read_to_string(fixture.join("public-key")).unwrap();
+        for (trusted_keys, expected) in [(None, 9), (Some(&signer[..]), 3), (Some(""), 0)] {
+            let home = tempfile::tempdir().unwrap();
+            let remote = home.path().join("remote");
+            let mut copy = Command::new("cp");
+            copy.arg("-r").arg(fixture.join("remote")).arg(&remote);
+            assert!(copy.status().unwrap().success());
+
+            let mut env = Env::default();
+            env.set("HOME", as_bytes(home.path()));
+            env.set("NVCACHE_REMOTE", format!("file://{}", remote.display()));
+            if let Some(keys) = trusted_keys {
+                env.set("NVCACHE_TRUSTED_KEYS", keys);
+            }
+            let config = Config::load(&env, home.path());
+            let tier = Remotes::new(Arc::new(drop)).get(&config, &env, Sender::ThisProcess);
+            let store = Store::new(&config, tier);
+            let lists = Disk::new(&remote, config.max_size, Access::ReadOnly).files(Class::List);
+            let found = lists.filter_map(|list| store.find(list.unwrap().name, |_, _| Some(())));
+            assert_eq!(found.count(), expected, "{trusted_keys:?}");
+        }
+    }
+}

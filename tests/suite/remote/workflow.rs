@@ -91,6 +91,20 @@ fn the_second_job_hits_what_the_first_has_saved() {
     let summary = fs::read_to_string(second.file("GITHUB_STEP_SUMMARY")).unwrap();
     assert!(summary.contains("100%"), "{summary}");
 
+    let mut cancelled = Job::new(release.path());
+    fs::copy(
+        second.file("nvcache.bundle"),
+        cancelled.file("nvcache.bundle"),
+    )
+    .unwrap();
+    cancelled.step("install");
+    let imported = cancelled.step("restore");
+    succeed(&mut cancelled.0.command("make", "main.o"));
+    assert_eq!(cancelled.0.stats()["calls"]["hit"], 1);
+    cancelled.0.set("JOB_STATUS", "cancelled");
+    let count = |report: &str| report.split(' ').nth(1).unwrap().parse::<u32>().unwrap();
+    assert_eq!(count(&cancelled.step("save")), count(&imported));
+
     let sums = release.path().join("SHA256SUMS");
     fs::write(
         &sums,
