@@ -37,8 +37,10 @@ pub fn export(config: &Config, file: &Path, selection: &Selection) -> Result<()>
     // The bundle is renamed into place, which would replace a device or a pipe.
     let is_special = file.metadata().is_ok_and(|existing| !existing.is_file());
     ensure!(!is_special, "{} is not a regular file", file.display());
-    // A job that never got as far as an import or a compile must not cost the bundle.
-    if ids.as_ref().is_some_and(HashSet::is_empty) && file.exists() {
+    // A job that has nothing to show, not even an import, must not cost the bundle.
+    let is_gone = |&id: &EntryId| matches!(disk.holds(id), Ok(false));
+    let selects_nothing = ids.as_ref().is_some_and(|ids| ids.iter().all(is_gone));
+    if selects_nothing && file.metadata().is_ok_and(|old| old.len() > 0) {
         println!(
             "Exported {}, and left {} as it was.",
             entries(0),

@@ -43,6 +43,14 @@ impl Disk {
         Ok(all)
     }
 
+    /// Says whether the store has the entry, with all of its blobs.
+    pub fn holds(&self, id: EntryId) -> io::Result<bool> {
+        let list = self.peek_list_or_empty(id.key)?;
+        Ok(list
+            .get(id.variant)
+            .is_some_and(|entry| self.is_complete(entry)))
+    }
+
     /// Writes a bundle of every complete entry, or just of those in `only`, and returns their
     /// number. `progress` is called with the number of keys done and the number of all keys.
     pub fn export(
@@ -129,10 +137,11 @@ impl Disk {
             self.keep_within_limit()?;
         }
         let mut imported = choice.left_out;
-        for id in choice.entries.keys() {
-            match self.peek_list_or_empty(id.key)?.get(id.variant) {
-                Some(entry) if self.is_complete(entry) => imported.kept += 1,
-                _ => imported.evicted += 1,
+        for &id in choice.entries.keys() {
+            if self.holds(id)? {
+                imported.kept += 1;
+            } else {
+                imported.evicted += 1;
             }
         }
         Ok(imported)

@@ -193,6 +193,10 @@ fn an_empty_selection_replaces_no_bundle() {
         job.cli(&format!("export {selection} bundle"));
         assert!(job.read("bundle") == bundle, "{selection}");
     }
+    for args in ["import bundle", "clear", "export --since-import bundle"] {
+        job.cli(args);
+    }
+    assert!(job.read("bundle") == bundle);
 }
 
 #[test]

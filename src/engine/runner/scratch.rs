@@ -113,6 +113,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_scratch_directory_is_private() {
+        let parent = tempfile::tempdir().unwrap();
+        let scratch = make_owned(parent.path(), Pid::this()).unwrap();
+        assert_eq!(scratch.path().metadata().unwrap().mode() & 0o777, 0o700);
+    }
+
+    #[test]
     fn only_directories_whose_owner_is_surely_gone_are_removed() {
         let parent = tempfile::tempdir().unwrap();
         let no_process = Pid::from_raw(i32::MAX);
