@@ -4,7 +4,7 @@
 //! calls remove those whose owner is gone.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
@@ -58,6 +58,8 @@ fn is_plain(path: &BStr) -> bool {
 
 fn make_owned(parent: &Path, owner: Pid) -> std::io::Result<TempDir> {
     let mut builder = tempfile::Builder::new();
+    // The directory will hold preprocessed source.
+    builder.permissions(fs::Permissions::from_mode(0o700));
     let directory = builder.prefix(PREFIX).rand_bytes(8).tempdir_in(parent)?;
     let note = format!("{owner} {}", *REALM);
     fs::write(directory.path().join(OWNER_FILE), note)?;
@@ -109,6 +111,13 @@ mod tests {
     use std::time::SystemTime;
 
     use super::*;
+
+    #[test]
+    fn a_scratch_directory_is_private() {
+        let parent = tempfile::tempdir().unwrap();
+        let scratch = make_owned(parent.path(), Pid::this()).unwrap();
+        assert_eq!(scratch.path().metadata().unwrap().mode() & 0o777, 0o700);
+    }
 
     #[test]
     fn only_directories_whose_owner_is_surely_gone_are_removed() {
