@@ -100,21 +100,22 @@ END
   rm -rf etc usr wheels
 )
 
-# released_nvcache: prints the path of release 0.1.0's program, which it builds from the history.
+# released_nvcache VERSION COMMIT: prints the path of that release's program, built from the history.
 released_nvcache() {
-  once nvcache-0.1.0 build_release "$tools/nvcache-0.1.0" ff941a7c5016bf8fc1bc2f14039c7580468babc2 || return
-  echo "$tools/nvcache-0.1.0/target/debug/nvcache"
+  once "release-$1" build_release "$tools/nvcache-$1" "$2" || return
+  echo "$tools/nvcache-$1/nvcache"
 }
 
-# build_release DIRECTORY COMMIT
+# build_release DIRECTORY COMMIT. The releases share a target directory, and so most dependencies.
 build_release() {
   git -C "$root" cat-file -e "$2^{commit}" || {
-    echo "This checkout lacks commit $2. Fetch the history, or set TEST_RELEASED_NVCACHE." >&2
+    echo "This checkout lacks commit $2. Fetch the history, or see the head of integration/test." >&2
     return 1
   }
   mkdir -p "$1" &&
-    git -C "$root" archive "$2" | tar -x -C "$1" &&
-    (cd "$1" && cargo build --quiet --locked --target-dir target >&2)
+    git -C "$root" archive "$2" | tar -x -m -C "$1" &&
+    (cd "$1" && cargo build --quiet --locked --target-dir ../releases >&2) &&
+    cp "$1/../releases/debug/nvcache" "$1"
 }
 
 build_systems() {

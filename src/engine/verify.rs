@@ -81,3 +81,30 @@ fn steady_lines(delivery: &Delivery) -> Vec<BString> {
     let lines = texts.flat_map(|text| text.lines());
     lines.filter(is_steady).map(Into::into).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::{Content, Output, Placement};
+
+    fn delivery(paths: &[&str]) -> Delivery {
+        let output = |&path: &&str| Output {
+            path: path.into(),
+            placement: Placement::Overwrite,
+            content: Content::Held(Vec::new()),
+        };
+        Delivery {
+            outputs: paths.iter().map(output).collect(),
+            ..Delivery::default()
+        }
+    }
+
+    #[test]
+    fn an_output_that_either_side_lacks_is_a_difference() {
+        let (whole, part) = (delivery(&["a.o", "a.d"]), delivery(&["a.o"]));
+        assert!(matches!(compare(&whole, &whole), Verdict::Same));
+        for verdict in [compare(&part, &whole), compare(&whole, &part)] {
+            assert!(matches!(verdict, Verdict::Differs(path) if path == "a.d"));
+        }
+    }
+}

@@ -66,8 +66,7 @@ fn odd_bytes_in_paths_and_defines() {
 fn shell_syntax_goes_to_nvcc() {
     let mut project = Project::new(KERNEL);
     project.set("VALUE", "9");
-    project.same(format!("'-DGAIN=$VALUE' {OBJECT}"));
-    project.assert_bypassed("shell syntax");
+    project.bypasses(format!("'-DGAIN=$VALUE' {OBJECT}"), "shell syntax");
 }
 
 #[test]

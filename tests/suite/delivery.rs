@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use crate::support::oracle::{Observation, assert_same, observe_output};
+use crate::support::which;
 use crate::support::{Project, files_under, nvcache, nvcc, text, the_warning};
 
 /// The compile of this source prints a warning, and gives an object of 200 kB.
@@ -160,5 +161,35 @@ fn a_large_output_is_whole_and_its_damage_is_a_miss() {
         project.set("NVCACHE_VERIFY", "1");
         assert_eq!(text(&project.build(args).stderr), "");
         assert_eq!(project.last_call()["outcome"], "hit");
+    }
+}
+
+#[test]
+#[ignore = "needs gcc and clang: run integration/test"]
+fn an_output_that_is_an_input_is_left_to_the_compiler() {
+    for compiler in ["gcc", "clang"] {
+        for flags in ["-o ./a.c", "-o link.o", "-MD -MF a.c", "-MD -MF a.o -o a.o"] {
+            let mut project = Project::without_toolkit();
+            project.nvcc = which(compiler);
+            let args = format!("-c a.c {flags}");
+            // The call has a record from a time when `link.o` led nowhere.
+            project.write("a.c", "int precious;\n");
+            project.prime("-c a.c -o link.o");
+            let calls = [
+                project.command(&project.nvcc, &args),
+                project.launcher(&args),
+            ];
+            let [expected, got] = calls.map(|mut call| {
+                project.write("a.c", "int precious;\n");
+                let _ = std::fs::remove_file(project.path("link.o"));
+                std::os::unix::fs::symlink("a.c", project.path("link.o")).unwrap();
+                (
+                    project.observe(&mut call),
+                    std::fs::read(project.path("a.c")).ok(),
+                )
+            });
+            assert!(expected == got, "{compiler} {args}");
+            project.assert_bypassed("rejected by the compiler");
+        }
     }
 }

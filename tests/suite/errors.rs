@@ -116,7 +116,7 @@ fn under_bases_an_error_is_not_left_to_nvcc() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
-fn an_error_that_bases_can_cause_or_change_is_left_to_nvcc() {
+fn an_error_that_bases_can_cause_or_change_is_judged_with_the_true_paths() {
     let (project, args) = under_a_base();
     let absolute = "constexpr auto path = __FILE__;\n\n\nstatic_assert(path[0] == '/', \"\");\n";
     let by_builtin =
@@ -131,8 +131,7 @@ fn an_error_that_bases_can_cause_or_change_is_left_to_nvcc() {
             name,
             format!("int external;\n__attribute__((used)) void f() {{}}\n{source}"),
         );
-        project.same(args.replace("a.cu", name));
-        project.assert_bypassed("rejected by the compiler");
+        project.caches(args.replace("a.cu", name));
     }
     for source in [
         "void log(const char*, int);\nvoid f() { log(__FILE__, undeclared); }\n",
@@ -142,7 +141,7 @@ fn an_error_that_bases_can_cause_or_change_is_left_to_nvcc() {
     ] {
         project.write("a.cu", source);
         compare(&project, &args, |_| {});
-        project.assert_bypassed("rejected by the compiler");
+        assert_failed(&project);
     }
 }
 

@@ -45,9 +45,75 @@ fn device_code() {
 }
 
 #[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn every_mode_on_recent_architectures() {
+    let project = Project::new(KERNEL);
+    let architectures = recent_architectures();
+    assert!(architectures.contains(&90));
+    for number in architectures {
+        let object = format!("-arch=sm_{number} -dc a.cu -o ../kept.o");
+        succeed(&mut project.command(nvcc(), object));
+        project.caches(format!("-arch=sm_{number} -dlink ../kept.o"));
+        for mode in [
+            "-c",
+            "-dc",
+            "-dlto -dc",
+            "-ptx",
+            "-cubin",
+            "-fatbin",
+            "-optix-ir",
+            "-M",
+        ] {
+            project.caches(format!("-arch=sm_{number} {mode} a.cu"));
+        }
+    }
+}
+
+/// CUDA 13.5 has ptxas check the PTX. With another toolkit, each of these calls succeeds.
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn the_check_of_ptx_reads_the_new_file() {
+    let project = Project::new("");
+    project.write("out/keep", "");
+    for (flags, output) in [("-o out/named", "out/named"), ("-odir out", "out/a.ptx")] {
+        let args = format!("-arch=sm_90 -ptx a.cu {flags}");
+        for (body, old_output) in [
+            ("asm volatile(\"nonsense;\");", ""),
+            ("*p = 1;", "nonsense"),
+        ] {
+            project.write("a.cu", format!("__global__ void k(int* p) {{ {body} }}\n"));
+            let calls = [project.command(nvcc(), &args), project.launcher(&args)];
+            let [expected, got] = calls.map(|mut call| {
+                project.write(output, old_output);
+                (
+                    project.observe(&mut call),
+                    fs::read(project.path(output)).ok(),
+                )
+            });
+            assert_eq!(expected, got, "{args}");
+            assert_ne!(project.last_call()["outcome"], "bypassed");
+        }
+    }
+    let args = "-arch=sm_90 -ptx a.cu -o /dev/null";
+    assert_eq!(
+        project.plain(args),
+        project.observe(&mut project.launcher(args))
+    );
+}
+
+#[test]
 #[ignore = "needs a CUDA toolkit with --ltoir: run integration/test"]
 fn lto_ir() {
-    Project::new(KERNEL).caches("-arch=sm_80 -dlto -ltoir a.cu");
+    let project = Project::new(KERNEL);
+    for number in recent_architectures() {
+        project.caches(format!("-arch=sm_{number} -dlto -ltoir a.cu"));
+    }
+    project.write(
+        "a.cu",
+        "static __device__ int without_external_definition;\n",
+    );
+    project.prime("-arch=sm_80 -w -dlto -ltoir a.cu");
+    project.assert_bypassed("unsupported option");
 }
 
 #[test]

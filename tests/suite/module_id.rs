@@ -77,15 +77,20 @@ pub fn replay_with_the_same_id(project: &Project, args: &str) -> (Observation, O
     )
 }
 
-fn blank_endings(symbols: &mut BString) {
-    const ENDING_LENGTH: usize = "01234567_1234567".len();
-    let starts: Vec<usize> = symbols
-        .find_iter("_a_cu_")
-        .map(|at| at + "_a_cu_".len())
-        .collect();
-    for start in starts {
-        symbols[start..start + ENDING_LENGTH].fill(b'?');
-    }
+/// Blanks the digits in which the id of each delivery differs.
+fn with_blank_endings(facts: Observation) -> Observation {
+    const BEFORE: &str = "_a_cu_";
+    const LENGTH: usize = "01234567_1234567".len();
+    let blank = |text: &[u8]| {
+        let mut blanked = BString::from(text);
+        for start in text.find_iter(BEFORE).map(|at| at + BEFORE.len()) {
+            blanked[start..text.len().min(start + LENGTH)].fill(b'?');
+        }
+        blanked
+    };
+    let all = facts.into_iter();
+    all.map(|(name, fact)| (blank(name.as_bytes()).to_string(), blank(&fact)))
+        .collect()
 }
 
 #[test]
@@ -93,19 +98,9 @@ fn blank_endings(symbols: &mut BString) {
 fn results_are_those_of_nvccs_commands_with_the_same_id() {
     for mode in ["-c", "-dc", "-ptx", "-cubin"] {
         let project = Project::new(ANONYMOUS);
-        let (mut expected, mut cached) =
-            replay_with_the_same_id(&project, &format!("-arch=sm_80 {mode} a.cu"));
-        if mode == "-c" {
-            // The names that the linker sees have an ending of the object's own.
-            for facts in [&mut expected, &mut cached] {
-                for (_, fact) in facts
-                    .iter_mut()
-                    .filter(|(name, _)| name.contains("symbols") || name.contains("rela"))
-                {
-                    blank_endings(fact);
-                }
-            }
-        }
+        let args = format!("-arch=sm_80 -Xfatbin=-compress=false {mode} a.cu");
+        let (expected, cached) = replay_with_the_same_id(&project, &args);
+        let [expected, cached] = [expected, cached].map(with_blank_endings);
         oracle::assert_same(&expected, &cached, mode);
     }
 }
@@ -115,7 +110,7 @@ fn results_are_those_of_nvccs_commands_with_the_same_id() {
 fn every_mixture_of_hits_and_misses_agrees() {
     let project = Project::new(ANONYMOUS);
     let args = format!("-Xfatbin=-compress=false {OBJECT}");
-    let first = project.observe(&mut project.launcher(&args));
+    let first = with_blank_endings(project.observe(&mut project.launcher(&args)));
     let entries = project.last_call()["entries"].as_array().unwrap().clone();
     let (call, stages) = entries.split_last().unwrap();
     assert!(
@@ -138,7 +133,10 @@ fn every_mixture_of_hits_and_misses_agrees() {
         let registered = kernel_names(&mixed, " .rodata");
         assert_eq!(registered.len(), 1);
         assert_eq!(&registered, &kernel_names(&mixed, " .nv_fatbin"));
-        assert!(mixed == first, "removing {removed:04b} changed the object");
+        assert!(
+            with_blank_endings(mixed) == first,
+            "removing {removed:04b} changed the object"
+        );
     }
 }
 
@@ -187,50 +185,35 @@ fn objects_from_one_source_link_together() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
-fn variants_with_the_same_paths_link_together() {
-    // The variable gives nvcc's id a steady ending, but the host linker does not see it.
-    let steady = "__constant__ int scale = 1;\n";
-    for (mode, first) in [("-c", ""), ("-dc", ""), ("-ewp -c", ""), ("-c", steady)] {
-        let code = format!("{first}{ANONYMOUS}");
-        let source = |value: &str| code.replace("++total", &format!("total += {value}"));
-        let mut project = Project::new("");
-        project.set("NVCACHE_BASEDIRS", "auto");
-        project.write("main.cpp", "int main() {}\n");
-        // The second is in a sibling repository, and the third is renamed from the first one's name.
-        for (repository, value, define, object) in [
-            ("one", "STEP", 1, "0.o"),
-            ("two", "STEP + 1", 1, "1.o"),
-            ("one", "STEP", 3, "2.o"),
-        ] {
-            project.write(format!("{repository}/.git/HEAD"), "");
-            project.write(format!("{repository}/a.cu"), source(value));
-            let mut compile = project.launcher(format!("-arch=sm_80 {mode} -DSTEP={define} a.cu"));
-            succeed(compile.current_dir(project.path(repository)));
-            fs::rename(
-                project.path(format!("{repository}/a.o")),
-                project.path(object),
-            )
-            .unwrap();
+fn an_edit_of_a_header_that_changes_no_code_runs_no_device_compiler() {
+    for mode in ["-c", "-dc"] {
+        let mut project = Project::new(&format!("#include \"a.h\"\n{ANONYMOUS}"));
+        project.set("NVCACHE_SHORTCUTS", "always");
+        for header in ["", "inline int helper() { return 1; }\n"] {
+            project.write("a.h", header);
+            project.prime(&format!("-arch=sm_80 {mode} a.cu"));
         }
-        let libraries = nvcc().parent().unwrap().with_file_name("lib");
-        let link = format!(
-            "-arch=sm_80 {} 0.o 1.o 2.o main.cpp -L{} -o app",
-            mode.strip_suffix(" -c").unwrap_or_default(),
-            libraries.display()
-        );
-        succeed(&mut project.command(nvcc(), link));
+        let reused = project.reused();
+        assert!(reused.contains(&"cicc".into()) && reused.contains(&"ptxas".into()));
     }
 }
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
-fn an_edit_of_a_header_keeps_the_id_of_relocatable_code() {
-    let project = Project::new(&format!("#include \"a.h\"\n{ANONYMOUS}"));
-    for header in ["", "inline int helper() { return 1; }\n"] {
-        project.write("a.h", header);
-        project.prime("-arch=sm_80 -dc a.cu");
+fn relocatable_code_has_one_id_on_the_host_and_the_device() {
+    let project = Project::new(ANONYMOUS);
+    let args = "-arch=sm_80 -Xfatbin=-compress=false -dc a.cu";
+    let [first, second] = [(); 2].map(|()| project.observe_cached(args));
+    assert_eq!(project.last_call()["outcome"], "hit");
+    for object in [&first, &second] {
+        let registered = kernel_names(object, " .rodata");
+        assert_eq!(registered.len(), 1);
+        assert!(kernel_names(object, " __nv_relfatbin") == registered);
     }
-    assert!(project.reused().contains(&"ptxas".into()));
+    assert_ne!(
+        kernel_names(&first, " .rodata"),
+        kernel_names(&second, " .rodata")
+    );
 }
 
 /// Every kind of device symbol that host code can use without an external definition.
@@ -267,15 +250,15 @@ fn a_swapped_id_gives_the_source_of_a_second_run() {
         ("-ewp -lineinfo -c", &defined_here),
     ] {
         let mut project = Project::new(source);
-        let args = format!("-arch=sm_80 --extended-lambda {mode} a.cu");
+        let args = format!("-arch=sm_80 -Xfatbin=-compress=false --extended-lambda {mode} a.cu");
         // Without this shortcut, the host compile is reused only for the very same source.
         project.set("NVCACHE_SHORTCUTS", "always,-line-numbers");
-        let swapped = project.observe(&mut project.launcher(&args));
+        let swapped = with_blank_endings(project.observe(&mut project.launcher(&args)));
         let ran = project.ran();
         assert_eq!(ran, ["cicc", "cudafe++", "host compile", "ptxas"], "{mode}");
 
         project.set("NVCACHE_SHORTCUTS", "always,-line-numbers,-swap-module-id");
-        let run_again = project.observe(&mut project.launcher(&args));
+        let run_again = with_blank_endings(project.observe(&mut project.launcher(&args)));
         assert_eq!(project.ran(), ["cudafe++"], "{mode}");
         oracle::assert_same(&run_again, &swapped, mode);
     }

@@ -202,3 +202,19 @@ fn needless_slashes_and_dots_cost_no_record() {
     }
     project.caches("-arch=sm_80 -MD -ptx .//a.cu -odir out//");
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn depfiles_list_what_line_directives_name() {
+    let project = Project::new(
+        "#line 1 \"a.cu.in\"\nint a;\n#line 2 \"later.in\"\nint b;\n#line 1 \"<made up>\"\nint c;
+        # 1 \"system.in\" 3\nint d;\n# 5 \"entered.in\" 1\nint e;\n#line 0 \"returned.in\"
+        #include \"a.h\"\n#line 1 \"directory/\"\nauto f = R\"(\n# 1 \"data.in\"\n)\";\n",
+    );
+    project.write("a.h", "");
+    for flags in ["-M", "-MM -MP", "-M -ccbin clang++"] {
+        project.caches(format!("-arch=sm_80 -w {flags} a.cu"));
+    }
+    project.write("a.cu", "auto f = R\"(\n # 1 \"indented.in\"\n)\";\n");
+    project.bypasses("-arch=sm_80 -M a.cu", "odd name in depfile");
+}

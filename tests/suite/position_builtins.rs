@@ -1,4 +1,5 @@
-//! A header that has `__builtin_LINE` costs only the files that can ask for their lines.
+//! Code that can ask for its position gets the true one, and a library that only offers that
+//! costs nothing.
 
 use crate::support::oracle::notices;
 use crate::support::*;
@@ -30,13 +31,45 @@ fn project(library: &str, code: &str) -> Project {
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_comment_runs_no_compiler_if_only_a_library_asks() {
     let code = "#include <source_location>\n#include <thrust/device_ptr.h>
-        __global__ void k(int* p) { *p = own_line(); }\nint f() { fail(); return own_line(); }";
-    let args = format!("-std=c++20 {ARGS}");
-    let project = project("", code);
-    project.prime(&args);
-    project.write("a.cu", source("// A comment.\n", code));
-    project.same(&args);
+        #include <thrust/fill.h>\n__global__ void k(int* p) { *p = 1; }\n";
+    let args = "-std=c++20 -arch=sm_80 -c a.cu";
+    let mut project = Project::new(code);
+    project.prime(args);
+    project.write("a.cu", format!("// A comment.\n{code}"));
+    project.same(args);
     assert!(project.ran().is_empty(), "{}", project.cli("explain"));
+
+    // The toolkit is a base then, and its headers have `__builtin_FILE`.
+    project.set("NVCACHE_BASEDIRS", "auto").prime(args);
+    project.write("a.cu", code);
+    project.prime(args);
+    assert!(project.ran().is_empty(), "{}", project.cli("explain"));
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn an_exception_that_a_template_makes_has_the_templates_line() {
+    let maker = "template <class E> E make() { return E(1); }\n";
+    let code = "#include \"make.h\"\nvoid f() { throw make<Error>(); }";
+    let mut project = project("", code);
+    project.write("make.h", maker);
+    notices(&mut project, ARGS, |project| {
+        project.write("make.h", format!("// A comment.\n{maker}"));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn clang_names_a_lambda_by_its_true_position() {
+    let code = "template <class F> const char* name(F) { return __PRETTY_FUNCTION__; }
+        const char* f() { return name([] {}); }\n";
+    notices(
+        &mut Project::new(code),
+        &format!("-ccbin clang++ {OBJECT}"),
+        |project| {
+            project.write("a.cu", format!("// A comment.\n{code}"));
+        },
+    );
 }
 
 #[test]

@@ -9,6 +9,13 @@ use bstr::ByteSlice;
 use crate::support::oracle::{self, Observation};
 use crate::support::text;
 
+/// With these, nvcache runs each of the compiler's commands as it is, and stores nothing.
+pub const FRESH_AND_EXACT: [(&str, &str); 3] = [
+    ("NVCACHE_RECACHE", "1"),
+    ("NVCACHE_READONLY", "1"),
+    ("NVCACHE_SHORTCUTS", "off"),
+];
+
 pub struct Attempt {
     /// The facts, without nvcache's own warnings.
     pub facts: Observation,
@@ -35,6 +42,17 @@ impl Attempt {
             }
         }
         Self { facts, warnings }
+    }
+
+    /// Compares the status, the messages and every file but the named one.
+    #[track_caller]
+    pub fn assert_same_but_for(&self, output: &str, other: &Observation, context: &str) {
+        let [own, other] = [&self.facts, other].map(|facts| {
+            let mut facts = facts.clone();
+            facts.retain(|name, _| !name.starts_with(output));
+            facts
+        });
+        oracle::assert_same(&own, &other, context);
     }
 
     pub fn has_succeeded(&self) -> bool {

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, FRESH_AND_EXACT};
 use super::settings::setting;
 use super::subjects::Subject;
 use crate::support::oracle::{self, Observation};
@@ -60,7 +60,8 @@ fn random_sequences_match_gcc_and_clang() {
 enum Checkouts {
     /// The oracle is plain nvcc.
     One,
-    /// Base directories change the outputs on purpose, so the oracle is nvcache, reusing nothing.
+    /// Base directories change the output on purpose. So the oracle for that is nvcache, with no
+    /// reuse and no shortcut, and the oracle for all else is plain nvcc.
     Two,
 }
 
@@ -215,6 +216,12 @@ impl Sequence {
             })
             .collect();
 
+        if self.checkouts == Checkouts::Two {
+            let plain = self.finish_all(self.start_all(Self::plain));
+            for (call, (plain, expected)) in plain.iter().zip(&expected).enumerate() {
+                plain.assert_same_but_for(&format!("{call}.out"), expected, &context);
+            }
+        }
         if kills_server {
             self.compare_with_killed_server(&expected, &context);
             return;
@@ -296,15 +303,17 @@ impl Sequence {
         command
     }
 
+    fn plain(&self, call: usize) -> Command {
+        self.project
+            .command(&self.subject.compiler, self.args(call))
+    }
+
     fn oracle(&self, call: usize) -> Command {
         if self.checkouts == Checkouts::One {
-            return self
-                .project
-                .command(&self.subject.compiler, self.args(call));
+            return self.plain(call);
         }
         let mut command = self.launcher(call);
-        command.env("NVCACHE_RECACHE", "1");
-        command.env("NVCACHE_READONLY", "1");
+        command.envs(FRESH_AND_EXACT);
         command
     }
 

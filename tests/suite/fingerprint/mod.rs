@@ -326,9 +326,10 @@ fn under_auto_an_edit_of_a_kernel_is_not_probed() {
 }
 
 /// Whenever the fingerprint stays the same, the PTX must be that of plain nvcc.
-pub fn try_mutations(flags: &str) {
+pub fn try_mutations(architecture: u32, flags: &str) {
     // This fatbin holds only the PTX.
-    let args = format!("-arch=compute_90 -code=compute_90 -std=c++17 -w {flags} -fatbin a.cu");
+    let target = format!("-arch=compute_{architecture} -code=compute_{architecture}");
+    let args = format!("{target} -std=c++17 -w {flags} -fatbin a.cu");
     let mut project = Project::new(mutations::SOURCE);
     project.set("NVCACHE_SHORTCUTS", "always");
     let original = project.observe(&mut project.launcher(&args));
@@ -364,5 +365,12 @@ pub fn try_mutations(flags: &str) {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn no_mutation_of_device_code_is_overlooked() {
-    try_mutations("");
+    try_mutations(90, "");
+}
+
+/// From this architecture on, cicc has another optimiser.
+#[test]
+#[ignore = "needs a CUDA toolkit with sm_100: run integration/test"]
+fn no_mutation_is_overlooked_for_sm_100() {
+    try_mutations(100, "");
 }

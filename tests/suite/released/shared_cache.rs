@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::fixture::released_program;
+use super::fixture::{RELEASE_0_2, released_program};
 use crate::support::oracle::{Observation, assert_same, assert_succeeded};
 use crate::support::services::{Kind, Service};
 use crate::support::*;
@@ -97,6 +97,37 @@ fn with_debug_information() {
         switch_to(&mut project, &nvcache());
         assert_same(&expected, &compile(&project, args), "the same call");
         assert_eq!(project.reused(), EVERY_COMPILER, "bases: {bases:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and the program of release 0.2.0: run integration/test"]
+fn the_device_code_of_release_0_2_is_reused() {
+    let without_definition = "template <int N> __global__ void k(int* p) { *p = N; }
+        template __global__ void k<1>(int*);\n";
+    let with_thrust = format!("#include <thrust/device_ptr.h>\n{KERNEL}");
+    for (source, flags, bases) in [
+        (without_definition, "-c", ""),
+        (KERNEL, "-ptx", ""),
+        (KERNEL, "-g -lineinfo -dc", "auto"),
+        (&with_thrust, "-c", ""),
+        (&with_thrust, "-c", "auto"),
+    ] {
+        let mut project = Project::new(source);
+        project.set("NVCACHE_BASEDIRS", bases);
+        let args = format!("-arch=sm_80 {flags} a.cu");
+        switch_to(&mut project, &RELEASE_0_2.program());
+        compile(&project, &args);
+
+        switch_to(&mut project, &nvcache());
+        compile(&project, &args);
+        let ran = project.ran();
+        let is_device_compiler = |tool: &String| tool == "cicc" || tool == "ptxas";
+        assert!(
+            !ran.iter().any(is_device_compiler),
+            "{args} {bases}: {ran:?}"
+        );
+        assert!(project.reused().contains(&"cicc".into()), "{args} {bases}");
     }
 }
 

@@ -12,7 +12,8 @@ mod system;
 
 pub use project::{Project, the_warning};
 pub use system::{
-    files_under, is_running, nvcache, nvcc, signal, succeed, text, wait_until, which,
+    files_under, is_running, nvcache, nvcc, recent_architectures, signal, succeed, text,
+    wait_until, which,
 };
 
 /// The arguments of the most common call.

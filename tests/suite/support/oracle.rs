@@ -104,12 +104,21 @@ impl Project {
         self.observe(&mut self.command(&self.nvcc, args))
     }
 
-    /// Checks that plain nvcc succeeds, and that one call through nvcache gives the same.
+    /// Checks that plain nvcc succeeds, and that one call gives the same without a bypass.
     #[track_caller]
     pub fn same(&self, args: impl AsRef<[u8]>) {
         let expected = self.plain(&args);
         assert_succeeded(&expected);
+        self.assert_cache_gives(&expected, args.as_ref());
+    }
+
+    /// Checks that plain nvcc succeeds, and that a call gives the same by a bypass for `reason`.
+    #[track_caller]
+    pub fn bypasses(&self, args: impl AsRef<[u8]>, reason: &str) {
+        let expected = self.plain(&args);
+        assert_succeeded(&expected);
         self.assert_gives(&expected, args.as_ref());
+        self.assert_bypassed(reason);
     }
 
     /// Checks that plain nvcc fails, and that two calls through nvcache fail in the same way.
@@ -137,6 +146,26 @@ impl Project {
         assert_succeeded(&self.observe(&mut self.launcher(args)));
     }
 
+    /// Makes a call that must reach the cache, and must not be bypassed there.
+    #[track_caller]
+    pub fn observe_cached(&self, args: impl AsRef<[u8]>) -> Observation {
+        let earlier = self.calls().pop();
+        let facts = self.observe(&mut self.launcher(args));
+        let call = self.last_call();
+        assert_ne!(
+            Some(&call),
+            earlier.as_ref(),
+            "the call did not reach the cache"
+        );
+        assert_ne!(call["outcome"], "bypassed", "{call}");
+        facts
+    }
+
+    #[track_caller]
+    fn assert_cache_gives(&self, expected: &Observation, args: &[u8]) {
+        assert_same(expected, &self.observe_cached(args), &args.to_str_lossy());
+    }
+
     #[track_caller]
     fn assert_gives(&self, expected: &Observation, args: &[u8]) {
         let got = self.observe(&mut self.launcher(args));
@@ -149,18 +178,39 @@ pub fn assert_succeeded(facts: &Observation) {
     assert_eq!(facts["status"], "Some(0)", "{}", facts["stderr"]);
 }
 
-/// The change must alter nvcc's own result, or the test would prove nothing.
+/// Checks that a call which hits gives nvcc's new result after the change. The change must alter
+/// that result, or the test would prove nothing.
 #[track_caller]
 pub fn notices(project: &mut Project, args: &str, change: impl FnOnce(&mut Project)) {
-    let before = project.observe(&mut project.launcher(args));
+    notices_after(&["hit"], project, args, change);
+}
+
+/// Like [`notices`], for a call of which some compiler runs each time.
+#[track_caller]
+pub fn notices_without_hit(project: &mut Project, args: &str, change: impl FnOnce(&mut Project)) {
+    notices_after(&["partial", "miss"], project, args, change);
+}
+
+/// `outcomes` are those that the call may have when it is repeated before the change.
+#[track_caller]
+fn notices_after(
+    outcomes: &[&str],
+    project: &mut Project,
+    args: &str,
+    change: impl FnOnce(&mut Project),
+) {
+    project.observe_cached(args);
+    let before = project.observe_cached(args);
+    assert_succeeded(&before);
+    let repeated = project.last_call();
+    assert!(
+        outcomes.iter().any(|it| repeated["outcome"] == *it),
+        "{repeated}"
+    );
+
     change(project);
     let expected = project.plain(args);
-    assert_succeeded(&before);
     assert_succeeded(&expected);
     assert!(before != expected, "the change has no effect on {args}");
-    assert_same(
-        &expected,
-        &project.observe(&mut project.launcher(args)),
-        args,
-    );
+    project.assert_gives(&expected, args.as_bytes());
 }

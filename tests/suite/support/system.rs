@@ -25,6 +25,13 @@ pub fn nvcc() -> PathBuf {
     nvcc
 }
 
+/// Those of sm_90, sm_100 and sm_120 that the toolkit has, by their numbers.
+pub fn recent_architectures() -> Vec<u32> {
+    let known = text(&succeed(Command::new(nvcc()).arg("--list-gpu-code")).stdout);
+    let is_known = |number: &u32| known.lines().any(|line| line == format!("sm_{number}"));
+    [90, 100, 120].into_iter().filter(is_known).collect()
+}
+
 pub fn which(name: &str) -> PathBuf {
     let path = std::env::var_os("PATH").unwrap();
     std::env::split_paths(&path)

@@ -215,8 +215,7 @@ fn what_is_not_understood_is_bypassed_with_its_reason() {
         }
         project.write("pch.h", "int precompiled;\n");
         succeed(&mut project.command(&project.nvcc, "-x c++-header pch.h -o pch.h.gch"));
-        project.same("-include pch.h -c a.cpp");
-        project.assert_bypassed("untracked input");
+        project.bypasses("-include pch.h -c a.cpp", "untracked input");
     }
 }
 

@@ -88,9 +88,11 @@ fn a_library_is_followed_wherever_nvlink_finds_it() {
     for path in ["last/libvalue.a", "second/libvalue.a", "first/libvalue.a"] {
         notices(&mut project, args, |project| replace(project, "rcs", path));
     }
-    replace(&project, "rcs", "second/libvalue.a");
-    project.same(args);
-    project.assert_direct_hit();
+    // nvlink passes over an archive that has nothing for it.
+    project.write("first/libvalue.a", "!<arch>\n");
+    notices(&mut project, args, |project| {
+        replace(project, "rcs", "second/libvalue.a")
+    });
     // nvlink takes a shared library before any archive, and reads nothing of it.
     project.write("last/libvalue.so", "");
     project.fails_the_same(args);

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use fastrand::Rng;
 use serde_json::Value;
 
-use super::super::attempt::Attempt;
+use super::super::attempt::{Attempt, FRESH_AND_EXACT};
 use super::changes;
 use super::episode::{Episode, Order};
 use super::facts::{Change, Job, Treatment};
@@ -90,6 +90,10 @@ impl<'a> Sequence<'a> {
             counts.returns_that_hit >= counts.returns / 2,
             "too few returns were hits"
         );
+        assert!(
+            counts.felt_the_strain >= counts.strained.div_ceil(4),
+            "too few calls felt their strain"
+        );
         if changes.iter().any(|change| change.is_good_company()) {
             assert!(
                 counts.repeated_as_hits > counts.calls / 4,
@@ -151,15 +155,16 @@ impl<'a> Sequence<'a> {
         }
     }
 
-    /// The oracle is plain nvcc. Where bases change the output, it is nvcache, reusing nothing.
+    /// The oracle is plain nvcc. For an output that bases change, it is nvcache, with no reuse and
+    /// no shortcut.
     fn ask_oracle(&self, scene: &Scene) -> Attempt {
-        let mut command = scene.command(&self.project, &[]);
+        let mut expected = scene.run(&mut scene.command(&self.project, &[]));
         if scene.differs_from_nvcc_on_purpose() {
-            command = scene.command(&self.project, &[self.launcher()]);
-            command.env("NVCACHE_RECACHE", "1");
-            command.env("NVCACHE_READONLY", "1");
+            let mut command = scene.command(&self.project, &[self.launcher()]);
+            let fresh = scene.run(command.envs(FRESH_AND_EXACT));
+            expected.assert_same_but_for("a.out", &fresh.facts, "the oracle under bases");
+            expected = fresh;
         }
-        let expected = scene.run(&mut command);
         assert_eq!(expected.warnings, [""; 0], "the oracle warned");
         if !scene.may_fail {
             oracle::assert_succeeded(&expected.facts);
@@ -180,9 +185,7 @@ impl<'a> Sequence<'a> {
         self.story.push(outcome);
         oracle::assert_same(&expected.facts, &attempt.facts, context);
         assert_eq!(attempt.warnings, [""; 0], "{context} warned");
-        // With bases, nvcc itself reports an error that a relative path may have changed.
-        let is_rejected = scene.has_bases() && !expected.has_succeeded();
-        if scene.treatment != Treatment::Bypass && !is_rejected {
+        if scene.treatment != Treatment::Bypass {
             assert!(!call.is_null(), "{context} is not in the journal");
             assert_ne!(call["outcome"], "bypassed", "{context}: {call}");
         }
