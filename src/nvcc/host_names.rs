@@ -14,6 +14,9 @@ use object::{File, Object, ObjectSection, ObjectSymbol, SectionFlags};
 /// nvlink reads the id of a relocatable object from this section.
 const ID_SECTION: &str = "__nv_module_id";
 
+/// A relocatable object calls a function with such a name, which the device link defines.
+const REGISTRATION_PREFIX: &[u8] = b"__cudaRegisterLinkedBinary";
+
 /// The symbols of the strings that `typeid` compares start with this.
 const TYPE_NAME_PREFIX: &[u8] = b"_ZTS";
 
@@ -27,7 +30,10 @@ pub fn exports_id(object: &[u8], id: &[u8]) -> bool {
 
 /// Whether the object is meant for a device link.
 pub fn is_relocatable(object: &[u8]) -> bool {
-    File::parse(object).is_ok_and(|file| file.section_by_name(ID_SECTION).is_some())
+    File::parse(object).is_ok_and(|file| {
+        let mut names = file.symbols().filter_map(|symbol| symbol.name_bytes().ok());
+        names.any(|name| name.starts_with(REGISTRATION_PREFIX))
+    })
 }
 
 /// The object with `new`, which is as long as `old`, in its symbols, its types' names and its debug

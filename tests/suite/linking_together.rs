@@ -25,6 +25,9 @@ void enrol(const std::type_info& type) { seen[count++] = &type; }
 int main() { return count != 2 || *seen[0] == *seen[1]; }
 ";
 
+/// Every object has a label `fatbinData`, so the link must assemble each by itself.
+const HOST_LTO: &str = "-Xcompiler -flto,-flto-partition=1to1";
+
 /// Compiles `source` once in each repository, with that size, and moves the output away.
 fn compile_twice(project: &Project, flags: &str, source: &str, variants: [(&str, u32); 2]) {
     for (number, (repository, size)) in variants.into_iter().enumerate() {
@@ -60,7 +63,7 @@ fn equal_objects_and_objects_that_differ_in_a_header() {
         ("-c", "", "hit"),
         ("-dc", "", "hit"),
         ("-g -ccbin clang++ -c", "", "hit"),
-        ("-Xcompiler -flto -dc", "-Xcompiler -flto", "partial"),
+        ("-Xcompiler -flto -dc", HOST_LTO, "partial"),
         ("-dlto -dc", "-dlto", "bypassed"),
     ] {
         let project = Project::new("");
@@ -82,7 +85,7 @@ fn equal_objects_from_two_repositories() {
     for (mode, source, link_flags, is_shared) in [
         ("-dc", PLUGIN, "", true),
         ("-c", &steady, "", true),
-        ("-Xcompiler -flto -c", &steady, "-Xcompiler -flto", false),
+        ("-Xcompiler -flto -c", &steady, HOST_LTO, false),
     ] {
         let mut project = Project::new("");
         project.set("NVCACHE_BASEDIRS", "auto");

@@ -212,6 +212,7 @@ fn depfiles_list_what_line_directives_name() {
         #include \"a.h\"\n#line 1 \"directory/\"\nauto f = R\"(\n# 1 \"data.in\"\n)\";\n",
     );
     project.write("a.h", "");
+    project.write("entered.in", "");
     for flags in ["-M", "-MM -MP", "-M -ccbin clang++"] {
         project.caches(format!("-arch=sm_80 -w {flags} a.cu"));
     }
