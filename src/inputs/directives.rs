@@ -3,7 +3,11 @@
 //!
 //! The scan evaluates no `#if` and removes no comment. A name too many costs a few checks, but a
 //! name too few could give a stale result.
+//!
+//! So what looks like a comment is read both as a comment and as code, and one stretch of text can be
+//! part of many directives. A [`Budget`] keeps the time linear.
 
+use std::collections::HashSet;
 use std::iter;
 
 use bstr::{BString, ByteSlice, ByteVec};
@@ -11,6 +15,11 @@ use bstr::{BString, ByteSlice, ByteVec};
 use crate::words::is_identifier_byte;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// The directives that can make the preprocessor look for a file, apart from [`TESTING`].
+const SEARCHING: &[&[u8]] = &[b"include", b"include_next", b"import", b"embed", b"pragma"];
+/// The directives in which `__has_include` can stand.
+const TESTING: &[&[u8]] = &[b"if", b"elif", b"define"];
 
 /// One search for a header.
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
@@ -34,7 +43,8 @@ pub struct Directives {
     pub has_computed_include: bool,
     /// The file has a `#pragma once`.
     pub is_read_once: bool,
-    /// The construct, if any, that looks for files in a way that the scan cannot follow.
+    /// The construct, if any, that looks for files in a way that the scan cannot follow. The other
+    /// fields may then be incomplete.
     pub untraceable: Option<&'static str>,
 }
 
@@ -43,6 +53,21 @@ struct Macro<'a> {
     name: &'a [u8],
     /// The text between the parentheses, which is empty if there are none.
     parameters: &'a [u8],
+}
+
+/// The number of bytes that the scan may still read. An ordinary file needs less than its length.
+struct Budget(usize);
+
+impl Budget {
+    fn for_text(text: &[u8]) -> Self {
+        Self(4 * text.len() + (4 << 20))
+    }
+
+    /// `None` if too little is left.
+    fn spend(&mut self, bytes: usize) -> Option<()> {
+        self.0 = self.0.checked_sub(bytes)?;
+        Some(())
+    }
 }
 
 impl Directives {
@@ -55,24 +80,42 @@ impl Directives {
         if text.contains_str("_Pragma") && names_dependency(&text) {
             found.untraceable = Some("#pragma GCC dependency");
         }
+        if found.add_directives(&text).is_none() {
+            found.untraceable = Some("directives that take too long to scan");
+        }
+        found
+    }
+
+    /// `None` if the budget runs out.
+    fn add_directives(&mut self, text: &[u8]) -> Option<()> {
+        let mut budget = Budget::for_text(text);
+        let has_tests = mentions_test(text);
+        let may_matter = |directive: &[u8]| {
+            let (name, rest) = split_identifier(directive.trim_ascii_start());
+            let is_behind_comment = name.is_empty() && rest.starts_with(b"/*");
+            is_behind_comment || SEARCHING.contains(&name) || (has_tests && TESTING.contains(&name))
+        };
         let mut line_start = 0;
         for line in text.split(|&byte| byte == b'\n' || byte == b'\r') {
             let line_end = line_start + line.len();
             // A directive starts a line, but a comment may stand before it.
             let comment_ends = line.find_iter("*/").map(|at| at + "*/".len());
             for offset in iter::once(0).chain(comment_ends) {
-                if let Some(rest_of_line) = after_hash(&line[offset..]) {
+                if let Some(rest_of_line) = after_hash(&line[offset..])
+                    && may_matter(rest_of_line)
+                {
                     let directive_start = line_end - rest_of_line.len();
-                    found.add_directive(logical_line(&text[directive_start..]));
+                    let directive = logical_line(&text[directive_start..], &mut budget)?;
+                    self.add_directive(directive, &mut budget)?;
                 }
             }
             line_start = line_end + 1;
         }
-        found
+        Some(())
     }
 
     /// `line` is a directive without its `#`.
-    fn add_directive(&mut self, line: &[u8]) {
+    fn add_directive(&mut self, line: &[u8], budget: &mut Budget) -> Option<()> {
         let (directive, rest) = split_identifier(skip_space(line));
         let rest = skip_space(rest);
         match directive {
@@ -88,43 +131,64 @@ impl Directives {
                 self.untraceable = Some("#pragma GCC dependency");
             }
             b"pragma" if rest.starts_with(b"once") => self.is_read_once = true,
-            b"if" | b"elif" => self.add_include_tests(rest, None),
+            b"if" | b"elif" => self.add_include_tests(rest, None, budget)?,
             b"define" => {
                 let (defined, body) = Macro::parse(rest);
-                self.add_include_tests(body, Some(&defined));
+                self.add_include_tests(body, Some(&defined), budget)?;
             }
             _ => {}
         }
+        Some(())
     }
 
     /// Finds the uses of `__has_include` in a condition, or in the body of the macro `inside`.
-    fn add_include_tests(&mut self, text: &[u8], inside: Option<&Macro>) {
-        if !mentions_has_include(text) && !text.contains_str("__has_embed") {
-            return;
+    fn add_include_tests(
+        &mut self,
+        text: &[u8],
+        inside: Option<&Macro>,
+        budget: &mut Budget,
+    ) -> Option<()> {
+        if !mentions_test(text) {
+            return Some(());
         }
         let mut rest = text;
         let mut previous_name: &[u8] = b"";
         while let Some(start) = rest.iter().position(is_identifier_byte) {
             let (name, after) = split_identifier(&rest[start..]);
-            let operand = skip_space(after).strip_prefix(b"(").map(skip_space);
-            if name == b"__has_embed" && operand.is_some() {
-                self.untraceable = Some("__has_embed");
-            } else if mentions_has_include(name) {
-                if let Some(lookup) = operand.and_then(header_name) {
-                    self.lookups.push(Lookup {
-                        // A wrapper may stand for `__has_include_next`.
-                        is_next: name != b"__has_include",
-                        is_test: true,
-                        is_in_macro: inside.is_some(),
-                        ..lookup
-                    });
-                }
-                if !is_traceable_test(previous_name, operand, inside) {
-                    self.untraceable = Some("__has_include of a macro");
-                }
+            if mentions_test(name) {
+                // The operand can reach to the end of the text, and is compared with each parameter.
+                budget.spend(after.len() + inside.map_or(0, |defined| defined.parameters.len()))?;
+                let operand = skip_space(after).strip_prefix(b"(").map(skip_space);
+                self.add_test(previous_name, name, operand, inside);
             }
             previous_name = name;
             rest = after;
+        }
+        Some(())
+    }
+
+    fn add_test(
+        &mut self,
+        previous_name: &[u8],
+        name: &[u8],
+        operand: Option<&[u8]>,
+        inside: Option<&Macro>,
+    ) {
+        if name == b"__has_embed" && operand.is_some() {
+            self.untraceable = Some("__has_embed");
+        } else if mentions_has_include(name) {
+            if let Some(lookup) = operand.and_then(header_name) {
+                self.lookups.push(Lookup {
+                    // A wrapper may stand for `__has_include_next`.
+                    is_next: name != b"__has_include",
+                    is_test: true,
+                    is_in_macro: inside.is_some(),
+                    ..lookup
+                });
+            }
+            if !is_traceable_test(previous_name, operand, inside) {
+                self.untraceable = Some("__has_include of a macro");
+            }
         }
     }
 }
@@ -139,12 +203,10 @@ impl<'a> Macro<'a> {
             .unwrap_or((b"", after_name));
         (Self { name, parameters }, body)
     }
+}
 
-    fn declares(&self, word: &[u8]) -> bool {
-        self.parameters
-            .split_str(",")
-            .any(|parameter| parameter.trim_ascii() == word)
-    }
+fn mentions_test(text: &[u8]) -> bool {
+    mentions_has_include(text) || text.contains_str("__has_embed")
 }
 
 /// Projects wrap `__has_include` in macros with similar names. The scan treats each use of such a
@@ -157,9 +219,11 @@ fn mentions_has_include(text: &[u8]) -> bool {
 /// the text after its opening parenthesis, if it has one.
 fn is_traceable_test(previous_name: &[u8], operand: Option<&[u8]>, inside: Option<&Macro>) -> bool {
     let is_in_wrapper = inside.is_some_and(|defined| mentions_has_include(defined.name));
-    let is_parameter = |word: &[u8]| {
-        word == b"__VA_ARGS__" || inside.is_some_and(|defined| defined.declares(word))
-    };
+    let declared = inside
+        .iter()
+        .flat_map(|defined| defined.parameters.split_str(","));
+    let parameters: HashSet<&[u8]> = declared.map(<[u8]>::trim_ascii).collect();
+    let is_parameter = |word: &[u8]| word == b"__VA_ARGS__" || parameters.contains(word);
 
     let Some(operand) = operand else {
         // A bare mention is harmless, unless a macro gives it a name that the scan would overlook.
@@ -202,22 +266,29 @@ fn join_continued_lines(text: &[u8]) -> Vec<u8> {
     joined
 }
 
-/// Returns the text up to the first line break that is not inside a `/* */` comment.
-fn logical_line(text: &[u8]) -> &[u8] {
-    let mut from = 0;
-    loop {
-        let line_end = text[from..]
+/// Returns the text up to the first line break that is not inside a `/* */` comment. `None` if the
+/// budget runs out.
+fn logical_line<'a>(text: &'a [u8], budget: &mut Budget) -> Option<&'a [u8]> {
+    let line_end = |from: usize| {
+        text[from..]
             .find_byteset("\r\n")
-            .map_or(text.len(), |at| from + at);
-        let Some(opening) = text[from..line_end].find("/*") else {
-            return &text[..line_end];
-        };
+            .map_or(text.len(), |at| from + at)
+    };
+    let mut from = 0;
+    let mut end = line_end(from);
+    while let Some(opening) = text[from..end].find("/*") {
         let comment_start = from + opening + "/*".len();
         let Some(comment_length) = text[comment_start..].find("*/") else {
-            return &text[..line_end];
+            budget.spend(text.len())?;
+            return Some(&text[..end]);
         };
         from = comment_start + comment_length + "*/".len();
+        if from > end {
+            end = line_end(from);
+        }
     }
+    budget.spend(end)?;
+    Some(&text[..end])
 }
 
 /// Skips leading white space and `/* */` comments.
@@ -320,6 +391,47 @@ mod tests {
         }
     }
 
+    #[test]
+    fn long_macros_and_lines_are_scanned_to_their_end() {
+        let repeated = |part: &str| part.repeat(50_000);
+        for long in [
+            format!(
+                "#define A(x) \\\n{}",
+                repeated("/* row */ #x /* a */ ## x, \\\n")
+            ),
+            format!(
+                "#if {} __has_include(<first>)",
+                repeated("/* term */ 1 && ")
+            ),
+            format!("#if __has_include(<first>) {}", repeated("a/*")),
+            format!(
+                "#define A({}z) __has_include(<{}>)",
+                repeated("p,"),
+                repeated("w/")
+            ),
+            repeated("#define GLOB \"directory/*\"\n"),
+        ] {
+            let found = Directives::scan(format!("{long}\n#include <last>\n").as_bytes());
+            assert_eq!(found.untraceable, None);
+            assert_eq!(found.lookups.last().unwrap().name, "last");
+        }
+    }
+
+    #[test]
+    fn the_scan_gives_up_on_directives_that_overlap_too_much() {
+        for (start, part) in [
+            ("", "/**/#include <"),
+            ("", "#include <a> // b/*\n"),
+            ("", "*/ # /*\n"),
+            ("#if ", "__has_include(<"),
+            ("#if ", "__has_include/*"),
+        ] {
+            let text = format!("{start}{}>", part.repeat(100_000));
+            let why = Directives::scan(text.as_bytes()).untraceable;
+            assert_eq!(why, Some("directives that take too long to scan"), "{part}");
+        }
+    }
+
     proptest! {
         #[test]
         fn nothing_before_a_directive_hides_it(
@@ -327,6 +439,15 @@ mod tests {
         ) {
             let text = format!("{noise}\n\n#include <needle>\n");
             prop_assert!(names(&text).contains(&"needle".into()));
+        }
+
+        #[test]
+        fn comments_between_the_words_of_a_directive_change_nothing(
+            gaps in prop::array::uniform6("( |/\\*[ a#\n]{0,3}\\*/){0,3}"),
+        ) {
+            let [a, b, c, d, e, f] = gaps;
+            let text = format!("{a}#{b}include{c}<x>\n#{d}if {e}__has_include{f}(<y>)\n");
+            prop_assert_eq!(names(&text), ["x", "y"]);
         }
     }
 }
