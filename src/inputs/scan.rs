@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::digests::Digests;
-use super::listing::{self, Kind};
+use super::listing::{self, Kind, Listing};
 use super::stamp::Stamp;
 use super::trail::Trail;
 use crate::codec;
@@ -66,6 +66,17 @@ struct Found {
     matches: Vec<(usize, usize)>,
 }
 
+/// The wanted names, as a tree of their components. The nodes stand in one list, because a name can
+/// have more components than the stack has room for calls.
+struct Names<'a> {
+    /// The root comes first.
+    nodes: Vec<Node<'a>>,
+    /// The index of each node, by that of its parent and its own component.
+    by_component: HashMap<(usize, &'a [u8]), usize>,
+    /// The same by the component's hash, for the nodes that are not irregular.
+    by_hash: HashMap<(usize, u64), usize>,
+}
+
 /// One component of the names that start with the same components.
 #[derive(Default)]
 struct Node<'a> {
@@ -73,12 +84,12 @@ struct Node<'a> {
     hash: u64,
     /// The index of the name that ends here.
     name: Option<usize>,
-    children: Vec<Node<'a>>,
-    /// The index of each child, by its hash, unless it is in `irregular`.
-    by_hash: HashMap<u64, usize>,
+    children: Vec<usize>,
     /// The children that no listing would show, and those that share another's hash.
     irregular: Vec<usize>,
 }
+
+const ROOT: usize = 0;
 
 impl Wanted {
     /// Of two extents for one name, the wider stays.
@@ -169,14 +180,14 @@ impl Scan {
     }
 
     fn search(&self, digests: &Digests, paths: &[PathBuf], trail: &mut Trail) -> Found {
-        let mut root = Node::default();
+        let mut names = Names::new();
         let mut extents = Vec::new();
         for (packed, extent) in [
             (&self.first_file_names, Extent::FirstFile),
             (&self.everything_names, Extent::Everything),
         ] {
             for name in packed.split_str("\0").filter(|name| !name.is_empty()) {
-                root.insert(name, extents.len());
+                names.insert(name, extents.len());
                 extents.push(extent);
             }
         }
@@ -192,7 +203,7 @@ impl Scan {
             };
             let first = first_with_identity.entry(stamp.identity()).or_insert(index);
             identities.push(Some(*first));
-            root.walk(
+            names.walk(
                 digests,
                 path,
                 stamp,
@@ -215,72 +226,89 @@ impl Scan {
     }
 }
 
-impl<'a> Node<'a> {
-    fn insert(&mut self, name: &'a [u8], index: usize) {
-        let mut node = self;
-        for component in name.split(|&byte| byte == b'/') {
-            node = node.child(component);
+impl<'a> Names<'a> {
+    fn new() -> Self {
+        Self {
+            nodes: vec![Node::default()],
+            by_component: HashMap::default(),
+            by_hash: HashMap::default(),
         }
-        node.name = Some(index);
     }
 
-    fn child(&mut self, component: &'a [u8]) -> &mut Self {
+    fn insert(&mut self, name: &'a [u8], index: usize) {
+        let mut node = ROOT;
+        for component in name.split(|&byte| byte == b'/') {
+            node = self.child(node, component);
+        }
+        self.nodes[node].name = Some(index);
+    }
+
+    fn child(&mut self, parent: usize, component: &'a [u8]) -> usize {
+        let new = self.nodes.len();
+        let child = *self.by_component.entry((parent, component)).or_insert(new);
+        if child != new {
+            return child;
+        }
         let hash = listing::name_hash(component);
-        let mut known = self.by_hash.get(&hash).into_iter().chain(&self.irregular);
-        if let Some(&index) = known.find(|&&index| self.children[index].component == component) {
-            return &mut self.children[index];
-        }
-        let index = self.children.len();
-        if listing::can_be_listed(component) && !self.by_hash.contains_key(&hash) {
-            self.by_hash.insert(hash, index);
+        if listing::can_be_listed(component) && !self.by_hash.contains_key(&(parent, hash)) {
+            self.by_hash.insert((parent, hash), child);
         } else {
-            self.irregular.push(index);
+            self.nodes[parent].irregular.push(child);
         }
-        self.children.push(Self {
+        self.nodes[parent].children.push(child);
+        self.nodes.push(Node {
             component,
             hash,
-            ..Self::default()
+            ..Node::default()
         });
-        &mut self.children[index]
+        child
     }
 
-    /// Calls `found` for each name below this node that exists in `directory`.
+    /// The children of a node that may be in a directory with this listing.
+    fn candidates(&self, parent: usize, listing: Option<&Listing>) -> Vec<usize> {
+        let node = &self.nodes[parent];
+        match listing {
+            Some(listing) if listing.len() < node.children.len() => {
+                let hashes = listing.name_hashes();
+                let listed = hashes.filter_map(|hash| self.by_hash.get(&(parent, hash)));
+                listed.chain(&node.irregular).copied().collect()
+            }
+            _ => node.children.clone(),
+        }
+    }
+
+    /// Calls `found` for each name that exists in the directory `top`.
     fn walk(
         &self,
         digests: &Digests,
-        directory: &Path,
+        top: &Path,
         stamp: Stamp,
         trail: &mut Trail,
         found: &mut impl FnMut(usize, Kind),
     ) {
-        let listing = digests.remembered_listing(stamp).or_else(|| {
-            trail.note_gap();
-            digests.listing(directory, stamp)
-        });
-        let candidates: Vec<usize> = match &listing {
-            Some(listing) if listing.len() < self.children.len() => {
-                let listed = listing
-                    .name_hashes()
-                    .filter_map(|hash| self.by_hash.get(&hash));
-                listed.chain(&self.irregular).copied().collect()
-            }
-            _ => (0..self.children.len()).collect(),
-        };
-        for child in candidates.into_iter().map(|index| &self.children[index]) {
-            let path = || directory.join(as_path(child.component));
-            let mut look = || trail.stamp(&path());
-            let kind = match &listing {
-                Some(listing) => listing.kind_of(child.component, child.hash, look),
-                None => look().map(Kind::from),
-            };
-            let Some(kind) = kind else { continue };
-            if let Some(name) = child.name {
-                found(name, kind);
-            }
-            if kind == Kind::Directory && !child.children.is_empty() {
-                let path = path();
-                if let Some(stamp) = trail.stamp(&path) {
-                    child.walk(digests, &path, stamp, trail, found);
+        let mut unvisited = vec![(ROOT, top.to_owned(), stamp)];
+        while let Some((parent, directory, stamp)) = unvisited.pop() {
+            let listing = digests.remembered_listing(stamp).or_else(|| {
+                trail.note_gap();
+                digests.listing(&directory, stamp)
+            });
+            for index in self.candidates(parent, listing.as_deref()) {
+                let child = &self.nodes[index];
+                let path = || directory.join(as_path(child.component));
+                let mut look = || trail.stamp(&path());
+                let kind = match &listing {
+                    Some(listing) => listing.kind_of(child.component, child.hash, look),
+                    None => look().map(Kind::from),
+                };
+                let Some(kind) = kind else { continue };
+                if let Some(name) = child.name {
+                    found(name, kind);
+                }
+                if kind == Kind::Directory && !child.children.is_empty() {
+                    let path = path();
+                    if let Some(stamp) = trail.stamp(&path) {
+                        unvisited.push((index, path, stamp));
+                    }
                 }
             }
         }
@@ -341,6 +369,24 @@ mod tests {
             tree.write(appearing, "");
             assert!(!holds(), "{appearing}");
         }
+    }
+
+    #[test]
+    fn names_may_be_very_deep_and_very_many() {
+        let tree = Tree::new(&[("a/x.h", ""), ("a/sub/x.h", "")]);
+        let mut wanted = Wanted {
+            ordered: vec!["a".into()],
+            ..Wanted::default()
+        };
+        let with_slashes = format!("sub{}x.h", "/".repeat(50_000));
+        let mut names = vec![with_slashes.clone(), "b/".repeat(50_000), "x.h".into()];
+        names.extend((0..50_000).map(|number| format!("c/é{number}")));
+        for name in &names {
+            wanted.add(name.as_bytes(), Extent::FirstFile);
+        }
+        let (_, matches) = tree.view().scan(&wanted);
+        let found: Vec<_> = matches.iter().map(|found| found.name).collect();
+        assert_eq!(found, [with_slashes.as_str(), "x.h"]);
     }
 
     proptest! {
