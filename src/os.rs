@@ -61,6 +61,11 @@ pub fn normalized(path: &Path) -> PathBuf {
     normal
 }
 
+/// Returns whether every system call refuses the path for its length.
+pub fn is_too_long(path: &Path) -> bool {
+    path.as_os_str().len() >= libc::PATH_MAX as usize
+}
+
 pub fn is_executable(path: &Path) -> bool {
     path.metadata()
         .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)

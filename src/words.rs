@@ -1,5 +1,9 @@
-//! This file splits text into words, as the shell does and as compilers do for option files.
+//! This file splits text into words, as the shell does and as compilers do for option files. It
+//! also looks for many words at once.
 
+use std::collections::{BTreeSet, HashSet};
+
+use aho_corasick::AhoCorasick;
 use bstr::{BString, ByteSlice};
 
 /// Outside quotes, each of these makes the shell expand, redirect or end a command.
@@ -95,6 +99,33 @@ pub fn is_identifier_byte(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || *byte == b'_'
 }
 
+/// Strings to look for. A search for all of them takes one pass over the text.
+pub struct Needles<N> {
+    needles: Vec<N>,
+    automaton: AhoCorasick,
+}
+
+impl<N: AsRef<[u8]> + Ord> Needles<N> {
+    pub fn new(needles: impl IntoIterator<Item = N>) -> Self {
+        // The automaton would report each occurrence once for each copy of a needle.
+        let needles = Vec::from_iter(BTreeSet::from_iter(needles));
+        let automaton = AhoCorasick::new(&needles).expect("names take less than gigabytes");
+        Self { needles, automaton }
+    }
+
+    /// The needles that occur in any of the texts.
+    pub fn found_in<'t>(&self, texts: impl IntoIterator<Item = &'t [u8]>) -> BTreeSet<&N> {
+        // A text can be a large object, and most stages have nothing to look for in theirs.
+        let texts = texts.into_iter().filter(|_| !self.needles.is_empty());
+        let matches = texts.flat_map(|text| self.automaton.find_overlapping_iter(text));
+        let indices: HashSet<usize> = matches.map(|found| found.pattern().as_usize()).collect();
+        indices
+            .into_iter()
+            .map(|index| &self.needles[index])
+            .collect()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::ffi::OsStr;
@@ -141,6 +172,17 @@ mod tests {
             if let Some(words) = of_shell_line(&line) {
                 prop_assert_eq!(words, words_according_to_sh(&line));
             }
+        }
+
+        #[test]
+        fn needles_are_found_as_one_search_for_each_finds_them(
+            needles in prop::collection::vec("[ab]{0,3}", 0..6),
+            texts in prop::collection::vec("[abc]{0,6}", 0..3),
+        ) {
+            let occurs = |needle: &&String| texts.iter().any(|text| text.contains(*needle));
+            let expected: BTreeSet<&String> = needles.iter().filter(occurs).collect();
+            let needles = Needles::new(needles.clone());
+            prop_assert_eq!(needles.found_in(texts.iter().map(String::as_bytes)), expected);
         }
     }
 }

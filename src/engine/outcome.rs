@@ -12,6 +12,7 @@ use crate::inputs::condition::{Condition, Timestamp};
 use crate::nvcc::plan::FileId;
 use crate::os::file_name;
 use crate::wire::Messages;
+use crate::words::Needles;
 
 #[derive(Clone)]
 pub struct Outcome {
@@ -78,11 +79,21 @@ impl Outcome {
         &self.files[0].1
     }
 
-    /// Whether a message may name the file at this path.
-    pub fn may_mention(&self, path: &[u8]) -> bool {
+    /// Those of the paths whose files a message may name.
+    pub fn maybe_mentioned<P: AsRef<[u8]>>(
+        &self,
+        paths: impl IntoIterator<Item = P>,
+    ) -> impl Iterator<Item = P> {
+        let paths = Vec::from_iter(paths);
+        let names = Needles::new(paths.iter().map(|path| file_name(path.as_ref()).to_vec()));
+        let found = names.found_in(self.messages.0.iter().map(|(_, text)| &text[..]));
+        let found: BTreeSet<Vec<u8>> = found.into_iter().cloned().collect();
         // Compilers garble other characters when they print a name.
         let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) && *byte != b'\\';
-        !path.iter().all(is_plain) || self.messages.mention(file_name(path))
+        paths.into_iter().filter(move |path| {
+            let path = path.as_ref();
+            !path.iter().all(is_plain) || found.contains(&file_name(path)[..])
+        })
     }
 
     pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
@@ -114,5 +125,25 @@ impl Evidence {
         self.timestamps.extend(other.timestamps);
         self.names_checkout |= other.names_checkout;
         self.why_no_record = self.why_no_record.take().or(other.why_no_record);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::Stream;
+
+    #[test]
+    fn long_messages_are_searched_for_many_files() {
+        let warning = "d/h70.h:1: warning: a long text that says little about anything\n";
+        let outcome = Outcome {
+            messages: Messages(vec![(Stream::Stderr, warning.repeat(100_000).into())]),
+            ..Outcome::of_file(0, Artifact::new(""))
+        };
+        let paths = (0..50_000).map(|number| format!("other/h{number}.h"));
+        let mentioned: Vec<_> = outcome
+            .maybe_mentioned(paths.chain(["é.h".into()]))
+            .collect();
+        assert_eq!(mentioned, ["other/h70.h", "é.h"]);
     }
 }

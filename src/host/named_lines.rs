@@ -4,12 +4,13 @@
 //! So any number that stands on one line with a file's name is taken for a line of that file. The
 //! answer errs only towards yes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bstr::ByteSlice;
 
 use super::markers;
 use crate::os::file_name;
+use crate::words::Needles;
 
 /// A line of code, and where its line markers say that it stands.
 pub struct Line<'a> {
@@ -47,28 +48,30 @@ fn number_of_marker(line: &[u8]) -> Option<usize> {
 }
 
 /// Whether `messages` may name any of the lines.
-pub fn names_any<'a>(messages: &[u8], mut lines: impl Iterator<Item = Line<'a>>) -> bool {
-    let mut numbers_by_file = HashMap::new();
-    lines.any(|line| {
-        let numbers = numbers_by_file
-            .entry(line.file)
-            .or_insert_with(|| numbers_beside(messages, line.file));
-        numbers.contains(&line.number)
+pub fn names_any<'a>(messages: &[u8], lines: impl Iterator<Item = Line<'a>>) -> bool {
+    let mut numbers_by_name: HashMap<&[u8], HashSet<usize>> = HashMap::new();
+    for line in lines {
+        let numbers = numbers_by_name.entry(printed_part(line.file)).or_default();
+        numbers.insert(line.number);
+    }
+    let names = Needles::new(numbers_by_name.keys().copied());
+    messages.lines().any(|message| {
+        let ends_word = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b':';
+        let numbers: HashSet<usize> = message.split(ends_word).filter_map(first_number).collect();
+        let mut named = names.found_in([message]).into_iter();
+        named.any(|name| !numbers_by_name[name].is_disjoint(&numbers))
     })
 }
 
-fn numbers_beside(messages: &[u8], file: &[u8]) -> Vec<usize> {
-    // Compilers escape odd bytes in different ways, so only the plain end of the name is sought.
+/// Compilers escape odd bytes in different ways, so only the plain end of a name is sought.
+fn printed_part(file: &[u8]) -> &[u8] {
     let is_odd = |byte: &u8| !byte.is_ascii_graphic() || b"\\\"".contains(byte);
     let name = file_name(file);
-    let sought = match name.iter().rposition(is_odd) {
-        Some(_) => name.rfind_byte(b'.').map_or(&b""[..], |dot| &name[dot..]),
-        None => name,
-    };
-    let naming = messages.lines().filter(|line| line.contains_str(sought));
-    let ends_word = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b':';
-    let words = naming.flat_map(|line| line.split(ends_word));
-    words.filter_map(first_number).collect()
+    if name.iter().any(is_odd) {
+        name.rfind_byte(b'.').map_or(&b""[..], |dot| &name[dot..])
+    } else {
+        name
+    }
 }
 
 /// In `cu:3:7`, the second number is a column.
@@ -93,6 +96,24 @@ mod tests {
         for message in ["src/a.cu:7:8: e", "b.cu(20): e", "a.cu(18): e\n8 errors"] {
             assert!(!is_named(message), "{message}");
         }
+    }
+
+    #[test]
+    fn many_messages_are_compared_with_the_lines_of_many_files() {
+        let file = |number| format!("# 1 \"h{number}.h\"\nint x;\n");
+        let text: String = (0..20_000).map(file).collect();
+        let mut messages: String = (0..20_000)
+            .map(|number| format!("h{number}.h:2: e\n"))
+            .collect();
+        assert!(!names_any(
+            messages.as_bytes(),
+            lines_of_code(text.as_bytes())
+        ));
+        messages += "h19999.h:1: e";
+        assert!(names_any(
+            messages.as_bytes(),
+            lines_of_code(text.as_bytes())
+        ));
     }
 
     proptest! {

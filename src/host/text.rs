@@ -1,13 +1,14 @@
 //! This file searches preprocessed text for signs of inputs that the preprocessor does not report:
 //! the clock, and files that the assembler reads.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bstr::{BString, ByteSlice};
 use memchr::memchr_iter;
 
-use super::markers;
+use super::markers::{self, Marker};
 use crate::words::is_identifier_byte;
 
 /// Every time zone is a whole number of quarter hours away from UTC.
@@ -57,28 +58,41 @@ pub fn seconds_since(start: SystemTime) -> RangeInclusive<u64> {
 /// Whether one of the macros is named in a `#pragma`. The preprocessed text can leave a macro
 /// unexpanded there, and the compiler expands it later.
 pub fn pragma_names_any(text: &[u8], macros: &[BString]) -> bool {
-    text.find_iter("#pragma").any(|start| {
-        let pragma = text[start..].lines().next().unwrap_or_default();
+    let macros: HashSet<&[u8]> = macros.iter().map(|name| &name[..]).collect();
+    let mut rest = text;
+    while let Some(start) = rest.find("#pragma") {
+        let pragma = rest[start..].lines().next().unwrap_or_default();
         let mut words = pragma.split(|byte| !is_identifier_byte(byte));
-        words.any(|word| macros.iter().any(|name| name == word))
-    })
+        if words.any(|word| macros.contains(word)) {
+            return true;
+        }
+        rest = &rest[start + pragma.len()..];
+    }
+    false
 }
 
 /// Whether a pragma changes the macros that describe the target or the optimisation, which `gcc -E`
 /// does not follow. gcc's own headers for intrinsics do so, but include nothing because of it.
 pub fn changes_target_macros(text: &[u8]) -> bool {
-    let is_in_gccs_own_header = |pragma: usize| {
-        let marker = text[..pragma]
-            .rfind("\n# ")
-            .and_then(|at| markers::at(text, at + 1));
-        marker.is_some_and(|marker| {
-            let name = marker.name;
-            marker.is_system && (name.ends_with(b"intrin.h") || name.contains_str("/include/arm_"))
+    let is_gccs_own_header = |marker: Marker| {
+        let name = marker.name;
+        marker.is_system && (name.ends_with(b"intrin.h") || name.contains_str("/include/arm_"))
+    };
+    let is_outside_those_headers = |pragma: &str| {
+        let mut is_in_own_header = false;
+        let mut previous = 0;
+        text.find_iter(pragma).any(|start| {
+            // Without a marker since the previous pragma, the file is still the same.
+            if let Some(at) = text[previous..start].rfind("\n# ") {
+                let marker = markers::at(text, previous + at + 1);
+                is_in_own_header = marker.is_some_and(is_gccs_own_header);
+            }
+            previous = start;
+            !is_in_own_header
         })
     };
-    let pragmas = ["#pragma GCC target", "#pragma GCC optimize"];
-    let mut starts = pragmas.iter().flat_map(|pragma| text.find_iter(pragma));
-    !starts.all(is_in_gccs_own_header)
+    is_outside_those_headers("#pragma GCC target")
+        || is_outside_those_headers("#pragma GCC optimize")
 }
 
 /// Whether a clock in some time zone showed `time`, which is `hh:mm:ss`, during `seconds`. Code
@@ -179,6 +193,29 @@ mod tests {
         assert!(has_assembler_input(b"asm(R\"(\n.include \"x.s\"\n)\");"));
         assert!(!has_assembler_input(
             b"set.include(x); puts(\"a.includes\");"
+        ));
+    }
+
+    #[test]
+    fn many_pragmas_are_searched_for_many_macros() {
+        let macros: Vec<BString> = (0..50_000).map(|n| format!("M{n}").into()).collect();
+        for separator in ["\n", " "] {
+            let pragmas = format!("#pragma unroll N{separator}").repeat(50_000);
+            let names_any = |end| pragma_names_any(format!("{pragmas}{end}").as_bytes(), &macros);
+            assert!(!names_any("\nM7"));
+            assert!(names_any("#pragma unroll M7"));
+        }
+    }
+
+    #[test]
+    fn each_of_many_target_pragmas_is_judged_by_its_own_file() {
+        let pragma = "#pragma GCC target(\"avx\")\n";
+        let header = format!("\n# 1 \"/gcc/avxintrin.h\" 1 3\n{}", pragma.repeat(100_000));
+        assert!(!changes_target_macros(header.as_bytes()));
+        let followed = format!("{header}# 2 \"a.c\" 2\n{pragma}");
+        assert!(changes_target_macros(followed.as_bytes()));
+        assert!(changes_target_macros(
+            format!("{pragma}{header}").as_bytes()
         ));
     }
 }

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 
 use super::stamp::Stamp;
 use crate::files;
+use crate::os::is_too_long;
 
 pub struct Before {
     /// The preprocessor started after this.
@@ -37,7 +38,8 @@ impl Before {
 
     /// Whether a path is absent now, but is not known to have been absent then.
     pub(super) fn may_have_gone(&self, path: &Path) -> bool {
-        for (child, parent) in path.ancestors().zip(path.ancestors().skip(1)) {
+        let steps = path.ancestors().zip(path.ancestors().skip(1));
+        for (child, parent) in steps.skip_while(|(_, parent)| is_too_long(parent)) {
             let listing = self.listings.get(parent).zip(child.file_name());
             if listing.is_some_and(|(names, name)| !names.contains(name)) {
                 return false;
@@ -47,5 +49,21 @@ impl Before {
             }
         }
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::inputs::testing::Tree;
+
+    #[test]
+    fn a_very_deep_path_is_judged_by_the_directory_that_exists() {
+        let tree = Tree::new(&[("dir/old.h", "")]);
+        let deep = tree.path("dir").join("a/".repeat(200_000));
+        let before = Before::take(vec![tree.path("other")]);
+        assert!(!before.may_have_gone(&deep));
+        tree.write("dir/new.h", "");
+        assert!(before.may_have_gone(&deep));
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! These types are stored, so the order and the types of their fields must not change.
 
+use std::collections::HashMap;
+
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
@@ -155,13 +157,31 @@ impl Directory {
 
 impl Twins {
     pub fn likeness(stamps: &[Stamp]) -> Vec<[Option<usize>; 2]> {
-        let firsts = |stamp: &Stamp| {
-            let same_file = stamps.iter().position(|other| other.is_same_file(stamp));
-            let same_second = stamps
-                .iter()
-                .position(|other| other.mtime.0 == stamp.mtime.0);
-            [same_file, same_second]
+        let mut first_of_file = HashMap::new();
+        let mut first_of_second = HashMap::new();
+        let firsts = |(index, stamp): (usize, &Stamp)| {
+            let same_file = *first_of_file.entry(stamp.identity()).or_insert(index);
+            let same_second = *first_of_second.entry(stamp.mtime.0).or_insert(index);
+            [Some(same_file), Some(same_second)]
         };
-        stamps.iter().map(firsts).collect()
+        stamps.iter().enumerate().map(firsts).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_of_many_twins_is_told_the_first_that_it_is_like() {
+        let mut found = nix::sys::stat::stat("/").unwrap();
+        let stamp = |index: u32| {
+            found.st_ino = (index / 2).into();
+            found.st_mtime = (index / 3).into();
+            Stamp::from(found)
+        };
+        let stamps: Vec<Stamp> = (0..100_000).map(stamp).collect();
+        let expected = (0..stamps.len()).map(|index| [Some(index / 2 * 2), Some(index / 3 * 3)]);
+        assert!(Twins::likeness(&stamps).into_iter().eq(expected));
     }
 }

@@ -12,7 +12,7 @@ use super::scan::{Match, Scan, Wanted};
 use super::stamp::Stamp;
 use super::view::View;
 use crate::digest::Digest;
-use crate::os::{as_path, file_name};
+use crate::os::{as_path, file_name, is_too_long};
 
 /// What has been seen so far, as plain data. Paths are local, and spelled as the compiler does.
 #[derive(Clone, Default)]
@@ -68,10 +68,10 @@ impl Observations {
         Ok(())
     }
 
-    /// Whether the file was seen, under any path.
-    pub fn includes(&self, file: &Stamp) -> bool {
-        self.regular_files()
-            .any(|(_, seen)| seen.stamp.is_same_file(file))
+    /// The [identity](Stamp::identity) of each file that was seen, under any path.
+    pub fn identities(&self) -> HashSet<(u64, u64)> {
+        let files = self.regular_files();
+        files.map(|(_, seen)| seen.stamp.identity()).collect()
     }
 
     fn regular_files(&self) -> impl Iterator<Item = (&BString, Seen)> {
@@ -138,7 +138,8 @@ impl<'a> Observer<'a> {
             if matches!(self.seen.paths.get(parent.as_bstr()), Some(None)) {
                 return;
             }
-            if parent.is_empty() || self.resolve(parent).exists() {
+            let exists = !is_too_long(as_path(parent)) && self.resolve(parent).exists();
+            if parent.is_empty() || exists {
                 break;
             }
             path = parent;
@@ -385,5 +386,13 @@ mod tests {
         later.file(b"a.h");
         later.merge(&earlier.finish());
         assert!(later.confirm().is_err());
+    }
+
+    #[test]
+    fn the_first_missing_component_stands_for_a_very_deep_path() {
+        let tree = Tree::new(&[("dir/a.h", "")]);
+        let mut observer = Observer::new(tree.view());
+        observer.file(format!("dir/{}a.h", "missing/".repeat(500_000)).as_bytes());
+        assert_eq!(Vec::from_iter(observer.seen.paths.keys()), ["dir/missing"]);
     }
 }

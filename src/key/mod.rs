@@ -4,6 +4,6 @@ pub mod bases;
 pub mod call;
 mod cpu;
 pub mod env;
-mod paths;
+pub mod paths;
 pub mod roots;
 mod tops;

@@ -4,6 +4,7 @@
 //! of the tree that it is in. Any choice of bases is sound, since files are always compared by their
 //! content. A poor choice only costs hits.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
@@ -87,10 +88,15 @@ pub fn discover(places: &Places, listed: &[&Path]) -> Vec<(Role, PathBuf)> {
 
     let named = named_directories(places);
     let found: Vec<Top> = named.iter().filter_map(|it| tops.above(it)).collect();
+    let directories: HashSet<&Path> = found.iter().map(|top| &*top.directory).collect();
     let mut others = 0;
     for top in &found {
         let is_new = roots.iter().all(|(_, root)| *root != top.directory);
-        let is_part_of_another = found.iter().any(|outer| top.belongs_to(&outer.directory));
+        let mut outer_tops = top
+            .directory
+            .ancestors()
+            .filter(|it| directories.contains(it));
+        let is_part_of_another = outer_tops.any(|outer| top.belongs_to(outer));
         if is_new && !is_part_of_another && !top.is_of_the_system() && others < MAX_OTHERS {
             roots.push((Role::Other(others), top.directory.clone()));
             others += 1;
@@ -127,7 +133,7 @@ fn named_directories(places: &Places) -> Vec<PathBuf> {
 fn absolute_path_in(word: &[u8]) -> Option<&Path> {
     let (before, rest) = word.split_at(word.find_byte(b'/')?);
     let is_flag = before.starts_with(b"-") && !before.contains_str("-D");
-    let is_path = before.is_empty() || (is_flag && paths::can_start_after(before));
+    let is_path = before.is_empty() || (is_flag && paths::can_start_after(before, false));
     let end = rest.find_byteset("=:").unwrap_or(rest.len());
     is_path.then(|| as_path(&rest[..end]))
 }
@@ -239,5 +245,13 @@ mod tests {
     #[test]
     fn directories_that_everybody_shares_are_no_bases() {
         assert_eq!(bases("", "/", "/bin/cc -I/usr -o /dev/null /tmp/a.c"), "");
+    }
+
+    #[test]
+    fn a_call_may_name_very_many_directories_and_very_deep_ones() {
+        let many = "-I@/q/inc/x ".repeat(20_000);
+        let deep = "/a".repeat(100_000);
+        let line = format!("/usr/bin/cc {many}-I@/q/inc -I@/z{deep} a.c");
+        assert_eq!(bases("r/.git/HEAD", "r", &line), "0=@/r 3=@/q/inc");
     }
 }

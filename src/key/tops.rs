@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use crate::os::{Env, as_bytes, as_path};
+use crate::os::{Env, as_bytes, as_path, is_too_long};
 use crate::words;
 
 /// Each of these is only ever at the top of a tree. `.git` is too, but not every `.git`.
@@ -98,7 +98,7 @@ impl Tops {
 
     /// `None` if the top is known already, or cannot be a base.
     pub fn above(&mut self, start: &Path) -> Option<Top> {
-        if !start.is_absolute() || is_shared_by_all(start) {
+        if !start.is_absolute() || is_too_long(start) || is_shared_by_all(start) {
             return None;
         }
         let mut searched = Vec::new();

@@ -31,6 +31,28 @@ pub struct DeviceSource<'a> {
     pub bodies: Vec<Code<'a>>,
 }
 
+/// Stretches of lines in each file. They are sorted both by their starts and by their ends.
+pub struct Spans<'a>(HashMap<&'a [u8], Vec<RangeInclusive<u64>>>);
+
+impl<'a> Spans<'a> {
+    fn new(mut by_file: HashMap<&'a [u8], Vec<RangeInclusive<u64>>>) -> Self {
+        for spans in by_file.values_mut() {
+            spans.sort_by_key(|span| *span.start());
+            // A span that ends no later than the one before it lies inside that one.
+            spans.dedup_by(|span, before| span.end() <= before.end());
+        }
+        Self(by_file)
+    }
+
+    pub fn contain(&self, file: &[u8], line: u64) -> bool {
+        let spans = self.0.get(file).map_or(&[][..], Vec::as_slice);
+        let first_to_reach_it = spans.partition_point(|span| *span.end() < line);
+        spans
+            .get(first_to_reach_it)
+            .is_some_and(|span| span.contains(&line))
+    }
+}
+
 impl<'a> DeviceSource<'a> {
     pub fn parse(source: &'a [u8]) -> Self {
         let mut declarations: Vec<Code> = positions::code_lines(source).collect();
@@ -48,7 +70,7 @@ impl<'a> DeviceSource<'a> {
 
     /// The stretches of each file that the functions come from. They hold lines that the C does not
     /// mark, since the front end puts a whole condition on the line of its `if`.
-    pub fn spans(&self) -> HashMap<&'a [u8], Vec<RangeInclusive<u64>>> {
+    pub fn spans(&self) -> Spans<'a> {
         let mut spans: HashMap<_, Vec<_>> = HashMap::new();
         let mut function: BTreeMap<&[u8], (u64, u64)> = BTreeMap::new();
         let mut open_braces = 0;
@@ -70,7 +92,7 @@ impl<'a> DeviceSource<'a> {
         for (file, (first, last)) in function {
             spans.entry(file).or_default().push(first..=last);
         }
-        spans
+        Spans::new(spans)
     }
 
     /// Returns all that the device code is made from: the variables, the bodies, and the types and
@@ -100,8 +122,10 @@ impl<'a> DeviceSource<'a> {
                     continue;
                 }
                 for index in by_name.remove(word).unwrap_or_default() {
-                    is_used[index] = true;
-                    unread.push(&declarations[index]);
+                    if !is_used[index] {
+                        is_used[index] = true;
+                        unread.push(&declarations[index]);
+                    }
                 }
             }
         }
@@ -298,7 +322,24 @@ int __cuda_local_var_7_3_non_const_i = __T5 + +__T6 + called(); puts(\"__T1\");}
         let source =
             "# 3 \"a.cu\"\nvoid f(\nint n){\n# 9\n}\n__asm__(\".align 2\");\n# 20\nvoid g(){}\n";
         let spans = DeviceSource::parse(source.as_bytes()).spans();
-        assert_eq!(spans[&b"a.cu"[..]], [3..=9, 20..=20]);
+        assert_eq!(spans.0[&b"a.cu"[..]], [3..=9, 20..=20]);
+    }
+
+    #[test]
+    fn each_line_is_looked_up_among_many_functions() {
+        let function = |index| format!("# {} \"a.cu\"\nvoid f(){{}}\n", 2 * index);
+        let source: String = (0..50_000).rev().map(function).collect();
+        let spans = DeviceSource::parse(source.as_bytes()).spans();
+        let used = (0..200_000).filter(|&line| spans.contain(b"a.cu", line));
+        assert!(used.eq((0..100_000).step_by(2)));
+    }
+
+    #[test]
+    fn a_declaration_may_have_many_names_that_are_all_used() {
+        let names: Vec<_> = (0..20_000).map(|number| format!("t{number}")).collect();
+        let names = names.join(",");
+        let source = format!("typedef int {names};\nvoid f(){{{names};}}\n");
+        assert!(DeviceSource::parse(source.as_bytes()).used_code() == source.as_bytes());
     }
 
     proptest! {
@@ -313,6 +354,17 @@ int __cuda_local_var_7_3_non_const_i = __T5 + +__T6 + called(); puts(\"__T1\");}
                 DeviceSource::parse(source.as_bytes()).used_code()
             };
             prop_assert_ne!(used(1), used(2));
+        }
+
+        #[test]
+        fn spans_contain_a_line_if_any_of_them_does(
+            ranges in prop::collection::vec((0..12_u64, 0..6_u64), 0..6),
+            line in 0..18_u64,
+        ) {
+            let ranges: Vec<_> = ranges.iter().map(|&(start, more)| start..=start + more).collect();
+            let expected = ranges.iter().any(|range| range.contains(&line));
+            let spans = Spans::new([(&b"a"[..], ranges)].into());
+            prop_assert_eq!(spans.contain(b"a", line), expected);
         }
     }
 }

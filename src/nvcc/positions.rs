@@ -2,17 +2,20 @@
 //! outputs. Where they cannot, a key may use the text without its line numbers, so that adding a
 //! comment or a blank line is still a hit.
 
-use std::collections::BTreeSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use bstr::{BString, ByteSlice, ByteVec};
-use memchr::memmem;
+use memchr::{memchr_iter, memmem};
 
 use super::plan::{Stage, Tool};
 use crate::host::markers;
 
 /// The front end starts some names with this, and goes on with a physical line and a column.
 pub const NAME_WITH_POSITION: &str = "__cuda_local_var_";
+/// The language sets this limit for the delimiter of a raw string.
+const MAX_DELIMITER_LENGTH: usize = 16;
 
 /// Whether the flags of a toolkit stage put positions, or the working directory, into its outputs.
 pub fn flags_use_positions(stage: &Stage) -> bool {
@@ -235,10 +238,10 @@ pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
 /// Finding too many keeps more of the text in a key, but see [`Line::may_hide_marker`].
 fn possible_raw_strings(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     const OPENING: &str = "R\"";
-    const MAX_DELIMITER_LENGTH: usize = 16;
-    memmem::find_iter(text, OPENING).filter_map(|start| {
-        let delimiter_start = start + OPENING.len();
-        let rest = &text[delimiter_start..];
+    // A search from each opening would read the rest of the text for each one that is not closed.
+    let closings = LazyCell::new(|| possible_closings(text));
+    memmem::find_iter(text, OPENING).filter_map(move |start| {
+        let rest = &text[start + OPENING.len()..];
         let delimiter_length = rest
             .iter()
             .take(MAX_DELIMITER_LENGTH + 1)
@@ -248,14 +251,30 @@ fn possible_raw_strings(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
         if delimiter.iter().any(is_forbidden) {
             return None;
         }
-        let closing = [b")", delimiter, b"\""].concat();
-        let closing_start = delimiter_start + memmem::find(rest, &closing)?;
-        Some(start..closing_start + 1)
+        let parentheses = closings.get(delimiter)?;
+        let closing = parentheses.get(parentheses.partition_point(|&at| at < start))?;
+        Some(start..closing + 1)
     })
+}
+
+/// For each delimiter, the places where `)delimiter"` begins, in order.
+fn possible_closings(text: &[u8]) -> HashMap<&[u8], Vec<usize>> {
+    let mut closings: HashMap<_, Vec<_>> = HashMap::new();
+    for quote in memchr_iter(b'"', text) {
+        let earliest = quote.saturating_sub(MAX_DELIMITER_LENGTH + 1);
+        if let Some(offset) = text[earliest..quote].rfind_byte(b')') {
+            let parenthesis = earliest + offset;
+            let delimiter = &text[parenthesis + 1..quote];
+            closings.entry(delimiter).or_default().push(parenthesis);
+        }
+    }
+    closings
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn same(a: &str, b: &str) -> bool {
@@ -297,5 +316,31 @@ mod tests {
             "f(\"R\",(0)), R\"q(\n\n)q\";\n",
             "f(\"R\",(0)), R\"q(\n)q\";\n"
         ));
+    }
+
+    #[test]
+    fn many_openings_may_share_one_closing_or_have_none() {
+        let count = 100_000;
+        let openings = |number| format!("asm(\"\" : \"+R\"(x)); f(\"R\"{number}(y));\n");
+        let text = (0..count).map(openings).collect::<String>() + "f(\"()\");";
+        let ends: Vec<_> = possible_raw_strings(text.as_bytes())
+            .map(|found| found.end)
+            .collect();
+        assert!(ends == vec![text.len() - "\");".len(); count]);
+    }
+
+    proptest! {
+        #[test]
+        fn a_raw_string_ends_at_the_first_closing_with_its_delimiter(
+            delimiter in "[ab\"]{0,16}",
+            noise in prop::array::uniform3("[ab()\"\n]{0,12}"),
+        ) {
+            let [before, inside, after] = noise;
+            let closing = format!("){delimiter}\"");
+            let rest = format!("R\"{delimiter}({inside}{closing}{after}{closing}");
+            let expected = before.len()..before.len() + rest.find(&closing).unwrap() + 1;
+            let found: Vec<_> = possible_raw_strings((before + &rest).as_bytes()).collect();
+            prop_assert_eq!(found, [expected]);
+        }
     }
 }

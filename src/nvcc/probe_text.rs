@@ -14,6 +14,8 @@ use crate::os::file_name;
 /// multiple of this before a library's code, a kernel, and a file's first device function. An edit
 /// then shifts nothing behind the next such place.
 const BLOCK_LINES: usize = 2048;
+/// The padding ends here, or a source of many small kernels would grow a hundredfold.
+const MAX_PADDED_LINES: usize = 2048 * BLOCK_LINES;
 /// A marker on every line slows the front end down more than in proportion. Past this many lines
 /// in the project's files, they keep their positions.
 const MAX_FLATTENED_LINES: usize = 40_000;
@@ -135,8 +137,10 @@ impl Output {
     }
 
     fn pad(&mut self) {
-        while !self.lines.is_multiple_of(BLOCK_LINES) {
-            self.push(b"\n");
+        if self.lines < MAX_PADDED_LINES {
+            let missing = self.lines.next_multiple_of(BLOCK_LINES) - self.lines;
+            self.text.push_str("\n".repeat(missing));
+            self.lines += missing;
         }
     }
 }
@@ -208,6 +212,14 @@ mod tests {
         let raw = "R\"(\n\n  # 7 \"b\"\n  x)\";\n";
         let text = with_library(&format!("s = {raw}"));
         assert!(prepare(text.as_bytes(), FLATTENED).contains_str(raw));
+    }
+
+    #[test]
+    fn the_padding_of_many_kernels_has_a_limit() {
+        let text = with_library(&"((global)) k();\n".repeat(50_000));
+        let prepared = prepare(text.as_bytes(), ShownLines::True);
+        assert_eq!(prepared.find_iter("k();").count(), 50_000);
+        assert!(prepared.len() < MAX_PADDED_LINES + 2 * text.len());
     }
 
     proptest! {

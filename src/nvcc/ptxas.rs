@@ -1,6 +1,8 @@
 //! This file plans a call that the build makes to ptxas itself, as Triton does. It also finds the
 //! source files whose timestamps ptxas can put into a cubin.
 
+use std::collections::{HashMap, HashSet};
+
 use bstr::{BString, ByteSlice};
 use memchr::memmem;
 
@@ -9,6 +11,7 @@ use super::plan::{Arg, CANONICAL_PREFIX, File, FileId, Kind, Plan, Stage, Tool};
 use crate::bypass::{Bypass, Reason};
 use crate::host::markers;
 use crate::os::file_name;
+use crate::words::Needles;
 
 const PTX: FileId = 0;
 const CUBIN: FileId = 1;
@@ -131,17 +134,31 @@ pub fn source_files(ptx: &[u8]) -> Vec<BString> {
 }
 
 fn path_after_file_number(text: &[u8]) -> Option<BString> {
-    let line = text.lines().next()?;
-    let (number, quoted) = line.split_once_str("\"")?;
-    let (path, _) = quoted.rsplit_once_str("\"")?;
-    let is_number = number.trim_ascii().iter().all(u8::is_ascii_digit);
-    is_number.then(|| markers::unescape(path))
+    let is_in_number = |byte: &u8| byte.is_ascii_digit() || b" \t\r\x0c".contains(byte);
+    let number_length = text.iter().position(|byte| !is_in_number(byte))?;
+    let quoted = text[number_length..].strip_prefix(b"\"")?;
+    let mut length = 0;
+    loop {
+        match quoted.get(length)? {
+            b'"' => return Some(markers::unescape(&quoted[..length])),
+            b'\n' => return None,
+            b'\\' => length += 2,
+            _ => length += 1,
+        }
+    }
 }
 
-/// Whether a line table in the cubin holds a file's timestamp and size, as ptxas 12 writes them.
-pub fn records_timestamp(cubin: &[u8], mtime: u64, size: u64) -> bool {
-    let table_entry = [leb128(mtime), leb128(size)].concat();
-    memmem::find(cubin, &table_entry).is_some()
+/// Those pairs of a file's timestamp and size that a line table in one of the cubins holds, as
+/// ptxas 12 writes them.
+pub fn recorded_timestamps<'a>(
+    cubins: impl IntoIterator<Item = &'a [u8]>,
+    timestamps: impl IntoIterator<Item = (u64, u64)>,
+) -> HashSet<(u64, u64)> {
+    let with_entry = |(mtime, size)| ([leb128(mtime), leb128(size)].concat(), (mtime, size));
+    let by_table_entry: HashMap<_, _> = timestamps.into_iter().map(with_entry).collect();
+    let table_entries = Needles::new(by_table_entry.keys());
+    let found = table_entries.found_in(cubins).into_iter();
+    found.map(|&entry| by_table_entry[entry]).collect()
 }
 
 /// Encodes a number as DWARF does: seven bits to a byte, with the top bit set if more follow.
@@ -202,9 +219,16 @@ mod tests {
     #[test]
     fn a_timestamp_is_found_beside_its_size() {
         let cubin = b"a.cu\0\xe5\x8e\x26\x80\x01\0";
-        assert!(records_timestamp(cubin, 624_485, 128));
-        assert!(!records_timestamp(cubin, 624_485, 127));
-        assert!(!records_timestamp(cubin, 624_486, 128));
+        let large = [&b"\xe5\x8e\x26\0".repeat(500_000), &cubin[..]].concat();
+        let sizes = (1..50_000).map(|size| (624_485, size));
+        let recorded = recorded_timestamps([&large[..]], sizes.chain([(624_486, 128)]));
+        assert_eq!(recorded, [(624_485, 128)].into());
+    }
+
+    #[test]
+    fn one_line_may_hold_many_directives() {
+        let line = ".file 1 \"a\\\".cu\" ld x.file; ".repeat(100_000);
+        assert!(source_files(line.as_bytes()) == ["a\".cu"; 100_000]);
     }
 
     proptest! {
@@ -217,6 +241,12 @@ mod tests {
             let plan = plan_of(&[&before[..], &files, &after].concat().join(" ")).unwrap();
             let texts: Vec<_> = plan.stages[0].texts().map(ToString::to_string).collect();
             prop_assert_eq!(texts, [before, after, vec!["-o".into()]].concat());
+        }
+
+        #[test]
+        fn any_path_is_read_from_its_directive(path in "[a \\\\\"é1]{0,8}", end in "(, 17, 4)?") {
+            let ptx = format!("\t.file\t12 {path:?}{end}\n");
+            prop_assert_eq!(source_files(ptx.as_bytes()), [path]);
         }
     }
 }

@@ -250,8 +250,10 @@ fn condition(
     let view = shared.call.view();
     let bases = view.bases;
     key.watched.confirm(view)?;
+    let watched = key.watched.identities();
     let is_in_key = |path: &&BString| {
-        Stamp::of(&view.cwd.join(as_path(path))).is_some_and(|file| key.watched.includes(&file))
+        let file = Stamp::of(&view.cwd.join(as_path(path)));
+        file.is_some_and(|file| watched.contains(&file.identity()))
     };
     if let Some(path) = outcome.listed_reads.iter().find(|path| !is_in_key(path)) {
         return Err(format!(
@@ -275,16 +277,17 @@ fn condition(
     if action.command.tool == Tool::Nvlink {
         timestamps.extend(timestamps_of_linked_sources(view, outcome, run)?);
     }
+    let found = timestamps.iter().filter_map(|timestamp| timestamp.found);
+    let recorded = ptxas::recorded_timestamps(outcome.contents(), found);
     for timestamp in &timestamps {
         if *timestamp != view.timestamp(&timestamp.path) {
             return Err(format!("{} changed during the compile", timestamp.path));
         }
         // A source that is absent now would be recorded if it appeared.
-        let is_recorded = timestamp.found.is_none_or(|(mtime, size)| {
-            let mut cubins = outcome.contents();
-            cubins.any(|cubin| ptxas::records_timestamp(cubin, mtime, size))
-        });
-        if is_recorded {
+        if timestamp
+            .found
+            .is_none_or(|found| recorded.contains(&found))
+        {
             observer.timestamp(timestamp.clone());
         }
     }
@@ -339,9 +342,10 @@ fn quoted_files(quotes: &Quotes, outcome: &Outcome) -> HashSet<BString> {
     if quotes.into == QuotedInto::Messages && outcome.messages.is_empty() {
         return HashSet::new();
     }
-    let may_be_quoted =
-        |name: &BString| quotes.into == QuotedInto::Output || outcome.may_mention(name);
     let mut names = markers::named_files(&quotes.text.bytes);
-    names.retain(|name| !is_intermediate(name) && may_be_quoted(name));
+    names.retain(|name| !is_intermediate(name));
+    if quotes.into == QuotedInto::Messages {
+        names = outcome.maybe_mentioned(names).collect();
+    }
     names
 }

@@ -14,7 +14,8 @@ use crate::engine::call::Call;
 use crate::engine::outcome::{Evidence, Outcome};
 use crate::host::dependencies::{self, Stored};
 use crate::host::markers;
-use crate::key::bases::{self, Bases};
+use crate::key::bases::Bases;
+use crate::key::paths;
 use crate::nvcc::plan::{Arg, File, FileId, Kind, Plan, Tool};
 use crate::nvcc::{ptxas, whole};
 use crate::os::concat;
@@ -194,13 +195,7 @@ impl<'a> Layout<'a> {
             return messages;
         }
         let originals = self.original_names();
-        messages.map(|text| {
-            let mut text = self.portable(&text);
-            for (relative, portable) in &originals {
-                text = bases::replace_path(text, relative, portable);
-            }
-            text
-        })
+        messages.map(|text| paths::replace_paths(self.portable(&text), &originals))
     }
 
     fn portable(&self, text: &[u8]) -> BString {

@@ -124,10 +124,7 @@ pub fn fingerprint(
     if positions == ShownLines::True {
         // The C has no columns, and the IR lacks those of the code that its clean-up removed.
         let spans = device_source.spans();
-        let is_used = |file: &[u8], number| {
-            let mut spans_of_file = spans.get(file).into_iter().flatten();
-            spans_of_file.any(|span| span.contains(&number))
-        };
+        let is_used = |file: &[u8], number| spans.contain(file, number);
         parts.push(Digest::of(&positions::chosen_code(text, is_used)));
     }
     for (file, artifact) in &probed.files {

@@ -253,8 +253,7 @@ impl<'a, 'b> Search<'a, 'b> {
                 let names: BTreeSet<_> = markers::all(&self.text.bytes)
                     .map(|marker| marker.name)
                     .collect();
-                let quoted = names.into_iter().filter(|name| outcome.may_mention(name));
-                quoted_files.extend(quoted.map(BString::from));
+                quoted_files.extend(outcome.maybe_mentioned(names).map(BString::from));
             }
             let baseline = Baseline {
                 result: self.result_key(),
