@@ -23,6 +23,7 @@ mod faults;
 mod fingerprint;
 mod full_disk;
 mod host_compile;
+mod large_inputs;
 mod library;
 mod limits;
 mod links;
