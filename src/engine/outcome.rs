@@ -85,14 +85,14 @@ impl Outcome {
         paths: impl IntoIterator<Item = P>,
     ) -> impl Iterator<Item = P> {
         let paths = Vec::from_iter(paths);
-        let names = Needles::new(paths.iter().map(|path| file_name(path.as_ref()).to_vec()));
+        let names = Needles::new(paths.iter().map(|path| file_name(path.as_ref()).to_owned()));
         let found = names.found_in(self.messages.0.iter().map(|(_, text)| &text[..]));
-        let found: BTreeSet<Vec<u8>> = found.into_iter().cloned().collect();
+        let found: BTreeSet<BString> = found.into_iter().cloned().collect();
         // Compilers garble other characters when they print a name.
         let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) && *byte != b'\\';
         paths.into_iter().filter(move |path| {
             let path = path.as_ref();
-            !path.iter().all(is_plain) || found.contains(&file_name(path)[..])
+            !path.iter().all(is_plain) || found.contains(file_name(path))
         })
     }
 
