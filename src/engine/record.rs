@@ -272,7 +272,7 @@ fn observe<'a>(
         };
         includes::observe(&mut observer, &pass);
     }
-    for (path, digest) in &evidence.quoted {
+    for (path, digest) in &evidence.files {
         observer.expect_file(&call.bases.local(path), *digest);
     }
     // Those files were seen only after the tools had read them. The rest were seen before.

@@ -100,14 +100,33 @@ pub fn observe(observer: &mut Observer, pass: &Pass) {
     }
 }
 
-/// Whether one of the files has an `#include MACRO`, or may have had.
-pub fn has_computed_include(view: View, files: &BTreeSet<BString>) -> bool {
-    files.iter().any(|file| {
+/// What a look at the files shows that the preprocessor has just read.
+#[derive(Default)]
+pub struct Survey {
+    /// One of them has an `#include MACRO`.
+    pub has_computed_include: bool,
+    /// The digests of those that can change while their stamps stay the same.
+    pub unsteady: Vec<(BString, Digest)>,
+}
+
+pub fn survey(view: View, files: &BTreeSet<BString>) -> Survey {
+    let mut survey = Survey::default();
+    for file in files {
         let path = view.cwd.join(as_path(file));
-        let digest = Stamp::of(&path).and_then(|stamp| view.digests.of(&path, stamp));
+        let stamp = Stamp::of(&path);
+        let digest = stamp.and_then(|stamp| view.digests.of(&path, stamp));
         let directives = digest.and_then(|digest| view.digests.directives(&path, digest));
-        directives.is_none_or(|directives| directives.has_computed_include)
-    })
+        survey.has_computed_include |= directives.is_some_and(|it| it.has_computed_include);
+        if stamp
+            .and_then(|stamp| view.digests.remembered(stamp))
+            .is_none()
+        {
+            survey
+                .unsteady
+                .push((file.clone(), digest.unwrap_or_default()));
+        }
+    }
+    survey
 }
 
 /// The names in the `#include` lines that the preprocessor prints under `-dI`.
@@ -369,7 +388,8 @@ mod tests {
             angled: vec!["first".into(), "second".into()],
             ..SearchPath::default()
         };
-        let is_computed = has_computed_include(tree.view(), &BTreeSet::from(["a.cu".into()]));
+        let is_computed =
+            survey(tree.view(), &BTreeSet::from(["a.cu".into()])).has_computed_include;
         let pass = Pass {
             search: &search,
             read: &headers

@@ -213,13 +213,10 @@ mod tests {
     }
 
     #[test]
-    fn line_breaks_are_in_the_key_for_clang_only() {
-        for is_clang in [false, true] {
-            let mut example = Example::new(&[]);
-            example.host().is_clang = is_clang;
-            let [joined, broken] = ["int x; int y;\n", "int x;\nint y;\n"]
-                .map(|text| host_key(&example, text, LineNumbers::Ignored));
-            assert_eq!(joined != broken, is_clang);
-        }
+    fn line_breaks_are_not_in_the_key() {
+        let example = Example::new(&[]);
+        let [joined, broken] = ["int x; int y;\n", "int x;\nint y;\n"]
+            .map(|text| host_key(&example, text, LineNumbers::Ignored));
+        assert_eq!(joined, broken);
     }
 }

@@ -42,7 +42,9 @@ pub fn run(task: &mut Task, action: &Action) -> Result<Outcome, Stop> {
     true_paths::check_text(context, &preprocessed.bytes)?;
     task.preprocessed = Some(preprocessed.clone());
 
-    if includes::has_computed_include(context.call.view(), read) {
+    let survey = includes::survey(context.call.view(), read);
+    evidence.files = survey.unsteady;
+    if survey.has_computed_include {
         // Only the record needs these names, so the next stages start at once.
         if context.stage().tool == Tool::Preprocess {
             task.board.publish(outcome.files[0].0, &preprocessed);
