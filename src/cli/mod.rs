@@ -32,6 +32,7 @@ use bstr::BString;
 use clap::Parser;
 
 use crate::config::Config;
+use crate::exec::start;
 use crate::os::{Env, as_path, survive_file_size_limit};
 use crate::report::stats;
 use crate::server::{self, in_process};
@@ -70,6 +71,8 @@ pub fn main() -> ExitCode {
         [_, flag, _] if flag == "-E" => return shim::run_past_nvcache(b"cc", &words[1..]),
         // A shim is starting the server.
         [_, flag, cache_dir, socket] if flag == launch::FLAG => serve(cache_dir, socket),
+        // The server is starting a program.
+        [_, flag] if flag == start::FLAG => return start::become_program(),
         // A call without a server is leaving eviction to another process.
         [_, flag, cache_dir, limit] if flag == UPKEEP_FLAG => do_upkeep(cache_dir, limit),
         // A call without a server is leaving its uploads to another process.

@@ -53,7 +53,7 @@ pub fn plan(call: &Call, probes: &Probes) -> Result<Planned, Detour> {
     tracing::debug!("the plan is: {}", names.join(", "));
 
     // What a tool says of itself is parsed, so it must have no colours.
-    let mut without_terminal = planned.caller;
+    let mut without_terminal = planned.caller.clone();
     without_terminal.terminal = None;
     let site = Site {
         view: call.view(),

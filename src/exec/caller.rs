@@ -8,6 +8,7 @@ use nix::sched::{self, CpuSet};
 use nix::sys::resource::{self, Resource};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 
 use crate::headroom::Headroom;
 
@@ -34,23 +35,30 @@ const CREDENTIALS: [&str; 6] = [
     "Seccomp:",
 ];
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Limit {
     soft: u64,
     hard: u64,
 }
 
 /// The process that made a call.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Caller {
     pub pid: Pid,
+    pub(super) inheritance: Inheritance,
+    /// The width of the terminal that the caller's messages go to, if they go to one.
+    pub terminal: Option<u16>,
+}
+
+/// What a child of the caller would inherit from it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Inheritance {
     /// These are in the order of `LIMITS`.
     limits: [Limit; LIMITS.len()],
     niceness: i32,
-    affinity: CpuSet,
+    /// The numbers of the CPUs that the caller may use.
+    affinity: Vec<usize>,
     umask: u32,
-    /// The width of the terminal that the caller's messages go to, if they go to one.
-    pub terminal: Option<u16>,
 }
 
 impl Caller {
@@ -74,21 +82,23 @@ impl Caller {
                 return None;
             }
         }
+        let allowed = sched::sched_getaffinity(pid).ok()?;
+        let affinity = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
         Some(Self {
             pid,
-            limits,
-            niceness,
-            affinity: sched::sched_getaffinity(pid).ok()?,
-            umask,
+            inheritance: Inheritance {
+                limits,
+                niceness,
+                affinity: affinity.collect(),
+                umask,
+            },
             terminal,
         })
     }
 
     /// Returns how many CPUs the caller may use.
     pub fn cpus(&self) -> usize {
-        let by_affinity = (0..CpuSet::count())
-            .filter(|&cpu| self.affinity.is_set(cpu) == Ok(true))
-            .count();
+        let by_affinity = self.inheritance.affinity.len();
         // This reads the quota of our own cgroup, which is also the caller's.
         let by_quota = std::thread::available_parallelism().map_or(1, usize::from);
         by_affinity.min(by_quota)
@@ -99,7 +109,9 @@ impl Caller {
         let tasks = limit_of(self.pid, Resource::RLIMIT_NPROC);
         Headroom::measure(tasks.map_or(u64::MAX, |limit| limit.soft))
     }
+}
 
+impl Inheritance {
     /// Makes the current process like the caller. This runs between fork and exec, so it may only
     /// make system calls.
     pub(super) fn apply(&self) -> io::Result<()> {
@@ -111,8 +123,12 @@ impl Caller {
         // The owner's bits are left out, because the server must be able to read what the stage
         // writes. The stage writes only to a private scratch directory.
         umask(Mode::from_bits_truncate(self.umask & 0o077));
+        let mut allowed = CpuSet::new();
+        for &cpu in &self.affinity {
+            allowed.set(cpu)?;
+        }
         let current_process = Pid::from_raw(0);
-        sched::sched_setaffinity(current_process, &self.affinity)?;
+        sched::sched_setaffinity(current_process, &allowed)?;
         Ok(())
     }
 }

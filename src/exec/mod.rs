@@ -12,6 +12,7 @@ mod machine;
 pub mod process;
 pub mod remote;
 pub mod slots;
+pub mod start;
 
 use std::time::Duration;
 

@@ -3,28 +3,24 @@
 
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{ExitStatus, Stdio};
-use std::sync::Mutex;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use bstr::BString;
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::signal::{self, SigHandler, SigSet, Signal};
+use nix::sys::signal::{self, Signal};
 use nix::unistd::Pid;
 
 use super::caller::Caller;
 use super::capture::{self, Capture};
 use super::jobserver::Handover;
+use super::start::Start;
 use super::{Cancelled, POLL, exhaustion};
-use crate::os::{self, Env, lock};
+use crate::os::{Env, as_bytes};
 use crate::progress;
-
-/// Only one thread forks at a time. A fork locks the allocator and the address space, so a queue
-/// of forks would starve every other thread.
-static FORKING: Mutex<()> = Mutex::new(());
 
 pub struct Process<'a> {
     pub program: &'a Path,
@@ -41,7 +37,8 @@ pub struct Finished {
     pub status: ExitStatus,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
-    /// The largest resident size of the program or one of its children, in bytes.
+    /// The largest resident size of the program or one of its children, in bytes. The kernel
+    /// never reports less than the size of the process that started the program.
     pub peak_memory: u64,
 }
 
@@ -62,12 +59,15 @@ impl Process<'_> {
     /// Runs the program as if `caller` had started it. Returns `None` if it was cancelled, in
     /// which case its whole group has been killed.
     pub fn run(&self, caller: &Caller, cancelled: Cancelled) -> io::Result<Option<Finished>> {
+        if cancelled() {
+            return Ok(None);
+        }
         let (stdout, their_stdout) = Capture::pipe()?;
         let (stderr, their_stderr) = match caller.terminal {
             Some(columns) => Capture::terminal(columns)?,
             None => Capture::pipe()?,
         };
-        let pid = self.spawn(*caller, their_stdout, their_stderr)?;
+        let pid = self.start(caller, their_stdout, their_stderr)?;
 
         let mut captures = [stdout, stderr];
         let Some(exit) = capture_until_exit(pid, &mut captures, cancelled)? else {
@@ -83,49 +83,30 @@ impl Process<'_> {
     }
 
     /// Our copies of `stdout` and `stderr` are closed on return, so the streams can end.
-    fn spawn(&self, caller: Caller, stdout: OwnedFd, stderr: OwnedFd) -> io::Result<Pid> {
-        let mut command = os::command(self.program, self.argv, self.cwd, self.env);
-        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-        command.process_group(0);
-        let mut inherited = self.inherited.to_vec();
+    fn start(&self, caller: &Caller, stdout: OwnedFd, stderr: OwnedFd) -> io::Result<Pid> {
+        let mut start = Start {
+            program: as_bytes(self.program).into(),
+            argv: self.argv.to_vec(),
+            cwd: as_bytes(self.cwd).into(),
+            env: self.env.clone(),
+            descriptors: self.inherited.to_vec(),
+            inheritance: caller.inheritance.clone(),
+            parent: Pid::this().as_raw(),
+        };
         let jobserver = Handover::for_program(self.argv, caller.pid, self.env)?;
         if let Some(jobserver) = &jobserver {
-            inherited.extend(jobserver.descriptors());
-            command.env("MAKEFLAGS", os::as_os_str(&jobserver.make_flags));
+            start.descriptors.extend(jobserver.descriptors());
+            start.env.set("MAKEFLAGS", &jobserver.make_flags);
         }
-        let prepare_child = move || {
-            for &descriptor in &inherited {
-                // SAFETY: This only clears the descriptor's close-on-exec flag.
-                Errno::result(unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) })?;
-            }
-            // The program must not outlive a server that is killed.
-            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-            die_at_file_size_limit()?;
-            caller.apply()
+        let is_in_server = caller.pid != Pid::this();
+        let started = if is_in_server {
+            start.spawn(stdout, stderr)
+        } else {
+            start.fork(stdout, stderr)
         };
-        // SAFETY: The closure only makes system calls, as is required after a fork.
-        unsafe { command.pre_exec(prepare_child) };
-
-        // Each fork in the queue waits until its child has had a CPU.
-        let _waiting = progress::excuse(progress::LONGEST_WORK);
-        let _only_fork = lock(&FORKING);
-        match command.spawn() {
-            Ok(child) => Ok(Pid::from_raw(child.id() as i32)),
-            Err(error) => {
-                let program = self.program.display();
-                Err(io::Error::other(format!("cannot run {program}: {error}")))
-            }
-        }
+        let program = self.program.display();
+        started.map_err(|error| io::Error::other(format!("cannot run {program}: {error}")))
     }
-}
-
-/// Some tools do not check their writes. One that outlived this signal could succeed with a file
-/// that is cut short, so no tool gets to ignore it, even if the caller does.
-fn die_at_file_size_limit() -> io::Result<()> {
-    // SAFETY: This installs no handler; it restores the default.
-    unsafe { signal::signal(Signal::SIGXFSZ, SigHandler::SigDfl) }?;
-    SigSet::from(Signal::SIGXFSZ).thread_unblock()?;
-    Ok(())
 }
 
 /// Returns `None` if the program was cancelled.
@@ -173,4 +154,24 @@ fn reap(pid: Pid, flags: i32) -> io::Result<Option<Exit>> {
         status: ExitStatus::from_raw(status),
         peak_memory: peak_kilobytes * 1024,
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cancelled_call_starts_nothing() {
+        // Only an attempt to start this program can find that it is missing.
+        let process = Process {
+            program: Path::new("/no/such/program"),
+            argv: &["program".into()],
+            cwd: Path::new("/"),
+            env: &Env::default(),
+            inherited: &[],
+        };
+        let caller = Caller::of(Pid::this(), 0, None).unwrap();
+        assert!(process.run(&caller, &|| false).is_err());
+        assert!(process.run(&caller, &|| true).unwrap().is_none());
+    }
 }
