@@ -24,6 +24,8 @@ const MAX_RESERVED_TASKS: u64 = 64;
 /// A running stage needs pipes, a lease, and the files that it reads and stores.
 const DESCRIPTORS_OF_A_STAGE: u64 = 12;
 const DESCRIPTORS_FOR_A_SERVER: u64 = 128;
+/// This many serve a call with hundreds of stages.
+const PLENTY_OF_DESCRIPTORS: u64 = 4096;
 
 /// The use of one limit on tasks, which are processes and threads.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -105,10 +107,9 @@ impl Tasks {
 impl Headroom {
     /// `user_limit` is the caller's `ulimit -u`. The descriptors are those of this process.
     pub fn measure(user_limit: u64) -> Self {
-        let open = files::children(Path::new("/proc/self/fd")).count() as u64;
         Self {
             tasks: Tasks::measure(user_limit),
-            free_descriptors: soft_limit(Resource::RLIMIT_NOFILE).saturating_sub(open),
+            free_descriptors: free_descriptors(),
         }
     }
 
@@ -130,6 +131,24 @@ impl Headroom {
             && (our_threads + stages) * SHARE_FOR_THREADS <= self.tasks.free
             && stages * DESCRIPTORS_OF_A_STAGE <= self.free_descriptors
     }
+}
+
+fn free_descriptors() -> u64 {
+    let limit = soft_limit(Resource::RLIMIT_NOFILE);
+    // Counting takes longer the more calls a server has. It is needless if a full table leaves much room.
+    let at_least = limit.saturating_sub(size_of_descriptor_table().unwrap_or(limit));
+    if at_least >= PLENTY_OF_DESCRIPTORS {
+        return at_least;
+    }
+    limit.saturating_sub(files::children(Path::new("/proc/self/fd")).count() as u64)
+}
+
+fn size_of_descriptor_table() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let size = status
+        .lines()
+        .find_map(|line| line.strip_prefix("FDSize:"))?;
+    size.trim().parse().ok()
 }
 
 fn soft_limit(resource: Resource) -> u64 {

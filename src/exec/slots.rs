@@ -17,7 +17,6 @@ use crate::progress;
 #[derive(Default)]
 pub struct Slots {
     load: Mutex<Load>,
-    changed: Condvar,
 }
 
 /// What is running now, over all calls.
@@ -44,6 +43,9 @@ pub struct Share<'a> {
     /// This and `extras_in_use` change only while `slots.load` is locked.
     owned_in_use: AtomicUsize,
     extras_in_use: AtomicUsize,
+    /// This wakes only the call's own stages, or each program's end would cost more as `-j` grows.
+    /// Those of other calls see a free extra at their next poll.
+    changed: Condvar,
 }
 
 /// What a stage needs in order to run.
@@ -88,6 +90,7 @@ impl Slots {
             jobserver: Jobserver::of(caller.pid, env),
             owned_in_use: AtomicUsize::new(0),
             extras_in_use: AtomicUsize::new(0),
+            changed: Condvar::new(),
         }
     }
 }
@@ -110,7 +113,7 @@ impl Share<'_> {
             {
                 return Some(self.occupy(vacancy, &mut load, need));
             }
-            load = progress::wait_for_thread(&self.slots.changed, load, POLL);
+            load = progress::wait_for_thread(&self.changed, load, POLL);
         }
         None
     }
@@ -173,7 +176,7 @@ impl Share<'_> {
     pub fn wake(&self) {
         // Without the lock, a stage could miss this between its check and its wait.
         let _load = lock(&self.slots.load);
-        self.slots.changed.notify_all();
+        self.changed.notify_all();
     }
 }
 
@@ -185,7 +188,7 @@ impl Drop for Slot<'_> {
         load.extras -= usize::from(self.is_extra);
         load.alone -= usize::from(self.need.alone);
         load.promised_memory -= self.need.memory;
-        self.share.slots.changed.notify_all();
+        self.share.changed.notify_all();
     }
 }
 

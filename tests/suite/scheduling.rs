@@ -143,11 +143,11 @@ fn tools_that_ask_for_the_jobserver_get_its_descriptors() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
-fn stages_get_the_callers_limits_niceness_and_affinity() {
+fn stages_get_the_callers_limits_niceness_affinity_and_umask() {
     let project = Project::new(KERNEL);
     let report = in_passes(
         &project,
-        r#"echo $(ulimit -n) $(nice) $(nproc) $PPID $ONLY_IN_SERVER >"$here/seen""#,
+        r#"echo $(ulimit -n) $(nice) $(nproc) $(umask) $PPID $ONLY_IN_SERVER >"$here/seen""#,
     );
     succeed(
         project
@@ -155,13 +155,13 @@ fn stages_get_the_callers_limits_niceness_and_affinity() {
             .env("ONLY_IN_SERVER", "leaked"),
     );
     let restricted = format!(
-        "-c 'ulimit -Sn 123; exec nice -n 19 taskset -c 0 \"$@\" {report} -arch=sm_80 -ptx a.cu' sh"
+        "-c 'ulimit -Sn 123; umask 057; exec nice -n 19 taskset -c 0 \"$@\" {report} -arch=sm_80 -ptx a.cu' sh"
     );
     succeed(project.command("sh", restricted).arg(nvcache()).arg(nvcc()));
     let seen = fs::read_to_string(project.path("../bin/seen")).unwrap();
     // The parent shows that the server ran the stage. In the caller's process, the stage would
     // inherit all this anyway.
-    assert_eq!(seen, format!("123 19 1 {}\n", project.server()));
+    assert_eq!(seen, format!("123 19 1 0057 {}\n", project.server()));
 }
 
 #[test]

@@ -353,3 +353,47 @@ fn make_into_a_pipe_ends() {
     assert_eq!(text(&output.stdout).as_str(), "");
     assert!(project.path("a.o").exists());
 }
+
+#[test]
+#[ignore = "needs gcc and strace: run integration/test"]
+fn it_starts_programs_without_copying_its_memory() {
+    let project = Project::without_toolkit();
+    project.write("a.c", "int number;\n");
+    let script = r#""$0" --start-server 2>&1 && "$0" gcc -c a.c && "$0" --stop-server"#;
+    let mut traced = project.command("strace", "-f -o ../trace -e trace=process sh -c");
+    succeed(traced.arg(script).arg(nvcache()));
+    assert_eq!(project.last_call()["outcome"], "miss");
+
+    let trace = text(&project.read("../trace"));
+    let caller_of = |line: &str| line.split(' ').next().unwrap().to_owned();
+    let mut lines = trace.lines();
+    let server = caller_of(lines.find(|it| it.contains("--internal-server")).unwrap());
+    // The shell forks, and so does the client that starts the server. Threads and `vfork` share memory.
+    let is_fork = |line: &&str| line.contains("CLONE_CHILD_SETTID") || line.contains(" fork(");
+    let shell = caller_of(&trace);
+    let forks: Vec<_> = lines
+        .filter(is_fork)
+        .filter(|it| caller_of(it) != shell)
+        .collect();
+    assert_eq!(forks, [] as [&str; 0], "the server is {server}");
+}
+
+#[test]
+#[ignore = "needs gcc: run integration/test"]
+fn it_still_starts_programs_when_its_own_file_is_gone() {
+    let mut project = Project::without_toolkit();
+    project.write("a.c", "int number;\n");
+    project.program = project.path("../nvcache");
+    succeed(
+        project
+            .command("install", "")
+            .arg(nvcache())
+            .arg(&project.program),
+    );
+    let server = project.server();
+    fs::remove_file(&project.program).unwrap();
+    project.program = nvcache();
+    project.cli("gcc -c a.c");
+    assert_eq!(project.last_call()["outcome"], "miss");
+    assert_eq!(project.server(), server);
+}
