@@ -146,9 +146,10 @@ install_buildbox() {
 services() {
   once servers conda "$tools/services" minio-server minio-client valkey-server rclone bubblewrap nodejs=20 \
     ccache sccache
+  once clang21 conda "$tools/clang21" clangxx=21 clang-tools=21
   once buildbox install_buildbox
   python_tools gcp-storage-emulator
   system_packages g++ clang nginx-light openssl pocl-opencl-icd ocl-icd-opencl-dev strace
-  PATH="$PATH:$tools/services/bin:/usr/sbin"
+  PATH="$PATH:$tools/services/bin:/usr/sbin:$tools/clang21/bin"
   once azurite npm install --silent --global --prefix "$tools/services" azurite@3.33.0 >&2
 }

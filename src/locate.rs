@@ -17,6 +17,10 @@ pub const TRIED_VARIABLE: &str = "NVCACHE_TRIED";
 pub const MIRRORS: &str = "/nvcache/toolkits/";
 /// Where the links for C and C++ compilers are, under the user's data directory.
 pub const COMPILER_LINKS: &str = "/nvcache/compilers/";
+/// The name of a proxy starts with this. A proxy is the script through which a link leads to
+/// nvcache. When ccache looks for a compiler on `PATH`, it passes over a link to a file whose name
+/// starts with its own, and so it finds the real one.
+pub const PROXY_PREFIX: &str = "ccache-skips-";
 /// CMake's FindCUDA module looks for nvcc under this directory first.
 pub const FIND_CUDA_VARIABLE: &str = "CUDA_TOOLKIT_ROOT";
 /// A compiler that nvcache has taken the place of has this after its name.
@@ -113,18 +117,37 @@ fn toolkit_roots(env: &Env) -> impl Iterator<Item = &Path> {
 
 /// Returns the program that `candidate` is, or that its marker leads to. It is never nvcache.
 pub fn past_nvcache(candidate: PathBuf) -> Option<PathBuf> {
-    if candidate.symlink_metadata().ok()?.is_symlink() {
-        if let Ok(real) = fs::read_link(marker_beside(&candidate)) {
-            return is_executable(&real).then_some(real);
-        }
-        if candidate.canonicalize().ok()?.ends_with("nvcache") {
-            return renamed_beside(candidate);
-        }
+    let is_link = candidate.symlink_metadata().ok()?.is_symlink();
+    if is_link && let Ok(real) = fs::read_link(marker_beside(&candidate)) {
+        return is_executable(&real).then_some(real);
+    }
+    if (is_link || is_proxy(&candidate))
+        && let Some(real) = behind_proxy(&candidate)
+    {
+        return is_executable(&real).then_some(real);
+    }
+    if is_link && candidate.canonicalize().ok()?.ends_with("nvcache") {
+        return renamed_beside(candidate);
     }
     if is_this_program(&candidate) {
         return renamed_beside(candidate);
     }
     is_executable(&candidate).then_some(candidate)
+}
+
+fn is_proxy(path: &Path) -> bool {
+    file_name(as_bytes(path)).starts_with_str(PROXY_PREFIX)
+}
+
+/// Returns the compiler of the proxy that `path` is or leads to. A build gets such a path if it
+/// resolves one of nvcache's links, or makes a link of its own to one.
+pub fn behind_proxy(path: &Path) -> Option<PathBuf> {
+    let proxy = path.canonicalize().ok().filter(|it| is_proxy(it))?;
+    let real = fs::read_link(marker_beside(&proxy)).ok()?;
+    // clang takes its language from the name that it is called by.
+    let namesake = real.with_file_name(path.file_name()?);
+    let is_same_program = namesake.canonicalize().is_ok_and(|it| it == real);
+    Some(if is_same_program { namesake } else { real })
 }
 
 fn renamed_beside(nvcache: PathBuf) -> Option<PathBuf> {
@@ -145,6 +168,11 @@ fn is_this_program(path: &Path) -> bool {
 
 /// Turns paths into a mirror into paths into its toolkit, so that no output names the mirror.
 pub fn without_mirrors(arg: BString) -> BString {
+    // CMake ends a run path with a colon if it will replace that when it installs the program. It
+    // fails then unless it finds the very path that it gave.
+    if arg.ends_with(b":") {
+        return arg;
+    }
     match find_mirror(&arg) {
         Some((mirror, toolkit)) => arg.replace(mirror, as_bytes(&toolkit)).into(),
         None => arg,
@@ -156,7 +184,7 @@ fn find_mirror(arg: &[u8]) -> Option<(&[u8], PathBuf)> {
     let name_start = arg.find(MIRRORS)? + MIRRORS.len();
     let name_length = arg[name_start..]
         .iter()
-        .take_while(|byte| byte.is_ascii_hexdigit())
+        .take_while(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte))
         .count();
     // The path may follow a flag or other paths, as in `-I/path`, so each slash is tried as its
     // start. The right one leads to a marker.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -134,10 +134,13 @@ fn classify(words: &[Vec<u8>], directory: &Path, env: &Env) -> Option<(Work, Rou
     };
 
     let is_nvcache = |word: &Vec<u8>| {
-        let real = env
-            .which(word, directory)
-            .and_then(|it| it.canonicalize().ok());
-        file_name(word) == "nvcache" || real.is_some_and(|real| real.ends_with("nvcache"))
+        let leads_to_nvcache = |program: PathBuf| {
+            locate::behind_proxy(&program).is_some()
+                || program
+                    .canonicalize()
+                    .is_ok_and(|it| it.ends_with("nvcache"))
+        };
+        file_name(word) == "nvcache" || env.which(word, directory).is_some_and(leads_to_nvcache)
     };
     let other_cache = programs.iter().find(|word| locate::is_launcher(word));
     let first = other_cache.unwrap_or(&programs[position]);

@@ -4,6 +4,8 @@
 //! Some build systems take a launcher from a variable. The others are pointed at a mirror of the
 //! toolkit, in which `nvcc` is a link to nvcache, and at such links for the C and C++ compilers.
 
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -12,9 +14,10 @@ use anyhow::{Context, Result, ensure};
 use bstr::{BStr, BString, ByteSlice};
 
 use super::args::Setup;
-use super::compiler_links::{self, Programs};
-use super::mirror::{self, Mirrors};
+use super::own_directory::{OwnDirectory, is_plain_word};
+use super::{compiler_links, mirror, refresh};
 use crate::config::Config;
+use crate::files;
 use crate::locate::{self, FIND_CUDA_VARIABLE};
 use crate::os::{Env, as_bytes, as_path, concat, file_name, is_executable};
 use crate::shim::{self, other_caches};
@@ -30,11 +33,12 @@ const BLACKWELL_VARIABLE: &str = "TRITON_PTXAS_BLACKWELL_PATH";
 const BLACKWELL_PTXAS: &str = "ptxas-blackwell";
 
 pub const NVCC_NOT_FOUND: &str = "nvcc is not on PATH, in CUDA_HOME or in /usr/local/cuda";
+const ONLY_LAUNCHERS: &str = "only CMake and FlashInfer will have their CUDA compiles cached";
 
 /// Prints the variables as shell commands, or with `github` as lines for `$GITHUB_ENV`.
 pub fn print(config: &Config, env: &Env, setup: &Setup, github: bool) -> Result<()> {
     let mut text = Vec::new();
-    for (name, value) in variables(config, env, setup)?.0 {
+    for (name, value) in variables(config, env, setup, &[]).0 {
         let path_file = env
             .non_empty("GITHUB_PATH")
             .filter(|_| github && name == "PATH");
@@ -60,64 +64,85 @@ pub fn print(config: &Config, env: &Env, setup: &Setup, github: bool) -> Result<
 }
 
 /// A whole `PATH` in `$GITHUB_ENV` would end up behind what other steps add, and is wrong in an action
-/// that has a container of its own. The runner puts each line of this file before the earlier ones.
+/// that has a container of its own. The runner puts each line of this file before the earlier ones,
+/// so a directory whose programs ours would hide is named again.
 fn extend_github_path(file: &Path, path: &[u8]) -> io::Result<()> {
-    let is_ours = |directory: &&[u8]| {
+    let is_ours = |directory: &[u8]| {
         directory.contains_str(locate::MIRRORS) || directory.contains_str(locate::COMPILER_LINKS)
     };
     let mut file = OpenOptions::new().append(true).create(true).open(file)?;
-    for directory in path.rsplit_str(":").filter(is_ours) {
-        file.write_all(&concat(&[directory, b"\n"]))?;
+    let mut moved_to_front = HashSet::new();
+    for directory in path.rsplit_str(":") {
+        let children = files::children(as_path(directory));
+        let names: HashSet<_> = children.map(|child| child.file_name()).collect();
+        if is_ours(directory) || !names.is_disjoint(&moved_to_front) {
+            file.write_all(&concat(&[directory, b"\n"]))?;
+            moved_to_front.extend(names);
+        }
     }
     Ok(())
 }
 
-/// Returns the variables to set on top of `env`, and makes the mirrors that they name.
-pub fn variables(config: &Config, env: &Env, setup: &Setup) -> Result<Env> {
-    let cwd = std::env::current_dir()?;
-    let mut variables = Env::default();
-    let mut launcher = std::env::current_exe()?;
-    let takes_host_calls = config.host_compilers && !has_host_launcher(env);
-    let linked = Mirrors::open(env).and_then(|mirrors| {
-        launcher = mirrors.launcher.clone();
-        add_links(&mut variables, &mirrors, takes_host_calls, env, &cwd)?;
-        add_toolkit_variables(&mut variables, &mirrors, env, &cwd)
+/// Returns the variables to set on top of `env`, and makes the mirrors and links that they name.
+/// Whatever goes wrong only leaves more of the build uncached. `command` is the build's.
+pub fn variables(config: &Config, env: &Env, setup: &Setup, command: &[OsString]) -> Env {
+    let takes_host_calls = config.host_compilers && !has_host_launcher(env, command);
+    let cwd = std::env::current_dir().unwrap_or_default();
+    let ptxas_programs = match &setup.ptxas {
+        Some(chosen) => find_ptxas_programs(chosen.as_deref(), env, &cwd),
+        None => Vec::new(),
+    };
+    let linked = OwnDirectory::with(env, |own| {
+        refresh::all_links(own);
+        let mut variables = Env::default();
+        set_path(&mut variables, &directories_on_path(env), env);
+        add_toolkit_variables(&mut variables, own, env, &cwd)?;
+        add_links(&mut variables, own, takes_host_calls, env, &cwd)?;
+        for (name, ptxas) in &ptxas_programs {
+            variables.set(name, as_bytes(&mirror::of_ptxas(own, ptxas)?));
+        }
+        add_launchers(&mut variables, &own.launcher, config, env);
+        Ok(variables)
     });
 
-    let host_launchers = HOST_LAUNCHERS.iter().filter(|_| config.host_compilers);
-    for name in CUDA_LAUNCHERS.iter().chain(host_launchers) {
-        if chosen_launcher(name, env).is_none() && !is_beside_chosen_cache(name, env) {
-            variables.set(name, as_bytes(&launcher));
-        }
-    }
     let chosen = [Compiler::Nvcc, Compiler::Host].map(|kind| other_caches::chosen_for(kind, env));
     for (variable, cache) in chosen.concat() {
         shim::warn(&format!(
             "{variable} names {cache}, so nvcache leaves those calls to it"
         ));
     }
-
-    if let Some(chosen_ptxas) = &setup.ptxas {
-        // Triton brings its own ptxas, so its users may well have no nvcc to mirror.
-        let ptxas = find_ptxas(chosen_ptxas.as_deref(), env, &cwd);
-        let for_blackwell = find_blackwell_ptxas(ptxas.as_deref(), env, &cwd);
-        let is_enough = ptxas.is_some() || (chosen_ptxas.is_none() && for_blackwell.is_some());
-        ensure!(is_enough, "ptxas is not found");
-        for (name, program) in [
-            ("TRITON_PTXAS_PATH", ptxas),
-            (BLACKWELL_VARIABLE, for_blackwell),
-        ] {
-            if let Some(program) = program {
-                variables.set(name, as_bytes(&Mirrors::open(env)?.of_ptxas(&program)?));
+    match linked {
+        Ok(variables) => {
+            // Triton brings its own ptxas, so its users may well have no nvcc to mirror.
+            if setup.ptxas.is_none() && find_default_nvcc(env, &cwd).is_none() {
+                shim::warn(&format!("{ONLY_LAUNCHERS}: {NVCC_NOT_FOUND}"));
             }
+            variables
         }
-    } else if let Err(error) = linked {
-        // The launcher variables work without a mirror, so the build can go on.
-        shim::warn(&format!(
-            "only CMake and FlashInfer will have their CUDA compiles cached: {error}"
-        ));
+        Err(problem) => without_links(&problem, config, env),
     }
-    Ok(variables)
+}
+
+/// The launcher variables need no links, if they can name this program where it is.
+fn without_links(problem: &anyhow::Error, config: &Config, env: &Env) -> Env {
+    let mut variables = Env::default();
+    match std::env::current_exe() {
+        Ok(program) if is_plain_word(&program) && is_executable(&program) => {
+            add_launchers(&mut variables, &program, config, env);
+            shim::warn(&format!("{ONLY_LAUNCHERS}: {problem:#}"));
+        }
+        _ => shim::warn(&format!("the build will not be cached: {problem:#}")),
+    }
+    variables
+}
+
+fn add_launchers(variables: &mut Env, launcher: &Path, config: &Config, env: &Env) {
+    let host_launchers = HOST_LAUNCHERS.iter().filter(|_| config.host_compilers);
+    for name in CUDA_LAUNCHERS.iter().chain(host_launchers) {
+        if chosen_launcher(name, env).is_none() && !is_beside_chosen_cache(name, env) {
+            variables.set(name, as_bytes(launcher));
+        }
+    }
 }
 
 /// The value of a launcher's variable, unless it is unset or names nvcache.
@@ -138,53 +163,78 @@ fn is_beside_chosen_cache(variable: &str, env: &Env) -> bool {
 }
 
 /// A launcher that the user chose for C or C++ must find the real compilers, and no links.
-fn has_host_launcher(env: &Env) -> bool {
+fn has_host_launcher(env: &Env, command: &[OsString]) -> bool {
     let mut launchers = HOST_LAUNCHERS.iter();
     launchers.any(|name| chosen_launcher(name, env).is_some())
         || !other_caches::chosen_for(Compiler::Host, env).is_empty()
+        || command
+            .iter()
+            .any(|word| other_caches::is_named_by_path_in(as_bytes(word)))
 }
 
 /// Puts links for the C and C++ compilers and stand-ins for other caches on `PATH`. A variable that
 /// names one of those programs by its path gets the path of a link.
 fn add_links(
     variables: &mut Env,
-    mirrors: &Mirrors,
+    own: &OwnDirectory,
     takes_host_calls: bool,
     env: &Env,
     cwd: &Path,
 ) -> io::Result<()> {
-    let mut programs = Programs::new();
-    for &cache in other_caches::WITH_STAND_INS {
-        let real = locate::which(cache.as_bytes(), env, cwd);
-        programs.extend(real.map(|real| (cache.into(), real)));
-    }
-    let mut by_path = Vec::new();
+    let mut path = directories_on_path(variables);
+    // The links of an outer run make way, so that nesting does not grow `PATH`.
+    path.retain(|directory| !as_bytes(directory).contains_str(locate::COMPILER_LINKS));
     if takes_host_calls {
-        programs.extend(compiler_links::compilers_on_path(env, cwd));
-        by_path.extend(["CC", "CXX"]);
+        path = compiler_links::before_compilers(own, path, env, cwd)?;
     }
-    if !programs.is_empty() {
-        let directory = compiler_links::directory_of(mirrors, &programs)?;
-        variables.set("PATH", path_starting_with(&directory, env));
+    let names = other_caches::WITH_STAND_INS.iter();
+    let caches = names.filter_map(|name| locate::which(name.as_bytes(), env, cwd));
+    let caches: Vec<PathBuf> = caches.collect();
+    if !caches.is_empty() {
+        path.insert(0, compiler_links::stand_ins(own, &caches)?);
     }
+    set_path(variables, &path, env);
 
     // Cargo's `cc` puts the cache that `RUSTC_WRAPPER` names in front of its compilers too.
-    for name in by_path.into_iter().chain(["RUSTC_WRAPPER"]) {
+    let of_compilers = ["CC", "CXX"].into_iter().filter(|_| takes_host_calls);
+    for name in of_compilers.chain(["RUSTC_WRAPPER"]) {
         let value = env.get(name).unwrap_or_default();
         let (program, flags) = value.split_at(value.find_byte(b' ').unwrap_or(value.len()));
-        let has_link = locate::is_host_compiler(program) || other_caches::is_stand_in(program);
-        if program.starts_with(b"/")
-            && has_link
-            && let Some(real) = locate::which(program, env, cwd)
-        {
-            let link = compiler_links::of_program(mirrors, &real)?;
-            // Builds split the variable into words, each in its own way.
-            if !as_bytes(&link).contains(&b' ') {
-                variables.set(name, concat(&[as_bytes(&link), flags]));
+        let real = locate::which(program, env, cwd).filter(|_| program.starts_with(b"/"));
+        let link = match real {
+            Some(real) if other_caches::is_stand_in(program) => {
+                let directory = compiler_links::stand_ins(own, std::slice::from_ref(&real))?;
+                real.file_name().map(|name| directory.join(name))
             }
+            Some(real) => compiler_links::of_compiler(own, &real, env, cwd)?,
+            None => None,
+        };
+        if let Some(link) = link {
+            variables.set(name, concat(&[as_bytes(&link), flags]));
         }
     }
     Ok(())
+}
+
+/// Returns each of Triton's variables that is to get a link, with the ptxas for that.
+fn find_ptxas_programs(
+    chosen: Option<&Path>,
+    env: &Env,
+    cwd: &Path,
+) -> Vec<(&'static str, PathBuf)> {
+    let ptxas = find_ptxas(chosen, env, cwd);
+    let for_blackwell = find_blackwell_ptxas(ptxas.as_deref(), env, cwd);
+    if ptxas.is_none() && (chosen.is_some() || for_blackwell.is_none()) {
+        shim::warn("ptxas is not found, so its calls will not be cached");
+    }
+    let programs = [
+        ("TRITON_PTXAS_PATH", ptxas),
+        (BLACKWELL_VARIABLE, for_blackwell),
+    ];
+    let found = programs.into_iter();
+    found
+        .filter_map(|(name, program)| Some((name, program?)))
+        .collect()
 }
 
 /// Finds the ptxas that the user chose, or else Triton's, or else the toolkit's.
@@ -208,12 +258,12 @@ fn find_blackwell_ptxas(ptxas: Option<&Path>, env: &Env, cwd: &Path) -> Option<P
 /// unset gets the default toolkit's mirror.
 fn add_toolkit_variables(
     variables: &mut Env,
-    mirrors: &Mirrors,
+    own: &OwnDirectory,
     env: &Env,
     cwd: &Path,
 ) -> io::Result<()> {
     let mirror_of = |nvcc: &[u8]| match locate::real_compiler(nvcc, env, cwd) {
-        Some(real) => mirrors.of_toolkit(&real).map(Some),
+        Some(real) => mirror::of_toolkit(own, &real).map(Some),
         None => Ok(None),
     };
     let users_nvcc = env.non_empty("NVCC");
@@ -221,9 +271,10 @@ fn add_toolkit_variables(
         Some(nvcc) if file_name(nvcc) == "nvcc" => mirror_of(nvcc)?,
         _ => None,
     };
-    let Some(default_mirror) = mirror_of(b"nvcc")?.or(users_mirror.clone()) else {
-        return Err(io::Error::other(NVCC_NOT_FOUND));
+    let Some(default_nvcc) = find_default_nvcc(env, cwd) else {
+        return Ok(());
     };
+    let default_mirror = mirror::of_toolkit(own, &default_nvcc)?;
 
     let mut home_mirror = None;
     for name in TOOLKIT_VARIABLES {
@@ -244,7 +295,7 @@ fn add_toolkit_variables(
         }
     }
     if let Some(nvcc) = nvcc_of_find_cuda(env, cwd) {
-        let mirror = mirrors.for_find_cuda(&nvcc)?;
+        let mirror = mirror::for_find_cuda(own, &nvcc)?;
         // conda's nvcc names another directory as its toolkit, and only that has the headers.
         let has_headers = mirror.join("include/cuda_runtime.h").exists();
         if has_headers && !mirror::has_system_headers(&mirror) {
@@ -266,14 +317,27 @@ fn add_toolkit_variables(
             variables.set(name, nvcc_in(as_bytes(&mirror)));
         }
     }
-    let with_links = if variables.get("PATH").is_some() {
-        &*variables
-    } else {
-        env
-    };
-    let path = path_starting_with(&default_mirror.join("bin"), with_links);
-    variables.set("PATH", path);
+    add_to_path(variables, &default_mirror.join("bin"), env);
     Ok(())
+}
+
+/// Finds the nvcc that a build gets if it names none, or else the one that `NVCC` names.
+fn find_default_nvcc(env: &Env, cwd: &Path) -> Option<PathBuf> {
+    let users_nvcc = env.non_empty("NVCC").filter(|it| file_name(it) == "nvcc");
+    let by_name = locate::real_compiler(b"nvcc", env, cwd);
+    by_name.or_else(|| locate::real_compiler(users_nvcc?, env, cwd))
+}
+
+/// Puts a mirror's `bin` right before the first nvcc on `PATH`, or else last. It then hides no
+/// program of an earlier directory.
+fn add_to_path(variables: &mut Env, bin: &Path, env: &Env) {
+    let mut path = directories_on_path(variables);
+    let first_nvcc = path.iter().position(|it| is_executable(&it.join("nvcc")));
+    let position = first_nvcc.unwrap_or(path.len());
+    if path.get(position).is_none_or(|first| first != bin) {
+        path.insert(position, bin.into());
+    }
+    set_path(variables, &path, env);
 }
 
 /// A variable names the mirror, unless the mirror's headers would break the build.
@@ -305,11 +369,14 @@ fn nvcc_in(toolkit: &[u8]) -> BString {
     concat(&[toolkit, b"/bin/nvcc"])
 }
 
-/// Returns `PATH` with `first` at its front and nowhere else, so that nesting does not grow it.
-fn path_starting_with(first: &Path, env: &Env) -> Vec<u8> {
-    let mut directories = vec![as_bytes(first).as_bytes()];
-    if let Some(path) = env.get("PATH") {
-        directories.extend(path.split_str(":").filter(|other| as_path(other) != first));
+fn directories_on_path(env: &Env) -> Vec<PathBuf> {
+    let directories = env.get("PATH").into_iter().flat_map(|it| it.split_str(":"));
+    directories.map(|it| as_path(it).into()).collect()
+}
+
+/// Without a `PATH`, each program searches a default of its own, which setting one would end.
+fn set_path(variables: &mut Env, directories: &[PathBuf], env: &Env) {
+    if env.get("PATH").is_some() {
+        variables.set("PATH", bstr::join(":", directories.iter().map(as_bytes)));
     }
-    bstr::join(":", directories)
 }

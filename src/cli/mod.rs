@@ -14,7 +14,10 @@ mod help;
 mod manage;
 mod mirror;
 mod no_calls;
+mod own_directory;
 mod paths;
+mod proxy;
+mod refresh;
 mod run;
 mod script_env;
 mod show_stats;
@@ -77,8 +80,9 @@ pub fn main() -> ExitCode {
         [_, flag, cache_dir, limit] if flag == UPKEEP_FLAG => do_upkeep(cache_dir, limit),
         // A call without a server is leaving its uploads to another process.
         [_, flag] if flag == remote::SENDER_FLAG => Ok(send_uploads()),
-        // The program is a compiler's launcher: `nvcache nvcc -c a.cu`.
+        // The program is a compiler's launcher: `nvcache nvcc -c a.cu`. A proxy starts it so too.
         [_, first, ..] if !is_meant_for_nvcache(first) => {
+            refresh::one_link(as_path(first));
             return shim::run(words.split_off(1), SERVICES);
         }
         _ => dispatch(Args::parse()),

@@ -2,7 +2,7 @@
 //! it, and sums up its calls at the end.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, ExitStatus};
@@ -10,7 +10,7 @@ use std::process::{Child, Command, ExitCode, ExitStatus};
 use anyhow::Result;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{self, SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 
@@ -45,9 +45,12 @@ pub fn run(config: &Config, env: &Env, setup: &Setup, command: &[OsString]) -> R
     build
         .args(&command[1..])
         .envs(config.sources.path_variables().pairs())
-        .envs(build_env::variables(config, env, setup)?.pairs())
+        .envs(build_env::variables(config, env, setup, command).pairs())
         .env(RUN_VARIABLE, &run_id);
 
+    // If SIGCHLD is ignored, the kernel neither announces the build's end nor keeps its status.
+    // SAFETY: This installs no handler; it restores the default.
+    unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     let watched = SigSet::from_iter(WATCHED_SIGNALS);
     let original_mask = watched.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     // SAFETY: the closure only sets the signal mask, which is allowed between fork and exec.
@@ -55,7 +58,7 @@ pub fn run(config: &Config, env: &Env, setup: &Setup, command: &[OsString]) -> R
     let child = match build.spawn() {
         Ok(child) => child,
         Err(error) => {
-            eprintln!("nvcache: cannot run {}: {error}", command[0].display());
+            say(&format!("cannot run {}: {error}", command[0].display()));
             return Ok(match error.kind() {
                 io::ErrorKind::NotFound => EXIT_NOT_FOUND.into(),
                 _ => EXIT_CANNOT_RUN.into(),
@@ -126,13 +129,17 @@ fn print_summary(config: &Config, env: &Env, run_id: &str, command: &[OsString])
     for call in &calls {
         stats.count(call);
     }
-    let name = paint(BOLD, "nvcache:");
     if calls.is_empty() {
         let cause = printable(no_calls::likely_cause(config, env, command));
-        anstream::eprintln!("{name} no call reached the cache: {cause}");
+        say(&format!("no call reached the cache: {cause}"));
     }
     if let Some(warning) = summary::lack_of_room(config, &calls) {
         shim::warn(&warning);
     }
-    anstream::eprintln!("{name} {}", summary::of(&stats));
+    say(&summary::of(&stats));
+}
+
+/// A log that cannot be written must not change the build's status.
+fn say(text: &str) {
+    let _ = writeln!(anstream::stderr(), "{} {text}", paint(BOLD, "nvcache:"));
 }

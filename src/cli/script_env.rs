@@ -1,12 +1,14 @@
 //! This file leads a script that calls nvcc to a mirror of the toolkit, by changing the variables
 //! from which it finds nvcc. The script gets the same nvcc as before, through the cache.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 
 use super::build_env::TOOLKIT_VARIABLES;
-use super::mirror::Mirrors;
+use super::mirror;
+use super::own_directory::OwnDirectory;
 use crate::locate;
 use crate::os::{Env, as_bytes, as_path, file_name, is_executable};
 use crate::words::is_identifier_byte;
@@ -14,10 +16,14 @@ use crate::words::is_identifier_byte;
 /// Returns the variables to set for `script`, whose text is `code`. Returns `None` if its calls of
 /// nvcc cannot be reached.
 pub fn variables(script: &Path, code: &[u8], env: &Env) -> Option<Env> {
-    let mirrors = Mirrors::open(env).ok()?;
+    let variables = OwnDirectory::with(env, |own| variables_in(own, script, code, env)).ok()?;
+    (!variables.0.is_empty() || code.contains_str("nvcache")).then_some(variables)
+}
+
+fn variables_in(own: &OwnDirectory, script: &Path, code: &[u8], env: &Env) -> io::Result<Env> {
     let mirror_of = |nvcc: PathBuf| {
-        let real = locate::past_nvcache(nvcc).filter(|real| real != script)?;
-        mirrors.of_toolkit(&real).ok()
+        let real = locate::past_nvcache(nvcc).filter(|real| real != script);
+        real.map(|real| mirror::of_toolkit(own, &real)).transpose()
     };
 
     let mut variables = Env::default();
@@ -26,9 +32,9 @@ pub fn variables(script: &Path, code: &[u8], env: &Env) -> Option<Env> {
             continue;
         }
         let replacement = if TOOLKIT_VARIABLES.iter().any(|known| name == known) {
-            mirror_of(as_path(value).join("bin/nvcc"))
+            mirror_of(as_path(value).join("bin/nvcc"))?
         } else if file_name(value) == "nvcc" {
-            mirror_of(as_path(value).into()).map(|mirror| mirror.join("bin/nvcc"))
+            mirror_of(as_path(value).into())?.map(|mirror| mirror.join("bin/nvcc"))
         } else {
             None
         };
@@ -37,29 +43,32 @@ pub fn variables(script: &Path, code: &[u8], env: &Env) -> Option<Env> {
         }
     }
     if has_word(code, b"nvcc")
-        && let Some(path) = path_with_mirrors(env, mirror_of)
+        && let Some(path) = path_with_mirrors(env, mirror_of)?
     {
         variables.set("PATH", path);
     }
-    (!variables.0.is_empty() || code.contains_str("nvcache")).then_some(variables)
+    Ok(variables)
 }
 
 /// Each mirror goes right before its toolkit, so the order of the toolkits stays.
-fn path_with_mirrors(env: &Env, mirror_of: impl Fn(PathBuf) -> Option<PathBuf>) -> Option<Vec<u8>> {
+fn path_with_mirrors(
+    env: &Env,
+    mirror_of: impl Fn(PathBuf) -> io::Result<Option<PathBuf>>,
+) -> io::Result<Option<Vec<u8>>> {
     let mut directories: Vec<BString> = Vec::new();
     let mut has_mirror = false;
-    for directory in env.get("PATH")?.split_str(":") {
+    for directory in env.get("PATH").unwrap_or_default().split_str(":") {
         let nvcc = as_path(directory).join("nvcc");
         if nvcc.is_absolute()
             && is_executable(&nvcc)
-            && let Some(mirror) = mirror_of(nvcc)
+            && let Some(mirror) = mirror_of(nvcc)?
         {
             has_mirror = true;
             directories.push(as_bytes(&mirror.join("bin")).into());
         }
         directories.push(directory.into());
     }
-    has_mirror.then(|| bstr::join(":", directories))
+    Ok(has_mirror.then(|| bstr::join(":", directories)))
 }
 
 /// Whether the code has `word` by itself, and not as a part of a longer name or of a path.

@@ -166,7 +166,13 @@ impl Call {
         while starts_with_needless_launcher(&words) {
             words.remove(0);
         }
-        let named = words.remove(0);
+        let mut named = words.remove(0);
+        // A program with an unknown name is simply run, and a proxy would then start itself for ever.
+        if compiler_named(&named).is_none()
+            && let Some(real) = locate::behind_proxy(as_path(&named))
+        {
+            named = as_bytes(&real).into();
+        }
         Self {
             stand_in: None,
             named,

@@ -8,7 +8,7 @@ use bstr::{BStr, BString};
 
 use crate::config::Config;
 use crate::locate;
-use crate::os::{Env, file_name};
+use crate::os::{Env, as_path, file_name, is_executable};
 use crate::wire::Compiler;
 
 /// The caches that build systems look for.
@@ -30,6 +30,12 @@ const CHOOSING_FOR_HOST: &[&str] = &[
 
 pub fn is_stand_in(program: &[u8]) -> bool {
     WITH_STAND_INS.iter().any(|name| file_name(program) == name)
+}
+
+/// Whether the text holds the path of another cache, as `-DCMAKE_C_COMPILER_LAUNCHER=/bin/ccache` does.
+pub fn is_named_by_path_in(text: &[u8]) -> bool {
+    let mut words = text.split(|byte| b" =;'\"".contains(byte));
+    words.any(|word| word.starts_with(b"/") && is_stand_in(word) && is_executable(as_path(word)))
 }
 
 /// Returns each variable in which the user has put another cache before this compiler, with that

@@ -133,7 +133,7 @@ fn socket_name(cache_dir: &Path) -> io::Result<String> {
 }
 
 /// Makes the directory if it is missing. Returns whether it is ours and closed to other users.
-fn ensure_private(directory: &Path) -> bool {
+pub fn ensure_private(directory: &Path) -> bool {
     let found = directory.symlink_metadata().or_else(|_| {
         let _ = DirBuilder::new().mode(0o700).create(directory);
         directory.symlink_metadata()

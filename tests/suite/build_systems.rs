@@ -169,7 +169,7 @@ fn run_keeps_the_status_and_env_is_stable() {
             .code(),
         Some(9)
     );
-    let data = project.path("../../it's data");
+    let data = project.path("../../other-data");
     let settings = project.set("XDG_DATA_HOME", data).cli("env --github");
     let inside = succeed(
         project

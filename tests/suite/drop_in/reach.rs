@@ -149,12 +149,7 @@ fn a_toolkit_with_the_systems_headers_stays_in_cuda_home() {
     assert_eq!(variable(&project, "", "CUDA_HOME").as_deref(), usr.to_str());
     assert_eq!(variable(&project, "", "CUDA_TOOLKIT_ROOT"), None);
     let for_pytorch = variable(&project, "", "PYTORCH_NVCC").unwrap();
-    assert!(
-        Path::new(&for_pytorch)
-            .canonicalize()
-            .unwrap()
-            .ends_with("nvcache")
-    );
+    assert!(for_pytorch.contains("/nvcache/toolkits/"), "{for_pytorch}");
 }
 
 #[test]

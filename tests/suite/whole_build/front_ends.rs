@@ -4,11 +4,14 @@ use crate::build_systems::{project, run};
 use crate::support::*;
 
 /// A project whose other caches have directories and a server of their own.
-struct BesideOtherCaches(Project);
+pub struct BesideOtherCaches(pub Project);
 
 impl BesideOtherCaches {
     fn new(name: &str) -> Self {
-        let mut project = project(name);
+        Self::around(project(name))
+    }
+
+    pub fn around(mut project: Project) -> Self {
         let home = project.home.path().to_owned();
         project.set("CCACHE_DIR", home.join("ccache"));
         project.set("SCCACHE_DIR", home.join("sccache"));

@@ -3,6 +3,6 @@
 mod c_and_cxx;
 mod compiler_links;
 mod device_link;
-mod front_ends;
+pub mod front_ends;
 mod other_goals;
 mod side_files;

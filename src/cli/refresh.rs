@@ -1,0 +1,39 @@
+//! This file keeps proxies in step with their compilers, which can change at any time after a
+//! build directory has recorded a link.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use super::own_directory::OwnDirectory;
+use super::{compiler_links, proxy};
+use crate::files;
+use crate::locate::{self, COMPILER_LINKS, MIRRORS, marker_beside};
+use crate::os::as_bytes;
+
+/// Refreshes every link, since nobody knows which of them the coming build has recorded.
+pub fn all_links(own: &OwnDirectory) {
+    for (kind, programs) in [(MIRRORS, "bin"), (COMPILER_LINKS, compiler_links::PROGRAMS)] {
+        for directory in own.directories(kind) {
+            files::children(&directory.join(programs)).for_each(|child| one_link(&child.path()));
+        }
+    }
+}
+
+/// Does nothing unless `path` is a link or a proxy whose compiler has changed.
+pub fn one_link(path: &Path) {
+    if let Some(own) = OwnDirectory::holding(path)
+        && let Ok(real) = fs::read_link(marker_beside(path))
+        && !proxy::is_current(&own, &real, path)
+    {
+        // The link runs the right compiler either way.
+        let _ = renew(&own, &real, path);
+    }
+}
+
+fn renew(own: &OwnDirectory, real: &Path, path: &Path) -> io::Result<()> {
+    if path.is_symlink() && locate::is_host_compiler(as_bytes(path)) {
+        return compiler_links::link_compilers(own, &[(path.into(), real)]);
+    }
+    proxy::make(own, real, &path.with_file_name("")).map(drop)
+}
