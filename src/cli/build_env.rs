@@ -290,7 +290,9 @@ fn add_toolkit_variables(
     let home_mirror = home_mirror.unwrap_or_else(|| default_mirror.clone());
     if !is_home_foreign {
         variables.set("CUDA_HOME", toolkit_to_name(&home_mirror));
-        if env.non_empty("PYTORCH_NVCC").is_none() {
+        // A mirror from an outer run may be that of another toolkit, or of another architecture.
+        let earlier = env.non_empty("PYTORCH_NVCC");
+        if earlier.is_none_or(|it| it.contains_str(locate::MIRRORS) && !it.contains(&b' ')) {
             variables.set("PYTORCH_NVCC", nvcc_in(as_bytes(&home_mirror)));
         }
     }

@@ -181,10 +181,7 @@ fn run_keeps_the_status_and_env_is_stable() {
         text(&inside.stdout)
             .lines()
             .collect::<std::collections::BTreeSet<_>>(),
-        settings
-            .lines()
-            .filter(|line| !line.starts_with("PYTORCH"))
-            .collect()
+        settings.lines().collect()
     );
 
     // The mirror outlives the program that made it.

@@ -367,15 +367,15 @@ fn it_starts_programs_without_copying_its_memory() {
     let trace = text(&project.read("../trace"));
     let caller_of = |line: &str| line.split(' ').next().unwrap().to_owned();
     let mut lines = trace.lines();
-    let server = caller_of(lines.find(|it| it.contains("--internal-server")).unwrap());
-    // The shell forks, and so does the client that starts the server. Threads and `vfork` share memory.
+    assert!(lines.any(|line| line.contains("--internal-server")));
+    // From here on only the shell may fork. Threads and `vfork` share their memory.
     let is_fork = |line: &&str| line.contains("CLONE_CHILD_SETTID") || line.contains(" fork(");
     let shell = caller_of(&trace);
     let forks: Vec<_> = lines
         .filter(is_fork)
         .filter(|it| caller_of(it) != shell)
         .collect();
-    assert_eq!(forks, [] as [&str; 0], "the server is {server}");
+    assert_eq!(forks, [] as [&str; 0]);
 }
 
 #[test]
