@@ -14,7 +14,10 @@ mod help;
 mod manage;
 mod mirror;
 mod no_calls;
+mod own_directory;
 mod paths;
+mod proxy;
+mod refresh;
 mod run;
 mod script_env;
 mod show_stats;
@@ -32,6 +35,7 @@ use bstr::BString;
 use clap::Parser;
 
 use crate::config::Config;
+use crate::exec::start;
 use crate::os::{Env, as_path, survive_file_size_limit};
 use crate::report::stats;
 use crate::server::{self, in_process};
@@ -70,12 +74,15 @@ pub fn main() -> ExitCode {
         [_, flag, _] if flag == "-E" => return shim::run_past_nvcache(b"cc", &words[1..]),
         // A shim is starting the server.
         [_, flag, cache_dir, socket] if flag == launch::FLAG => serve(cache_dir, socket),
+        // The server is starting a program.
+        [_, flag] if flag == start::FLAG => return start::become_program(),
         // A call without a server is leaving eviction to another process.
         [_, flag, cache_dir, limit] if flag == UPKEEP_FLAG => do_upkeep(cache_dir, limit),
         // A call without a server is leaving its uploads to another process.
         [_, flag] if flag == remote::SENDER_FLAG => Ok(send_uploads()),
-        // The program is a compiler's launcher: `nvcache nvcc -c a.cu`.
+        // The program is a compiler's launcher: `nvcache nvcc -c a.cu`. A proxy starts it so too.
         [_, first, ..] if !is_meant_for_nvcache(first) => {
+            refresh::one_link(as_path(first));
             return shim::run(words.split_off(1), SERVICES);
         }
         _ => dispatch(Args::parse()),
