@@ -147,7 +147,7 @@ pub fn with_own_id(
         return Some(stored);
     };
     let bytes = stored.into_bytes()?;
-    let own = stages::module_id::own(call, working, &bytes);
+    let own = stages::module_id::own(call, working);
     Some(Content::Held(match form {
         Form::Object => host_names::rename(&bytes, working, &own)?,
         Form::Plain => bytes.replace(working, own),

@@ -9,7 +9,7 @@ use object::read::ReadCache;
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, elf};
 
-use crate::os::{self, Env, as_bytes, as_path};
+use crate::os::{as_bytes, as_path};
 
 #[derive(Default)]
 pub struct Libraries {
@@ -19,24 +19,23 @@ pub struct Libraries {
     pub needed: Vec<(BString, BString)>,
 }
 
-pub fn of(program: &Path, cwd: &Path, env: &Env) -> std::io::Result<Libraries> {
+/// `list` runs the loader with the given words, and returns what it prints if it succeeds.
+pub fn of<E>(
+    program: &Path,
+    list: impl FnOnce(&Path, &[BString]) -> Result<Vec<u8>, E>,
+) -> Result<Libraries, E> {
     let Some(loader) = loader_of(program) else {
         return Ok(Libraries::default());
     };
     // The loader takes `$ORIGIN` from the path that it is given, so links are resolved first.
-    let program = program.canonicalize()?;
+    let program = program.canonicalize().unwrap_or_else(|_| program.into());
     let argv = [
         as_bytes(&loader).into(),
         "--list".into(),
         as_bytes(&program).into(),
     ];
-    let listed = os::command(&loader, &argv, cwd, env).output()?;
-    if !listed.status.success() {
-        let (program, cause) = (program.display(), listed.stderr.trim_ascii().as_bstr());
-        let detail = format!("the loader cannot list the libraries of {program}: {cause}");
-        return Err(std::io::Error::other(detail));
-    }
-    let mut needed: Vec<_> = listed.stdout.lines().filter_map(parse_line).collect();
+    let listing = list(&loader, &argv)?;
+    let mut needed: Vec<_> = listing.lines().filter_map(parse_line).collect();
     needed.retain(|(_, path)| as_path(path) != loader);
     Ok(Libraries {
         loader: Some(loader),

@@ -15,9 +15,12 @@ pub const LONG_OPTIONS: &[&str] = &[
     "--param",
     "--param=*",
     "--pedantic*",
+    "--pipe",
     "--rtlib=*",
+    "--shared",
     "--specs=*",
     "--start-no-unused-arguments",
+    "--static",
     "--std=*",
     "--stdlib=*",
     "--sysroot",
@@ -37,12 +40,14 @@ pub const FOR_THE_COMPILER: &[&str] = &[
     "-disable-llvm-passes",
     "-fallow-half-arguments-and-returns",
     "-fcolor-diagnostics",
-    "-fdebug-compilation-dir",
+    "-fdebug-compilation-dir*",
     "-fnative-half-type",
     "-fno-pch-timestamp",
+    "-fno-validate-pch",
     "-fopenmp",
     "-isystem*",
     "-target-feature",
+    "-w",
 ];
 
 /// What `-mllvm` may hand to clang's optimiser.

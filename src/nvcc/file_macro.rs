@@ -3,8 +3,8 @@
 //! Code can do anything with that string: skip a prefix of known length, open a file beside the
 //! source, or hash it. So only two uses are taken for harmless:
 //!
-//! - a *report*, which hands the string on together with its line number, as `assert` does;
-//! - a global variable that holds the string, and that the source does not use.
+//! - a *report*, which hands the string and its line number to code that is known to print them;
+//! - a global variable that holds the string, and that the source neither declares nor uses.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -12,64 +12,100 @@ use bstr::{BString, ByteSlice};
 
 use super::tokens::{Tokens, is_string, is_word};
 
-/// How a relative path starts, also after a macro has made a string of the string.
-const RELATIVE_PATH: &str = "\"./";
+/// The functions and namespaces that only print a path: the C library's, CUB's, PyTorch's and
+/// ggml's. A name that ends in `_` stands for all that start so.
+const PRINTING: &[&str] = &[
+    "__assert_fail",
+    "__assert_perror_fail",
+    "fprintf",
+    "printf",
+    "cub",
+    "c10",
+    "TORCH_LIBRARY_",
+    "ggml_abort",
+    "ggml_cuda_error",
+    "no_device_code",
+];
+const STREAMS: &[&str] = &["cerr", "clog", "cout"];
+
+/// Before `::`, these words are no part of the name that counts.
+const NO_QUALIFIERS: &[&str] = &["std", "return", "throw", "else"];
 
 /// A report's line number stands within this many tokens after the path, or just before it.
 const TOKENS_AFTER: usize = 16;
-const TOKENS_BEFORE: usize = 4;
+const TOKENS_BEFORE: usize = 3;
 
 /// What the code does with relative paths.
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Use {
-    None,
+    /// Nothing, or it only reports them.
     Harmless,
+    /// A variable holds one, which another source could use.
+    Held,
     Unknown,
 }
 
-/// `names` are the relative paths that `__FILE__` can have given in this text.
-pub fn use_of(text: &[u8], names: &HashSet<BString>) -> Use {
-    let names: HashSet<&[u8]> = names.iter().map(|name| up_to_escape(name)).collect();
-    let holds_path = |literal: &[u8]| {
-        let mut starts = literal.find_iter(RELATIVE_PATH);
-        starts.any(|quote| names.contains(up_to_escape(&literal[quote + 1..])))
-    };
-    if !holds_path(text) {
-        return Use::None;
+/// The strings that `__FILE__` can have given in a text, in place of the true ones.
+pub struct RelativePaths(HashSet<BString>);
+
+impl RelativePaths {
+    pub fn new(names: impl IntoIterator<Item = BString>) -> Self {
+        Self(
+            names
+                .into_iter()
+                .map(|name| up_to_escape(&name).into())
+                .collect(),
+        )
     }
 
-    let mut found = Use::None;
-    let mut walk = Walk::new(text);
-    let mut receivers = HashSet::new();
-    let mut holders = HashSet::new();
-    while let Some(token) = walk.next() {
-        if holders.contains(token) {
-            return Use::Unknown;
-        }
-        if !is_string(token) || !holds_path(token) {
-            continue;
-        }
-        found = Use::Harmless;
-        if let Some(variable) = walk.initialised_global() {
-            holders.insert(variable);
-        } else if walk.is_in_report() {
-            receivers.extend(walk.receivers.last().copied());
-        } else {
-            return Use::Unknown;
-        }
+    /// Whether a string literal in `code` is one of the paths, or quotes one.
+    pub fn occur_in(&self, code: &[u8]) -> bool {
+        let mut starts = code.find_iter("\"").map(|quote| &code[quote + 1..]);
+        starts.any(|start| self.0.contains(up_to_escape(start).as_bstr()))
     }
-    // A compiler may evaluate such a function, and the result can become a part of a type.
-    if receivers.is_disjoint(&walk.constant_functions) {
-        found
-    } else {
-        Use::Unknown
+
+    /// `is_installed` says whether a file belongs to an installed library. Such a library cannot
+    /// know where it is, so its own reports may go to any function.
+    pub fn use_in(&self, text: &[u8], is_installed: impl Fn(&[u8]) -> bool) -> Use {
+        if !self.occur_in(text) {
+            return Use::Harmless;
+        }
+        let mut walk = Walk::new(text);
+        let mut holders = HashSet::new();
+        while let Some(token) = walk.next() {
+            if holders.contains(token) {
+                return Use::Unknown;
+            }
+            if !is_string(token) || !self.occur_in(token) {
+                continue;
+            }
+            if let Some(variable) = walk.initialised_global() {
+                holders.insert(variable);
+            } else if !walk.has_line_beside()
+                || !(walk.is_printed() || is_installed(walk.tokens.file))
+            {
+                return Use::Unknown;
+            }
+        }
+        if holders.is_empty() {
+            Use::Harmless
+        } else {
+            Use::Held
+        }
     }
 }
 
 /// Markers and literals escape odd bytes in different ways, so names are compared without them.
 fn up_to_escape(name: &[u8]) -> &[u8] {
-    let is_plain = |byte: &&u8| byte.is_ascii() && !b"\"\\".contains(byte);
+    let is_plain = |byte: &&u8| byte.is_ascii() && !b"\"\\\n".contains(byte);
     &name[..name.iter().take_while(is_plain).count()]
+}
+
+fn is_among(word: &[u8], names: &[&str]) -> bool {
+    let fits = |name: &&str| {
+        word == name.as_bytes() || (name.ends_with('_') && word.starts_with_str(name))
+    };
+    names.iter().any(fits)
 }
 
 /// Reads tokens, and remembers what stands around the last one.
@@ -78,11 +114,16 @@ struct Walk<'a> {
     last: &'a [u8],
     /// The tokens before the last, nearest first. Adjacent string literals count as one.
     before: VecDeque<&'a [u8]>,
-    /// For each open bracket, the token before it. That is the name of a function that is called.
+    /// The first word of the latest name with its qualifiers, leaving `std` aside.
+    name: &'a [u8],
+    /// For each open bracket, the name of the function that gets what stands in it.
     receivers: Vec<&'a [u8]>,
-    /// The names before a `(` in the head of a `constexpr` or `consteval` declaration.
-    constant_functions: HashSet<&'a [u8]>,
-    is_in_constant_head: bool,
+    /// How many brackets were open where this statement named a standard stream, if it has.
+    stream_depth: Option<usize>,
+    /// The same for the word `extern`.
+    extern_depth: Option<usize>,
+    /// The variables that have been declared `extern`.
+    declared: HashSet<&'a [u8]>,
     /// A line, and the next that has code. A macro's call can take all the lines between them.
     span: (u64, u64),
 }
@@ -93,9 +134,11 @@ impl<'a> Walk<'a> {
             tokens: Tokens::new(text),
             last: b"",
             before: VecDeque::from([&b""[..]; TOKENS_BEFORE]),
+            name: b"",
             receivers: Vec::new(),
-            constant_functions: HashSet::new(),
-            is_in_constant_head: false,
+            stream_depth: None,
+            extern_depth: None,
+            declared: HashSet::new(),
             span: (0, 0),
         }
     }
@@ -108,37 +151,62 @@ impl<'a> Walk<'a> {
             self.before.push_front(previous);
         }
         match token {
-            b"constexpr" | b"consteval" => self.is_in_constant_head = previous != b"if",
-            b";" | b"{" => self.is_in_constant_head = false,
-            b"(" if self.is_in_constant_head && is_word(previous) => {
-                self.constant_functions.insert(previous);
+            // Braces that make an argument belong to the same function.
+            b"{" if matches!(previous, b"(" | b",") => {
+                self.receivers
+                    .push(self.receivers.last().copied().unwrap_or_default());
             }
+            b"(" | b"{" | b"[" => {
+                self.receivers
+                    .push(if is_word(previous) { self.name } else { b"" })
+            }
+            b")" | b"}" | b"]" => drop(self.receivers.pop()),
+            b"extern" => self.extern_depth = Some(self.receivers.len()),
+            b";" | b"," if self.extern_depth == Some(self.receivers.len()) => {
+                self.declared.insert(previous);
+            }
+            _ if is_among(token, STREAMS) => self.stream_depth = Some(self.receivers.len()),
             _ => {}
         }
-        match token {
-            b"(" | b"{" | b"[" => self.receivers.push(previous),
-            b")" | b"}" | b"]" => drop(self.receivers.pop()),
-            _ => {}
+        if matches!(token, b";" | b"{") {
+            (self.stream_depth, self.extern_depth) = (None, None);
+        }
+        let is_qualifier = |word: &[u8]| is_word(word) && !is_among(word, NO_QUALIFIERS);
+        let is_qualified = previous == b"::" && is_qualifier(self.before[1]);
+        if is_word(token) && !is_qualified {
+            self.name = token;
         }
         Some(token)
     }
 
     /// The variable, if the last token is all that follows `* NAME =` outside any bracket.
     fn initialised_global(&self) -> Option<&'a [u8]> {
-        let is_declaration = self.before[0] == b"=" && matches!(self.before[2], b"*" | b"const");
+        let variable = self.before[1];
+        let is_definition = self.before[0] == b"=" && matches!(self.before[2], b"*" | b"const");
         let is_whole = self.tokens.clone().next() == Some(b";");
-        (self.receivers.is_empty() && is_declaration && is_whole).then_some(self.before[1])
+        let is_unshared = self.receivers.is_empty() && !self.declared.contains(variable);
+        (is_definition && is_whole && is_unshared).then_some(variable)
+    }
+
+    /// Whether the last token goes to a standard stream, or to a function that prints it.
+    fn is_printed(&self) -> bool {
+        match self.before[0] {
+            b"<<" => self.stream_depth == Some(self.receivers.len()),
+            _ => self
+                .receivers
+                .last()
+                .is_some_and(|name| is_among(name, PRINTING)),
+        }
     }
 
     /// Whether the last token is in a whole argument, or a whole operand of `<<`, and its line
     /// number is in the same list.
-    fn is_in_report(&mut self) -> bool {
+    fn has_line_beside(&mut self) -> bool {
         let (first, last) = self.lines_of_call();
         let is_line = |token: &[u8]| {
-            let mut numbers = token.split(|byte| !byte.is_ascii_digit());
-            let number = |digits: &[u8]| digits.to_str().ok()?.parse().ok();
-            !is_word(token)
-                && numbers.any(|it| number(it).is_some_and(|it| (first..=last).contains(&it)))
+            let digits = token.trim_with(|sign| sign == '"').to_str().ok();
+            let number = digits.and_then(|digits| digits.parse().ok());
+            number.is_some_and(|number| (first..=last).contains(&number))
         };
         let ahead = self.tokens.clone().take(TOKENS_AFTER);
         let following = ahead.clone().find(|token| !is_string(token));
@@ -177,42 +245,49 @@ mod tests {
 
     use super::*;
 
-    /// `FILE` stands for the relative path, and the code starts on line 7.
+    /// `FILE` stands for the relative path, and the code starts on line 7 of a user's source.
     fn use_in(code: &str) -> Use {
-        let text = format!("# 7 \"a.c\"\n{}\n", code.replace("FILE", "\"./a.c\""));
-        use_of(text.as_bytes(), &HashSet::from(["./a.c".into()]))
+        let text = format!("# 7 \"/src/a.c\"\n{}\n", code.replace("FILE", "\"./a.c\""));
+        let paths = RelativePaths::new(["./a.c".into()]);
+        paths.use_in(text.as_bytes(), |file| file == b"library.h")
     }
 
     #[test]
-    fn a_report_and_an_unused_variable_are_harmless() {
+    fn a_report_that_is_printed_is_harmless() {
         for code in [
             "void f() { __assert_fail(\"x\", FILE, 7, __PRETTY_FUNCTION__); }",
-            "void f() { fail({__func__, FILE, static_cast<uint32_t>(7)}); }",
-            "void f() { fail(7, FILE); }",
-            "void f() { out << FILE << ':' << 7; }",
-            "void f() { fail(\"at \" \"\\\"./a.c\\\"\" \":\" \"7\"); }",
-            "void f() { fail(FILE, 9)\n\n; }",
-            "void f() { if constexpr (g(1)) g(FILE, 7); }",
-            "int file_count; const char* file = FILE;",
+            "void f() { throw ::c10::Error({__func__, FILE, static_cast<uint32_t>(7)}); }",
+            "void f() { return ::c10::detail::fail(\"at \" \"\\\"./a.c\\\"\" \":\" \"7\"); }",
+            "void f() { std::fprintf(stderr, format, 7, FILE); }",
+            "void f() { std::cerr << FILE << ':' << 7; }",
+            "void f() { ggml_abort(FILE, 9)\n\n; }",
+            "\n# 3 \"library.h\"\nvoid f() { own_check(FILE, 3); }",
+            "void f() { open(\"./data\" + 1); }",
         ] {
             assert_eq!(use_in(code), Use::Harmless, "{code}");
         }
-        assert_eq!(use_in("void f() { open(\"./data\" + 1); }"), Use::None);
+        assert_eq!(
+            use_in("extern int f(int file); const char* file = FILE;"),
+            Use::Held
+        );
     }
 
     #[test]
     fn any_other_use_is_unknown() {
         for code in [
-            "void f() { fail(&FILE[9], 7); }",
-            "void f() { fail(FILE + 9, 7); }",
-            "void f() { fail((FILE) + 9, 7); }",
-            "void f() { fail(skip(FILE), 7); }",
-            "void f() { skip(FILE, 23); }",
-            "void f() { open(FILE); g(7); }",
-            "char copy[sizeof(FILE)];",
+            "void f() { own_log(FILE, 7); }",
+            "void f() { mine::printf(FILE, 7); }",
+            "void f() { path << FILE << 7; }",
+            "void f() { printf(format, &FILE[9], 7); }",
+            "void f() { printf(format, FILE + 9, 7); }",
+            "void f() { printf(format, (FILE) + 9, 7); }",
+            "void f() { printf(format, skip(FILE, 7), 7); }",
+            "void f() { printf(format, id<int>(FILE, 7)); }",
+            "void f() { printf(format, FILE); g(7); }",
+            "\n# 3 \"library.h\"\nchar copy[sizeof(FILE)];",
             "const char* file = FILE; void f() { open(file); }",
+            "extern const char* file; void f() { open(file); } const char* file = FILE;",
             "struct S { int f() { return file[9]; } const char* file = FILE; };",
-            "constexpr int hash(const char*, int); Tag<hash(FILE, 7)> tag;",
         ] {
             assert_eq!(use_in(code), Use::Unknown, "{code}");
         }
@@ -220,7 +295,7 @@ mod tests {
 
     #[test]
     fn a_long_line_of_reports_is_read_in_one_pass() {
-        assert_eq!(use_in(&"f(FILE, 7);".repeat(30_000)), Use::Harmless);
+        assert_eq!(use_in(&"printf(FILE, 7);".repeat(30_000)), Use::Harmless);
     }
 
     proptest! {
@@ -229,7 +304,7 @@ mod tests {
             before in "[ ;{}()<,+a-c]{0,20}",
             after in "[ ;{}()<,+a-c]{0,20}",
         ) {
-            prop_assert_eq!(use_in(&format!("{before} FILE {after}")), Use::Unknown);
+            prop_assert_eq!(use_in(&format!("{before} printf(FILE {after}")), Use::Unknown);
         }
     }
 }

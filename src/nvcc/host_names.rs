@@ -11,11 +11,10 @@ use bstr::ByteSlice;
 use object::elf::SHF_ALLOC;
 use object::{File, Object, ObjectSection, ObjectSymbol, SectionFlags};
 
+use crate::os::concat;
+
 /// nvlink reads the id of a relocatable object from this section.
 const ID_SECTION: &str = "__nv_module_id";
-
-/// A relocatable object calls a function with such a name, which the device link defines.
-const REGISTRATION_PREFIX: &[u8] = b"__cudaRegisterLinkedBinary";
 
 /// The symbols of the strings that `typeid` compares start with this.
 const TYPE_NAME_PREFIX: &[u8] = b"_ZTS";
@@ -25,14 +24,6 @@ pub fn exports_id(object: &[u8], id: &[u8]) -> bool {
     File::parse(object).is_ok_and(|file| {
         let mut global = file.symbols().filter(|symbol| !symbol.is_local());
         global.any(|symbol| symbol.name_bytes().is_ok_and(|name| name.contains_str(id)))
-    })
-}
-
-/// Whether the object is meant for a device link.
-pub fn is_relocatable(object: &[u8]) -> bool {
-    File::parse(object).is_ok_and(|file| {
-        let mut names = file.symbols().filter_map(|symbol| symbol.name_bytes().ok());
-        names.any(|name| name.starts_with(REGISTRATION_PREFIX))
     })
 }
 
@@ -61,9 +52,10 @@ pub fn rename(object: &[u8], old: &[u8], new: &[u8]) -> Option<Vec<u8>> {
         }
     }
 
-    let mut renamed = object.to_vec();
+    // `__PRETTY_FUNCTION__` spells the namespace with `::` after it, which no mangled name has.
+    let mut renamed = object.replace(concat(&[old, b"::"]), concat(&[new, b"::"]));
     for place in places {
-        let content = object.get(place.clone())?.replace(old, new);
+        let content = renamed.get(place.clone())?.replace(old, new);
         renamed[place].copy_from_slice(&content);
     }
     Some(renamed)

@@ -2,29 +2,94 @@
 //!
 //! In a default argument such a built-in gives the position of a caller, and only a compiler can tell
 //! which places are callers. So a built-in counts for the whole text, with one exception. The
-//! standard library and CCCL define a few *askers*, such as `source_location`, and most sources
-//! include those without using them. They are harmless while nothing else names them.
+//! standard library, CCCL and PyTorch define a few *askers*, such as `source_location`, and most
+//! sources include those without using them. They are harmless while they stand only in known places.
+//! So are the built-ins in an `assert`.
 
 use std::collections::BTreeSet;
 
 use bstr::{BString, ByteSlice};
 use memchr::memmem;
 
-use super::tokens::{Tokens, is_word};
+use super::tokens::{Tokens, is_string, is_word};
 
 const PREFIX: &[u8] = b"__builtin_";
+
+/// A class or a function that has a position built-in among its default arguments.
+struct Asker {
+    name: &'static str,
+    /// How the path of the header ends that defines it.
+    header: &'static str,
+    /// Whether a mention outside the askers' definitions can get no position but its own.
+    is_harmless: fn(&Mention) -> bool,
+}
+
 const CUDA_ERROR_HEADER: &str = "/cuda/std/__exception/cuda_error.h";
 
-/// Each known asker's name, and how the path of the header ends that defines it.
-const KNOWN_ASKERS: &[(&str, &str)] = &[
-    ("source_location", "/source_location"),
-    ("cuda_error", CUDA_ERROR_HEADER),
-    ("__format_cuda_error", CUDA_ERROR_HEADER),
-    (THROWING_FUNCTION, CUDA_ERROR_HEADER),
+const KNOWN_ASKERS: &[Asker] = &[
+    Asker {
+        name: "source_location",
+        header: "/source_location",
+        is_harmless: |_| false,
+    },
+    Asker {
+        name: "__format_cuda_error",
+        header: CUDA_ERROR_HEADER,
+        is_harmless: |_| false,
+    },
+    Asker {
+        name: "cuda_error",
+        header: CUDA_ERROR_HEADER,
+        is_harmless: is_in_cccl,
+    },
+    Asker {
+        name: "__throw_cuda_error",
+        header: CUDA_ERROR_HEADER,
+        is_harmless: is_in_cccl,
+    },
+    Asker {
+        name: "current",
+        header: "/c10/util/StringUtil.h",
+        is_harmless: is_log_or_namesake,
+    },
 ];
 
-/// CCCL calls this one in statements of its own, which get the position where they stand.
-const THROWING_FUNCTION: &str = "__throw_cuda_error";
+/// In C++, `assert` of glibc 2.39 and later goes on so after `__assert_fail("CONDITION"`.
+const ASSERTION: [&str; 8] = [
+    ",",
+    "__builtin_FILE",
+    "(",
+    ")",
+    ",",
+    "__builtin_LINE",
+    "(",
+    ")",
+];
+
+/// A known asker's name in the text.
+struct Mention<'a> {
+    file: &'a [u8],
+    /// The two tokens before the name and its qualifiers.
+    lead: [&'a [u8]; 2],
+    previous: &'a [u8],
+    next: &'a [u8],
+}
+
+/// CCCL only throws and catches its error.
+fn is_in_cccl(mention: &Mention) -> bool {
+    mention.file.contains_str("/cccl/")
+}
+
+/// PyTorch's `LOG` calls `SourceLocation::current()`. Much other code has a variable of that name,
+/// initialises such a member, or declares such a function.
+fn is_log_or_namesake(mention: &Mention) -> bool {
+    match (mention.previous, mention.next) {
+        (b"::", b"(") => mention.lead == [&b"MessageLogger"[..], b"("],
+        (b"::", _) => false,
+        (previous, b"(") => matches!(previous, b":" | b">"),
+        _ => true,
+    }
+}
 
 #[derive(PartialEq, Debug)]
 pub enum Reach {
@@ -49,38 +114,77 @@ fn starts_with_position_builtin(text: &[u8]) -> bool {
     })
 }
 
-/// `None` if a built-in or an asker is named outside the known places.
+/// `None` if a built-in or an asker stands outside the known places.
 fn files_of_known_askers(text: &[u8]) -> Option<BTreeSet<BString>> {
     let mut files = BTreeSet::new();
+    let mut is_defined = [false; KNOWN_ASKERS.len()];
     let mut tokens = Tokens::new(text);
-    let mut previous: &[u8] = b"";
-    // Whether only a name, perhaps with qualifiers, has been read since a statement began.
-    let mut is_at_statement = false;
+    let (mut before_previous, mut previous): (&[u8], &[u8]) = (b"", b"");
+    let mut lead = [before_previous, previous];
+    // Without an `=` in its statement, code is in no default argument.
+    let mut has_equals = false;
     while let Some(token) = tokens.next() {
+        has_equals = token == b"=" || (has_equals && !matches!(token, b";" | b"{"));
+        if token == b"__assert_fail" && !has_equals && skip_assertion(&mut tokens) {
+            files.insert(tokens.file);
+        }
         if is_unreadable(token) || starts_with_position_builtin(token) {
             return None;
         }
-        if let Some((_, header)) = KNOWN_ASKERS
+        if previous != b"::" && !(token == b"::" && is_word(previous)) {
+            lead = [before_previous, previous];
+        }
+        if let Some(index) = KNOWN_ASKERS
             .iter()
-            .find(|(name, _)| token == name.as_bytes())
+            .position(|asker| token == asker.name.as_bytes())
         {
-            files.insert(BString::from(tokens.file));
-            let next = tokens.clone().next()?;
+            let (asker, file, next) = (&KNOWN_ASKERS[index], tokens.file, tokens.clone().next()?);
             let is_class = matches!((previous, next), (b"class" | b"struct", b"{" | b":"));
-            let is_function = matches!((previous, next), (b"void" | b"*", b"("));
-            let is_call = token == THROWING_FUNCTION.as_bytes() && next == b"(";
-            if (is_class || is_function) && tokens.file.ends_with_str(header) {
+            let is_function =
+                matches!((previous, next), (b"void" | b"*" | b"SourceLocation", b"("));
+            if (is_class || is_function) && file.ends_with_str(asker.header) {
                 skip_definition(&mut tokens, is_class)?;
-            } else if !(is_call && is_at_statement && !is_word(previous)) {
+                is_defined[index] = true;
+            } else if !is_defined[index] {
+                // Code can name a class before its definition only after a declaration of it.
+                if matches!(previous, b"class" | b"struct") && next == b";" {
+                    return None;
+                }
+            } else if !(asker.is_harmless)(&Mention {
+                file,
+                lead,
+                previous,
+                next,
+            }) {
                 return None;
             }
+            if is_defined[index] {
+                files.insert(file);
+            }
         }
-        let continues_name = token == b"::" || (is_word(token) && !is_word(previous));
-        is_at_statement =
-            matches!(token, b"{" | b";" | b"}") || (is_at_statement && continues_name);
-        previous = token;
+        (before_previous, previous) = (previous, token);
     }
-    Some(files)
+    Some(files.into_iter().map(BString::from).collect())
+}
+
+/// Reads past the built-ins of an assertion, if they come next.
+fn skip_assertion(tokens: &mut Tokens) -> bool {
+    let mut ahead = tokens.clone();
+    let has_condition = ahead.next() == Some(b"(") && ahead.next().is_some_and(is_string);
+    let is_assertion = has_condition
+        && ASSERTION
+            .iter()
+            .all(|it| ahead.next() == Some(it.as_bytes()));
+    if is_assertion {
+        *tokens = ahead;
+    }
+    is_assertion
+}
+
+/// Whether the text has an assertion whose path the compiler proper fills in.
+pub fn has_assertion(text: &[u8]) -> bool {
+    let mut calls = memmem::find_iter(text, "__assert_fail");
+    calls.any(|at| skip_assertion(&mut Tokens::new(&text[at + "__assert_fail".len()..])))
 }
 
 /// Comments and digraphs could hide a bracket.
@@ -120,6 +224,8 @@ struct source_location { static source_location current(int line = __builtin_LIN
 # 1 \"/cccl/cuda/std/__exception/cuda_error.h\"
 class cuda_error : public error { cuda_error(source_location at = source_location::current(), S s = {}) {} };
 inline void __throw_cuda_error(int, source_location at = source_location::current()) { throw cuda_error(at); }
+# 1 \"/c10/util/StringUtil.h\"
+struct SourceLocation { static SourceLocation current(int line = __builtin_LINE()) { return {line}; } };
 # 1 \"a.cu\"
 ";
 
@@ -136,16 +242,31 @@ inline void __throw_cuda_error(int, source_location at = source_location::curren
         let library = [
             "/std/source_location",
             "/cccl/cuda/std/__exception/cuda_error.h",
+            "/c10/util/StringUtil.h",
         ];
         assert_eq!(
             reach(b"int source_location = __builtin_FUNCTION();"),
             files(&[])
         );
         assert_eq!(reach_of("const char* s = \"cuda_error\";"), files(&library));
-        assert_eq!(
-            reach_of("void f() { ::cuda::__throw_cuda_error(1); }"),
-            files(&[library[0], library[1], "a.cu"])
-        );
+        for (file, code) in [
+            ("/cccl/a.h", "void f() { throw ::cuda::cuda_error(1); }"),
+            (
+                "log.h",
+                "void f() { ::c10::MessageLogger(::c10::SourceLocation::current(), 1); }",
+            ),
+            (
+                "check.h",
+                "void f() { __assert_fail (\"x\", __builtin_FILE (), __builtin_LINE (), 0); }",
+            ),
+            (
+                "map.h",
+                "struct It { It(int current) : current(current) {} };",
+            ),
+        ] {
+            let all = [&library[..], &[file]].concat();
+            assert_eq!(reach_of(&format!("# 1 \"{file}\"\n{code}")), files(&all));
+        }
     }
 
     #[test]
@@ -156,6 +277,10 @@ inline void __throw_cuda_error(int, source_location at = source_location::curren
             "void log(source_location at = source_location::current());",
             "void f() { throw make<cuda_error>(); }",
             "struct source_location { source_location(int = __builtin_LINE()) {} };",
+            "void log(SourceLocation at = c10::SourceLocation::current());",
+            "struct Heir : SourceLocation { Heir(int line = current().line); };",
+            "void f(int = (__assert_fail(\"x\", __builtin_FILE(), __builtin_LINE(), 0), 1));",
+            "auto& other = SourceLocation::current;",
             "auto& other = __throw_cuda_error;",
             "void f(int = (__throw_cuda_error(1), 0));",
             "struct S { friend void __throw_cuda_error(int); };",

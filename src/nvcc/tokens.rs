@@ -8,7 +8,7 @@ use crate::words::is_identifier_byte;
 /// The longer tokens that must not be taken for their first sign, and those that start what this
 /// file does not read: comments and digraphs.
 const PAIRS: &[&[u8]] = &[
-    b"::", b"<<", b"==", b"!=", b"<=", b">=", b"//", b"/*", b"<%", b"%>",
+    b"::", b"->", b"<<", b"==", b"!=", b"<=", b">=", b"//", b"/*", b"<%", b"%>",
 ];
 const MAX_DELIMITER_LENGTH: usize = 16;
 const RAW_STRING_PREFIXES: &[&[u8]] = &[b"R", b"LR", b"uR", b"UR", b"u8R"];
@@ -145,7 +145,7 @@ mod tests {
         let mut tokens = Tokens::new(text);
         assert_eq!(
             bstr::join(" ", tokens.by_ref()).as_bstr(),
-            "f ( 1'0 , '(' , \"\\\"{\" , R\"x()\"\n# 2 \"b\"\n)x\" ) == p - > y"
+            "f ( 1'0 , '(' , \"\\\"{\" , R\"x()\"\n# 2 \"b\"\n)x\" ) == p -> y"
         );
         assert_eq!((tokens.file, tokens.line), (&b"a(.h"[..], 3));
     }

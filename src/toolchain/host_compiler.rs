@@ -72,7 +72,7 @@ fn identify_by_probe(site: &Site, question: &Question) -> Result<Identity, Bypas
 
     // This shows what the driver made of the flags: `-march=native` resolved, and what a wrapper added.
     let passed_on = passed_on(site, &probe);
-    named_files::check_none_was_written(site, &passed_on, started)?;
+    named_files::check_none_was_written(site.view.cwd, &passed_on, started)?;
     // A configuration file can include others and expand variables, so it is as free as a wrapper.
     let is_configured = !probe.configuration_files.is_empty();
     let has_added_flags = is_wrapped || is_configured;

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 
 use super::inquiry::Inquiry;
+use super::site::Query;
 use crate::bypass::{Bypass, Reason};
 use crate::exec::libraries;
 use crate::os::file_name;
@@ -32,9 +33,20 @@ const PRELOADING_FILE: &[u8] = b"/etc/ld.so.preload";
 pub fn add_libraries(inquiry: &mut Inquiry, program: &Path) -> Result<(), Bypass> {
     let site = inquiry.site;
     add_named_preloads(inquiry)?;
-    let listed = libraries::of(program, site.view.cwd, site.tool_env);
-    let listed = listed.map_err(|error| Reason::UnknownCompiler.because(error))?;
-    for (name, path) in listed.needed {
+    let list = |loader: &Path, argv: &[BString]| {
+        let reply = (site.ask)(&Query {
+            program: loader,
+            argv,
+            env: site.tool_env,
+        })?;
+        if !reply.succeeded {
+            let (program, cause) = (program.display(), reply.stderr.trim_ascii().as_bstr());
+            let detail = format!("the loader cannot list the libraries of {program}: {cause}");
+            return Err(Reason::UnknownCompiler.because(detail));
+        }
+        Ok(reply.stdout)
+    };
+    for (name, path) in libraries::of(program, list)?.needed {
         if RUNTIME_LIBRARIES
             .iter()
             .any(|start| name.starts_with_str(start))

@@ -24,6 +24,7 @@ use crate::nvcc::plan::{Arg, Plan, Stage, Tool};
 use crate::os::{as_path, without_extension};
 use host_compiler::Question;
 pub use identity::{HostCompiler, Identity, Wrapper};
+pub use named_files::check_none_was_written;
 pub use probes::Probes;
 pub use site::{Query, Reply, Site};
 pub use wrapper::is_opaque_script;

@@ -1,12 +1,12 @@
 //! The files that a tool's flags name. Any part of a flag that is a file's path counts as one.
 
 use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
 use std::time::SystemTime;
 
 use bstr::BString;
 
 use super::inquiry::Inquiry;
-use super::site::Site;
 use crate::bypass::{Bypass, Reason};
 use crate::fields::Label;
 use crate::host::flags::{self, PREPROCESSOR_FLAGS};
@@ -45,7 +45,7 @@ pub fn add(inquiry: &mut Inquiry, flags: &[BString]) -> Result<Vec<BString>, Byp
 ///
 /// This finds the flags that no list knows, and those that a wrapper or a configuration file adds.
 pub fn check_none_was_written(
-    site: &Site,
+    cwd: &Path,
     flags: &[BString],
     started: SystemTime,
 ) -> Result<(), Bypass> {
@@ -54,7 +54,7 @@ pub fn check_none_was_written(
         .iter()
         .flat_map(|flag| flags::possible_file_names(flag));
     let was_written = |name: &&[u8]| {
-        let stamp = Stamp::of(&site.view.cwd.join(as_path(name)));
+        let stamp = Stamp::of(&cwd.join(as_path(name)));
         let file = stamp.filter(Stamp::is_file);
         file.is_some_and(|file| (started..SystemTime::now()).contains(&file.changed()))
     };

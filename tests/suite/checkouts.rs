@@ -64,10 +64,9 @@ fn outputs_are_relative_and_messages_and_depfiles_are_the_callers() {
         let flags = format!("{uncompressed} {flags}");
         let [first, second] = CHECKOUTS.map(|root| build(&project, root, &flags, true));
         project.assert_direct_hit();
-        assert!(
-            first.1 == second.1 && first.1.contains_str("src/a.cu"),
-            "{flags}"
-        );
+        assert!(first.1.contains_str("src/a.cu"), "{flags}");
+        // A relocatable object exports its module id, which must differ as nvcc's does.
+        assert_eq!(first.1 == second.1, !flags.ends_with("-dc"), "{flags}");
         assert!(
             !first.1.contains_str(project.dir.to_str().unwrap()),
             "{flags}"

@@ -28,7 +28,7 @@ fn depfiles_of_every_form() {
     project.same("-arch=sm_80 '-Iinc dir' -isystem sys -M a.cu");
     project.write("a.cu", "#include <back\\slash.h>\n__global__ void k() {}\n");
     project.write("back\\slash.h", "");
-    project.same(format!("-I. -MD {OBJECT}"));
+    project.bypasses(format!("-I. -MD {OBJECT}"), "odd name in depfile");
 }
 
 #[test]

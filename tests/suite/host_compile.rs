@@ -25,19 +25,20 @@ fn with_more_code(source: &str) -> String {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn without_debug_information_the_kernel_may_grow_and_gain_lines() {
-    // For clang it counts whether a kernel's two braces share a line.
     let source = KERNEL.replace("/ 7.f;", "/ 7.f;\n");
-    let edited = source.replace("/ 7.f;", "/ 7.f;\n    v[1] = sinf(v[2]);");
-    for flags in [
-        "-O2 -c",
-        "-dc",
-        "-ccbin clang++ -O2 -c",
-        "-ccbin clang++ -dc",
+    let longer = source.replace("/ 7.f;", "/ 7.f;\n    v[1] = sinf(v[2]);");
+    // Under clang, the lines of the host code are in the key.
+    let wider = with_more_code(&source);
+    for (flags, edited) in [
+        ("-O2 -c", &longer),
+        ("-dc", &longer),
+        ("-ccbin clang++ -O2 -c", &wider),
+        ("-ccbin clang++ -dc", &wider),
     ] {
         let project = Project::new(&source);
         let args = format!("-arch=sm_80 {flags} a.cu");
         project.prime(&args);
-        assert!(is_reused_for(&project, &edited, &args), "{flags}");
+        assert!(is_reused_for(&project, edited, &args), "{flags}");
     }
 }
 

@@ -8,21 +8,24 @@ use crate::support::*;
 /// The source has no external definition, and its type can be seen from outside.
 const PLUGIN: &str = "#include <typeinfo>
 #include \"size.h\"
-void enrol(const std::type_info&);
+void enrol(const std::type_info&, const char*);
+template <class T> const char* name() { return __PRETTY_FUNCTION__; }
 static __device__ int count;
 namespace {
 struct Plugin { char data[SIZE]; };
 __global__ void k(Plugin* p) { p->data[0] = ++count; }
-void* volatile kernel = (enrol(typeid(Plugin)), (void*)k);
+void* volatile kernel = (enrol(typeid(Plugin), name<Plugin>()), (void*)k);
 }
 ";
 
-/// The program succeeds if it has been given two types.
-const MAIN: &str = "#include <typeinfo>
-static const std::type_info* seen[2];
+/// The program succeeds if it has been given two types with two names.
+const MAIN: &str = "#include <cstring>
+#include <typeinfo>
+static const std::type_info* types[2];
+static const char* names[2];
 static int count;
-void enrol(const std::type_info& type) { seen[count++] = &type; }
-int main() { return count != 2 || *seen[0] == *seen[1]; }
+void enrol(const std::type_info& type, const char* name) { types[count] = &type; names[count++] = name; }
+int main() { return count != 2 || *types[0] == *types[1] || !strcmp(names[0], names[1]); }
 ";
 
 /// Every object has a label `fatbinData`, so the link must assemble each by itself.

@@ -5,7 +5,7 @@ use std::fs;
 
 use bstr::{BString, ByteSlice};
 
-use crate::support::oracle::Observation;
+use crate::support::oracle::{Observation, with_blank_endings};
 use crate::support::*;
 
 /// Has no external definition, so nvcc's id for it ends in a process id.
@@ -75,22 +75,6 @@ pub fn replay_with_the_same_id(project: &Project, args: &str) -> (Observation, O
         project.observe(project.command("sh", "-c").arg(script)),
         cached,
     )
-}
-
-/// Blanks the digits in which the id of each delivery differs.
-fn with_blank_endings(facts: Observation) -> Observation {
-    const BEFORE: &str = "_a_cu_";
-    const LENGTH: usize = "01234567_1234567".len();
-    let blank = |text: &[u8]| {
-        let mut blanked = BString::from(text);
-        for start in text.find_iter(BEFORE).map(|at| at + BEFORE.len()) {
-            blanked[start..text.len().min(start + LENGTH)].fill(b'?');
-        }
-        blanked
-    };
-    let all = facts.into_iter();
-    all.map(|(name, fact)| (blank(name.as_bytes()).to_string(), blank(&fact)))
-        .collect()
 }
 
 #[test]

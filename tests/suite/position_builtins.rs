@@ -30,8 +30,8 @@ fn project(library: &str, code: &str) -> Project {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_comment_runs_no_compiler_if_only_a_library_asks() {
-    let code = "#include <source_location>\n#include <thrust/device_ptr.h>
-        #include <thrust/fill.h>\n__global__ void k(int* p) { *p = 1; }\n";
+    let code = "#include <source_location>\n#include <thrust/device_vector.h>
+        __global__ void k(int* p) { *p = 1; }\n";
     let args = "-std=c++20 -arch=sm_80 -c a.cu";
     let mut project = Project::new(code);
     project.prime(args);

@@ -2,10 +2,13 @@
 
 use std::process::Command;
 
+use bstr::ByteSlice;
+
 use crate::support::oracle::{Observation, assert_same};
 use crate::support::*;
 
-const COMPILERS: [&str; 2] = ["gcc", "clang"];
+/// From version 15 on, clang spells a mapped path in another way.
+const COMPILERS: [&str; 3] = ["gcc", "clang", "clang-21"];
 
 /// The names differ in length, as the offsets into `__FILE__` then do.
 const CHECKOUTS: [&str; 2] = ["one", "second"];
@@ -52,7 +55,7 @@ fn assert_plain_in_both(project: &Project, args: &str) {
 #[test]
 #[ignore = "needs gcc and clang: run integration/test"]
 fn code_that_may_compute_with_its_path() {
-    let report = "void report(const char*, int);\nvoid f(void) { report(__FILE__, __LINE__); }\n";
+    let held = "const char* path = __FILE__;\n";
     for compiler in COMPILERS {
         for (flags, source) in [
             ("", "const char* f(void) { return &__FILE__[9]; }\n"),
@@ -65,8 +68,12 @@ fn code_that_may_compute_with_its_path() {
                 "int load(const char*);\nint f(void) { return load(__FILE__); }\n",
             ),
             ("", "const char* f(void) { return __builtin_FILE(); }\n"),
-            ("-DSKIPPED=LENGTH", report),
-            ("'-DPREFIX=\"ROOT\"'", report),
+            (
+                "",
+                "void log_at(const char*, int);\nvoid f(void) { log_at(__FILE__, __LINE__); }\n",
+            ),
+            ("-DSKIPPED=LENGTH", held),
+            ("'-DPREFIX=\"ROOT\"'", held),
         ] {
             let mut project = checkouts("a.c", source);
             project.nvcc = which(compiler);
@@ -101,7 +108,7 @@ fn a_kernel_that_is_chosen_by_its_path() {
 fn assertions_and_reports_are_shared() {
     let project = checkouts(
         "a.cu",
-        "#include <cassert>\n#include <iostream>\n#include <thrust/device_ptr.h>
+        "#include <cassert>\n#include <iostream>\n#include <thrust/device_vector.h>
         #define CHECK(x) if (!(x)) std::cerr << __FILE__ << ':' << __LINE__
         __global__ void k(int n) { assert(n); }
         void f(int n) {\nCHECK(n >\n1);\nassert(\nn\n); }\n",
@@ -115,7 +122,7 @@ fn assertions_and_reports_are_shared() {
 #[test]
 #[ignore = "needs gcc and clang: run integration/test"]
 fn the_users_prefix_maps_win() {
-    let source = "void report(const char*, int);\nvoid f(void) { report(__FILE__, __LINE__); }\n";
+    let source = "#include <assert.h>\nvoid f(int n) { assert(n); }\n";
     for compiler in COMPILERS {
         for (flags, is_shared) in [
             ("-g -ffile-prefix-map=TOP=/host", false),
@@ -168,4 +175,20 @@ fn a_path_that_a_file_spells_out_stays_where_it_is() {
         let expected = observe(&project, "second", args, false);
         assert_same(&expected, &observe(&project, "second", args, true), &source);
     }
+}
+
+/// The C++ `assert` of glibc 2.39 and later has the built-ins in place of the macros.
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn an_assertion_with_builtins_names_no_other_checkout() {
+    let project = checkouts(
+        "a.cu",
+        "__global__ void k(int n) {
+            if (n) __assert_fail(\"n\", __builtin_FILE(), __builtin_LINE(), \"k\");
+        }\n",
+    );
+    let args = "-arch=sm_80 -cubin ROOT/src/a.cu";
+    let [_, second] = CHECKOUTS.map(|checkout| observe(&project, checkout, args, true));
+    project.assert_direct_hit();
+    assert!(second["a.cubin"].contains_str("./src/a.cu"));
 }

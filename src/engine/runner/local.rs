@@ -3,6 +3,7 @@
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use bstr::ByteSlice;
 use nix::sys::signal::Signal;
@@ -21,6 +22,7 @@ use crate::exec::process::{Finished, Process};
 use crate::exec::slots::Need;
 use crate::os::{as_path, lock};
 use crate::report::StageOutcome;
+use crate::toolchain;
 use crate::wire::Messages;
 
 pub fn execute(
@@ -43,6 +45,7 @@ pub fn execute(
         shared.set_state(action.stage, State::Running);
         let workspace = Workspace::new(shared, action)?;
         let place = if slot.is_extra { "extra" } else { "local" };
+        let started = SystemTime::now();
         let work = || run_process(shared, action, &workspace, cancelled);
         let (finished, timing) = shared.timed(action, place, work);
         // While it counts as ready, this stage keeps the slot from stages on shorter paths, until
@@ -66,6 +69,11 @@ pub fn execute(
         let messages = Messages::new(&finished.stdout, &finished.stderr);
         if !finished.status.success() {
             return Err(failure(action, &workspace, &finished, messages));
+        }
+        // The host compiler's flags were tried in its probe.
+        if !action.command.runs_host_compiler() {
+            let flags: Vec<_> = action.command.texts().cloned().collect();
+            toolchain::check_none_was_written(shared.call.cwd(), &flags, started)?;
         }
         let mut outcome = workspace.collect(messages)?;
         let memory = finished.peak_memory;

@@ -101,6 +101,12 @@ pub fn for_front_end(
     let Some(asking_files) = asking_files(source) else {
         return Choice::in_key(ASKS_FOR_POSITION);
     };
+    // cicc sees relative paths only with the lines in its key, and PTX cannot be searched for a path.
+    let is_cicc_under_bases = context.stage().tool == Tool::Cicc && !context.call.bases.is_empty();
+    if is_cicc_under_bases && !asking_files.is_empty() && position_builtins::has_assertion(source) {
+        return Choice::in_key("an assertion uses __builtin_FILE");
+    }
+
     // Stale markers would only make all stages run again, if the host compile cannot do with them.
     let mut readers = host_compilers_that_read(context);
     let obstacle =

@@ -15,7 +15,6 @@ use crate::engine::action::Action;
 use crate::engine::artifact::Artifact;
 use crate::engine::call::Call;
 use crate::engine::outcome::Outcome;
-use crate::nvcc::host_names;
 use crate::nvcc::module_id::{self, GENERATE_FLAG};
 use crate::nvcc::plan::{Arg, FileId, Kind, MADE_UP_CUBIN, Stage};
 use crate::os::concat;
@@ -93,14 +92,10 @@ pub fn repeatable(generator: Context) -> BString {
     module_id::repeatable(&source_path(generator), &object)
 }
 
-/// The id that an output gets in place of the working one. `content` is the output as it is stored.
-pub fn own(call: &Call, working: &[u8], content: &[u8]) -> BString {
+/// The id that an output gets in place of the working one. It differs whenever nvcc's would.
+pub fn own(call: &Call, working: &[u8]) -> BString {
     let difference = if module_id::ends_in_process_id(working) {
         Digest::of_parts([working, &call.serial.to_le_bytes()])
-    } else if host_names::is_relocatable(content) {
-        // Two such objects define the same external symbol, so they never meet in a device link.
-        // Equal ones stay equal, which lets another checkout reuse that link.
-        Digest::of(content)
     } else {
         Digest::of(&call.source().unwrap_or_default())
     };

@@ -96,7 +96,7 @@ impl<'a> WorkingId<'a> {
     }
 
     fn own(&self) -> BString {
-        module_id::own(self.generator.call, &self.text, b"")
+        module_id::own(self.generator.call, &self.text)
     }
 }
 

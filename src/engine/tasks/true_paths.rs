@@ -6,6 +6,7 @@
 //! id that is made from a relative path. `own_id.rs` sees to the last.
 
 use std::collections::HashSet;
+use std::path::{Component, PathBuf};
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
@@ -16,9 +17,10 @@ use crate::engine::stages::Context;
 use crate::engine::stop::{CompileError, Stop};
 use crate::host::prefix_maps::Target;
 use crate::host::{flags, markers, named_lines};
-use crate::nvcc::file_macro::{self, Use};
+use crate::nvcc::file_macro::{RelativePaths, Use};
 use crate::nvcc::plan::Kind;
 use crate::nvcc::position_builtins::{self, Reach};
+use crate::os::{as_bytes, as_path};
 use crate::toolchain::Wrapper;
 
 /// The names of symbols hold the module id after one of these.
@@ -56,20 +58,52 @@ pub fn check_text(context: Context, text: &[u8]) -> Result<(), Stop> {
     if position_builtins::reach(text) == Reach::Anywhere {
         return doubt("the code may use __builtin_FILE or source_location");
     }
-    let names: HashSet<&[u8]> = markers::all(text).map(|marker| marker.name).collect();
-    let relative_names = names.into_iter().filter_map(|name| {
-        let local = bases.local(name);
-        let is_ours = local != name && bases.is_made_relative(&local, Target::Macro);
-        is_ours.then(|| bases.relative(name))
-    });
-    match file_macro::use_of(text, &relative_names.collect()) {
-        Use::Unknown => doubt("the code may compute with __FILE__"),
-        // Whatever gets the reports, perhaps in another source, may cut the base off their paths.
-        Use::Harmless if bases.is_named_in(text) || has_macro_for_base(context) => {
-            doubt("the code uses __FILE__, and is told a base's path or its length")
+    let system_headers: HashSet<&[u8]> = markers::entered(text)
+        .filter_map(|marker| marker.is_system.then_some(marker.name))
+        .collect();
+    let toolkit = markers::entered(text).find_map(|it| it.name.strip_suffix(b"cuda_runtime.h"));
+    let is_installed = |file: &[u8]| {
+        system_headers.contains(file)
+            || toolkit.is_some_and(|toolkit| !toolkit.is_empty() && file.starts_with(toolkit))
+            || bases.local(file).contains_str("-packages/")
+    };
+    match relative_paths(context, text).use_in(text, is_installed) {
+        Use::Unknown => doubt("the code does more with __FILE__ than print it"),
+        // Another source may cut the base off the variable's path.
+        Use::Held if bases.is_named_in(text) || has_macro_for_base(context) => {
+            doubt("the code keeps __FILE__, and is told a base's path or its length")
         }
-        Use::Harmless | Use::None => Ok(()),
+        Use::Held | Use::Harmless => Ok(()),
     }
+}
+
+/// What `__FILE__` gives in the files of a text, where that is not what it gives without bases.
+fn relative_paths(context: Context, text: &[u8]) -> RelativePaths {
+    let bases = &context.call.bases;
+    let names: HashSet<&[u8]> = markers::all(text).map(|marker| marker.name).collect();
+    let mut paths = Vec::new();
+    for name in names {
+        let local = bases.local(name);
+        let is_mapped = local != name && bases.is_made_relative(&local, Target::Macro);
+        let given = if is_mapped {
+            bases.relative(name)
+        } else {
+            local
+        };
+        // Once it has a prefix map, clang 15 or later drops each `./` from every path.
+        let components = as_path(&given).components();
+        let tidy: PathBuf = components.filter(|it| *it != Component::CurDir).collect();
+        if uses_clang(context) && *as_bytes(&tidy) != given {
+            paths.push(as_bytes(&tidy).into());
+        }
+        paths.extend(is_mapped.then_some(given));
+    }
+    RelativePaths::new(paths)
+}
+
+fn uses_clang(context: Context) -> bool {
+    let mut hosts = context.tools.iter().filter_map(|tool| tool.host.as_ref());
+    hosts.any(|host| host.is_clang)
 }
 
 /// Whether a flag defines a macro as a path under a base, or as the length of a directory's path
@@ -91,7 +125,8 @@ fn has_macro_for_base(context: Context) -> bool {
     let all_flags: Vec<BString> = context.stage().texts().cloned().collect();
     let mut definitions = flags::macro_definitions(&all_flags);
     // Such names belong to the compiler and the C library.
-    definitions.retain(|definition| !definition.starts_with(b"_") || bases.is_named_in(definition));
+    definitions
+        .retain(|definition| !definition.starts_with(b"__") || bases.is_named_in(definition));
     definitions.iter().any(|definition| {
         let value = definition.split_once_str("=").unwrap_or_default().1;
         bases.is_named_in(value) || value.split(|byte| !byte.is_ascii_digit()).any(is_length)
@@ -117,8 +152,9 @@ pub fn check_error(task: &Task, error: &CompileError) -> Result<(), Stop> {
     }
     for text in preprocessed_texts(task) {
         // A front end quotes the preprocessed line, and the host compiler counts its columns.
+        let paths = relative_paths(task.context, &text.bytes);
         let lines = named_lines::lines_of_code(&text.bytes);
-        let with_path = lines.filter(|line| line.code.contains_str(RELATIVE_PATHS[0]));
+        let with_path = lines.filter(|line| paths.occur_in(line.code));
         if named_lines::names_any(&messages, with_path) {
             return doubt("a message names a line that uses __FILE__");
         }

@@ -23,7 +23,7 @@ use super::tree::{FileMode, Tree};
 use crate::digest::Blob;
 use crate::exec::libraries;
 use crate::net::reapi::{self, api};
-use crate::os::as_path;
+use crate::os::{self, as_path};
 
 const LOADER: &str = "tool/bin/loader";
 const PROGRAM_DIRECTORY: &str = "tool/bin";
@@ -95,7 +95,12 @@ impl<'a> Package<'a> {
 }
 
 fn list_tool_files(job: &RemoteJob) -> Option<Vec<ToolFile>> {
-    let libraries = libraries::of(job.program, Path::new("/"), job.local_env).ok()?;
+    let list = |loader: &Path, argv: &[BString]| {
+        let listed = os::command(loader, argv, Path::new("/"), job.local_env).output();
+        let succeeded = listed.ok().filter(|listed| listed.status.success());
+        succeeded.map(|listed| listed.stdout).ok_or(())
+    };
+    let libraries = libraries::of(job.program, list).ok()?;
     let loader = ToolFile {
         local_path: libraries.loader?,
         remote_path: LOADER.into(),

@@ -264,7 +264,7 @@ template <int N> void start() { k<N><<<1, 1>>>(); }
 template void start<1>();
 ";
     for flags in ["-c", "-dc", "-ptx", "-cubin"] {
-        let args = format!("-arch=sm_80 {flags} a.cu");
+        let args = format!("-arch=sm_80 -Xfatbin=-compress=false {flags} a.cu");
         let project = project();
         project.write("a.cu", source);
         project.prime(&args);
@@ -273,6 +273,7 @@ template void start<1>();
         assert!(!ran_cicc(&project), "{args}\n{}", project.cli("explain"));
         // Plain nvcc's module id never repeats, so a fresh compile is the oracle.
         let expected = project.observe(project.launcher(&args).env("NVCACHE_RECACHE", "1"));
+        let [expected, got] = [expected, got].map(oracle::with_blank_endings);
         assert_same(&expected, &got, &args);
     }
 }

@@ -28,11 +28,12 @@ fn a_warning_of_the_host_compiler_costs_no_run_of_cicc() {
         assert!(!ran_cicc(&project));
         assert_eq!(runs_of(&project, "host compile"), 1, "{compiler}");
 
-        // Here cudafe++ is reused at first, and its markers give the warning its old line.
+        // With gcc, cudafe++ is reused at first, and its markers give the warning its old line.
         project.write("noisy.h", format!("int declared();\n\n\n{NOISY_HEADER}"));
         project.same(&args);
         assert!(!ran_cicc(&project), "{}", project.cli("explain"));
-        assert_eq!(runs_of(&project, "host compile"), 2, "{compiler}");
+        let runs = if compiler == "g++" { 2 } else { 1 };
+        assert_eq!(runs_of(&project, "host compile"), runs, "{compiler}");
     }
 }
 

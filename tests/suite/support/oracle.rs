@@ -214,3 +214,19 @@ fn notices_after(
     assert!(before != expected, "the change has no effect on {args}");
     project.assert_gives(&expected, args.as_bytes());
 }
+
+/// Blanks the digits in which the module id of `a.cu` differs with each delivery.
+pub fn with_blank_endings(facts: Observation) -> Observation {
+    const BEFORE: &str = "_a_cu_";
+    const LENGTH: usize = "01234567_1234567".len();
+    let blank = |text: &[u8]| {
+        let mut blanked = BString::from(text);
+        for start in text.find_iter(BEFORE).map(|at| at + BEFORE.len()) {
+            blanked[start..text.len().min(start + LENGTH)].fill(b'?');
+        }
+        blanked
+    };
+    let all = facts.into_iter();
+    all.map(|(name, fact)| (blank(name.as_bytes()).to_string(), blank(&fact)))
+        .collect()
+}
