@@ -3,10 +3,12 @@
 
 /// gcc has a long name for most options, and takes any unambiguous start of one for the whole.
 pub const LONG_OPTIONS: &[&str] = &[
+    "--config",
     "--config=*",
     "--end-no-unused-arguments",
     "--gcc-install-dir=*",
     "--gcc-toolchain=*",
+    "--include",
     "--include=*",
     "--ld-path=*",
     "--no-default-config",

@@ -124,7 +124,8 @@ impl Directives {
                     is_next: directive == b"include_next",
                     ..lookup
                 }),
-                None => self.has_computed_include = true,
+                // A comment such as "#include's protect themselves" names no macro.
+                None => self.has_computed_include |= !rest.starts_with(b"'"),
             },
             b"embed" => self.untraceable = Some("#embed"),
             b"pragma" if is_compilers_own(rest) && rest.contains_str("dependency") => {

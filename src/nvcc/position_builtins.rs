@@ -68,7 +68,8 @@ const ASSERTION: [&str; 8] = [
 
 /// A known asker's name in the text.
 struct Mention<'a> {
-    file: &'a [u8],
+    /// Whether it stands under the include directory that has the asker's header.
+    is_in_own_library: bool,
     /// The two tokens before the name and its qualifiers.
     lead: [&'a [u8]; 2],
     previous: &'a [u8],
@@ -77,7 +78,7 @@ struct Mention<'a> {
 
 /// CCCL only throws and catches its error.
 fn is_in_cccl(mention: &Mention) -> bool {
-    mention.file.contains_str("/cccl/")
+    mention.is_in_own_library
 }
 
 /// PyTorch's `LOG` calls `SourceLocation::current()`. Much other code has a variable of that name,
@@ -117,7 +118,8 @@ fn starts_with_position_builtin(text: &[u8]) -> bool {
 /// `None` if a built-in or an asker stands outside the known places.
 fn files_of_known_askers(text: &[u8]) -> Option<BTreeSet<BString>> {
     let mut files = BTreeSet::new();
-    let mut is_defined = [false; KNOWN_ASKERS.len()];
+    // For each asker that has been defined, the include directory that has its header.
+    let mut libraries: [Option<&[u8]>; KNOWN_ASKERS.len()] = Default::default();
     let mut tokens = Tokens::new(text);
     let (mut before_previous, mut previous): (&[u8], &[u8]) = (b"", b"");
     let mut lead = [before_previous, previous];
@@ -142,24 +144,25 @@ fn files_of_known_askers(text: &[u8]) -> Option<BTreeSet<BString>> {
             let is_class = matches!((previous, next), (b"class" | b"struct", b"{" | b":"));
             let is_function =
                 matches!((previous, next), (b"void" | b"*" | b"SourceLocation", b"("));
-            if (is_class || is_function) && file.ends_with_str(asker.header) {
+            let own_library = file.strip_suffix(asker.header.as_bytes());
+            if (is_class || is_function) && own_library.is_some() {
                 skip_definition(&mut tokens, is_class)?;
-                is_defined[index] = true;
-            } else if !is_defined[index] {
-                // Code can name a class before its definition only after a declaration of it.
-                if matches!(previous, b"class" | b"struct") && next == b";" {
-                    return None;
-                }
-            } else if !(asker.is_harmless)(&Mention {
-                file,
-                lead,
-                previous,
-                next,
-            }) {
-                return None;
-            }
-            if is_defined[index] {
+                libraries[index] = own_library;
                 files.insert(file);
+            } else if let Some(library) = libraries[index] {
+                let mention = Mention {
+                    is_in_own_library: file
+                        .strip_prefix(library)
+                        .is_some_and(|it| it.starts_with(b"/")),
+                    lead,
+                    previous,
+                    next,
+                };
+                (asker.is_harmless)(&mention).then_some(())?;
+                files.insert(file);
+            } else if matches!((previous, next), (b"class" | b"struct", b";")) {
+                // After a declaration, code could give the class another name before its definition.
+                return None;
             }
         }
         (before_previous, previous) = (previous, token);

@@ -28,8 +28,8 @@ void enrol(const std::type_info& type, const char* name) { types[count] = &type;
 int main() { return count != 2 || *types[0] == *types[1] || !strcmp(names[0], names[1]); }
 ";
 
-/// Every object has a label `fatbinData`, so the link must assemble each by itself.
-const HOST_LTO: &str = "-Xcompiler -flto,-flto-partition=1to1";
+/// Every object has a label `fatbinData`, so two can be linked only by their machine code.
+const WITHOUT_LTO: &str = "-Xcompiler -fno-lto";
 
 /// Compiles `source` once in each repository, with that size, and moves the output away.
 fn compile_twice(project: &Project, flags: &str, source: &str, variants: [(&str, u32); 2]) {
@@ -66,7 +66,11 @@ fn equal_objects_and_objects_that_differ_in_a_header() {
         ("-c", "", "hit"),
         ("-dc", "", "hit"),
         ("-g -ccbin clang++ -c", "", "hit"),
-        ("-Xcompiler -flto -dc", HOST_LTO, "partial"),
+        (
+            "-Xcompiler -flto,-ffat-lto-objects -dc",
+            WITHOUT_LTO,
+            "partial",
+        ),
         ("-dlto -dc", "-dlto", "bypassed"),
     ] {
         let project = Project::new("");
@@ -88,7 +92,12 @@ fn equal_objects_from_two_repositories() {
     for (mode, source, link_flags, is_shared) in [
         ("-dc", PLUGIN, "", true),
         ("-c", &steady, "", true),
-        ("-Xcompiler -flto -c", &steady, HOST_LTO, false),
+        (
+            "-Xcompiler -flto,-ffat-lto-objects -c",
+            &steady,
+            WITHOUT_LTO,
+            false,
+        ),
     ] {
         let mut project = Project::new("");
         project.set("NVCACHE_BASEDIRS", "auto");

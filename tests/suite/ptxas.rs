@@ -22,7 +22,7 @@ fn cached_by_content_whatever_the_file_names() {
     }
     project.write("bad.ptx", ptx.replace("ret;", "nonsense;"));
     project.fails_the_same("-arch=sm_80 bad.ptx -o bad.o");
-    project.same("--version");
+    project.bypasses("--version", "not a compile");
     assert!(
         project
             .cli("explain _Z7amplifyPf")

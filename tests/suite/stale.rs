@@ -166,7 +166,7 @@ fn a_file_that_the_assembler_reads() {
         "{KERNEL}asm(\".section .rodata\\n.inc\" \"bin \\\"data\\\"\\n.text\");\n"
     ));
     project.write("data", "one");
-    notices(&mut project, OBJECT, |project| project.write("data", "two"));
+    oracle::notices_without_hit(&mut project, OBJECT, |project| project.write("data", "two"));
 }
 
 #[test]
@@ -238,7 +238,7 @@ fn another_compiler_on_the_path_or_behind_a_wrapper() {
         project.put_first_on_path(&project.path("../bin"));
         project.set("EXTRA", "-O2");
     });
-    notices(&mut project, OBJECT, |project| {
+    oracle::notices_without_hit(&mut project, OBJECT, |project| {
         project.set("EXTRA", "-O2 -DGAIN=9");
     });
 }

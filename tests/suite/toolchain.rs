@@ -44,7 +44,7 @@ fn a_wrapper_that_hides_its_flags_from_the_probe_always_runs() {
         "-ccbin {} {OBJECT}",
         project.script("wrapper", only_in_compile)
     );
-    notices(&mut project, &args, |project| {
+    oracle::notices_without_hit(&mut project, &args, |project| {
         project.set("EXTRA", "-O2");
     });
     assert_eq!(project.ran(), ["host compile"]);
@@ -63,7 +63,7 @@ fn a_compiled_wrapper_is_not_taken_for_the_compiler() {
         .set("COMPILER_PATH", &parts)
         .set("CPATH", parts.join("include"));
     let args = format!("-arch=sm_80 -ccbin {} -c a.c", wrapper.display());
-    notices(&mut project, &args, |project| {
+    oracle::notices_without_hit(&mut project, &args, |project| {
         project.set("EXTRA", "-O2");
     });
 }
@@ -75,11 +75,10 @@ fn a_dispatcher_named_nvcc_is_bypassed() {
     project.write("a.c", LEVEL);
     let real = project.script("real", &format!("exec {} \"$@\"", nvcc().display()));
     project.nvcc = compiled_wrapper(&project, "nvcc", real.as_ref());
-    project.set("EXTRA", "-DLEVEL=1");
-    notices(&mut project, "-arch=sm_80 -c a.c", |project| {
-        project.set("EXTRA", "-DLEVEL=2");
-    });
-    project.assert_bypassed("unknown compiler");
+    for level in ["-DLEVEL=1", "-DLEVEL=2"] {
+        project.set("EXTRA", level);
+        project.bypasses("-arch=sm_80 -c a.c", "unknown compiler");
+    }
 }
 
 #[test]
@@ -184,10 +183,10 @@ fn a_script_in_the_place_of_clangs_assembler() {
     let directory = script.parent().unwrap().display();
     let args =
         format!("-arch=sm_80 -ccbin clang -Xcompiler -fno-integrated-as,-B{directory} -c a.c");
-    project.set("LEVEL", "1");
-    notices(&mut project, &args, |project| {
-        project.set("LEVEL", "2");
-    });
+    // The driver passes `-S` to its compiler proper, which is reason enough.
+    for level in ["1", "2"] {
+        project.set("LEVEL", level).bypasses(&args, "side output");
+    }
 }
 
 #[test]

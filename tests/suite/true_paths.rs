@@ -190,5 +190,5 @@ fn an_assertion_with_builtins_names_no_other_checkout() {
     let args = "-arch=sm_80 -cubin ROOT/src/a.cu";
     let [_, second] = CHECKOUTS.map(|checkout| observe(&project, checkout, args, true));
     project.assert_direct_hit();
-    assert!(second["a.cubin"].contains_str("./src/a.cu"));
+    assert!(second["second/a.cubin"].contains_str("./src/a.cu"));
 }

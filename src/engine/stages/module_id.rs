@@ -61,8 +61,9 @@ pub fn is_hidden(generator: Context) -> bool {
 
 /// Whether a front end writes LTO or OptiX IR.
 pub fn writes_ir(stage: &Stage) -> bool {
-    let asks_for_ir = |flag: &BString| flag.contains_str("-lto") || flag.contains_str("optix");
-    stage.texts().any(asks_for_ir)
+    let asks_for_ir = |flag: &BString| flag.contains_str("lto") || flag.contains_str("optix");
+    let mut flags = stage.texts().filter(|text| text.starts_with(b"-"));
+    flags.any(asks_for_ir)
 }
 
 /// The working id for the object that the generator works towards. No edit changes it.

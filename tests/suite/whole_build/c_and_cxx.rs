@@ -115,7 +115,7 @@ fn a_header_that_only_the_compile_reads_is_seen() {
         let mut project = project("gcc");
         let source = "#pragma GCC optimize(\"fast-math\")\n#ifdef __FAST_MATH__\n#include <system.h>\n#endif\n";
         project.write("a.c", source);
-        notices(
+        oracle::notices_without_hit(
             &mut project,
             &format!("-isystem sys {flags} -c a.c"),
             |project| {
@@ -241,11 +241,19 @@ fn each_language_is_counted_apart() {
 fn the_delegate_wins_and_a_setting_turns_caching_off() {
     let mut project = project("g++");
     let delegate = project.script("delegate", "echo \"$1\" >\"$here/delegated\"; exec \"$@\"");
-    project.set("NVCACHE_DELEGATE", delegate).same(args(""));
+    let expected = project.plain(args(""));
+    let compare = |project: &Project| {
+        assert_same(
+            &expected,
+            &project.observe(&mut project.launcher(args(""))),
+            "uncached",
+        );
+    };
+    compare(project.set("NVCACHE_DELEGATE", delegate));
     let delegated = text(&project.read("../bin/delegated"));
     assert_eq!(delegated.trim(), project.nvcc.to_str().unwrap());
     project.unset("NVCACHE_DELEGATE");
-    project.set("NVCACHE_HOST_COMPILERS", "off").same(args(""));
+    compare(project.set("NVCACHE_HOST_COMPILERS", "off"));
     assert!(project.calls().is_empty());
 }
 
