@@ -50,7 +50,7 @@ pub fn keep_nvccs_part(
     for (stage, result) in &results {
         // This stop has cancelled the earlier stages too.
         if let Err(Stop::NeedsTruePaths(reason)) = result {
-            return Err((*stage, Stop::NeedsTruePaths(reason)));
+            return Err((*stage, Stop::NeedsTruePaths(reason.clone())));
         }
     }
     let stopped = results.iter().filter(|(_, result)| result.is_err());

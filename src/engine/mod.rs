@@ -144,7 +144,7 @@ fn handle(
             let call = call.with_true_paths()?;
             let planned = planning::plan(&call, &engine.probes)?;
             let delivery = build(&call, planned, report);
-            report.used_true_paths(reason);
+            report.used_true_paths(&reason);
             delivery
         }
         result => result,

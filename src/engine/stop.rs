@@ -15,7 +15,7 @@ pub enum Detour {
     /// This engine is in a server that cannot stand in for the caller, so the shim must run its own.
     ToCallersProcess,
     /// Bases could change the result, for this reason. The engine then runs the call without them.
-    NeedsTruePaths(&'static str),
+    NeedsTruePaths(String),
 }
 
 /// Why a stage ends without its files.
@@ -28,7 +28,7 @@ pub enum Stop {
     /// A reused front end's line markers will not do, for this reason, so the stages must run again.
     StaleMarkers(&'static str),
     /// Bases could change the result, for this reason.
-    NeedsTruePaths(&'static str),
+    NeedsTruePaths(String),
 }
 
 pub struct CompileError {

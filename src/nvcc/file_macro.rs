@@ -37,12 +37,13 @@ const TOKENS_BEFORE: usize = 3;
 
 /// What the code does with relative paths.
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub enum Use {
+pub enum Use<'a> {
     /// Nothing, or it only reports them.
     Harmless,
     /// A variable holds one, which another source could use.
     Held,
-    Unknown,
+    /// With the file and the line of the first such use.
+    Unknown(&'a [u8], u64),
 }
 
 /// The strings that `__FILE__` can have given in a text, in place of the true ones.
@@ -66,7 +67,7 @@ impl RelativePaths {
 
     /// `is_installed` says whether a file belongs to an installed library. Such a library cannot
     /// know where it is, so its own reports may go to any function.
-    pub fn use_in(&self, text: &[u8], is_installed: impl Fn(&[u8]) -> bool) -> Use {
+    pub fn use_in<'a>(&self, text: &'a [u8], is_installed: impl Fn(&[u8]) -> bool) -> Use<'a> {
         if !self.occur_in(text) {
             return Use::Harmless;
         }
@@ -74,17 +75,20 @@ impl RelativePaths {
         let mut holders = HashSet::new();
         while let Some(token) = walk.next() {
             if holders.contains(token) {
-                return Use::Unknown;
+                return Use::Unknown(walk.tokens.file, walk.tokens.line);
             }
             if !is_string(token) || !self.occur_in(token) {
                 continue;
             }
             if let Some(variable) = walk.initialised_global() {
                 holders.insert(variable);
-            } else if !walk.has_line_beside()
-                || !(walk.is_printed() || is_installed(walk.tokens.file))
-            {
-                return Use::Unknown;
+                continue;
+            }
+            // A macro has made a string of code with the path in it, which is only good for a message.
+            let is_quoted = token.contains_str("\\\"");
+            let is_report = is_quoted || walk.has_line_beside();
+            if !is_report || !(walk.is_printed() || is_installed(walk.tokens.file)) {
+                return Use::Unknown(walk.tokens.file, walk.tokens.line);
             }
         }
         if holders.is_empty() {
@@ -246,10 +250,14 @@ mod tests {
     use super::*;
 
     /// `FILE` stands for the relative path, and the code starts on line 7 of a user's source.
-    fn use_in(code: &str) -> Use {
+    fn use_in(code: &str) -> &'static str {
         let text = format!("# 7 \"/src/a.c\"\n{}\n", code.replace("FILE", "\"./a.c\""));
         let paths = RelativePaths::new(["./a.c".into()]);
-        paths.use_in(text.as_bytes(), |file| file == b"library.h")
+        match paths.use_in(text.as_bytes(), |file| file == b"library.h") {
+            Use::Harmless => "harmless",
+            Use::Held => "held",
+            Use::Unknown(..) => "unknown",
+        }
     }
 
     #[test]
@@ -262,13 +270,14 @@ mod tests {
             "void f() { std::cerr << FILE << ':' << 7; }",
             "void f() { ggml_abort(FILE, 9)\n\n; }",
             "\n# 3 \"library.h\"\nvoid f() { own_check(FILE, 3); }",
+            "\n# 3 \"library.h\"\nvoid f() { fail(\"check(\\\"./a.c\\\") failed\"); }",
             "void f() { open(\"./data\" + 1); }",
         ] {
-            assert_eq!(use_in(code), Use::Harmless, "{code}");
+            assert_eq!(use_in(code), "harmless", "{code}");
         }
         assert_eq!(
             use_in("extern int f(int file); const char* file = FILE;"),
-            Use::Held
+            "held"
         );
     }
 
@@ -289,13 +298,13 @@ mod tests {
             "extern const char* file; void f() { open(file); } const char* file = FILE;",
             "struct S { int f() { return file[9]; } const char* file = FILE; };",
         ] {
-            assert_eq!(use_in(code), Use::Unknown, "{code}");
+            assert_eq!(use_in(code), "unknown", "{code}");
         }
     }
 
     #[test]
     fn a_long_line_of_reports_is_read_in_one_pass() {
-        assert_eq!(use_in(&"printf(FILE, 7);".repeat(30_000)), Use::Harmless);
+        assert_eq!(use_in(&"printf(FILE, 7);".repeat(30_000)), "harmless");
     }
 
     proptest! {
@@ -304,7 +313,7 @@ mod tests {
             before in "[ ;{}()<,+a-c]{0,20}",
             after in "[ ;{}()<,+a-c]{0,20}",
         ) {
-            prop_assert_eq!(use_in(&format!("{before} printf(FILE {after}")), Use::Unknown);
+            prop_assert_eq!(use_in(&format!("{before} printf(FILE {after}")), "unknown");
         }
     }
 }

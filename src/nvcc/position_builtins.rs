@@ -8,7 +8,7 @@
 
 use std::collections::BTreeSet;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use memchr::memmem;
 
 use super::tokens::{Tokens, is_string, is_word};

@@ -212,7 +212,7 @@ fn check_replaceable(id: &WorkingId, front_end: Context, outcome: &Outcome) -> R
     let is_hidden = id.has_host_that_hides_names() && id.is_used_in(sources.map(|(_, it)| it));
     if is_hidden || (is_seeded && id.is_linked_on_device()) {
         return Err(Stop::NeedsTruePaths(
-            "the module id must come from the source's true path",
+            "the module id must come from the source's true path".into(),
         ));
     }
     Ok(())

@@ -68,7 +68,12 @@ pub fn check_text(context: Context, text: &[u8]) -> Result<(), Stop> {
             || bases.local(file).contains_str("-packages/")
     };
     match relative_paths(context, text).use_in(text, is_installed) {
-        Use::Unknown => doubt("the code does more with __FILE__ than print it"),
+        Use::Unknown(file, line) => {
+            let file = bases.local(file);
+            doubt(&format!(
+                "line {line} of {file} may do more with __FILE__ than print it"
+            ))
+        }
         // Another source may cut the base off the variable's path.
         Use::Held if bases.is_named_in(text) || has_macro_for_base(context) => {
             doubt("the code keeps __FILE__, and is told a base's path or its length")
@@ -162,8 +167,8 @@ pub fn check_error(task: &Task, error: &CompileError) -> Result<(), Stop> {
     Ok(())
 }
 
-fn doubt(reason: &'static str) -> Result<(), Stop> {
-    Err(Stop::NeedsTruePaths(reason))
+fn doubt(reason: &str) -> Result<(), Stop> {
+    Err(Stop::NeedsTruePaths(reason.into()))
 }
 
 /// The preprocessed texts that the stage's inputs were made from.
