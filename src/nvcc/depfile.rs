@@ -107,7 +107,8 @@ fn listed_files(passes: &[&[u8]], skips_system: bool) -> Result<Vec<BString>, By
             let marker = markers::at(pass, start).ok_or_else(odd)?;
             let is_built_in = marker.name.starts_with(b"<") && !marker.name.starts_with_str(TOKEN);
             let is_directory = marker.name.ends_with(b"/");
-            if !is_built_in && !is_directory && !(marker.is_system && skips_system) {
+            let is_skipped = marker.is_system && skips_system;
+            if !is_built_in && !is_directory && !is_skipped {
                 names.push(marker.name);
             }
         }

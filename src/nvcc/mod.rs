@@ -1,6 +1,7 @@
 //! This module knows what nvcc and its tools mean: their command lines, the dry run, and the files
 //! that they write. Everything here is a pure function of bytes, so its tests need no toolkit.
 
+mod defaults;
 pub mod depfile;
 pub mod device_source;
 pub mod dryrun;

@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use bstr::BString;
 use memchr::memmem;
 
+use super::defaults::Defaults;
 use super::tokens::{Tokens, is_string, is_word};
 
 const PREFIX: &[u8] = b"__builtin_";
@@ -70,9 +71,11 @@ const ASSERTION: [&str; 8] = [
 struct Mention<'a> {
     /// Whether it stands under the include directory that has the asker's header.
     is_in_own_library: bool,
+    may_be_in_default: bool,
     /// The two tokens before the name and its qualifiers.
     lead: [&'a [u8]; 2],
-    previous: &'a [u8],
+    /// The last of those qualifiers, if there is one.
+    qualifier: Option<&'a [u8]>,
     next: &'a [u8],
 }
 
@@ -81,14 +84,14 @@ fn is_in_cccl(mention: &Mention) -> bool {
     mention.is_in_own_library
 }
 
-/// PyTorch's `LOG` calls `SourceLocation::current()`. Much other code has a variable of that name,
-/// initialises such a member, or declares such a function.
+/// PyTorch's `LOG` calls `SourceLocation::current()`. Other classes have a member of that name too,
+/// and even the asker would get only its own position in a call outside a default.
 fn is_log_or_namesake(mention: &Mention) -> bool {
-    match (mention.previous, mention.next) {
-        (b"::", b"(") => mention.lead == [&b"MessageLogger"[..], b"("],
-        (b"::", _) => false,
-        (previous, b"(") => matches!(previous, b":" | b">"),
-        _ => true,
+    let is_called = mention.next == b"(";
+    match mention.qualifier {
+        Some(b"SourceLocation") => is_called && mention.lead == [&b"MessageLogger"[..], b"("],
+        Some(_) => is_called && !mention.may_be_in_default,
+        None => !is_called || !mention.may_be_in_default,
     }
 }
 
@@ -123,11 +126,12 @@ fn files_of_known_askers(text: &[u8]) -> Option<BTreeSet<BString>> {
     let mut tokens = Tokens::new(text);
     let (mut before_previous, mut previous): (&[u8], &[u8]) = (b"", b"");
     let mut lead = [before_previous, previous];
-    // Without an `=` in its statement, code is in no default argument.
-    let mut has_equals = false;
+    let mut defaults = Defaults::default();
     while let Some(token) = tokens.next() {
-        has_equals = token == b"=" || (has_equals && !matches!(token, b";" | b"{"));
-        if token == b"__assert_fail" && !has_equals && skip_assertion(&mut tokens) {
+        defaults.read(previous, token);
+        if token == b"__assert_fail" && !defaults.may_be_inside() && skip_assertion(&mut tokens) {
+            // What was skipped has opened the call's parenthesis.
+            defaults.read(token, b"(");
             files.insert(tokens.file);
         }
         if is_unreadable(token) || starts_with_position_builtin(token) {
@@ -147,6 +151,7 @@ fn files_of_known_askers(text: &[u8]) -> Option<BTreeSet<BString>> {
             let own_library = file.strip_suffix(asker.header.as_bytes());
             if (is_class || is_function) && own_library.is_some() {
                 skip_definition(&mut tokens, is_class)?;
+                defaults.read(token, b";");
                 libraries[index] = own_library;
                 files.insert(file);
             } else if let Some(library) = libraries[index] {
@@ -154,8 +159,9 @@ fn files_of_known_askers(text: &[u8]) -> Option<BTreeSet<BString>> {
                     is_in_own_library: file
                         .strip_prefix(library)
                         .is_some_and(|it| it.starts_with(b"/")),
+                    may_be_in_default: defaults.may_be_inside(),
                     lead,
-                    previous,
+                    qualifier: (previous == b"::").then_some(before_previous),
                     next,
                 };
                 (asker.is_harmless)(&mention).then_some(())?;
