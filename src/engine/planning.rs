@@ -60,6 +60,7 @@ pub fn plan(call: &Call, probes: &Probes) -> Result<Planned, Detour> {
         tool_env: &planned.env,
         scratch: planned.scratch.path(),
         probes,
+        cancelled: call.cancelled,
         ask: &|query| runner::ask(call, &without_terminal, query),
     };
     planned.tools = toolchain::identify(&site, &planned.plan)?;
@@ -106,6 +107,7 @@ fn plan_nvcc(call: &Call, probes: &Probes, planned: &mut Planned) -> Result<(), 
         tool_env: &planned.env,
         scratch: planned.scratch.path(),
         probes,
+        cancelled: call.cancelled,
         ask: &|query| runner::ask(call, &planned.caller, query),
     };
     let mut observer = Observer::new(call.view());

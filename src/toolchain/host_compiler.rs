@@ -36,12 +36,8 @@ pub fn identify(site: &Site, question: &Question) -> Result<Identity, Bypass> {
     let view = site.view;
     let place = (as_bytes(view.cwd), view.bases.identity_with_tokens());
     let digest = Digest::of(&codec::encode(&(question, place, view.env, site.tool_env)));
-    if let Some(known) = site.probes.recall(digest, view) {
-        return Ok(known);
-    }
-    let identity = identify_by_probe(site, question)?;
-    site.probes.remember(digest, &identity, view);
-    Ok(identity)
+    let probe = || identify_by_probe(site, question);
+    site.probes.answer(digest, view, site.cancelled, probe)
 }
 
 fn identify_by_probe(site: &Site, question: &Question) -> Result<Identity, Bypass> {

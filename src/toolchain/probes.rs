@@ -6,7 +6,10 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 
 use super::identity::{Identity, Wrapper};
+use crate::bypass::Bypass;
 use crate::digest::Digest;
+use crate::exec::Cancelled;
+use crate::exec::in_flight::InFlight;
 use crate::inputs::condition::CallCondition;
 use crate::inputs::memo::Memo;
 use crate::inputs::observer::Observer;
@@ -17,46 +20,78 @@ use crate::inputs::view::View;
 const BASE_WEIGHT: usize = 100;
 const MAX_WEIGHT: usize = 50_000;
 
-pub struct Probes(Memo<Digest, Arc<(Identity, CallCondition)>>);
+/// An identity, and the condition under which it holds.
+type Answer = Arc<(Identity, CallCondition)>;
+
+pub struct Probes {
+    /// `None` for a compiler that has to be asked each time.
+    answers: Memo<Digest, Option<Answer>>,
+    running: InFlight,
+}
 
 impl Default for Probes {
     fn default() -> Self {
-        Self(Memo::new(MAX_WEIGHT))
+        Self {
+            answers: Memo::new(MAX_WEIGHT),
+            running: InFlight::default(),
+        }
     }
 }
 
 impl Probes {
-    /// `question` is a digest of all that the probe is given. An answer holds under the same
-    /// condition under which a call's record spares the probe.
-    pub(super) fn recall(&self, question: Digest, view: View) -> Option<Identity> {
-        let (identity, condition) = &*self.0.get(&question)?;
+    /// The answer to `question`, which is a digest of all that the probe is given.
+    pub(super) fn answer(
+        &self,
+        question: Digest,
+        view: View,
+        cancelled: Cancelled,
+        probe: impl FnOnce() -> Result<Identity, Bypass>,
+    ) -> Result<Identity, Bypass> {
+        // The first calls of a build come together, and one probe will do for all of them.
+        let is_new = self.answers.get(&question).is_none();
+        let turn = is_new.then(|| self.running.try_turn(question)).flatten();
+        if is_new && turn.is_none() {
+            drop(self.running.wait_for_turn(question, cancelled));
+        }
+        if let Some(known) = self.recall(question, view) {
+            return Ok(known);
+        }
+        let identity = probe();
+        let answer = identity.as_ref().ok().and_then(|it| lasting(it, view));
+        let (answer, weight) = answer.unzip();
+        self.answers.insert(question, answer, weight.unwrap_or(1));
+        identity
+    }
+
+    /// An answer holds under the same condition under which a call's record spares the probe.
+    fn recall(&self, question: Digest, view: View) -> Option<Identity> {
+        let (identity, condition) = &*self.answers.get(&question)??;
         let holds = identity.observed.confirm(view).is_ok() && view.satisfies_call(condition);
         holds.then(|| identity.clone())
     }
+}
 
-    pub(super) fn remember(&self, question: Digest, identity: &Identity, view: View) {
-        let Some(host) = &identity.host else { return };
-        if host.wrapper != Wrapper::None || host.traits.is_volatile {
-            return;
-        }
-        let search = &host.search;
-        let directories = [&search.left_out()[..], &search.quoted, &search.angled].concat();
-        let weight = BASE_WEIGHT + directories.len();
-
-        let mut observer = Observer::new(view);
-        observer.merge(&identity.observed);
-        for directory in search.missing.iter().chain(&search.unusable) {
-            observer.file(directory.trim_end_with(|c| c == '/'));
-        }
-        // A scan for no names notes which directories exist, and which are the same.
-        observer.scan(&Wanted {
-            unordered: directories,
-            ..Wanted::default()
-        });
-        let condition = observer.call_condition();
-        if observer.confirm().is_ok() {
-            let answer = Arc::new((identity.clone(), condition));
-            self.0.insert(question, answer, weight);
-        }
+/// The answer to keep, and its weight. `None` if the next probe could give another.
+fn lasting(identity: &Identity, view: View) -> Option<(Answer, usize)> {
+    let host = identity.host.as_ref()?;
+    if host.wrapper != Wrapper::None || host.traits.is_volatile {
+        return None;
     }
+    let search = &host.search;
+    let directories = [&search.left_out()[..], &search.quoted, &search.angled].concat();
+    let weight = BASE_WEIGHT + directories.len();
+
+    let mut observer = Observer::new(view);
+    observer.merge(&identity.observed);
+    for directory in search.missing.iter().chain(&search.unusable) {
+        observer.file(directory.trim_end_with(|c| c == '/'));
+    }
+    // A scan for no names notes which directories exist, and which are the same.
+    observer.scan(&Wanted {
+        unordered: directories,
+        ..Wanted::default()
+    });
+    let condition = observer.call_condition();
+    observer.confirm().ok()?;
+    Some((Arc::new((identity.clone(), condition)), weight))
 }

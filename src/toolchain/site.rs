@@ -6,6 +6,7 @@ use bstr::BString;
 
 use super::probes::Probes;
 use crate::bypass::Bypass;
+use crate::exec::Cancelled;
 use crate::inputs::view::View;
 use crate::os::Env;
 
@@ -16,6 +17,7 @@ pub struct Site<'a> {
     /// A directory for files that nobody will read.
     pub scratch: &'a Path,
     pub probes: &'a Probes,
+    pub cancelled: Cancelled<'a>,
     /// Runs a program in the caller's directory.
     pub ask: &'a dyn Fn(&Query) -> Result<Reply, Bypass>,
 }

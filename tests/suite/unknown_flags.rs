@@ -63,3 +63,13 @@ fn a_loader_that_cannot_list_the_compilers_libraries() {
     project.set("LD_AUDIT", library);
     project.bypasses("-c a.c", "unknown compiler");
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_side_file_of_one_of_the_toolkits_programs() {
+    let project = Project::new(KERNEL);
+    for _ in 0..2 {
+        project.prime(&format!("-Xcudafe --xref=side {OBJECT}"));
+        project.assert_bypassed("side output");
+    }
+}

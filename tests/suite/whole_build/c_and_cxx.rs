@@ -285,3 +285,19 @@ fn a_remote_or_a_bundle_carries_the_result_and_explain_names_the_header() {
     first.same(args("-MD"));
     assert!(first.cli("explain a.o").contains("my header.h"));
 }
+
+#[test]
+#[ignore = "needs gcc and clang: run integration/test"]
+fn calls_that_start_together_share_one_probe_of_the_compiler() {
+    let mut project = project("gcc");
+    project.write("a.c", "int a;\n");
+    project.set("NVCACHE_LOG", "../calls.log").server();
+    let calls: Vec<_> = (0..16)
+        .map(|n| project.spawn(&format!("-c a.c -o {n}.o")))
+        .collect();
+    for mut call in calls {
+        assert!(call.wait().unwrap().success());
+    }
+    let log = text(&project.read("../calls.log"));
+    assert_eq!(log.matches("-print-search-dirs").count(), 1, "{log}");
+}
