@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::clocks::Clocks;
 use super::stamp::Stamp;
 use crate::files;
 use crate::os::is_too_long;
@@ -37,7 +38,7 @@ impl Before {
     }
 
     /// Whether a path is absent now, but is not known to have been absent then.
-    pub(super) fn may_have_gone(&self, path: &Path) -> bool {
+    pub(super) fn may_have_gone(&self, path: &Path, clocks: &Clocks) -> bool {
         let steps = path.ancestors().zip(path.ancestors().skip(1));
         for (child, parent) in steps.skip_while(|(_, parent)| is_too_long(parent)) {
             let listing = self.listings.get(parent).zip(child.file_name());
@@ -45,7 +46,7 @@ impl Before {
                 return false;
             }
             if let Some(stamp) = Stamp::of(parent) {
-                return !stamp.settled_by(self.moment) && !path.exists();
+                return !clocks.is_settled(parent, stamp, self.moment) && !path.exists();
             }
         }
         false
@@ -62,8 +63,8 @@ mod tests {
         let tree = Tree::new(&[("dir/old.h", "")]);
         let deep = tree.path("dir").join("a/".repeat(200_000));
         let before = Before::take(vec![tree.path("other")]);
-        assert!(!before.may_have_gone(&deep));
+        assert!(!before.may_have_gone(&deep, &Clocks::default()));
         tree.write("dir/new.h", "");
-        assert!(before.may_have_gone(&deep));
+        assert!(before.may_have_gone(&deep, &Clocks::default()));
     }
 }

@@ -269,7 +269,8 @@ fn start_search(
 fn check_test(observer: &mut Observer, pass: &Pass, directories: &[&BString], name: &[u8]) {
     for directory in directories {
         let path = join(directory, name);
-        if pass.before.may_have_gone(&observer.resolve(&path)) {
+        let clocks = &observer.view.digests.clocks;
+        if pass.before.may_have_gone(&observer.resolve(&path), clocks) {
             observer.distrust(format!(
                 "the directory of {path} changed during the compile"
             ));

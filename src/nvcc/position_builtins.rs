@@ -8,7 +8,7 @@
 
 use std::collections::BTreeSet;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use memchr::memmem;
 
 use super::defaults::Defaults;
@@ -31,7 +31,7 @@ const KNOWN_ASKERS: &[Asker] = &[
     Asker {
         name: "source_location",
         header: "/source_location",
-        is_harmless: |_| false,
+        is_harmless: is_name_in_pytorch,
     },
     Asker {
         name: "__format_cuda_error",
@@ -69,6 +69,7 @@ const ASSERTION: [&str; 8] = [
 
 /// A known asker's name in the text.
 struct Mention<'a> {
+    file: &'a [u8],
     /// Whether it stands under the include directory that has the asker's header.
     is_in_own_library: bool,
     may_be_in_default: bool,
@@ -77,6 +78,12 @@ struct Mention<'a> {
     /// The last of those qualifiers, if there is one.
     qualifier: Option<&'a [u8]>,
     next: &'a [u8],
+}
+
+/// PyTorch has parameters and members that are called `source_location`.
+fn is_name_in_pytorch(mention: &Mention) -> bool {
+    let is_plain_name = mention.qualifier.is_none() && matches!(mention.next, b"," | b"(" | b")");
+    is_plain_name && mention.file.contains_str("/c10/")
 }
 
 /// CCCL only throws and catches its error.
@@ -156,6 +163,7 @@ fn files_of_known_askers(text: &[u8]) -> Option<BTreeSet<BString>> {
                 files.insert(file);
             } else if let Some(library) = libraries[index] {
                 let mention = Mention {
+                    file,
                     is_in_own_library: file
                         .strip_prefix(library)
                         .is_some_and(|it| it.starts_with(b"/")),
@@ -267,6 +275,10 @@ struct SourceLocation { static SourceLocation current(int line = __builtin_LINE(
             (
                 "check.h",
                 "void f() { __assert_fail (\"x\", __builtin_FILE (), __builtin_LINE (), 0); }",
+            ),
+            (
+                "/c10/util/Exception.h",
+                "void fail(SourceLocation source_location, int);",
             ),
             (
                 "map.h",

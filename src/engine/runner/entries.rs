@@ -320,8 +320,9 @@ fn timestamps_of_linked_sources(
     for cubin in outcome.contents().filter(|bytes| whole::is_elf(bytes)) {
         let sources = line_table::source_files(cubin).ok_or("a line table has an unknown form")?;
         for source in sources {
-            let stamp = Stamp::of(&view.cwd.join(as_path(&source)));
-            if stamp.is_some_and(|stamp| !stamp.settled_by(run.started)) {
+            let path = view.cwd.join(as_path(&source));
+            let is_settled = |stamp| view.digests.clocks.is_settled(&path, stamp, run.started);
+            if !Stamp::of(&path).is_none_or(is_settled) {
                 return Err(format!("{source} changed during the link"));
             }
             timestamps.push(view.timestamp(&view.bases.portable(&source)));
