@@ -24,27 +24,18 @@
     expect(dead_code, reason = "the program uses the rest of the shared modules")
 )]
 
-mod codec;
+mod base;
 mod config;
-mod digest;
-mod fields;
-mod files;
 mod library;
-mod os;
 mod report;
 mod store;
-mod transfer;
 
-#[cfg(feature = "cli")]
-mod bypass;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
+mod daemon;
+#[cfg(feature = "cli")]
 mod engine;
-#[cfg(feature = "cli")]
-mod exec;
-#[cfg(feature = "cli")]
-mod headroom;
 #[cfg(feature = "cli")]
 mod host;
 #[cfg(feature = "cli")]
@@ -52,27 +43,13 @@ mod inputs;
 #[cfg(feature = "cli")]
 mod key;
 #[cfg(feature = "cli")]
-mod locate;
-#[cfg(feature = "cli")]
-mod logging;
-#[cfg(feature = "cli")]
-mod net;
-#[cfg(feature = "cli")]
 mod nvcc;
 #[cfg(feature = "cli")]
-mod progress;
+mod plan;
 #[cfg(feature = "cli")]
-mod script;
-#[cfg(feature = "cli")]
-mod server;
-#[cfg(feature = "cli")]
-mod shim;
+mod run;
 #[cfg(feature = "cli")]
 mod toolchain;
-#[cfg(feature = "cli")]
-mod wire;
-#[cfg(feature = "cli")]
-mod words;
 
 /// The program's entry point. Not part of the API.
 #[cfg(feature = "cli")]

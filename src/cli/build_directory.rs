@@ -8,9 +8,10 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use bstr::{BString, ByteSlice};
 
-use crate::os::{Env, as_path, file_name};
-use crate::wire::Compiler;
-use crate::{files, locate, shim};
+use crate::base::os::{Env, as_path, file_name};
+use crate::base::{files, locate};
+use crate::daemon::shim;
+use crate::plan::Compiler;
 
 /// Builds have a few dozen levels at most. Links are not followed.
 const MAX_DEPTH: usize = 40;

@@ -16,12 +16,12 @@ use bstr::{BStr, BString, ByteSlice};
 use super::args::Setup;
 use super::own_directory::{OwnDirectory, is_plain_word};
 use super::{compiler_links, mirror, refresh};
+use crate::base::files;
+use crate::base::locate::{self, FIND_CUDA_VARIABLE};
+use crate::base::os::{Env, as_bytes, as_path, concat, file_name, is_executable};
 use crate::config::Config;
-use crate::files;
-use crate::locate::{self, FIND_CUDA_VARIABLE};
-use crate::os::{Env, as_bytes, as_path, concat, file_name, is_executable};
-use crate::shim::{self, other_caches};
-use crate::wire::Compiler;
+use crate::daemon::shim::{self, other_caches};
+use crate::plan::Compiler;
 
 const CUDA_LAUNCHERS: &[&str] = &["CMAKE_CUDA_COMPILER_LAUNCHER", "FLASHINFER_NVCC_LAUNCHER"];
 const HOST_LAUNCHERS: &[&str] = &["CMAKE_C_COMPILER_LAUNCHER", "CMAKE_CXX_COMPILER_LAUNCHER"];

@@ -11,12 +11,13 @@ use anyhow::{Context, Result, ensure};
 use super::args::Selection;
 use super::manage::{ensure_directory_is_known, entries, writable_disk};
 use super::style::{self, progress_bar, progress_callback};
+use crate::base::files;
+use crate::base::os::current_umask;
 use crate::config::Config;
-use crate::os::current_umask;
+use crate::daemon::shim;
 use crate::report::journal;
 use crate::store::signing::Trust;
 use crate::store::{Disk, EntryId};
-use crate::{files, shim};
 
 /// As a file's name, this means standard input or output.
 const STANDARD_STREAM: &str = "-";

@@ -16,9 +16,9 @@ use bstr::{BString, ByteSlice};
 
 use super::own_directory::{OwnDirectory, link};
 use super::proxy;
-use crate::files;
-use crate::locate::{self, COMPILER_LINKS};
-use crate::os::{Env, as_bytes, as_path, file_name};
+use crate::base::files;
+use crate::base::locate::{self, COMPILER_LINKS};
+use crate::base::os::{Env, as_bytes, as_path, file_name};
 
 /// The name of the directory that holds the links. CMake would take the parent of a `bin` on `PATH`
 /// for a place with packages, and then pass the link to `/usr/include` as `-isystem`.

@@ -11,12 +11,13 @@ use anyhow::{Context, Result, anyhow, bail};
 use toml_edit::{DocumentMut, Item, Value};
 
 use super::style::{BOLD, DIM, paint, printable};
+use crate::base::files;
+use crate::base::os::Env;
 use crate::config::settings::{self, Kind, SETTINGS, Setting};
 use crate::config::sources::Origin;
 use crate::config::{Config, file, paths, spelling};
-use crate::os::Env;
+use crate::daemon::shim;
 use crate::store::signing;
-use crate::{files, shim};
 
 const READABLE_BY_OTHERS: u32 = 0o044;
 

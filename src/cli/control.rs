@@ -6,13 +6,13 @@ use anstream::println;
 use anyhow::{Context, Result, bail};
 
 use super::style;
+use crate::base::os::Env;
 use crate::config::Config;
-use crate::os::Env;
+use crate::daemon::shim;
+use crate::daemon::wire::client::Client;
+use crate::daemon::wire::protocol::{Command, Reply, Status};
 use crate::report::stats;
-use crate::shim;
 use crate::store::remote;
-use crate::wire::client::Client;
-use crate::wire::protocol::{Command, Reply, Status};
 
 /// A longer wait would not fit into a point in time.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);

@@ -16,15 +16,15 @@ use super::build_directory::{self, Route};
 use super::build_env::NVCC_NOT_FOUND;
 use super::style::{self, BAD, GOOD, NOTABLE, paint, printable};
 use super::{control, show_stats, summary};
+use crate::base::os::Env;
+use crate::base::{files, locate};
 use crate::config::settings::without_credentials;
 use crate::config::{Config, Service};
-use crate::locate;
-use crate::os::Env;
+use crate::daemon::wire::client::Client;
+use crate::daemon::wire::protocol;
 use crate::report::{Outcome, history, journal};
-use crate::store::{Access, Disk};
-use crate::wire::client::Client;
-use crate::wire::protocol;
-use crate::{exec, files, store};
+use crate::run::executor;
+use crate::store::{self, Access, Disk};
 
 const SOURCE: &str = "\
 __global__ void scale(float* x) { x[threadIdx.x] *= 2; }
@@ -267,6 +267,6 @@ fn check_remote_cache(service: &Service, config: &Config, env: &Env) -> Result<S
 }
 
 fn check_executor(service: &Service) -> Result<String> {
-    exec::remote::check(service).map_err(|failure| anyhow!(failure))?;
+    executor::check(service).map_err(|failure| anyhow!(failure))?;
     Ok(without_credentials(&service.url))
 }

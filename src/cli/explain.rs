@@ -12,9 +12,9 @@ use serde_json::json;
 use super::args::Format;
 use super::style::{self, BAD, BOLD, DIM, GOOD, NOTABLE, paint, printable};
 use super::{paths, summary};
-use crate::bypass::Reason;
+use crate::base::bypass::Reason;
+use crate::base::os::normalized;
 use crate::config::Config;
-use crate::os::normalized;
 use crate::report::stats::Stats;
 use crate::report::{Base, Event, Outcome, RefusedShortcut, StageEvent, StageOutcome, journal};
 

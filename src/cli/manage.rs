@@ -10,10 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::paths;
 use super::style::{self, progress_callback};
+use crate::base::os::{as_path, normalized};
 use crate::config::Config;
-use crate::os::{as_path, normalized};
-use crate::report::stats;
-use crate::report::{history, journal};
+use crate::report::{history, journal, stats};
 use crate::store::{Access, Disk, Entry};
 
 pub fn zero_stats(config: &Config) -> Result<()> {

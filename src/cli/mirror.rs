@@ -9,9 +9,9 @@ use bstr::ByteSlice;
 
 use super::own_directory::{OwnDirectory, link};
 use super::proxy;
-use crate::files;
-use crate::locate::MIRRORS;
-use crate::os::as_bytes;
+use crate::base::files;
+use crate::base::locate::MIRRORS;
+use crate::base::os::as_bytes;
 
 /// A mirror's `bin` gets only the names that start like these. The real `bin` may be a whole
 /// system's or conda's, and its other programs must go on being found under their own paths.

@@ -34,14 +34,16 @@ use anyhow::Result;
 use bstr::BString;
 use clap::Parser;
 
+use crate::base::os::{Env, as_path, survive_file_size_limit};
 use crate::config::Config;
-use crate::exec::start;
-use crate::os::{Env, as_path, survive_file_size_limit};
+use crate::daemon::server::{self, in_process};
+use crate::daemon::wire::address::Address;
+use crate::daemon::wire::launch;
+use crate::daemon::{logging, shim};
+use crate::engine;
 use crate::report::stats;
-use crate::server::{self, in_process};
+use crate::run::process::start;
 use crate::store::{Access, Disk, UPKEEP_FLAG, remote};
-use crate::wire::{address::Address, launch};
-use crate::{engine, logging, shim};
 use args::{Args, Command, Format};
 use show_stats::Detail;
 

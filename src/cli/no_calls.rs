@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::build_directory::{self, Route};
+use crate::base::os::Env;
 use crate::config::Config;
-use crate::os::Env;
 
 pub fn likely_cause(config: &Config, env: &Env, command: &[OsString]) -> String {
     if config.disable {

@@ -17,11 +17,11 @@ use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 use nix::unistd::geteuid;
 
-use crate::digest::Digest;
-use crate::files;
-use crate::locate::{COMPILER_LINKS, MIRRORS};
-use crate::os::{Env, as_bytes, as_path};
-use crate::wire::address::ensure_private;
+use crate::base::digest::Digest;
+use crate::base::files;
+use crate::base::locate::{COMPILER_LINKS, MIRRORS};
+use crate::base::os::{Env, as_bytes, as_path};
+use crate::daemon::wire::address::ensure_private;
 
 const THIS_PROGRAM: &str = "/proc/self/exe";
 /// Before Linux 5.1, the `#!` line of a proxy has room for no longer path.

@@ -4,7 +4,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::os::normalized;
+use crate::base::os::normalized;
 
 pub fn absolute(path: &Path) -> io::Result<PathBuf> {
     Ok(normalized(&std::path::absolute(path)?))

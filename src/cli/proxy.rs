@@ -13,10 +13,10 @@ use std::path::{Path, PathBuf};
 use bstr::BString;
 
 use super::own_directory::{self, OwnDirectory, link};
-use crate::codec;
-use crate::digest::Digest;
-use crate::locate::{PROXY_PREFIX, marker_beside};
-use crate::os::{as_bytes, as_path, concat, file_name};
+use crate::base::codec;
+use crate::base::digest::Digest;
+use crate::base::locate::{PROXY_PREFIX, marker_beside};
+use crate::base::os::{as_bytes, as_path, concat, file_name};
 
 /// A proxy grows by its compiler's size modulo this prime. That tells apart compilers whose files
 /// have the same time, as all do under Nix.

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use super::own_directory::OwnDirectory;
 use super::{compiler_links, proxy};
-use crate::files;
-use crate::locate::{self, COMPILER_LINKS, MIRRORS, marker_beside};
-use crate::os::as_bytes;
+use crate::base::files;
+use crate::base::locate::{self, COMPILER_LINKS, MIRRORS, marker_beside};
+use crate::base::os::as_bytes;
 
 /// Refreshes every link, since nobody knows which of them the coming build has recorded.
 pub fn all_links(own: &OwnDirectory) {

@@ -17,12 +17,12 @@ use nix::unistd::Pid;
 use super::args::Setup;
 use super::style::{BOLD, paint, printable};
 use super::{build_env, control, no_calls, summary};
+use crate::base::os::Env;
 use crate::config::Config;
-use crate::os::Env;
+use crate::daemon::shim;
+use crate::daemon::wire::protocol;
 use crate::report::stats::Stats;
 use crate::report::{self, RUN_VARIABLE, journal};
-use crate::shim;
-use crate::wire::protocol;
 
 /// These are blocked and read from a descriptor while the build runs, so that nvcache outlives the
 /// build. `SIGCHLD` wakes the reader when the build ends.

@@ -9,9 +9,9 @@ use bstr::{BString, ByteSlice};
 use super::build_env::TOOLKIT_VARIABLES;
 use super::mirror;
 use super::own_directory::OwnDirectory;
-use crate::locate;
-use crate::os::{Env, as_bytes, as_path, file_name, is_executable};
-use crate::words::is_identifier_byte;
+use crate::base::locate;
+use crate::base::os::{Env, as_bytes, as_path, file_name, is_executable};
+use crate::base::words::is_identifier_byte;
 
 /// Returns the variables to set for `script`, whose text is `code`. Returns `None` if its calls of
 /// nvcc cannot be reached.

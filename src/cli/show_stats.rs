@@ -11,10 +11,10 @@ use super::style::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, paint, printable};
 use super::summary;
 use crate::config::settings::without_credentials;
 use crate::config::{Config, Service};
+use crate::daemon::shim;
 use crate::report::history::{self, Churn};
 use crate::report::stats::Stats;
 use crate::report::{C_COMPILER, CXX_COMPILER};
-use crate::shim;
 use crate::store::{Access, Disk, Evictions};
 
 /// The table lists stages in the order in which a compile runs them.

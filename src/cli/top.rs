@@ -8,9 +8,9 @@ use anyhow::Result;
 
 use super::control;
 use super::style::{self, BOLD, paint, printable};
+use crate::base::os::Env;
 use crate::config::Config;
-use crate::os::Env;
-use crate::wire::protocol::{Command, Status};
+use crate::daemon::wire::protocol::{Command, Status};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[J";

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::os::as_bytes;
+use crate::base::os::as_bytes;
 
 /// Loads the settings in `/work/build`. Returns them with the directory of the file.
 fn load(file: &[u8], variables: &[(&str, &str)]) -> (Config, PathBuf) {

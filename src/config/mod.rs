@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 
-use crate::os::Env;
+use crate::base::os::Env;
 pub use limit::Limit;
 pub use settings::Key;
 use shortcuts::Switches;

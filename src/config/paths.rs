@@ -6,7 +6,7 @@ use bstr::{BString, ByteSlice};
 use nix::unistd::User;
 
 use super::settings::Kind;
-use crate::os::{Env, as_bytes, as_path};
+use crate::base::os::{Env, as_bytes, as_path};
 
 /// Where a setting was written, which decides what its paths mean.
 #[derive(Clone, Copy)]

@@ -11,7 +11,7 @@ use bstr::{BString, ByteSlice};
 use super::paths::{self, Start};
 use super::settings::{self, GUARDED, Kind, SETTINGS};
 use super::{file, spelling, url_options};
-use crate::os::Env;
+use crate::base::os::Env;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Origin {

@@ -11,7 +11,7 @@ use bstr::{BString, ByteSlice};
 use super::limit::Limit;
 use super::settings;
 use super::sources::{Activity, Origin, Sources};
-use crate::os::as_path;
+use crate::base::os::as_path;
 
 pub struct Values<'a> {
     sources: &'a Sources,

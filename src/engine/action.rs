@@ -8,8 +8,8 @@ use std::sync::Arc;
 use bstr::BString;
 
 use super::artifact::{Artifact, Files};
-use crate::digest::Digest;
-use crate::fields::Fields;
+use crate::base::digest::Digest;
+use crate::base::fields::Fields;
 use crate::inputs::condition::Timestamp;
 use crate::inputs::observer::Observations;
 use crate::nvcc::plan::{Arg, FileId, Kind, Plan, Stage};

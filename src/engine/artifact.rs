@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::digest::{Blob, Digest};
+use crate::base::digest::{Blob, Digest};
 use crate::nvcc::plan::FileId;
 
 /// Stands for the directory in which a tool ran, in text that outlives that directory.

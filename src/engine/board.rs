@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 
 use super::artifact::Artifact;
-use crate::exec::{Cancelled, POLL};
+use crate::base::cancel::{Cancelled, POLL};
+use crate::base::os::lock;
+use crate::base::watchdog;
 use crate::nvcc::plan::{FileId, Plan};
-use crate::os::lock;
-use crate::progress;
 
 #[derive(Clone, PartialEq, Debug)]
 pub enum State {
@@ -77,7 +77,7 @@ impl Board {
     pub fn wait_until(&self, is_ready: impl Fn(&[State]) -> bool, cancelled: Cancelled) {
         let mut states = lock(&self.states);
         while !cancelled() && !is_ready(&states) {
-            states = progress::wait_for_thread(&self.changed, states, POLL * 4);
+            states = watchdog::wait_for_thread(&self.changed, states, POLL * 4);
         }
     }
 

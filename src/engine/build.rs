@@ -4,13 +4,13 @@ use super::call::Call;
 use super::notes::Notes;
 use super::outcome::Outcome;
 use super::stop::{CompileError, Stop};
-use crate::bypass::{Bypass, Reason};
-use crate::exec::jobserver;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::concat;
 use crate::inputs::before::Before;
 use crate::nvcc::order::STATUS_WITH_THREADS;
 use crate::nvcc::plan::{Plan, Stage, Tool};
-use crate::os::concat;
-use crate::wire::Messages;
+use crate::plan::Messages;
+use crate::run::process::jobserver;
 
 pub struct Build {
     /// The stages that nvcc would have run, in the order of their messages.

@@ -8,22 +8,23 @@ use nix::unistd::{Pid, SysconfVar, sysconf};
 
 use super::command_line::{self, CommandLine};
 use super::stop::Detour;
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::cancel::Cancelled;
+use crate::base::digest::Digest;
+use crate::base::fields::{Fields, Label};
+use crate::base::os::{as_bytes, as_path, concat};
 use crate::config::Config;
-use crate::digest::Digest;
-use crate::exec::{Cancelled, jobserver};
-use crate::fields::{Fields, Label};
 use crate::host::command_line::Compile;
 use crate::host::dependencies;
+use crate::inputs::bases::Bases;
 use crate::inputs::digests::Digests;
 use crate::inputs::per_process;
 use crate::inputs::stamp::Stamp;
 use crate::inputs::view::View;
-use crate::key;
-use crate::key::bases::Bases;
 use crate::nvcc::invocation::Invocation;
-use crate::os::{as_bytes, as_path, concat};
-use crate::wire::Request;
+use crate::plan::Request;
+use crate::plan::variables;
+use crate::run::process::jobserver;
 
 /// Bazel sets `PWD` to this, to keep its sandbox's path out of debug information.
 const OWN_CWD: &str = "/proc/self/cwd";
@@ -96,7 +97,7 @@ impl<'a> Call<'a> {
         if is_in_server && names_per_process_paths(request) {
             return Err(Detour::ToCallersProcess);
         }
-        key::env::check(&request.env)?;
+        variables::check(&request.env)?;
         let logical_cwd = logical_cwd(request);
         let through_link = logical_cwd.as_ref().filter(|name| *name != OWN_CWD);
         let cwd_name = as_path(through_link.unwrap_or(&request.cwd));
@@ -115,7 +116,7 @@ impl<'a> Call<'a> {
         }
         check_descriptors(&invocation, request)?;
 
-        let mut common_fields = key::env::of_tools(&request.env, &config.extra_env);
+        let mut common_fields = variables::of_tools(&request.env, &config.extra_env);
         if !bases.is_empty() {
             common_fields.text(Label::Setting, "NVCACHE_BASEDIRS", "on");
         }
@@ -134,7 +135,7 @@ impl<'a> Call<'a> {
         }
         // With several threads, nvcc collects its tools' messages in files.
         let terminal = request.terminal.filter(|_| threads(&invocation) == 1);
-        let mut presentation = key::env::presentation(&request.env, terminal);
+        let mut presentation = variables::presentation(&request.env, terminal);
         if bases.can_be_garbled() {
             // A message can garble a path in more ways than we know, so it is for this checkout alone.
             presentation = Digest::of_parts([presentation, bases.identity()]);
@@ -242,7 +243,7 @@ pub fn is_relative_to_cwd(portable: &[u8]) -> bool {
 
 /// The values of the variables that can name a tool or an input.
 fn paths_in_variables(request: &Request) -> impl Iterator<Item = &BStr> {
-    let names = key::env::OF_THE_PLAN.iter().chain(key::env::OF_TOOLS);
+    let names = variables::OF_THE_PLAN.iter().chain(variables::OF_TOOLS);
     let names = names.chain(&["PATH", "LD_LIBRARY_PATH", "TMPDIR"]);
     names.filter_map(|name| request.env.get(name))
 }

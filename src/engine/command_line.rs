@@ -4,14 +4,14 @@ use std::path::Path;
 
 use bstr::BString;
 
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::{as_path, concat};
 use crate::host::command_line::{self, Compile};
+use crate::inputs::bases::Bases;
+use crate::inputs::bases::roots::Places;
 use crate::inputs::read_regular_file;
-use crate::key::bases::Bases;
-use crate::key::roots::Places;
 use crate::nvcc::invocation::{Goal, Invocation};
-use crate::os::{as_path, concat};
-use crate::wire::{Compiler, Request};
+use crate::plan::{Compiler, Request};
 
 #[derive(Default)]
 pub struct CommandLine {

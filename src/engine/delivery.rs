@@ -11,8 +11,10 @@ use super::build::Build;
 use super::call::Call;
 use super::planned::Planned;
 use super::stages;
-use crate::bypass::{Bypass, Reason};
-use crate::codec;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::codec;
+use crate::base::content::Content;
+use crate::base::os::{as_path, concat, file_name, normalized};
 use crate::host::dependencies;
 use crate::inputs::stamp::Stamp;
 use crate::nvcc::depfile::Depfile;
@@ -20,9 +22,7 @@ use crate::nvcc::dryrun::Line;
 use crate::nvcc::host_names;
 use crate::nvcc::order::STATUS_WITH_THREADS;
 use crate::nvcc::plan::{File, Kind, Plan, Stage, Tool};
-use crate::os::{as_path, concat, file_name, normalized};
-use crate::store::Part;
-use crate::wire::{Content, Delivery, Link, LinkCommand, Messages, Output, Placement, Stream};
+use crate::plan::{Delivery, Link, LinkCommand, Messages, Output, Placement, Stream};
 
 /// A file that a finished stage wrote.
 pub struct Written<'a> {
@@ -92,7 +92,7 @@ pub fn of_build(call: &Call, planned: &Planned, build: &Build) -> Result<Deliver
 pub fn assemble(call: &Call, messages: Messages, mut outputs: Vec<Output>) -> Delivery {
     let mut messages = messages.map(|text| call.bases.local(&text));
     for printed in outputs.extract_if(.., |output| output.path.is_empty()) {
-        let text = printed.content.into_bytes().unwrap_or_default();
+        let text = printed.content.bytes().unwrap_or_default().into_owned();
         messages.0.push((Stream::Stdout, text.into()));
     }
     Delivery {
@@ -130,7 +130,7 @@ pub fn check_destinations(call: &Call, delivery: &Delivery) -> Result<(), Bypass
 }
 
 fn fresh_output(call: &Call, written: &Written) -> Result<Output, Bypass> {
-    let content = Content::Held(written.artifact.bytes.clone());
+    let content = Content::from(written.artifact.bytes.clone());
     let content = with_own_id(call, written.form, written.working_id, content);
     let output = content.and_then(|it| output(call, written.file.path.clone(), written.form, it));
     output.ok_or_else(|| Reason::Fault.because("internal error in an output"))
@@ -146,9 +146,9 @@ pub fn with_own_id(
     let Some(working) = working_id else {
         return Some(stored);
     };
-    let bytes = stored.into_bytes()?;
+    let bytes = stored.bytes().ok()?.into_owned();
     let own = stages::module_id::own(call, working);
-    Some(Content::Held(match form {
+    Some(Content::from(match form {
         Form::Object => host_names::rename(&bytes, working, &own)?,
         Form::Plain => bytes.replace(working, own),
         Form::NvccDepfile | Form::HostDepfile => bytes,
@@ -168,31 +168,19 @@ pub fn written_files<'a>(plan: &'a Plan, build: &'a Build) -> Vec<Written<'a>> {
     written
 }
 
-/// The content of a record's part, in the form in which it travels to the shim.
-pub fn content(part: Part) -> Content {
-    match part {
-        Part::Held(bytes) => Content::Held(bytes),
-        Part::Packed { file, start, size } => Content::Packed {
-            file: Some(file),
-            start,
-            size,
-        },
-    }
-}
-
 /// An output as the caller gets it, from its stored form. `None` if that form is not understood.
 pub fn output(call: &Call, path: BString, form: Form, stored: Content) -> Option<Output> {
     let local = |text: &[u8]| call.bases.local(text);
     let content = match form {
         Form::NvccDepfile => {
-            let depfile: Depfile = codec::decode(&stored.into_bytes()?)?;
-            Content::Held(depfile.render(local))
+            let depfile: Depfile = codec::decode(&stored.bytes().ok()?.into_owned())?;
+            Content::from(depfile.render(local))
         }
         Form::HostDepfile => {
-            let depfile: dependencies::Stored = codec::decode(&stored.into_bytes()?)?;
-            Content::Held(depfile.render(local))
+            let depfile: dependencies::Stored = codec::decode(&stored.bytes().ok()?.into_owned())?;
+            Content::from(depfile.render(local))
         }
-        Form::Plain if path.is_empty() => Content::Held(stored.into_bytes()?),
+        Form::Plain if path.is_empty() => Content::from(stored.bytes().ok()?.into_owned()),
         Form::Plain | Form::Object => stored,
     };
     let placement = match form {
@@ -210,7 +198,7 @@ fn removal(file: &File) -> Output {
     Output {
         path: file.path.clone(),
         placement: Placement::Remove,
-        content: Content::Held(Vec::new()),
+        content: Content::from(Vec::new()),
     }
 }
 

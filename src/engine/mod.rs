@@ -38,12 +38,13 @@ use std::path::Path;
 
 use nix::unistd::Pid;
 
-use crate::bypass::Reason;
+use crate::base::bypass::Reason;
+use crate::base::cancel::Cancelled;
 use crate::config::Config;
-use crate::exec::Cancelled;
 use crate::inputs::digests::Digests;
+use crate::plan::{Delivery, Request, Response};
+use crate::report::Running;
 use crate::toolchain::Probes;
-use crate::wire::{Delivery, Request, Response, Running};
 use call::Call;
 use planned::Planned;
 use record::{Hit, Record};

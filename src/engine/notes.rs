@@ -1,7 +1,7 @@
 //! What a stage notes for the statistics and for `explain`. No result depends on any of it.
 
+use crate::base::fields::Fields;
 use crate::config::shortcuts::Shortcut;
-use crate::fields::Fields;
 use crate::report::{RefusedShortcut, StageEvent, StageOutcome};
 use crate::store::EntryId;
 

@@ -7,12 +7,12 @@ use std::time::SystemTime;
 use bstr::BString;
 
 use super::artifact::{Artifact, Files};
-use crate::digest::Digest;
+use crate::base::digest::Digest;
+use crate::base::os::file_name;
+use crate::base::words::Needles;
 use crate::inputs::condition::{Condition, Timestamp};
 use crate::nvcc::plan::FileId;
-use crate::os::file_name;
-use crate::wire::Messages;
-use crate::words::Needles;
+use crate::plan::Messages;
 
 #[derive(Clone)]
 pub struct Outcome {
@@ -137,7 +137,7 @@ impl Evidence {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::Stream;
+    use crate::plan::Stream;
 
     #[test]
     fn long_messages_are_searched_for_many_files() {

@@ -5,12 +5,12 @@ use tempfile::TempDir;
 
 use super::artifact::Files;
 use super::call::Call;
-use crate::exec::caller::Caller;
+use crate::base::os::Env;
 use crate::inputs::observer::Observations;
 use crate::nvcc::plan::Plan;
-use crate::os::Env;
+use crate::plan::Messages;
+use crate::run::process::caller::Caller;
 use crate::toolchain::Identity;
-use crate::wire::Messages;
 
 pub struct Planned {
     pub plan: Plan,

@@ -10,18 +10,18 @@ use super::call::Call;
 use super::planned::Planned;
 use super::runner;
 use super::stop::Detour;
-use crate::bypass::{Bypass, Reason};
-use crate::digest::Digest;
-use crate::exec::caller::Caller;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::digest::Digest;
+use crate::base::os::{self, as_bytes, as_path, concat};
 use crate::host::dependencies::Dialect;
 use crate::inputs::observer::Observer;
 use crate::inputs::read_regular_file;
 use crate::nvcc::dryrun::DryRun;
 use crate::nvcc::plan::{Arg, Plan};
 use crate::nvcc::{host_plan, ptxas};
-use crate::os::{self, as_bytes, as_path, concat};
+use crate::plan::{Compiler, Messages};
+use crate::run::process::caller::Caller;
 use crate::toolchain::{self, Probes, Query, Site, Wrapper};
-use crate::wire::{Compiler, Messages};
 
 /// With this set, a link to nvcache only hands over. nvcc and wrappers may run gcc through one.
 const DISABLING_VARIABLE: &str = "NVCACHE_DISABLE";

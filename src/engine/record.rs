@@ -11,19 +11,19 @@ use super::delivery::{self, Form};
 use super::outcome::Evidence;
 use super::planned::Planned;
 use super::runner::Cache;
-use crate::codec;
-use crate::digest::{Blob, Digest};
-use crate::fields::{Fields, Label};
+use crate::base::codec;
+use crate::base::digest::{Blob, Digest};
+use crate::base::fields::{Fields, Label};
+use crate::base::os::file_name;
+use crate::inputs::bases::Pin;
 use crate::inputs::condition::CallCondition;
 use crate::inputs::includes::{self, Pass, Purpose};
 use crate::inputs::observer::Observer;
 use crate::key;
-use crate::key::bases::Pin;
 use crate::nvcc::plan::Tool;
-use crate::os::file_name;
-use crate::store::{Entry, EntryId, Part};
+use crate::plan::{Compiler, Delivery, Messages};
+use crate::store::{Entry, EntryId};
 use crate::toolchain::HostCompiler;
-use crate::wire::{Compiler, Delivery, Messages};
 
 const KIND: &str = "call";
 /// The records of earlier releases have other domains. Their conditions were unsound, so they are
@@ -141,10 +141,10 @@ impl<'a> Record<'a> {
         })
     }
 
-    fn unpack(&self, parts: Vec<Part>) -> Option<Delivery> {
+    fn unpack(&self, parts: Vec<crate::base::content::Content>) -> Option<Delivery> {
         let call = self.call;
-        let mut parts = parts.into_iter().map(delivery::content);
-        let layout: Layout = codec::decode(&parts.next()?.into_bytes()?)?;
+        let mut parts = parts.into_iter();
+        let layout: Layout = codec::decode(&parts.next()?.bytes().ok()?)?;
         let mut outputs = Vec::new();
         for (portable_path, form, working_id) in layout.outputs {
             // A record may come from a remote, which must not choose the files that are written.

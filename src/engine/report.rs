@@ -13,18 +13,18 @@ use super::runner::Cache;
 use super::stop::Detour;
 use super::verify::Verdict;
 use super::wording::without_temporary_names;
-use crate::bypass::{Bypass, Reason};
-use crate::codec;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::codec;
+use crate::base::digest::Digest;
+use crate::base::fields::{Fields, Label};
+use crate::base::os::as_path;
 use crate::config::Config;
-use crate::digest::Digest;
-use crate::fields::{Fields, Label};
 use crate::host::command_line::Language;
 use crate::inputs::condition::CallCondition;
-use crate::os::as_path;
+use crate::plan::{Answer, Compiler, Delivery, Receipt, Request, Response};
 use crate::report::causes::Wording;
 use crate::report::history::{History, Snapshot};
 use crate::report::{Base, C_COMPILER, CXX_COMPILER, Event, Outcome, correction};
-use crate::wire::{Answer, Compiler, Delivery, Receipt, Request, Response};
 
 pub struct Report<'a> {
     request: &'a Request,

@@ -16,14 +16,14 @@ use super::shortcuts::line_numbers;
 use super::stages::Context;
 use super::stop::{Detour, Stop};
 use super::tasks::{self, Task};
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::as_path;
+use crate::base::watchdog::Progress;
 use crate::config::Config;
 use crate::config::shortcuts::Switches;
 use crate::inputs::before::Before;
 use crate::nvcc::order;
 use crate::nvcc::plan::{Kind, Plan, Stage, Tool};
-use crate::os::as_path;
-use crate::progress::Progress;
 
 #[derive(Clone, Copy)]
 pub struct Mode {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::artifact::Artifact;
-use crate::bypass::Bypass;
+use crate::base::bypass::Bypass;
 use crate::nvcc::plan::FileId;
-use crate::wire::Messages;
+use crate::plan::Messages;
 
 /// Why the engine does not answer a call in the usual way. None of these can fail a build.
 #[derive(Debug)]

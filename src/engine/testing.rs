@@ -9,14 +9,14 @@ use super::artifact::{Artifact, Files};
 use super::call::Call;
 use super::outcome::Outcome;
 use super::stages::{self, Context};
+use crate::base::digest::Digest;
+use crate::base::os::Env;
 use crate::config::Config;
-use crate::digest::Digest;
 use crate::inputs::digests::Digests;
 use crate::nvcc::dryrun::DryRun;
 use crate::nvcc::plan::{Arg, Kind, Plan, Tool};
-use crate::os::Env;
+use crate::plan::{Compiler, Request};
 use crate::toolchain::{HostCompiler, Identity};
-use crate::wire::{Compiler, Request};
 
 /// `nvcc -MD -c a.cu` for two architectures, in `/src`, with CUDA 12.8 and gcc.
 pub struct Example {

@@ -10,7 +10,7 @@ use super::record::Hit;
 use super::runner::Cache;
 use super::schedule::Mode;
 use super::stop::Detour;
-use crate::wire::Delivery;
+use crate::plan::Delivery;
 
 pub enum Verdict {
     Same,
@@ -63,7 +63,11 @@ pub fn run(
 fn compare(cached: &Delivery, fresh: &Delivery) -> Verdict {
     for (one, other) in [(cached, fresh), (fresh, cached)] {
         let mut outputs = one.outputs.iter();
-        if let Some(output) = outputs.find(|output| !other.outputs.contains(output)) {
+        if let Some(output) = outputs.find(|output| {
+            !other.outputs.iter().any(|it| {
+                it.path == output.path && it.content.blob().ok() == output.content.blob().ok()
+            })
+        }) {
             return Verdict::Differs(output.path.to_string());
         }
     }
@@ -85,13 +89,14 @@ fn steady_lines(delivery: &Delivery) -> Vec<BString> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::{Content, Output, Placement};
+    use crate::base::content::Content;
+    use crate::plan::{Output, Placement};
 
     fn delivery(paths: &[&str]) -> Delivery {
         let output = |&path: &&str| Output {
             path: path.into(),
             placement: Placement::Overwrite,
-            content: Content::Held(Vec::new()),
+            content: Content::from(Vec::new()),
         };
         Delivery {
             outputs: paths.iter().map(output).collect(),

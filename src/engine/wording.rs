@@ -6,9 +6,9 @@ use bstr::{BString, ByteSlice};
 
 use super::artifact::WORKSPACE_TOKEN;
 use super::call::Call;
-use crate::key::bases::{AUTO, TOKEN_START};
+use crate::base::os::{as_bytes, as_path, normalized};
+use crate::inputs::bases::{AUTO, TOKEN_START};
 use crate::nvcc::plan::CANONICAL_PREFIX;
-use crate::os::{as_bytes, as_path, normalized};
 use crate::report::causes::Wording;
 
 impl Wording for Call<'_> {

@@ -8,9 +8,9 @@ use bstr::{BString, ByteSlice};
 
 use super::depfile_flags::DepfileFlags;
 use super::flags;
-use crate::bypass::{Bypass, Reason};
-use crate::os::{concat, file_name, without_extension};
-use crate::words;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::{concat, file_name, without_extension};
+use crate::base::words;
 
 /// A call that reads more option files than this is taken to have files that name each other.
 const MAX_OPTION_FILES: usize = 256;

@@ -5,8 +5,8 @@
 
 use bstr::{BString, ByteSlice};
 
-use crate::bypass::{Bypass, Reason};
-use crate::os::{concat, without_extension};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::{concat, without_extension};
 
 #[derive(Default, Debug)]
 pub struct DepfileFlags {

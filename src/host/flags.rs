@@ -10,7 +10,7 @@ use super::refused_flags::{
     ASSEMBLER_SIDE_OUTPUTS, HOST_SIDE_FILES, HOST_SIDE_OUTPUTS, HOST_UNTRACKED_INPUTS,
     REFUSED_IN_DIRECT_CALLS, TOOLKIT_SIDE_OUTPUTS,
 };
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
 
 /// These flags act only through the preprocessed text, so a key that holds the text can omit them.
 pub const PREPROCESSOR_FLAGS: &[&str] = &["-D", "-U", "-I", "-isystem", "-iquote", "-idirafter"];

@@ -9,7 +9,6 @@ mod known_flags;
 pub mod markers;
 pub mod named_lines;
 pub mod object_file;
-pub mod prefix_maps;
 pub mod probe;
 mod refused_flags;
 pub mod text;

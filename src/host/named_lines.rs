@@ -9,8 +9,8 @@ use std::collections::{HashMap, HashSet};
 use bstr::ByteSlice;
 
 use super::markers;
-use crate::os::file_name;
-use crate::words::Needles;
+use crate::base::os::file_name;
+use crate::base::words::Needles;
 
 /// A line of code, and where its line markers say that it stands.
 pub struct Line<'a> {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use bstr::{BString, ByteSlice};
 
-use crate::words;
+use crate::base::words;
 
 /// The directories in which the preprocessor looks for headers, in order.
 #[derive(Clone, Default, PartialEq, Debug)]

@@ -9,7 +9,7 @@ use bstr::{BString, ByteSlice};
 use memchr::memchr_iter;
 
 use super::markers::{self, Marker};
-use crate::words::is_identifier_byte;
+use crate::base::words::is_identifier_byte;
 
 /// Every time zone is a whole number of quarter hours away from UTC.
 const QUARTER_HOUR_SECONDS: u64 = 900;

@@ -10,8 +10,8 @@ use std::time::SystemTime;
 
 use super::clocks::Clocks;
 use super::stamp::Stamp;
-use crate::files;
-use crate::os::is_too_long;
+use crate::base::files;
+use crate::base::os::is_too_long;
 
 pub struct Before {
     /// The preprocessor started after this.

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 
 use super::listing;
 use super::stamp::Stamp;
-use crate::os::lock;
+use crate::base::os::lock;
 
 /// For each device, how far its clock can be behind this machine's, at most.
 #[derive(Default)]

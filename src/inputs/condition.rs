@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::links::Link;
 use super::scan::Scan;
 use super::stamp::Stamp;
-use crate::codec;
-use crate::digest::Digest;
-use crate::os::concat;
+use crate::base::codec;
+use crate::base::digest::Digest;
+use crate::base::os::concat;
 
 /// Paths are portable, and relative ones are relative to the call's directory.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

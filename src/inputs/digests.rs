@@ -17,9 +17,9 @@ use super::mappings;
 use super::memo::Memo;
 use super::stamp::Stamp;
 use super::trail::Trail;
-use crate::digest::Digest;
-use crate::os::lock;
-use crate::{codec, files, progress};
+use crate::base::digest::Digest;
+use crate::base::os::lock;
+use crate::base::{codec, files, watchdog};
 
 /// Files this large are compilers. What is learnt of them is also noted on disk, for other processes.
 const LARGE_BYTES: u64 = 1 << 20;
@@ -105,7 +105,7 @@ impl Digests {
             Some(digest)
         };
         let reading = lock(&self.reading).entry(stamp).or_default().clone();
-        let _waiting = progress::excuse(progress::LONGEST_WORK);
+        let _waiting = watchdog::excuse(watchdog::LONGEST_WORK);
         let digest = *reading.get_or_init(hash_and_note);
         lock(&self.reading).remove(&stamp);
         digest

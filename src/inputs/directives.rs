@@ -12,7 +12,7 @@ use std::iter;
 
 use bstr::{BString, ByteSlice, ByteVec};
 
-use crate::words::is_identifier_byte;
+use crate::base::words::is_identifier_byte;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 

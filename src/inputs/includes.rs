@@ -11,9 +11,9 @@ use super::observer::Observer;
 use super::scan::{Extent, Wanted};
 use super::stamp::Stamp;
 use super::view::View;
-use crate::digest::Digest;
+use crate::base::digest::Digest;
+use crate::base::os::{as_bytes, as_path, concat, file_name};
 use crate::host::probe::SearchPath;
-use crate::os::{as_bytes, as_path, concat, file_name};
 
 const PRECOMPILED: &[u8] = b".gch";
 

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::key::bases::Bases;
-use crate::os::{as_bytes, normalized};
+use super::bases::Bases;
+use crate::base::os::{as_bytes, normalized};
 
 /// A path whose real path matters. This type is stored.
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]

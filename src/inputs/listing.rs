@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use nix::sys::statfs;
 
 use super::stamp::Stamp;
-use crate::digest::Digest;
-use crate::os::as_bytes;
+use crate::base::digest::Digest;
+use crate::base::os::as_bytes;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

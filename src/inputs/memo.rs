@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use foldhash::HashMap;
 
-use crate::os::lock;
+use crate::base::os::lock;
 
 /// A full table drops one entry in this many.
 const DROP_ONE_IN: usize = 8;

@@ -3,12 +3,14 @@
 //! An [`observer::Observer`] looks at the files that a compile depends on, and makes a
 //! [`condition::Condition`] of them. Later a [`view::View`] checks that condition against the disk.
 
+pub mod bases;
 pub mod before;
 pub mod clocks;
 pub mod condition;
 pub mod digests;
 mod directives;
 pub mod includes;
+pub mod libraries;
 pub mod links;
 mod listing;
 mod mappings;
@@ -27,8 +29,8 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use crate::bypass::{Bypass, Reason};
-use crate::os::as_path;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::as_path;
 
 /// Refuses any other kind of file: reading a pipe would take its content from the real compiler.
 pub fn read_regular_file(cwd: &Path, path: &[u8]) -> Result<Vec<u8>, Bypass> {

@@ -7,14 +7,14 @@ use std::time::SystemTime;
 
 use bstr::{BString, ByteSlice};
 
+use super::bases::Pin;
 use super::clocks::Clocks;
 use super::condition::{CallCondition, Condition, Contents, Directory, Search, Timestamp, Twins};
 use super::scan::{Match, Scan, Wanted};
 use super::stamp::Stamp;
 use super::view::View;
-use crate::digest::Digest;
-use crate::key::bases::Pin;
-use crate::os::{as_path, file_name, is_script, is_too_long};
+use crate::base::digest::Digest;
+use crate::base::os::{as_path, file_name, is_script, is_too_long};
 
 /// What has been seen so far, as plain data. Paths are local, and spelled as the compiler does.
 #[derive(Clone, Default)]

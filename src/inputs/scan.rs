@@ -16,9 +16,9 @@ use super::digests::Digests;
 use super::listing::{self, Kind, Listing};
 use super::stamp::Stamp;
 use super::trail::Trail;
-use crate::codec;
-use crate::digest::Digest;
-use crate::os::{as_bytes, as_path};
+use crate::base::codec;
+use crate::base::digest::Digest;
+use crate::base::os::{as_bytes, as_path};
 
 /// How far the search for a name goes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
+use super::bases::Bases;
 use super::digests::Digests;
 use super::view::View;
-use crate::digest::Digest;
-use crate::key::bases::Bases;
-use crate::os::Env;
+use crate::base::digest::Digest;
+use crate::base::os::Env;
 
 pub struct Tree {
     root: TempDir,

@@ -8,16 +8,16 @@ use foldhash::HashMap;
 use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{self, Mode};
 
+use super::bases::Bases;
 use super::condition::{CallCondition, Condition, Contents, Directory, Search, Timestamp, Twins};
 use super::digests::Digests;
 use super::links::{self, Link};
 use super::listing;
 use super::scan::{Match, Scan, Wanted};
 use super::stamp::Stamp;
-use crate::digest::Digest;
-use crate::key::bases::Bases;
-use crate::os::{Env, as_bytes, as_path};
-use crate::{locate, progress};
+use crate::base::digest::Digest;
+use crate::base::os::{Env, as_bytes, as_path};
+use crate::base::{locate, watchdog};
 
 /// A file this large that has no digest yet is hashed in a thread of its own.
 const SLOW_TO_HASH_BYTES: u64 = 8 << 20;
@@ -233,7 +233,7 @@ impl View<'_> {
     fn all_hash_as_expected(&self, files: &[Unhashed]) -> bool {
         let is_as_expected =
             |file: &Unhashed| self.digests.of(&file.path, file.stamp) == Some(file.expected);
-        let _waiting = progress::excuse(progress::LONGEST_WORK);
+        let _waiting = watchdog::excuse(watchdog::LONGEST_WORK);
         thread::scope(|scope| {
             let start =
                 |file| thread::Builder::new().spawn_scoped(scope, move || is_as_expected(file));

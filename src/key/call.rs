@@ -3,13 +3,13 @@
 //! The key has to be made without starting a process. So the contents of sources, headers and tools
 //! are not in it: the condition of each entry under the key covers those.
 
-use super::bases::Bases;
-use super::{cpu, env};
-use crate::digest::Digest;
-use crate::fields::{Fields, Label};
+use super::cpu;
+use crate::base::digest::Digest;
+use crate::base::fields::{Fields, Label};
 use crate::host::flags;
+use crate::inputs::bases::Bases;
 use crate::nvcc::invocation::{Goal, Invocation};
-use crate::wire::{Compiler, Request};
+use crate::plan::{Compiler, Request, variables};
 
 pub fn add_fields(fields: &mut Fields, request: &Request, invocation: &Invocation, bases: &Bases) {
     let location = format!("{}'s location", request.compiler.name());
@@ -30,8 +30,8 @@ pub fn add_fields(fields: &mut Fields, request: &Request, invocation: &Invocatio
         fields.content(Label::File, bases.portable(path), content);
     }
     let is_device_link = invocation.goal == Goal::DeviceLink;
-    let of_link = env::OF_DEVICE_LINKS.iter().filter(|_| is_device_link);
-    for name in env::OF_THE_PLAN.iter().chain(of_link) {
+    let of_link = variables::OF_DEVICE_LINKS.iter().filter(|_| is_device_link);
+    for name in variables::OF_THE_PLAN.iter().chain(of_link) {
         if let Some(value) = request.env.get(name) {
             fields.text(Label::Variable, name, bases.portable(value));
         }

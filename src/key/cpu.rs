@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 
 pub static IDENTITY: LazyLock<Digest> = LazyLock::new(|| Digest::of(&description()));
 

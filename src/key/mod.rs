@@ -1,9 +1,4 @@
-//! This module decides when two calls are equal: what enters a key, what is left out, and why.
+//! The key of a call.
 
-pub mod bases;
 pub mod call;
 mod cpu;
-pub mod env;
-pub mod paths;
-pub mod roots;
-mod tops;

@@ -10,8 +10,8 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::digest::Digest;
-use crate::files::{self, KeyLock};
+use crate::base::digest::Digest;
+use crate::base::files::{self, KeyLock};
 
 /// Another caller that compiles the same thing for longer than this is assumed to be stuck.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use crate::base::digest::Digest;
+use crate::base::fields::{Fields, Label};
+use crate::base::os::Env;
 use crate::config::Config;
-use crate::digest::Digest;
-use crate::fields::{Fields, Label};
-use crate::os::Env;
 use crate::report::causes::AsGiven;
 use crate::report::history::{History, Snapshot};
 use crate::report::{Event, Outcome};

@@ -10,9 +10,9 @@ use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use super::invocation::{Goal, Invocation};
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::{concat, file_name, without_extension};
 use crate::host::markers;
-use crate::os::{concat, file_name, without_extension};
 
 /// How a portable path starts that lies under a base.
 const TOKEN: &str = "<nvcache-";
@@ -174,7 +174,7 @@ mod tests {
         ) {
             let pass: String = names.iter().map(|name| format!("# 1 \"{name}\" 1\n")).collect();
             let text = rendered(&Invocation::default(), &[pass.as_bytes(), pass.as_bytes()]);
-            let words = crate::words::of_option_file(&text.replace("\\\n", ""), b"");
+            let words = crate::base::words::of_option_file(&text.replace("\\\n", ""), b"");
             prop_assert_eq!(&words[2..], Vec::from_iter(names));
         }
     }

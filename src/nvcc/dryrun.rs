@@ -5,9 +5,9 @@
 
 use bstr::{BString, ByteSlice, ByteVec};
 
-use crate::bypass::{Bypass, Reason};
-use crate::os::{Env, concat};
-use crate::words;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::{Env, concat};
+use crate::base::words;
 
 #[derive(Default, Debug)]
 pub struct DryRun {

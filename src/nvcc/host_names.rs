@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use object::elf::SHF_ALLOC;
 use object::{File, Object, ObjectSection, ObjectSymbol, SectionFlags};
 
-use crate::os::concat;
+use crate::base::os::concat;
 
 /// nvlink reads the id of a relocatable object from this section.
 const ID_SECTION: &str = "__nv_module_id";

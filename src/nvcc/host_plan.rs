@@ -4,7 +4,7 @@
 use bstr::BString;
 
 use super::plan::{Arg, Kind, Plan, Stage, Tool};
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
 use crate::host::command_line::Compile;
 use crate::host::dependencies::Dialect;
 use crate::host::flags;

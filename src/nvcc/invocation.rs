@@ -4,9 +4,9 @@
 use bstr::{BString, ByteSlice};
 
 use super::options::{self, Argument};
-use crate::bypass::{Bypass, Reason};
-use crate::os::{Env, concat, file_name, without_extension};
-use crate::words;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::{Env, concat, file_name, without_extension};
+use crate::base::words;
 
 /// A call that reads more option files than this is taken to have files that name each other.
 const MAX_OPTION_FILES: usize = 256;

@@ -7,7 +7,7 @@ use bstr::BString;
 use gimli::{AttributeValue, DebugLine, DebugLineOffset, EndianSlice, LittleEndian};
 use object::{Object, ObjectSection};
 
-use crate::os::concat;
+use crate::base::os::concat;
 
 const ADDRESS_BYTES: u8 = 8;
 

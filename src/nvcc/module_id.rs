@@ -12,9 +12,9 @@
 use bstr::{BString, ByteSlice};
 use memchr::memmem;
 
-use crate::digest::Digest;
-use crate::os::{concat, file_name};
-use crate::words::is_identifier_byte;
+use crate::base::digest::Digest;
+use crate::base::os::{concat, file_name};
+use crate::base::words::is_identifier_byte;
 
 /// The flag that makes a stage create the id, where other stages read it.
 pub const GENERATE_FLAG: &str = "--gen_module_id_file";

@@ -3,7 +3,7 @@
 
 use bstr::{BString, ByteSlice};
 
-use crate::bypass::Reason;
+use crate::base::bypass::Reason;
 
 /// The options that send a whole call to nvcc: the long name, the short name, and the reason.
 const BYPASSED: &[(&str, &str, Reason)] = &[

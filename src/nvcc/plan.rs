@@ -8,9 +8,9 @@ use bstr::{BString, ByteSlice};
 
 use super::dryrun::Line;
 pub use super::stage::{Arg, File, FileId, Kind, Stage, Tool};
-use crate::bypass::{Bypass, Reason};
-use crate::os::{concat, file_name};
-use crate::words;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::{concat, file_name};
+use crate::base::words;
 
 /// The start of every intermediate file's name. It is shaped like nvcc's own temporary names, which
 /// tools that compare objects already overlook.

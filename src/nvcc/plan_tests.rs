@@ -7,7 +7,7 @@ use proptest::sample::Index;
 
 use super::dryrun::DryRun;
 use super::plan::{CANONICAL_PREFIX, Plan, Tool};
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
 
 const TOOLKITS: [&str; 8] = [
     "12.0", "12.4", "12.6", "12.8", "12.9", "13.0", "13.2", "13.5",

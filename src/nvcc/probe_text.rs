@@ -7,8 +7,8 @@ use bstr::{BString, ByteSlice, ByteVec};
 
 use super::edit::{DEVICE_ATTRIBUTE, KERNEL_ATTRIBUTE};
 use super::positions;
+use crate::base::os::file_name;
 use crate::host::markers::{self, Marker};
-use crate::os::file_name;
 
 /// Some names in the IR hold the physical line of their declaration. So the text is padded to a
 /// multiple of this before a library's code, a kernel, and a file's first device function. An edit

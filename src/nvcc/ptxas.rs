@@ -8,10 +8,10 @@ use memchr::memmem;
 
 use super::options;
 use super::plan::{Arg, CANONICAL_PREFIX, File, FileId, Kind, Plan, Stage, Tool};
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::file_name;
+use crate::base::words::Needles;
 use crate::host::markers;
-use crate::os::file_name;
-use crate::words::Needles;
 
 const PTX: FileId = 0;
 const CUBIN: FileId = 1;

@@ -14,8 +14,8 @@
 use bstr::{BString, ByteSlice, ByteVec};
 use memchr::memmem;
 
-use crate::os::concat;
-use crate::words::is_identifier_byte;
+use crate::base::os::concat;
+use crate::base::words::is_identifier_byte;
 
 const NAMESPACE: &[u8] = b"_GLOBAL__N_";
 /// The names of the tables' sections start with this.

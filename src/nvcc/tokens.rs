@@ -2,8 +2,8 @@
 
 use bstr::ByteSlice;
 
+use crate::base::words::is_identifier_byte;
 use crate::host::markers;
-use crate::words::is_identifier_byte;
 
 /// The longer tokens that must not be taken for their first sign, and those that start what this
 /// file does not read: comments and digraphs.

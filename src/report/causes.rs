@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 
-use crate::fields::{Field, Fields, Label, Value};
+use crate::base::fields::{Field, Fields, Label, Value};
 
 /// A long list of causes with the same label is cut down to this many.
 const MAX_CAUSES_PER_LABEL: usize = 4;

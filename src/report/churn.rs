@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::files;
+use crate::base::files;
 
 /// This directory has one JSON file for each output that churns.
 const DIRECTORY: &str = "v1/churn";

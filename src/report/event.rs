@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::os::Env;
+use crate::base::os::Env;
 
 /// `nvcache run` sets this variable, so that it can tell the calls of its build from others.
 pub const RUN_VARIABLE: &str = "NVCACHE_RUN_ID";
@@ -145,4 +145,15 @@ pub struct RefusedShortcut {
     pub shortcut: String,
     pub stage: String,
     pub reason: String,
+}
+
+/// A stage in progress, for `nvcache top`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Running {
+    pub source: String,
+    pub stage: String,
+    /// Where the stage runs, in words for the user.
+    pub place: String,
+    /// When the stage started, in microseconds since 1970.
+    pub start: u64,
 }

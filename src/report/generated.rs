@@ -8,8 +8,8 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use crate::digest::Digest;
-use crate::os::as_bytes;
+use crate::base::digest::Digest;
+use crate::base::os::as_bytes;
 
 const MAX_BYTES: u64 = 16 << 20;
 /// A generator signs its work within this many bytes of the start.

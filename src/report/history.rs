@@ -18,11 +18,11 @@ pub use super::churn::Churn;
 pub use super::churn::{churning, forget_churn};
 use super::event::{Event, Outcome};
 use super::{churn, generated};
-use crate::digest::Digest;
-use crate::fields::{Fields, Label};
-use crate::os::as_path;
+use crate::base::digest::Digest;
+use crate::base::fields::{Fields, Label};
+use crate::base::os::as_path;
+use crate::base::{codec, files};
 use crate::store::{Disk, EntryId};
-use crate::{codec, files};
 
 const DIRECTORY: &str = "v1/history";
 /// The files are spread over 256 subdirectories, each of which keeps its newest ones.

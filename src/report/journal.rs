@@ -11,8 +11,8 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use super::event::Event;
+use crate::base::files;
 use crate::config::Limit;
-use crate::files;
 
 pub(super) const CURRENT: &str = "v1/journal.jsonl";
 pub(super) const PREVIOUS: &str = "v1/journal.old.jsonl";

@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::event::{C_COMPILER, CXX_COMPILER, Event, Outcome, StageEvent, StageOutcome};
-use crate::files::{self, Backlog};
+use crate::base::files::{self, Backlog};
 use crate::store::Usage;
 
 const FILE: &str = "v1/stats.json";

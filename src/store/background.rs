@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::{io, thread};
 
 use super::disk::Disk;
-use crate::os::lock;
+use crate::base::os::lock;
 
 /// The first argument of the process that does the upkeep. The cache directory and the limit, as
 /// JSON, follow it.

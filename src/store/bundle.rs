@@ -12,8 +12,8 @@ use super::entry::{Entry, EntryId, EntryList, MAX_BLOB_BYTES};
 use super::frame;
 use super::layout::Class;
 use super::signing::Trust;
-use crate::codec;
-use crate::digest::Digest;
+use crate::base::codec;
+use crate::base::digest::Digest;
 
 const MAGIC: &[u8] = b"nvcache bundle 1\n";
 /// The first line of every version of the format starts with this.

@@ -17,9 +17,9 @@ use super::entry::{EntryId, EntryList, MAX_LIST_BYTES};
 use super::frame;
 use super::layout::{self, Class};
 use super::ledger::{self, Ledger};
+use crate::base::digest::{Blob, Digest};
+use crate::base::files::{self, KeyLock};
 use crate::config::Limit;
-use crate::digest::{Blob, Digest};
-use crate::files::{self, KeyLock};
 
 /// Backup programs skip a directory that has a `CACHEDIR.TAG` with this signature.
 const CACHEDIR_TAG: &str =

@@ -5,7 +5,7 @@
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::digest::{Blob, Digest};
+use crate::base::digest::{Blob, Digest};
 
 /// The most entries under one key. This is enough for a few branches and their recent edits.
 pub const MAX_ENTRIES: usize = 8;

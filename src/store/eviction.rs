@@ -11,8 +11,8 @@ use std::time::{Duration, Instant, SystemTime};
 use super::disk::{Disk, StoredFile};
 use super::evictions::Evictions;
 use super::layout::Class;
-use crate::digest::Digest;
-use crate::files::{self, Locked};
+use crate::base::digest::Digest;
+use crate::base::files::{self, Locked};
 
 /// The process that evicts holds the lock of this file.
 const TURN: &str = "evicting";

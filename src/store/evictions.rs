@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::disk::Disk;
-use crate::files;
+use crate::base::files;
 
 const FILE: &str = "evictions.json";
 

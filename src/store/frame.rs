@@ -17,8 +17,8 @@ use std::io::{self, BufReader, ErrorKind, Read};
 use zstd::zstd_safe::DCtx;
 
 use super::entry::{EntryList, MAX_BLOB_BYTES, MAX_ENTRIES, MAX_LIST_BYTES};
-use crate::codec;
-use crate::digest::{Blob, Digest};
+use crate::base::codec;
+use crate::base::digest::{Blob, Digest};
 
 const MAGIC: &[u8; 4] = b"nvc1";
 pub const HEADER_BYTES: usize = MAGIC.len() + size_of::<Digest>() + size_of::<u64>();

@@ -11,8 +11,8 @@ use std::time::{Duration, SystemTime};
 use super::disk::{Disk, JUST_USED};
 use super::entry::{Entry, EntryId};
 use super::layout::Class;
-use crate::digest::Digest;
-use crate::files;
+use crate::base::digest::Digest;
+use crate::base::files;
 
 /// This file's modification time is when the last import began. Its lines name the entries taken.
 const MARK: &str = "imported";

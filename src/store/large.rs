@@ -9,35 +9,22 @@ use std::io;
 use super::disk::{Disk, Reading};
 use super::frame::{self, HEADER_BYTES};
 use super::layout::Class;
-use crate::digest::Blob;
-
-/// Up to this size, holding a blob costs little, and is quicker than unpacking it twice.
-const MAX_HELD_BYTES: u64 = 4 << 20;
-
-/// The content of one of an entry's parts.
-pub enum Part {
-    Held(Vec<u8>),
-    /// The blob's file, which was found intact. Being open, it outlasts its eviction.
-    Packed {
-        file: File,
-        /// Where the zstd frame begins.
-        start: u64,
-        /// The size of the unpacked content.
-        size: u64,
-    },
-}
+use crate::base::content::{Content, Encoding, MAX_HELD_BYTES};
+use crate::base::digest::Blob;
 
 impl Disk {
     /// Like [`Self::blob`], but a large blob stays in its file.
-    pub(super) fn part(&self, blob: Blob) -> io::Result<Option<Part>> {
+    pub(super) fn part(&self, blob: Blob) -> io::Result<Option<Content>> {
         if blob.size <= MAX_HELD_BYTES {
-            return Ok(self.blob(blob)?.map(Part::Held));
+            return Ok(self.blob(blob)?.map(Content::from));
         }
         let check = |file: &File, _length| frame::check(blob, file);
         let opened = self.open_checked(Class::Blob, blob.digest, Reading::Use, check)?;
-        Ok(opened.map(|(file, ())| Part::Packed {
-            file,
-            start: HEADER_BYTES as u64,
+        Ok(opened.map(|(file, ())| Content::InFile {
+            file: Some(file.into()),
+            encoding: Encoding::Packed {
+                start: HEADER_BYTES as u64,
+            },
             size: blob.size,
         }))
     }
@@ -59,7 +46,7 @@ mod tests {
         fastrand::Rng::with_seed(1).fill(&mut content);
         let blob = Blob::of(&content);
         disk.put_blob(blob, &content).unwrap();
-        assert!(matches!(disk.part(blob), Ok(Some(Part::Packed { .. }))));
+        assert!(matches!(disk.part(blob), Ok(Some(Content::InFile { .. }))));
 
         let path = disk.path(Class::Blob, blob.digest);
         let intact = fs::read(&path).unwrap();

@@ -1,6 +1,6 @@
 //! This file names the store's files. The local store and remote object stores use the same names.
 
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 
 /// The directory that holds this version of the store's format.
 pub const ROOT: &str = "v1";

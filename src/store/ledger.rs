@@ -10,7 +10,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::files::{self, Backlog};
+use crate::base::files::{self, Backlog};
 
 pub const FILE_NAME: &str = "size";
 

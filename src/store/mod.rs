@@ -18,12 +18,15 @@ mod import_mark;
 mod large;
 mod layout;
 mod ledger;
+#[cfg(feature = "cli")]
+pub mod net;
 mod notes;
 mod patience;
 #[cfg(feature = "cli")]
 pub mod remote;
 mod remote_tier;
 pub mod signing;
+mod transfer;
 mod upkeep;
 
 use std::collections::HashSet;
@@ -33,10 +36,12 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "cli")]
+use crate::base::content::Content;
+pub use crate::base::digest::Blob;
+use crate::base::digest::Digest;
+use crate::base::os::lock;
 use crate::config::{Config, Key};
-pub use crate::digest::Blob;
-use crate::digest::Digest;
-use crate::os::lock;
 #[cfg(feature = "cli")]
 pub use background::UPKEEP_FLAG;
 pub use background::Upkeep;
@@ -44,8 +49,6 @@ pub use disk::{Access, Disk};
 pub use entry::{Entry, EntryId};
 #[cfg(feature = "cli")]
 pub use evictions::Evictions;
-#[cfg(feature = "cli")]
-pub use large::Part;
 #[cfg(feature = "cli")]
 pub use layout::LOG;
 use patience::Patience;
@@ -150,7 +153,7 @@ impl Store {
         &self,
         key: Digest,
         mut applies: impl FnMut(&Entry, &[u8]) -> Option<T>,
-    ) -> Option<Found<T, Part>> {
+    ) -> Option<Found<T, Content>> {
         if let Some(found) = self.find_local(key, &mut applies, Disk::part) {
             return Some(found);
         }
@@ -158,7 +161,7 @@ impl Store {
         Some(Found {
             entry: found.entry,
             verdict: found.verdict,
-            parts: found.parts.into_iter().map(Part::Held).collect(),
+            parts: found.parts.into_iter().map(Content::from).collect(),
         })
     }
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use super::disk::Disk;
-use crate::files;
+use crate::base::files;
 
 /// These directories grow with the number of outputs. Together they get a twentieth of the limit.
 const GROWING: [&str; 3] = ["history", "hints", "churn"];

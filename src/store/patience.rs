@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::os::lock;
-use crate::transfer::transfer_time;
+use super::transfer::transfer_time;
+use crate::base::os::lock;
 
 /// The clock runs while any of the call's stages waits. Stages that wait side by side count once.
 pub struct Patience(Mutex<Clock>);

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::entry::{EntryId, EntryList};
-use crate::digest::{Blob, Digest};
+use crate::base::digest::{Blob, Digest};
 
 /// A store that is shared with other machines. It checks everything before it returns it, and
 /// takes no longer than the `limit` that it is given.

@@ -7,9 +7,9 @@
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 
 use super::entry::Entry;
-use crate::codec;
+use crate::base::codec;
+use crate::base::digest::Digest;
 use crate::config::{Config, Key};
-use crate::digest::Digest;
 
 const SEPARATOR: &str = " ed25519:";
 const DOMAIN: &str = "nvcache entry 1";
@@ -83,7 +83,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::digest::Blob;
+    use crate::base::digest::Blob;
 
     fn entry() -> Entry {
         Entry {

@@ -11,7 +11,7 @@ use super::disk::{Disk, Reading, StoredFile};
 use super::entry::Entry;
 use super::frame;
 use super::layout::Class;
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 
 /// What [`Disk::verify`] found.
 #[derive(Default, PartialEq, Debug)]

@@ -12,15 +12,15 @@ use super::identity::{HostCompiler, Identity, Wrapper};
 use super::inquiry::Inquiry;
 use super::site::{Query, Reply, Site};
 use super::{installation, loaded, named_files, wrapper};
-use crate::bypass::{Bypass, Reason};
-use crate::codec;
-use crate::digest::Digest;
-use crate::fields::Label;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::codec;
+use crate::base::digest::Digest;
+use crate::base::fields::Label;
+use crate::base::os::{Env, as_bytes, as_path, concat, file_name};
 use crate::host::flags::{self, PREPROCESSOR_FLAGS, Traits};
-use crate::host::prefix_maps;
 use crate::host::probe::{OwnDirectories, Probe};
+use crate::inputs::bases::prefix_maps;
 use crate::inputs::includes;
-use crate::os::{Env, as_bytes, as_path, concat, file_name};
 
 /// All that a probe is given, apart from the place and the environment.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]

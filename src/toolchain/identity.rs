@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use bstr::BString;
 
-use crate::digest::Digest;
-use crate::fields::Fields;
+use crate::base::digest::Digest;
+use crate::base::fields::Fields;
 use crate::host::flags::Traits;
-use crate::host::prefix_maps::PrefixMap;
 use crate::host::probe::SearchPath;
+use crate::inputs::bases::prefix_maps::PrefixMap;
 use crate::inputs::observer::Observations;
 
 #[derive(Clone, Default)]

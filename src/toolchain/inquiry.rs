@@ -6,12 +6,12 @@ use bstr::{BString, ByteSlice};
 
 use super::identity::Identity;
 use super::site::Site;
-use crate::bypass::{Bypass, Reason};
-use crate::fields::Label;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::fields::Label;
+use crate::base::locate;
+use crate::base::os::{as_bytes, concat, file_name, is_executable, is_script};
 use crate::inputs::observer::Observer;
 use crate::inputs::stamp::Stamp;
-use crate::locate;
-use crate::os::{as_bytes, concat, file_name, is_executable, is_script};
 
 /// Every program of the toolkit prints this with its version.
 const TOOLKIT_MARK: &str = "Cuda compilation tools";

@@ -3,11 +3,11 @@
 
 use bstr::{BString, ByteSlice};
 
-use crate::files;
+use crate::base::files;
+use crate::base::os::{as_bytes, concat, file_name};
 use crate::host::probe::{OwnDirectories, Probe};
 use crate::inputs::observer::Observer;
 use crate::inputs::scan::{Extent, Wanted};
-use crate::os::{as_bytes, concat, file_name};
 
 const LIBRARY_DIRECTORIES: &[&str] = &["lib", "lib32", "lib64"];
 const GCC_DIRECTORIES: &[&str] = &["gcc", "gcc-cross"];

@@ -12,11 +12,11 @@ use object::read::ReadCache;
 use object::read::archive::ArchiveFile;
 
 use super::inquiry::Inquiry;
-use crate::bypass::{Bypass, Reason};
-use crate::fields::Label;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::fields::Label;
+use crate::base::os::{concat, file_name};
 use crate::inputs::scan::{Extent, Wanted};
 use crate::nvcc::invocation::is_linker_input;
-use crate::os::{concat, file_name};
 
 pub fn add(inquiry: &mut Inquiry, flags: &[BString]) -> Result<(), Bypass> {
     let is_operand = |flag: &&BString| !flag.starts_with(b"-") && is_linker_input(flag);

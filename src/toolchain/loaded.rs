@@ -6,9 +6,9 @@ use bstr::{BString, ByteSlice};
 
 use super::inquiry::Inquiry;
 use super::site::Query;
-use crate::bypass::{Bypass, Reason};
-use crate::exec::libraries;
-use crate::os::file_name;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::file_name;
+use crate::inputs::libraries;
 
 /// The C runtime and the compressors do not shape a compiler's output, and they differ between a
 /// team's machines. So they stay out of keys.

@@ -18,10 +18,10 @@ use std::collections::HashMap;
 
 use bstr::BString;
 
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::{as_path, without_extension};
 use crate::host::flags;
 use crate::nvcc::plan::{Arg, Plan, Stage, Tool};
-use crate::os::{as_path, without_extension};
 use host_compiler::Question;
 pub use identity::{HostCompiler, Identity, Wrapper};
 pub use named_files::check_none_was_written;

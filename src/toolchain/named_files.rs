@@ -7,13 +7,13 @@ use std::time::SystemTime;
 use bstr::BString;
 
 use super::inquiry::Inquiry;
-use crate::bypass::{Bypass, Reason};
-use crate::fields::Label;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::fields::Label;
+use crate::base::os::as_path;
+use crate::base::words;
 use crate::host::flags::{self, PREPROCESSOR_FLAGS};
 use crate::inputs::stamp::Stamp;
 use crate::inputs::{per_process, read_regular_file};
-use crate::os::as_path;
-use crate::words;
 
 /// Flags whose values look like files, but are not read.
 const NAMES_ONLY: &[&str] = &[

@@ -7,12 +7,12 @@ use bstr::{BStr, BString, ByteSlice};
 
 use super::inquiry::Inquiry;
 use super::site::Site;
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::os::{Env, as_path, concat, is_script};
+use crate::base::script;
 use crate::inputs::observer::{Observations, Observer};
 use crate::inputs::read_regular_file;
 use crate::nvcc::plan::{Plan, Stage};
-use crate::os::{Env, as_path, concat, is_script};
-use crate::script;
 
 /// Nothing is known of how the programs of an older toolkit behave.
 const OLDEST_VERSION: (u32, u32) = (11, 8);

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 
 use super::identity::{Identity, Wrapper};
-use crate::bypass::Bypass;
-use crate::digest::Digest;
-use crate::exec::Cancelled;
-use crate::exec::in_flight::InFlight;
+use crate::base::bypass::Bypass;
+use crate::base::cancel::Cancelled;
+use crate::base::digest::Digest;
+use crate::base::in_flight::InFlight;
 use crate::inputs::condition::CallCondition;
 use crate::inputs::memo::Memo;
 use crate::inputs::observer::Observer;

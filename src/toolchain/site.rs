@@ -5,10 +5,10 @@ use std::path::Path;
 use bstr::BString;
 
 use super::probes::Probes;
-use crate::bypass::Bypass;
-use crate::exec::Cancelled;
+use crate::base::bypass::Bypass;
+use crate::base::cancel::Cancelled;
+use crate::base::os::Env;
 use crate::inputs::view::View;
-use crate::os::Env;
 
 pub struct Site<'a> {
     pub view: View<'a>,

@@ -7,11 +7,11 @@ use super::identity::Identity;
 use super::inquiry::Inquiry;
 use super::site::Site;
 use super::{link_inputs, loaded, named_files};
-use crate::bypass::Bypass;
-use crate::files;
+use crate::base::bypass::Bypass;
+use crate::base::files;
+use crate::base::os::{as_bytes, concat};
 use crate::host::flags;
 use crate::nvcc::plan::{Stage, Tool};
-use crate::os::{as_bytes, concat};
 
 /// How the names begin of the files that cicc, tileiras and nvlink load by themselves.
 const DATA_FILES: &[&str] = &["libdevice", "libnvvm.so"];

@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 
 use super::identity::Wrapper;
 use super::inquiry::Inquiry;
+use crate::base::os::{as_bytes, file_name, is_script};
+use crate::base::{locate, script};
 use crate::host::probe::Probe;
-use crate::locate;
-use crate::os::{as_bytes, file_name, is_script};
-use crate::script;
 
 /// These promise the result of the compiler behind them.
 const CACHES: &[&str] = &["ccache", "sccache"];

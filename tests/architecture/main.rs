@@ -22,7 +22,7 @@ fn imports_run_one_way() {
 #[test]
 fn the_shim_imports_only_wire_config_and_os() {
     let files = nvcache();
-    assert!(files.iter().any(|file| file.name == "shim/mod.rs"));
+    assert!(files.iter().any(|file| file.name == "daemon/shim/mod.rs"));
     let violations = violations(&files, burdens_the_shim);
     assert!(violations.is_empty(), "{violations:#?}");
 }

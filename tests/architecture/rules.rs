@@ -88,14 +88,13 @@ pub fn violations(
 
 pub fn burdens_the_shim(module: &[String], import: &[String]) -> bool {
     let allowed = [
-        "crate::shim",
-        "crate::wire",
+        "crate::daemon::shim",
+        "crate::daemon::wire",
+        "crate::plan",
         "crate::config",
-        "crate::locate",
-        "crate::os",
-        "crate::script",
+        "crate::base",
     ];
-    starts_with(module, "crate::shim")
+    starts_with(module, "crate::daemon::shim")
         && starts_with(import, "crate")
         && !allowed.iter().any(|prefix| starts_with(import, prefix))
 }

@@ -8,8 +8,8 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use super::shared::Shared;
-use crate::codec;
-use crate::digest::{Blob, Digest};
+use crate::base::codec;
+use crate::base::digest::{Blob, Digest};
 use crate::engine::artifact::Artifact;
 use crate::engine::notes::Notes;
 use crate::engine::shortcuts::device_fingerprint::Times;

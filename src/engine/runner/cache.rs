@@ -1,7 +1,7 @@
 //! One call's way to the store, for its record and for its actions.
 
-use crate::digest::Digest;
-use crate::store::{Disk, Entry, EntryId, Found, Part, Store, Usage};
+use crate::base::digest::Digest;
+use crate::store::{Disk, Entry, EntryId, Found, Store, Usage};
 
 pub struct Cache(pub(super) Store);
 
@@ -20,7 +20,7 @@ impl Cache {
         &self,
         key: Digest,
         applies: impl FnMut(&Entry, &[u8]) -> Option<T>,
-    ) -> Option<Found<T, Part>> {
+    ) -> Option<Found<T, crate::base::content::Content>> {
         self.0.find_parts(key, applies)
     }
 

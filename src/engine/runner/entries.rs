@@ -7,8 +7,9 @@ use std::sync::Arc;
 use bstr::BString;
 
 use super::shared::Shared;
-use crate::codec;
-use crate::digest::{Blob, Digest};
+use crate::base::codec;
+use crate::base::digest::{Blob, Digest};
+use crate::base::os::as_path;
 use crate::engine::action::{Action, CheckoutPaths, Key, LineNumbers, QuotedInto, Quotes};
 use crate::engine::artifact::{Artifact, Files, Markers, is_intermediate};
 use crate::engine::notes::Notes;
@@ -22,10 +23,9 @@ use crate::inputs::stamp::Stamp;
 use crate::inputs::view::View;
 use crate::nvcc::plan::{FileId, Kind, Tool};
 use crate::nvcc::{line_table, ptxas, whole};
-use crate::os::as_path;
+use crate::plan::Messages;
 use crate::report::{self, StageEvent, StageOutcome};
 use crate::store::{Entry, EntryId};
-use crate::wire::Messages;
 
 /// The name of an entry's last part, if the tool printed anything. The files come before it.
 const MESSAGES: &str = "messages";

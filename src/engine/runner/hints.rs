@@ -8,12 +8,12 @@ use std::sync::Mutex;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
+use crate::base::digest::Digest;
+use crate::base::os::lock;
+use crate::base::{codec, files};
 use crate::config::Config;
-use crate::digest::Digest;
 use crate::engine::call::Call;
 use crate::nvcc::plan::{Stage, Tool};
-use crate::os::lock;
-use crate::{codec, files};
 
 const MAX_FILES_PER_SHARD: usize = 128;
 /// A damaged file must not make the sums of costs overflow.

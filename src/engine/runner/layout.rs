@@ -6,20 +6,19 @@ use std::collections::{BTreeSet, HashMap};
 
 use bstr::{BString, ByteSlice};
 
-use crate::bypass::{Bypass, Reason};
-use crate::codec;
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::codec;
+use crate::base::os::concat;
 use crate::engine::action::{Action, LIST_OF_READS, Output, Paths};
 use crate::engine::artifact::{Artifact, Files, WORKSPACE_TOKEN};
 use crate::engine::call::Call;
 use crate::engine::outcome::{Evidence, Outcome};
 use crate::host::dependencies::{self, Stored};
 use crate::host::markers;
-use crate::key::bases::Bases;
-use crate::key::paths;
+use crate::inputs::bases::{Bases, paths};
 use crate::nvcc::plan::{Arg, File, FileId, Kind, Plan, Tool};
 use crate::nvcc::{ptxas, whole};
-use crate::os::concat;
-use crate::wire::Messages;
+use crate::plan::Messages;
 
 /// What a tool takes for its directory when it must not learn the real one.
 pub const NO_DIRECTORY: &str = "/proc/self/cwd";

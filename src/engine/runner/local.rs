@@ -10,20 +10,20 @@ use nix::sys::signal::Signal;
 
 use super::shared::Shared;
 use super::workspace::Workspace;
-use crate::bypass::Reason;
+use crate::base::bypass::Reason;
+use crate::base::cancel::Cancelled;
+use crate::base::os::{as_path, lock};
 use crate::engine::action::{Action, Caching, Storing};
 use crate::engine::board::State;
 use crate::engine::notes::Notes;
 use crate::engine::outcome::Outcome;
 use crate::engine::stop::{CompileError, Stop};
-use crate::exec::Cancelled;
-use crate::exec::late_file::LateFile;
-use crate::exec::process::{Finished, Process};
-use crate::exec::slots::Need;
-use crate::os::{as_path, lock};
+use crate::plan::Messages;
 use crate::report::StageOutcome;
+use crate::run::process::child::{Finished, Process};
+use crate::run::process::late_file::LateFile;
+use crate::run::process::slots::Need;
 use crate::toolchain;
-use crate::wire::Messages;
 
 pub fn execute(
     shared: &Shared,

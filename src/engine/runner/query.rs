@@ -2,10 +2,10 @@
 
 use bstr::ByteSlice;
 
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
 use crate::engine::call::Call;
-use crate::exec::caller::Caller;
-use crate::exec::process::Process;
+use crate::run::process::caller::Caller;
+use crate::run::process::child::Process;
 use crate::toolchain::{Query, Reply};
 
 pub fn ask(call: &Call, caller: &Caller, query: &Query) -> Result<Reply, Bypass> {

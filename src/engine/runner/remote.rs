@@ -2,19 +2,20 @@
 
 use super::layout::Layout;
 use super::shared::Shared;
+use crate::base::cancel::Cancelled;
+use crate::base::os::Env;
 use crate::engine::action::{Action, Place};
 use crate::engine::board::State;
 use crate::engine::notes::Notes;
 use crate::engine::outcome::Outcome;
-use crate::exec::remote::{Ending, RemoteJob, WORK_DIRECTORY};
-use crate::exec::{Cancelled, jobserver};
 use crate::inputs::stamp::Stamp;
-use crate::key::env::{OF_MESSAGES, OF_TOOLS};
 use crate::nvcc::plan::Tool;
-use crate::os::Env;
+use crate::plan::Messages;
+use crate::plan::variables::{OF_MESSAGES, OF_TOOLS};
 use crate::report::StageOutcome;
+use crate::run::executor::{Ending, RemoteJob, WORK_DIRECTORY};
+use crate::run::process::jobserver;
 use crate::store::RemoteFault;
-use crate::wire::Messages;
 
 /// Under the policy `auto`, a stage that last took less than this is not worth the trip.
 const SHORT_MILLIS: u64 = 1000;

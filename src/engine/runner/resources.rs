@@ -6,15 +6,14 @@ use std::sync::Mutex;
 use nix::unistd::Pid;
 
 use super::cache::Cache;
+use crate::base::in_flight::InFlight;
+use crate::base::os::{Env, lock};
 use crate::config::Config;
-use crate::exec::in_flight::InFlight;
-use crate::exec::remote::Executors;
-use crate::exec::slots::Slots;
-use crate::os::{Env, lock};
-use crate::report::stats;
+use crate::report::{Running, stats};
+use crate::run::executor::Executors;
+use crate::run::process::slots::Slots;
 use crate::store::remote::{self, Remotes, Sender};
 use crate::store::{Store, Upkeep};
-use crate::wire::Running;
 
 pub struct Resources {
     pub(super) slots: Slots,

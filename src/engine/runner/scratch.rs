@@ -15,9 +15,9 @@ use nix::sys::signal::kill;
 use nix::unistd::{Pid, geteuid};
 use tempfile::TempDir;
 
-use crate::bypass::{Bypass, Reason};
-use crate::files;
-use crate::os::{Env, as_bytes, as_path, lock};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::files;
+use crate::base::os::{Env, as_bytes, as_path, lock};
 
 const PREFIX: &str = "nvcache-";
 /// This file holds the owner's process id and realm. A directory without it is never removed,

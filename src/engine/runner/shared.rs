@@ -5,16 +5,15 @@ use std::time::SystemTime;
 use super::cache::Cache;
 use super::hints::{Cost, Hints};
 use super::resources::Resources;
+use crate::base::os::lock;
 use crate::engine::action::Action;
 use crate::engine::board::{Board, State};
 use crate::engine::call::Call;
 use crate::engine::notes::Notes;
 use crate::engine::outcome::Run;
 use crate::engine::planned::Planned;
-use crate::exec::slots::Share;
-use crate::os::lock;
-use crate::report::{self, StageEvent, StageOutcome};
-use crate::wire::Running;
+use crate::report::{self, Running, StageEvent, StageOutcome};
+use crate::run::process::slots::Share;
 
 pub struct Shared<'a> {
     pub resources: &'a Resources,

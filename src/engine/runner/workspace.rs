@@ -9,16 +9,16 @@ use tempfile::TempDir;
 use super::layout::{Layout, NO_DIRECTORY, OLD_OUTPUT};
 use super::memory_files::MemoryFiles;
 use super::shared::Shared;
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::files;
+use crate::base::os::{Env, as_bytes, as_path, concat};
 use crate::engine::action::{Action, LIST_OF_READS, Paths};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;
-use crate::files;
-use crate::host::prefix_maps::Target;
+use crate::inputs::bases::prefix_maps::Target;
 use crate::nvcc::plan::{FileId, Kind, Tool};
-use crate::os::{Env, as_bytes, as_path, concat};
+use crate::plan::Messages;
 use crate::toolchain::Wrapper;
-use crate::wire::Messages;
 
 /// A tool removes its own temporary files when it fails, and they may have taken this much.
 const SPARE_BYTES: u64 = 16 << 20;

@@ -23,9 +23,9 @@ use std::collections::BTreeSet;
 use bstr::{BString, ByteSlice};
 
 use super::decision::Decision;
-use crate::codec;
+use crate::base::codec;
+use crate::base::digest::Digest;
 use crate::config::shortcuts::{Shortcut, Switches};
-use crate::digest::Digest;
 use crate::engine::action::{Action, LineNumbers, Paths};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;

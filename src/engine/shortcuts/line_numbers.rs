@@ -21,21 +21,21 @@ use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
 use super::decision::Decision;
+use crate::base::digest::Digest;
+use crate::base::fields::Label;
 use crate::config::shortcuts::{Shortcut, Switches};
-use crate::digest::Digest;
 use crate::engine::action::{Action, Key, LineNumbers};
 use crate::engine::artifact::{Artifact, Markers, is_intermediate};
 use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;
 use crate::engine::stop::Stop;
-use crate::fields::Label;
 use crate::host::{markers, named_lines};
 use crate::inputs::condition::{Condition, Positions};
 use crate::nvcc::plan::Tool;
 use crate::nvcc::position_builtins::{self, Reach};
 use crate::nvcc::positions::{self, LineBreaks};
+use crate::plan::Messages;
 use crate::toolchain::{HostCompiler, Wrapper};
-use crate::wire::Messages;
 
 pub const SHORTCUT: Shortcut = Shortcut::LineNumbers;
 

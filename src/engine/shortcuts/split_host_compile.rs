@@ -9,14 +9,14 @@ use std::sync::Arc;
 use bstr::{BString, ByteSlice};
 
 use super::decision::Decision;
+use crate::base::digest::Digest;
+use crate::base::fields::Value;
 use crate::config::shortcuts::{Shortcut, Switches};
-use crate::digest::Digest;
 use crate::engine::action::{Action, Caching, Key, LineNumbers, Output};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;
 use crate::engine::stop::CompileError;
-use crate::fields::Value;
 use crate::host::object_file;
 use crate::nvcc::plan::{Arg, FileId, Kind};
 use crate::nvcc::{fatbin, host_source};

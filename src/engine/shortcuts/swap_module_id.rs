@@ -11,8 +11,8 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 
 use super::decision::Decision;
+use crate::base::digest::Digest;
 use crate::config::shortcuts::{Shortcut, Switches};
-use crate::digest::Digest;
 use crate::engine::artifact::{Artifact, Files};
 use crate::engine::outcome::Outcome;
 use crate::engine::stages::Context;

@@ -1,14 +1,14 @@
 //! One stage of one call, and the parts of an action and a key that are the same for every tool.
 
-use crate::digest::Digest;
+use crate::base::digest::Digest;
+use crate::base::fields::{Fields, Label};
+use crate::base::os::concat;
 use crate::engine::action::{
     Action, Caching, CheckoutPaths, Key, LineNumbers, Output, Paths, Place, Storing,
 };
 use crate::engine::artifact::Files;
 use crate::engine::call::Call;
-use crate::fields::{Fields, Label};
 use crate::nvcc::plan::{Arg, Kind, Plan, Stage};
-use crate::os::concat;
 use crate::toolchain::Identity;
 
 #[derive(Clone, Copy)]

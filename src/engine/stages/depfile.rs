@@ -1,8 +1,8 @@
 //! The depfile. No program writes it: nvcc makes it from the preprocessed texts, and so do we.
 
 use super::context::Context;
-use crate::bypass::Bypass;
-use crate::codec;
+use crate::base::bypass::Bypass;
+use crate::base::codec;
 use crate::engine::artifact::{Artifact, Files};
 use crate::engine::outcome::Outcome;
 use crate::nvcc::depfile::Depfile;

@@ -1,10 +1,10 @@
 //! fatbinary, which packs the cubins and the PTX into one image, and wraps that in C.
 
 use super::context::Context;
+use crate::base::os::concat;
 use crate::engine::action::{Action, CheckoutPaths, Storing};
 use crate::engine::artifact::Files;
 use crate::nvcc::plan::Arg;
-use crate::os::concat;
 
 pub fn action(context: Context, inputs: Files) -> Action {
     let bases = &context.call.bases;

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use super::context::Context;
-use crate::digest::Digest;
+use crate::base::digest::Digest;
+use crate::base::fields::{Fields, Label};
 use crate::engine::action::{
     Action, CheckoutPaths, Key, LineNumbers, Paths, Place, QuotedInto, Quotes,
 };
 use crate::engine::artifact::{Artifact, Files};
 use crate::engine::call::is_relative_to_cwd;
-use crate::fields::{Fields, Label};
 use crate::host::markers;
 use crate::nvcc::plan::{Arg, Kind, Tool};
 use crate::nvcc::positions::{self, LineBreaks};

@@ -8,17 +8,17 @@ use std::sync::Arc;
 use bstr::{BString, ByteSlice};
 
 use super::context::Context;
-use crate::codec;
-use crate::digest::Digest;
+use crate::base::codec;
+use crate::base::digest::Digest;
+use crate::base::fields::{Fields, Label};
 use crate::engine::action::{
     Action, Caching, CheckoutPaths, Key, LIST_OF_READS, LineNumbers, Output, QuotedInto, Quotes,
 };
 use crate::engine::artifact::{Artifact, Files, WORKSPACE_TOKEN};
 use crate::engine::outcome::Outcome;
-use crate::fields::{Fields, Label};
 use crate::host::flags::{self, PREPROCESSOR_FLAGS};
-use crate::host::prefix_maps::Target;
 use crate::host::text;
+use crate::inputs::bases::prefix_maps::Target;
 use crate::inputs::observer::Observations;
 use crate::nvcc::plan::{Arg, MODULE_ID_DEFINE, Tool};
 use crate::nvcc::positions::{self, LineBreaks};

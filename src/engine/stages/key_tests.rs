@@ -2,7 +2,7 @@
 //! kind into a miss, so a value here may change only together with the reason for that.
 
 use super::{fatbinary, front_end, module_id, ptxas};
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 use crate::engine::action::{Action, LineNumbers};
 use crate::engine::testing::{Example, host_key, inputs};
 use crate::nvcc::plan::Tool;

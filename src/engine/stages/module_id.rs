@@ -10,14 +10,14 @@ use std::sync::Arc;
 use bstr::{BString, ByteSlice};
 
 use super::context::Context;
-use crate::digest::Digest;
+use crate::base::digest::Digest;
+use crate::base::os::concat;
 use crate::engine::action::Action;
 use crate::engine::artifact::Artifact;
 use crate::engine::call::Call;
 use crate::engine::outcome::Outcome;
 use crate::nvcc::module_id::{self, GENERATE_FLAG};
 use crate::nvcc::plan::{Arg, FileId, Kind, MADE_UP_CUBIN, Stage};
-use crate::os::concat;
 
 /// What a front end has to do with the module id, and the file that holds the id.
 #[derive(Clone, Copy, PartialEq, Debug)]

@@ -4,7 +4,7 @@
 //! It reads the user's files where they are. Their digests come with the tool's identity.
 
 use super::context::Context;
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
 use crate::engine::action::Action;
 use crate::engine::artifact::Files;
 use crate::nvcc::plan::Kind;

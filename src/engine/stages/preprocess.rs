@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::context::Context;
-use crate::bypass::{Bypass, Reason};
+use crate::base::bypass::{Bypass, Reason};
 use crate::engine::action::Action;
 use crate::engine::artifact::is_intermediate;
 use crate::engine::outcome::{Evidence, Pass};
-use crate::host::prefix_maps::Target;
 use crate::host::{markers, text};
+use crate::inputs::bases::prefix_maps::Target;
 
 pub fn action(context: Context) -> Action {
     Action {

@@ -8,7 +8,8 @@ use bstr::BString;
 
 use super::draft::Draft;
 use super::task::Task;
-use crate::digest::Digest;
+use crate::base::cancel::Cancelled;
+use crate::base::digest::Digest;
 use crate::engine::action::{Action, Output};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::Outcome;
@@ -17,7 +18,6 @@ use crate::engine::shortcuts::Decision;
 use crate::engine::shortcuts::device_fingerprint::{self as shortcut, SHORTCUT, Times};
 use crate::engine::stages::module_id;
 use crate::engine::stop::Stop;
-use crate::exec::Cancelled;
 use crate::host::markers;
 use crate::nvcc::device_source::DeviceSource;
 use crate::nvcc::edit::{self, Edit};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bstr::BString;
 
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 use crate::engine::action::{Action, Key, LineNumbers};
 use crate::engine::artifact::Artifact;
 use crate::engine::shortcuts::line_numbers;

@@ -2,10 +2,11 @@
 
 use bstr::ByteSlice;
 
-use super::device_code;
 use super::draft::Draft;
-use super::stub;
 use super::task::Task;
+use super::{device_code, stub};
+use crate::base::cancel::Cancelled;
+use crate::base::fields::Label;
 use crate::engine::action::Action;
 use crate::engine::artifact::Artifact;
 use crate::engine::board::State;
@@ -16,8 +17,6 @@ use crate::engine::shortcuts::{
 use crate::engine::stages::module_id::{self, Role};
 use crate::engine::stages::{Context, front_end};
 use crate::engine::stop::Stop;
-use crate::exec::Cancelled;
-use crate::fields::Label;
 use crate::nvcc::plan::{FileId, Kind};
 
 pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {

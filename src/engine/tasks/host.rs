@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::task::Task;
 use super::{own_id, preprocess, stale_errors};
-use crate::bypass::Reason;
+use crate::base::bypass::Reason;
 use crate::engine::action::{Action, Caching};
 use crate::engine::artifact::Artifact;
 use crate::engine::outcome::{Evidence, Outcome};

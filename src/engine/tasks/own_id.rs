@@ -20,8 +20,8 @@ use std::sync::Arc;
 use bstr::{BString, ByteSlice};
 
 use super::task::Task;
-use crate::bypass::Reason;
-use crate::digest::Digest;
+use crate::base::bypass::Reason;
+use crate::base::digest::Digest;
 use crate::engine::action::{Action, Caching};
 use crate::engine::artifact::{Artifact, Files};
 use crate::engine::outcome::{Evidence, Outcome};

@@ -6,7 +6,7 @@ use bstr::BString;
 
 use super::task::Task;
 use super::true_paths;
-use crate::bypass::Reason;
+use crate::base::bypass::Reason;
 use crate::engine::action::Action;
 use crate::engine::outcome::{Evidence, Outcome};
 use crate::engine::stages::preprocess;

@@ -4,7 +4,7 @@
 use bstr::BString;
 
 use super::task::Task;
-use crate::digest::Digest;
+use crate::base::digest::Digest;
 use crate::engine::action::Action;
 use crate::engine::artifact::Markers;
 use crate::engine::shortcuts::line_numbers;

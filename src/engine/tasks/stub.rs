@@ -2,6 +2,7 @@
 //! them. Only cicc's front end makes the stub, so a probe of the new text gives it.
 
 use super::task::Task;
+use crate::base::cancel::Cancelled;
 use crate::engine::action::{Action, LineNumbers};
 use crate::engine::artifact::Markers;
 use crate::engine::outcome::Outcome;
@@ -9,7 +10,6 @@ use crate::engine::shortcuts::Decision;
 use crate::engine::shortcuts::line_numbers::{self, SHORTCUT};
 use crate::engine::stages::probe;
 use crate::engine::stop::Stop;
-use crate::exec::Cancelled;
 
 /// `outcome` was found or made for the keyed action `cicc`.
 pub fn with_needed_markers(

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use crate::base::cancel::Cancelled;
+use crate::base::digest::Digest;
 use crate::config::shortcuts::{Shortcut, Switches};
-use crate::digest::Digest;
 use crate::engine::action::Action;
 use crate::engine::artifact::{Artifact, Files};
 use crate::engine::board::{Board, State};
@@ -14,7 +15,6 @@ use crate::engine::runner::Runner;
 use crate::engine::shortcuts::Decision;
 use crate::engine::stages::Context;
 use crate::engine::stop::Stop;
-use crate::exec::Cancelled;
 use crate::nvcc::plan::FileId;
 
 pub struct Task<'a> {

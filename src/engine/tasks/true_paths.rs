@@ -12,15 +12,15 @@ use std::sync::Arc;
 use bstr::{BString, ByteSlice};
 
 use super::task::Task;
+use crate::base::os::{as_bytes, as_path};
 use crate::engine::artifact::Artifact;
 use crate::engine::stages::Context;
 use crate::engine::stop::{CompileError, Stop};
-use crate::host::prefix_maps::Target;
 use crate::host::{flags, markers, named_lines};
+use crate::inputs::bases::prefix_maps::Target;
 use crate::nvcc::file_macro::{RelativePaths, Use};
 use crate::nvcc::plan::Kind;
 use crate::nvcc::position_builtins::{self, Reach};
-use crate::os::{as_bytes, as_path};
 use crate::toolchain::Wrapper;
 
 /// The names of symbols hold the module id after one of these.

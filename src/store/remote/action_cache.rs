@@ -10,11 +10,11 @@ use std::collections::{HashMap, HashSet};
 use prost::Message;
 use tonic::transport::Channel;
 
+use crate::base::digest::{Blob, Digest};
 use crate::config::Service;
-use crate::digest::{Blob, Digest};
-use crate::net::reapi::{self, Connection, api};
-use crate::net::{Failure, Request};
 use crate::store::entry::{Entry, EntryList, MAX_LIST_BYTES};
+use crate::store::net::reapi::{self, Connection, api};
+use crate::store::net::{Failure, Request};
 use api::action_cache_client::ActionCacheClient;
 
 pub struct ActionCache {

@@ -4,12 +4,12 @@ use std::io;
 
 use super::action_cache::ActionCache;
 use super::objects::Objects;
+use crate::base::digest::{Blob, Digest};
+use crate::base::os::Env;
 use crate::config::Service;
-use crate::digest::{Blob, Digest};
-use crate::net::{Failure, RUNTIME};
-use crate::os::Env;
 use crate::store::entry::EntryList;
 use crate::store::frame;
+use crate::store::net::{Failure, RUNTIME};
 
 /// What the service is called in messages.
 pub const ROLE: &str = "remote cache";

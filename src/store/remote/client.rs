@@ -16,13 +16,13 @@ use super::credentials;
 use super::queue::{Notice, Queue};
 use super::speed::Speed;
 use super::uploads::{UploadListener, Uploads};
+use crate::base::digest::{Blob, Digest};
+use crate::base::os::Env;
 use crate::config::{Config, Service};
-use crate::digest::{Blob, Digest};
-use crate::net::breaker::{Breaker, Trip};
-use crate::net::{self, Failure, RUNTIME};
-use crate::os::Env;
 use crate::store::disk::{Access, Disk};
 use crate::store::entry::EntryList;
+use crate::store::net::breaker::{Breaker, Trip};
+use crate::store::net::{self, Failure, RUNTIME};
 use crate::store::remote_tier::{RemoteFault, RemoteTier, Upload};
 use crate::store::signing::Trust;
 

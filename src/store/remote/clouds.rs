@@ -5,9 +5,9 @@ use reqsign_core::Context;
 use url::Url;
 
 use super::credentials::{Caller, any_variable, variable};
-use crate::net::service::{is_on, option, percent_decode};
-use crate::net::{Failure, RUNTIME};
-use crate::os::Env;
+use crate::base::os::Env;
+use crate::store::net::service::{is_on, option, percent_decode};
+use crate::store::net::{Failure, RUNTIME};
 
 const DEFAULT_REGION: &str = "us-east-1";
 

@@ -7,13 +7,13 @@ use futures::future::try_join_all;
 
 use super::backend::{Backend, Download};
 use super::speed::Speed;
-use crate::digest::{Blob, Digest};
-use crate::net::Failure;
+use crate::base::digest::{Blob, Digest};
 use crate::store::disk::Disk;
 use crate::store::entry::{Entry, EntryId, EntryList};
+use crate::store::net::Failure;
 use crate::store::remote_tier::{Need, Upload};
 use crate::store::signing::{self, Trust};
-use crate::transfer::BACKGROUND_SLOWDOWN;
+use crate::store::transfer::BACKGROUND_SLOWDOWN;
 
 pub struct Courier {
     disk: Disk,

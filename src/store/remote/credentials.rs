@@ -12,10 +12,10 @@ use reqsign_core::{
 use reqsign_file_read_tokio::TokioFileRead;
 use url::Position;
 
+use crate::base::digest::Digest;
+use crate::base::os::Env;
 use crate::config::Service;
-use crate::digest::Digest;
-use crate::net;
-use crate::os::Env;
+use crate::store::net;
 
 /// Calls share a client if they agree in the variables that start like these.
 const PREFIXES: &[&str] = &[

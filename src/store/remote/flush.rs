@@ -13,9 +13,9 @@ use super::client::{Client, Sender};
 use super::credentials;
 use super::queue::{Notice, Queue};
 use super::uploads::{UploadListener, Uploads};
+use crate::base::os::Env;
 use crate::config::{Config, Service};
-use crate::net::Failure;
-use crate::os::Env;
+use crate::store::net::Failure;
 use crate::store::remote_tier::Upload;
 
 /// The only argument of the process that sends the queue. Its settings are in its environment.

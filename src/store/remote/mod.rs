@@ -21,11 +21,11 @@ mod uploads;
 use std::sync::{Arc, Mutex};
 
 use super::disk::Access;
+use super::net::{self, Failure, RUNTIME};
 use super::remote_tier::RemoteTier;
 use super::signing::Trust;
+use crate::base::os::{Env, lock};
 use crate::config::{Config, Service};
-use crate::net::{self, Failure, RUNTIME};
-use crate::os::{Env, lock};
 use backend::{Backend, Download, ROLE};
 use client::Client;
 pub use client::Sender;
@@ -112,7 +112,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
-    use crate::os::as_bytes;
+    use crate::base::os::as_bytes;
     use crate::store::layout::Class;
     use crate::store::{Disk, Store};
 

@@ -7,13 +7,13 @@ use opendal::Buffer;
 
 use super::operators::Operators;
 use super::redis::Redis;
+use crate::base::digest::{Blob, Digest};
+use crate::base::os::Env;
 use crate::config::Service;
-use crate::digest::{Blob, Digest};
-use crate::net::{self, Failure, Request};
-use crate::os::Env;
 use crate::store::entry::MAX_LIST_BYTES;
 use crate::store::frame;
 use crate::store::layout::{self, Class};
+use crate::store::net::{self, Failure, Request};
 
 pub struct Objects {
     protocol: Protocol,

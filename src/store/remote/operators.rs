@@ -10,11 +10,11 @@ use opendal_http_transport_reqwest::ReqwestTransport;
 use url::{Position, Url};
 
 use super::clouds;
+use crate::base::os::Env;
 use crate::config::Service;
-use crate::net::service::percent_decode;
-use crate::net::{self, Failure};
-use crate::os::Env;
 use crate::store::layout;
+use crate::store::net::service::percent_decode;
+use crate::store::net::{self, Failure};
 
 /// S3 and Google answer 403 with these words for a missing object, to whoever may not list the
 /// bucket. Their refusals of credentials have other words.

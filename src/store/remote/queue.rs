@@ -9,8 +9,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::digest::Digest;
-use crate::files::{self, Locked};
+use crate::base::digest::Digest;
+use crate::base::files::{self, Locked};
 use crate::store::entry::EntryId;
 use crate::store::remote_tier::{Need, Upload};
 

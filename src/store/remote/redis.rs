@@ -9,10 +9,10 @@ use redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, RedisError, Value};
 use url::Url;
 
 use super::credentials::variable;
+use crate::base::os::{Env, lock};
 use crate::config::settings;
-use crate::net::service::{is_on, option};
-use crate::net::{self, Failure};
-use crate::os::{Env, lock};
+use crate::store::net::service::{is_on, option};
+use crate::store::net::{self, Failure};
 
 /// Release 0.1.0 put this before every name.
 const PREFIX: &str = "nvcache/";

@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::os::lock;
-use crate::transfer::transfer_time;
+use crate::base::os::lock;
+use crate::store::transfer::transfer_time;
 
 /// A request that takes longer than this, beside the time for its bytes, counts as slow.
 const SLOW: Duration = Duration::from_millis(500);

@@ -14,11 +14,11 @@ use tracing::Instrument;
 use super::backend::{Backend, ROLE};
 use super::courier::{Courier, Ending};
 use super::queue::{Claim, Notice, Queue};
+use crate::base::files;
+use crate::base::os::lock;
 use crate::config::Service;
-use crate::files;
-use crate::net::breaker::{Breaker, Trip};
-use crate::net::{self, Failure, RUNTIME};
-use crate::os::lock;
+use crate::store::net::breaker::{Breaker, Trip};
+use crate::store::net::{self, Failure, RUNTIME};
 use crate::store::remote_tier::{Need, Upload};
 
 const PARALLEL_UPLOADS: usize = 8;

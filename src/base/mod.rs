@@ -1,0 +1,25 @@
+//! This layer holds the small things that all others use. It imports nothing else of the crate.
+
+pub mod codec;
+pub mod content;
+pub mod digest;
+pub mod fields;
+pub mod files;
+pub mod os;
+
+#[cfg(feature = "cli")]
+pub mod bypass;
+#[cfg(feature = "cli")]
+pub mod cancel;
+#[cfg(feature = "cli")]
+pub mod headroom;
+#[cfg(feature = "cli")]
+pub mod in_flight;
+#[cfg(feature = "cli")]
+pub mod locate;
+#[cfg(feature = "cli")]
+pub mod script;
+#[cfg(feature = "cli")]
+pub mod watchdog;
+#[cfg(feature = "cli")]
+pub mod words;

@@ -1,0 +1,270 @@
+//! The shim is the front of every call. It hands the call to the cache and delivers the result.
+//!
+//! It parses no flags and starts no runtime, because its start-up is much of the time of a hit.
+//! It is also the one place that falls back to the real compiler, whatever went wrong before.
+
+mod cached;
+mod deliver;
+mod destination;
+mod find_cuda;
+mod last_resort;
+mod link;
+pub mod other_caches;
+mod plain;
+mod printed;
+mod warning;
+mod wrappers;
+
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use bstr::{BString, ByteSlice};
+
+use crate::base::locate;
+use crate::base::os::{Env, as_bytes, as_path, file_name, terminal_width};
+use crate::config::Config;
+use crate::plan::{Compiler, INTERNAL_ERROR, Request};
+pub use cached::Services;
+pub use plain::run_past_nvcache;
+use printed::{Outcome, Printed};
+use warning::OneWarning;
+pub use warning::warn;
+use wrappers::Wrapper;
+
+/// A call, as the build made it.
+struct Call {
+    /// The name of the other cache, if the build called nvcache in its place.
+    stand_in: Option<BString>,
+    /// How the build named the compiler: by a path, or by a name to look for.
+    named: BString,
+    args: Vec<BString>,
+    env: Env,
+    /// This is empty if the directory has been deleted.
+    cwd: PathBuf,
+}
+
+/// nvcc names its temporary files so. A call of gcc that has one comes from an nvcc which runs whole.
+const NVCC_TEMPORARY: &str = "tmpxft_";
+
+/// Returns the compiler that `word` names, if it is one that nvcache caches.
+pub fn compiler_named(word: &[u8]) -> Option<Compiler> {
+    match file_name(word).as_bytes() {
+        name if locate::is_nvcc(name) => Some(Compiler::Nvcc),
+        b"ptxas" | b"ptxas-blackwell" => Some(Compiler::Ptxas),
+        name => locate::is_host_compiler(name).then_some(Compiler::Host),
+    }
+}
+
+/// Handles one call. `words` are a compiler and its arguments.
+pub fn run(words: Vec<BString>, services: Services) -> ExitCode {
+    handle(&Call::of_this_process(words), services)
+}
+
+/// Handles a call of a link that has another cache's name. `words` start with that name.
+pub fn run_as_stand_in(words: Vec<BString>, services: Services) -> ExitCode {
+    if let Some(call) = words.get(1..).filter(|rest| !rest.is_empty()) {
+        let mut call = Call::of_this_process(call.to_vec());
+        if compiler_named(&call.named).is_some() {
+            call.stand_in = Some(words[0].clone());
+            return handle(&call, services);
+        }
+    }
+    plain::run_past_nvcache(&words[0], &words[1..])
+}
+
+fn handle(call: &Call, services: Services) -> ExitCode {
+    (services.log_panics)();
+    let outcome = surviving_panics(call, services, &OneWarning::default());
+    // Nothing is left to fall back to after this point, so a panic has to be visible again.
+    drop(panic::take_hook());
+    match (outcome, compiler_named(&call.named)) {
+        (Outcome::Finished(status), _) => status.into(),
+        (Outcome::RunCompiler, Some(Compiler::Nvcc | Compiler::Ptxas)) => {
+            plain::run_real_compiler(&call.named, &call.args, &call.env, &call.cwd)
+        }
+        (Outcome::RunCompiler, Some(Compiler::Host)) => {
+            plain::run_past_nvcache(&call.named, &call.args)
+        }
+        (Outcome::RunCompiler, None) => plain::run_program(&call.named, &call.args),
+    }
+}
+
+fn surviving_panics(call: &Call, services: Services, warning: &OneWarning) -> Outcome {
+    let printed = Printed::default();
+    let attempt = AssertUnwindSafe(|| try_cache(call, services, warning, &printed));
+    panic::catch_unwind(attempt).unwrap_or_else(|_| {
+        let outcome = printed.give_up(INTERNAL_ERROR);
+        if outcome == Outcome::RunCompiler {
+            let compiler = file_name(&call.named);
+            warning.give(&format!(
+                "{INTERNAL_ERROR}; running {compiler} without the cache"
+            ));
+        }
+        outcome
+    })
+}
+
+fn try_cache(call: &Call, services: Services, warning: &OneWarning, printed: &Printed) -> Outcome {
+    let config = Config::load(&call.env, &call.cwd);
+    let compiler = compiler_named(&call.named);
+    if let Some((cache, compiler)) = call.stand_in.as_ref().zip(compiler)
+        && !other_caches::is_ours(cache, compiler, &config, &call.env)
+    {
+        plain::try_other_cache(cache, &call.named, &call.args);
+    }
+    if config.disable {
+        return Outcome::RunCompiler;
+    }
+    let is_cached = |found: &Compiler| *found != Compiler::Host || config.caches_host_compilers();
+    let Some(compiler) = compiler.filter(is_cached) else {
+        if let Some(delegate) = &config.delegate {
+            plain::try_delegate(delegate, &call.named, &call.args);
+        }
+        return Outcome::RunCompiler;
+    };
+    if compiler == Compiler::Host && call.args.iter().any(|arg| arg.contains_str(NVCC_TEMPORARY)) {
+        return Outcome::RunCompiler;
+    }
+    let Some(mut request) = call.request(compiler) else {
+        return Outcome::RunCompiler;
+    };
+    if compiler == Compiler::Nvcc {
+        find_cuda::answer_probe(&call.named, &call.args, &call.env);
+        look_into_script(&mut request, &config, services);
+    }
+    plain::prepare_for_lack_of_memory(&request);
+    cached::compile(&request, &config, services, warning, printed)
+}
+
+/// If nvcc is a script whose own calls can be cached, this runs the script and does not return.
+fn look_into_script(request: &mut Request, config: &Config, services: Services) {
+    let program = as_path(&request.program);
+    match wrappers::examine(program) {
+        None => {}
+        Some(Wrapper::HandsOver(mut words)) => {
+            request.program = words.remove(0);
+            request.args.splice(0..0, words);
+        }
+        Some(Wrapper::Other(code)) => {
+            if let Some(delegate) = &config.delegate
+                && !program.ends_with("nvcc")
+            {
+                plain::try_delegate(delegate, &request.program, &request.args);
+            }
+            if let Some(variables) = (services.variables_for_script)(program, &code, &request.env) {
+                plain::try_script(request, &variables);
+            }
+        }
+    }
+}
+
+impl Call {
+    fn of_this_process(mut words: Vec<BString>) -> Self {
+        // A call that is wrapped twice, as in `nvcache ccache nvcc`, is cached once.
+        while starts_with_needless_launcher(&words) {
+            words.remove(0);
+        }
+        let mut named = words.remove(0);
+        // A program with an unknown name is simply run, and a proxy would then start itself for ever.
+        if compiler_named(&named).is_none()
+            && let Some(real) = locate::behind_proxy(as_path(&named))
+        {
+            named = as_bytes(&real).into();
+        }
+        Self {
+            stand_in: None,
+            named,
+            args: words.into_iter().map(locate::without_mirrors).collect(),
+            env: Env::of_this_process(),
+            cwd: std::env::current_dir().unwrap_or_default(),
+        }
+    }
+
+    /// Returns `None` if the real compiler or the working directory cannot be found.
+    fn request(&self, compiler: Compiler) -> Option<Request> {
+        if !self.cwd.is_absolute() {
+            return None;
+        }
+        let program = locate::real_compiler(&self.named, &self.env, &self.cwd)?;
+        Some(Request {
+            compiler,
+            program: as_bytes(&program).into(),
+            args: self.args.clone(),
+            cwd: as_bytes(&self.cwd).into(),
+            env: self.env.clone(),
+            umask: crate::base::os::current_umask(),
+            terminal: terminal_width(),
+        })
+    }
+}
+
+fn starts_with_needless_launcher(words: &[BString]) -> bool {
+    let [first, second, ..] = words else {
+        return false;
+    };
+    // Whoever puts another cache before gcc or clang wants that one for C and C++.
+    let is_of_toolkit = matches!(
+        compiler_named(second),
+        Some(Compiler::Nvcc | Compiler::Ptxas)
+    );
+    file_name(first) == "nvcache" || (locate::is_launcher(first) && is_of_toolkit)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use tracing::Span;
+
+    use super::*;
+
+    #[test]
+    fn a_panic_falls_back_to_the_compiler_with_one_warning() {
+        let directory = tempfile::tempdir().unwrap();
+        let nvcc = directory.path().join("nvcc");
+        std::fs::write(&nvcc, "").unwrap();
+        std::fs::set_permissions(&nvcc, PermissionsExt::from_mode(0o755)).unwrap();
+        let mut env = Env::default();
+        env.set("HOME", as_bytes(directory.path()));
+        env.set("NVCACHE_NO_DAEMON", "1");
+        let call = Call {
+            stand_in: None,
+            named: "./nvcc".into(),
+            args: Vec::new(),
+            env,
+            cwd: directory.path().into(),
+        };
+        let broken_engine = Services {
+            log_panics: || (),
+            call_span: |_, _| Span::none(),
+            compile_in_process: |_, _| panic!("a bug in the engine"),
+            note_undelivered: |_, _, _| (),
+            variables_for_script: |_, _, _| None,
+        };
+        let broken_log = Services {
+            call_span: |_, _| panic!("a bug before the engine"),
+            ..broken_engine
+        };
+        for services in [broken_engine, broken_log] {
+            let warning = OneWarning::default();
+            let outcome = surviving_panics(&call, services, &warning);
+            assert_eq!(outcome, Outcome::RunCompiler);
+            let expected = format!("{INTERNAL_ERROR}; running nvcc without the cache");
+            assert_eq!(warning.given.get(), Some(&expected));
+        }
+    }
+
+    #[test]
+    fn only_launchers_that_would_cache_a_call_again_are_dropped() {
+        for (line, compiler) in [
+            ("nvcache ccache /bin/nvcc -c", "/bin/nvcc"),
+            ("/bin/nvcache gcc -c", "gcc"),
+            ("ccache gcc -c", "ccache"),
+            ("nvcache", "nvcache"),
+        ] {
+            let words = line.split(' ').map(Into::into).collect();
+            assert_eq!(Call::of_this_process(words).named, compiler);
+        }
+    }
+}

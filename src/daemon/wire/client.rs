@@ -1,0 +1,169 @@
+//! This file is the client's side of the socket. It uses blocking calls, because starting an
+//! asynchronous runtime would slow down every hit.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+
+use nix::unistd::Pid;
+
+use super::address::{self, Address, SILENCE_LIMIT};
+use super::protocol::{self, Command, Reply};
+use super::{descriptor, launch};
+use crate::base::content::Content;
+use crate::base::os::Env;
+use crate::config::Config;
+use crate::plan::{Answer, Response};
+use crate::plan::{CallId, Request};
+
+/// How many silences in a row are excused if the server is only waiting for a CPU.
+const MAX_EXCUSED_SILENCES: u32 = 12;
+/// The most memory that is set aside on the word of the server, before the bytes arrive.
+const MAX_PREALLOCATION: u64 = 16 << 20;
+
+/// A connection to the server, which is good for one command.
+pub struct Client {
+    stream: UnixStream,
+    address: Address,
+    server: Pid,
+}
+
+impl Client {
+    /// Returns `None` if no server is running.
+    pub fn connect(config: &Config, env: &Env) -> io::Result<Option<Self>> {
+        let address = Address::of(&config.dir, env)?;
+        match address.connect() {
+            Ok(stream) => Self::new(stream, address).map(Some),
+            Err(_) => Ok(None),
+        }
+    }
+
+    pub fn connect_or_start(config: &Config, env: &Env) -> io::Result<Self> {
+        let address = Address::of(&config.dir, env)?;
+        let stream = match address.connect() {
+            Ok(stream) => stream,
+            Err(_) => launch::connect_or_start(&address, config, env)?,
+        };
+        Self::new(stream, address)
+    }
+
+    fn new(stream: UnixStream, address: Address) -> io::Result<Self> {
+        let server = address::trusted_peer(&stream)?;
+        stream.set_read_timeout(Some(SILENCE_LIMIT))?;
+        Ok(Self {
+            stream,
+            address,
+            server,
+        })
+    }
+
+    /// Has the server handle a call.
+    pub fn compile(self, id: CallId, request: &Request) -> io::Result<Response> {
+        match self.ask(&Command::Compile(id, request.clone()))? {
+            Reply::Compiled(response, _) => Ok(response),
+            _ => Err(io::Error::other("the server's answer is not understood")),
+        }
+    }
+
+    /// Sends the command and waits for the reply. The text of an error is fit for a warning.
+    pub fn ask(mut self, command: &Command) -> io::Result<Reply> {
+        let socket = self.address.socket_id();
+        self.exchange(command).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+                // Without the socket, the next call starts a new server and does not wait too.
+                self.address.remove(socket);
+                let seconds = SILENCE_LIMIT.as_secs();
+                io::Error::other(format!("the server was silent for {seconds} s"))
+            }
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
+                io::Error::other("the server went away")
+            }
+            _ => error,
+        })
+    }
+
+    fn exchange(&mut self, command: &Command) -> io::Result<Reply> {
+        let message = protocol::frame(&(protocol::BUILD, command));
+        self.stream.write_all(&message)?;
+        let mut reply = self.read_message()?;
+        while matches!(reply, Reply::Heartbeat) {
+            reply = self.read_message()?;
+        }
+        if let Reply::Compiled(response, lengths) = &mut reply
+            && let Answer::Deliver(delivery) = &mut response.answer
+        {
+            for (output, &length) in delivery.outputs.iter_mut().zip(lengths.iter()) {
+                match &mut output.content {
+                    Content::Held(bytes) => *bytes = self.read_bytes(length)?.into(),
+                    Content::InFile { file, .. } => {
+                        *file = descriptor::receive(&self.stream)?.map(Into::into)
+                    }
+                }
+            }
+        }
+        Ok(reply)
+    }
+
+    fn read_message(&mut self) -> io::Result<Reply> {
+        let header = self.read_header()?;
+        let length = protocol::length(header, protocol::MAX_REPLY_BYTES)?;
+        protocol::parse(&self.read_bytes(length as u64)?)
+    }
+
+    /// Waits for the next message. Among hundreds of compilers, a healthy server may not get the
+    /// CPU time to send its heartbeats, so its silence is excused for as long as it is runnable.
+    fn read_header(&mut self) -> io::Result<[u8; 4]> {
+        let mut header = [0; 4];
+        let mut excuses_left = MAX_EXCUSED_SILENCES;
+        let received = loop {
+            match self.stream.read(&mut header) {
+                Ok(count) => break count,
+                Err(error) => match error.kind() {
+                    ErrorKind::Interrupted => {}
+                    ErrorKind::WouldBlock if excuses_left > 0 && is_runnable(self.server) => {
+                        excuses_left -= 1;
+                    }
+                    _ => return Err(error),
+                },
+            }
+        };
+        self.stream.read_exact(&mut header[received..])?;
+        Ok(header)
+    }
+
+    fn read_bytes(&mut self, length: u64) -> io::Result<Vec<u8>> {
+        let first_part = length.min(MAX_PREALLOCATION);
+        let mut bytes = vec![0; first_part as usize];
+        populate_pages(&mut bytes);
+        self.stream.read_exact(&mut bytes)?;
+
+        let mut rest = (&self.stream).take(length - first_part);
+        rest.read_to_end(&mut bytes)?;
+        if bytes.len() as u64 != length {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        Ok(bytes)
+    }
+}
+
+/// Returns whether the process is running, or waiting for a CPU or the disk. A process that is
+/// stopped or deadlocked is neither.
+fn is_runnable(process: Pid) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    status.contains("State:\tR") || status.contains("State:\tD")
+}
+
+/// Asks the kernel for all of a fresh buffer's pages at once. That is several times cheaper than
+/// one page fault for each.
+fn populate_pages(buffer: &mut [u8]) {
+    const PAGE_BYTES: usize = 4096;
+    const SMALLEST_WORTH_A_CALL: usize = 32 << 10;
+
+    let first_page = buffer.as_ptr().align_offset(PAGE_BYTES);
+    let pages = buffer.get_mut(first_page..).unwrap_or_default();
+    if pages.len() > SMALLEST_WORTH_A_CALL {
+        let advice = nix::libc::MADV_POPULATE_WRITE;
+        // SAFETY: The range is ours, and the advice changes no content. An older kernel refuses
+        // it, which does no harm.
+        unsafe { nix::libc::madvise(pages.as_mut_ptr().cast(), pages.len(), advice) };
+    }
+}

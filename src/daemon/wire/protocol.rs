@@ -1,0 +1,147 @@
+//! This file defines what a client and the server say to each other. On each connection the client
+//! sends one command, and the server sends any number of heartbeats and then one reply.
+//!
+//! A message is its length, in 32 bits, and then its encoding. The contents of a call's outputs
+//! follow the reply in their order, each as raw bytes or as the descriptor of a stored file.
+
+use std::io;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::base::codec;
+use crate::plan::{Answer, Output, Receipt, Response};
+use crate::plan::{CallId, Request};
+use crate::report::Running;
+
+/// Identifies this build of nvcache. Only a client and a server of the same build talk to each
+/// other: this is part of the socket's name, and is checked again in each command.
+pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("NVCACHE_BUILD"));
+/// This is more than Linux lets a process have as arguments and environment.
+pub const MAX_REQUEST_BYTES: usize = 16 << 20;
+pub const MAX_REPLY_BYTES: usize = codec::LIMIT;
+
+#[derive(PartialEq, Debug, Serialize, Deserialize)]
+pub enum Command {
+    Compile(CallId, Request),
+    Status,
+    /// The server replies with its status once the uploads are done, or have taken this long.
+    Drain(Duration),
+    /// The server waits for its calls, replies as for `Drain`, and exits.
+    Stop(Duration),
+    /// The shim could not finish a call, for the cause given. The server replies with its status
+    /// once it has corrected the call's report.
+    Undelivered(Receipt, String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    /// The server is still working on the command.
+    Heartbeat,
+    /// The numbers are the lengths of the outputs, whose contents follow this message.
+    Compiled(Response, Vec<u64>),
+    Status(Status),
+}
+
+impl Reply {
+    pub fn compiled(response: Response) -> Self {
+        let outputs = outputs_of(&response).iter();
+        let lengths = outputs.map(|output| output.content.size()).collect();
+        Self::Compiled(response, lengths)
+    }
+
+    /// Returns the outputs whose contents follow this message.
+    pub fn outputs(&self) -> &[Output] {
+        match self {
+            Self::Compiled(response, _) => outputs_of(response),
+            Self::Heartbeat | Self::Status(_) => &[],
+        }
+    }
+}
+
+fn outputs_of(response: &Response) -> &[Output] {
+    match &response.answer {
+        Answer::Deliver(delivery) => &delivery.outputs,
+        Answer::RunCompiler | Answer::RunInProcess => &[],
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub pid: u32,
+    /// The number of calls in progress.
+    pub calls: usize,
+    pub waiting_uploads: usize,
+    pub running: Vec<Running>,
+}
+
+/// Encodes a message, with its length in front.
+pub fn frame(message: &impl Serialize) -> Vec<u8> {
+    let body = codec::encode(message);
+    // A length that does not fit becomes one that the receiver refuses.
+    let length = u32::try_from(body.len()).unwrap_or(u32::MAX);
+    [&length.to_le_bytes()[..], &body].concat()
+}
+
+/// Returns the length that a message's header announces, or an error if that is above `limit`.
+pub fn length(header: [u8; 4], limit: usize) -> io::Result<usize> {
+    let length = u32::from_le_bytes(header) as usize;
+    if length > limit {
+        return Err(io::Error::other("a message is too long"));
+    }
+    Ok(length)
+}
+
+/// Decodes what follows a message's header.
+pub fn parse<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
+    codec::decode(body).ok_or_else(|| io::Error::other("a message is not understood"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::base::os::Env;
+    use crate::plan::Compiler;
+
+    proptest! {
+        #[test]
+        fn any_bytes_travel_and_no_part_of_a_message_passes_for_one(
+            args: Vec<Vec<u8>>,
+            cwd: Vec<u8>,
+            cut: prop::sample::Index,
+        ) {
+            let request = Request {
+                compiler: Compiler::Nvcc,
+                program: "n".into(),
+                args: args.into_iter().map(Into::into).collect(),
+                cwd: cwd.into(),
+                env: Env::default(),
+                umask: 0o22,
+                terminal: None,
+            };
+            let command = Command::Compile(CallId::random(), request);
+            let framed = frame(&command);
+            let (header, body) = framed.split_first_chunk().unwrap();
+            prop_assert_eq!(length(*header, MAX_REQUEST_BYTES).unwrap(), body.len());
+            prop_assert_eq!(parse::<Command>(body).unwrap(), command);
+            prop_assert!(parse::<Command>(&body[..cut.index(body.len())]).is_err());
+        }
+
+        #[test]
+        fn noise_is_refused_or_means_what_it_encodes(
+            noise in prop::collection::vec(prop_oneof![0..4u8, any::<u8>()], 0..24),
+        ) {
+            if let Ok(command) = parse::<Command>(&noise) {
+                prop_assert_eq!(parse::<Command>(&frame(&command)[4..]).unwrap(), command);
+            }
+        }
+    }
+
+    #[test]
+    fn a_long_message_is_refused_by_its_header() {
+        assert!(length(u32::MAX.to_le_bytes(), MAX_REPLY_BYTES).is_err());
+    }
+}

@@ -1,0 +1,60 @@
+//! This file describes a call in the form in which the shim hands it to the engine.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use crate::base::os::Env;
+
+#[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]
+pub enum Compiler {
+    Nvcc,
+    Ptxas,
+    /// gcc or clang.
+    Host,
+}
+
+#[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub compiler: Compiler,
+    /// The real compiler's absolute path.
+    pub program: BString,
+    /// The arguments, without the compiler's name.
+    pub args: Vec<BString>,
+    pub cwd: BString,
+    pub env: Env,
+    pub umask: u32,
+    /// The width of the terminal that messages go to, if they go to one.
+    pub terminal: Option<u16>,
+}
+
+/// Names one call in the log. The shim chooses it, so that the shim's lines and the server's agree.
+#[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]
+pub struct CallId(u64);
+
+impl CallId {
+    /// Processes in different containers may share a log and a process id, so the id is random.
+    pub fn random() -> Self {
+        let random_bits = RandomState::new().hash_one(());
+        // 48 bits are short enough to read, and too many for two calls in a log to get the same.
+        Self(random_bits >> 16)
+    }
+}
+
+impl fmt::Display for CallId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:012x}", self.0)
+    }
+}
+
+impl Compiler {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nvcc => "nvcc",
+            Self::Ptxas => "ptxas",
+            Self::Host => "the compiler",
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! This file fetches the outputs of a job that has succeeded, and checks them against their
+//! digests.
+
+use bstr::BString;
+use futures::future::try_join_all;
+
+use super::job::RemoteResult;
+use crate::base::digest::Blob;
+use crate::store::net::Failure;
+use crate::store::net::reapi::{self, Connection, api};
+
+/// Fetches the messages and the `wanted` files of a result, all at once.
+pub async fn outputs(
+    connection: &Connection,
+    result: &api::ActionResult,
+    wanted: &[BString],
+) -> Result<RemoteResult, Failure> {
+    let mut files = Vec::new();
+    for file in &result.output_files {
+        // Files that were not asked for are ignored, so a server cannot add a path of its choice.
+        if wanted.iter().any(|path| *path == file.path) {
+            files.push(fetch_file(connection, file));
+        }
+    }
+    let stdout = fetch(connection, &result.stdout_digest, &result.stdout_raw);
+    let stderr = fetch(connection, &result.stderr_digest, &result.stderr_raw);
+    let (files, stdout, stderr) = tokio::try_join!(try_join_all(files), stdout, stderr)?;
+    Ok(RemoteResult {
+        stdout,
+        stderr,
+        outputs: files.into_iter().collect(),
+    })
+}
+
+/// Returns the path and the content of an output file.
+async fn fetch_file(
+    connection: &Connection,
+    file: &api::OutputFile,
+) -> Result<(BString, Vec<u8>), Failure> {
+    let content = fetch(connection, &file.digest, &file.contents).await?;
+    Ok((file.path.as_str().into(), content))
+}
+
+/// Returns one output. A server may give its content inline, its digest, or both.
+async fn fetch(
+    connection: &Connection,
+    digest: &Option<api::Digest>,
+    inline: &[u8],
+) -> Result<Vec<u8>, Failure> {
+    let Some(digest) = digest else {
+        return Ok(inline.to_vec());
+    };
+    let blob = reapi::from_api(digest).ok_or_else(|| Failure::other("a digest is not valid"))?;
+    let content = if inline.is_empty() {
+        connection.read(blob).await?
+    } else {
+        Some(inline.to_vec())
+    };
+    match content {
+        Some(content) if Blob::of(&content) == blob => Ok(content),
+        _ => Err(Failure::other("an output is missing or damaged")),
+    }
+}

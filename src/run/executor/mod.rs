@@ -1,0 +1,181 @@
+//! This module runs a program on an executor, which is a cluster that speaks Bazel's Remote
+//! Execution API.
+//!
+//! A job is packed (`package`), uploaded, run (`operation`), and its outputs are fetched
+//! (`download`). Whenever that gives no result, the caller runs the program on this machine.
+
+mod download;
+mod job;
+mod operation;
+mod package;
+mod tree;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use crate::base::cancel::Cancelled;
+use crate::base::os::lock;
+use crate::config::{Config, Service};
+use crate::store::RemoteFault;
+use crate::store::net::breaker::{Breaker, Trip};
+use crate::store::net::reapi::Connection;
+use crate::store::net::{self, Failure, RUNTIME};
+pub use job::{Ending, RemoteJob, WORK_DIRECTORY};
+use package::Package;
+
+/// What the service is called in messages.
+const ROLE: &str = "executor";
+/// With this many executors, all are forgotten. Short-lived tokens would otherwise make them pile
+/// up.
+const MAX_EXECUTORS: usize = 8;
+
+/// The executors that calls have asked for. Calls with the same settings share a connection.
+#[derive(Default)]
+pub struct Executors(Mutex<Vec<Arc<Executor>>>);
+
+pub struct Executor {
+    service: Service,
+    /// The platform properties, by which the cluster chooses a worker.
+    properties: Vec<(String, String)>,
+    /// Settings that are not valid are kept as a failure, which the first job reports.
+    connection: Result<Connection, Failure>,
+    breaker: Breaker,
+    /// This is held while tool files are uploaded, so that jobs which start together do not all
+    /// send the same compiler.
+    tool_upload_lock: tokio::sync::Mutex<()>,
+}
+
+impl Executors {
+    /// Returns the executor for a call, if its settings name one.
+    pub fn get(&self, config: &Config) -> Option<Arc<Executor>> {
+        let service = config.executor.as_ref()?;
+        let properties = &config.executor_properties;
+        let mut executors = lock(&self.0);
+        // What kept a connection from being set up may have been put right since.
+        executors.retain(|executor| executor.connection.is_ok());
+        for executor in executors.iter() {
+            if executor.service == *service && executor.properties == *properties {
+                return Some(executor.clone());
+            }
+        }
+        if executors.len() >= MAX_EXECUTORS {
+            executors.clear();
+        }
+        let executor = Arc::new(Executor::new(&config.dir, service, properties));
+        executors.push(executor.clone());
+        Some(executor)
+    }
+}
+
+impl Executor {
+    fn new(cache_dir: &Path, service: &Service, properties: &[(String, String)]) -> Self {
+        let connection = Connection::new(service);
+        Self {
+            service: service.clone(),
+            properties: properties.to_vec(),
+            breaker: Breaker::new(cache_dir, ROLE, service, &[]).after(&connection),
+            connection,
+            tool_upload_lock: Default::default(),
+        }
+    }
+
+    /// Runs a job and waits for its outputs.
+    ///
+    /// Returns `None` if the job cannot be sent, or was cancelled.
+    pub fn run(
+        &self,
+        job: &RemoteJob,
+        cancelled: Cancelled,
+    ) -> Result<Option<Ending>, RemoteFault> {
+        let _span = tracing::debug_span!("executor").entered();
+        if self.breaker.is_resting() {
+            tracing::debug!("not asking the executor, which is resting after a failure");
+            return Err(RemoteFault::Resting);
+        }
+        let Some(package) = Package::new(job, &self.properties) else {
+            tracing::debug!("this program or its arguments cannot be sent to an executor");
+            return Ok(None);
+        };
+        RUNTIME
+            .block_on(self.run_package(job, &package, cancelled))
+            .map_err(|failure| self.rest(&failure))
+    }
+
+    async fn run_package(
+        &self,
+        job: &RemoteJob<'_>,
+        package: &Package<'_>,
+        cancelled: Cancelled<'_>,
+    ) -> Result<Option<Ending>, Failure> {
+        let connection = self.connection.as_ref().map_err(Failure::clone)?;
+        tokio::select! {
+            uploaded = self.upload(connection, package) => uploaded?,
+            () = operation::until(cancelled) => return Ok(None),
+        }
+        let Some(result) = operation::execute(connection, package.action, cancelled).await? else {
+            return Ok(None);
+        };
+        if result.exit_code != 0 {
+            return Ok(Some(Ending::Failed));
+        }
+        let outputs = download::outputs(connection, &result, &job.outputs).await?;
+        Ok(Some(Ending::Succeeded(outputs)))
+    }
+
+    async fn upload(&self, connection: &Connection, package: &Package<'_>) -> Result<(), Failure> {
+        self.upload_tool_files(connection, package).await?;
+        let contents = package
+            .contents
+            .iter()
+            .map(|(&blob, content)| (blob, content.as_ref()))
+            .collect();
+        connection.upload(&contents).await
+    }
+
+    async fn upload_tool_files(
+        &self,
+        connection: &Connection,
+        package: &Package<'_>,
+    ) -> Result<(), Failure> {
+        let find_missing = || connection.missing(package.tool_files.keys().copied());
+        if find_missing().await?.is_empty() {
+            return Ok(());
+        }
+        let _upload_lock = self.tool_upload_lock.lock().await;
+        // Another job may have sent the files while this one waited for the lock.
+        for blob in find_missing().await? {
+            let path = package.tool_files.get(&blob);
+            let content = path
+                .and_then(|path| std::fs::read(path).ok())
+                .ok_or_else(|| Failure::other("a tool cannot be read"))?;
+            connection.write(blob, content).await?;
+        }
+        Ok(())
+    }
+
+    /// Stops using the executor for a minute, and returns the fault to report.
+    fn rest(&self, failure: &Failure) -> RemoteFault {
+        match self.breaker.trip() {
+            Trip::First => {
+                let problem = format!("{failure}; compiling here for a minute");
+                RemoteFault::New(net::service::describe(ROLE, &self.service, problem))
+            }
+            Trip::Repeated => RemoteFault::Resting,
+        }
+    }
+}
+
+/// Tests that the service answers and can run programs. It is asked even if it is resting after a
+/// failure. The error is a message for the user.
+pub fn check(service: &Service) -> Result<(), String> {
+    check_capabilities(service).map_err(|failure| net::service::describe(ROLE, service, failure))
+}
+
+fn check_capabilities(service: &Service) -> Result<(), Failure> {
+    let connection = Connection::new(service)?;
+    let capabilities = RUNTIME.block_on(connection.capabilities())?;
+    match capabilities.execution_capabilities {
+        Some(execution) if execution.exec_enabled => Ok(()),
+        _ => Err(Failure::other("it does not execute actions")),
+    }
+}

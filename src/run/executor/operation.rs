@@ -1,0 +1,242 @@
+//! This file asks the service to run an action, and follows it to its result.
+//!
+//! The service calls a running action an operation, and streams updates about it. An operation has
+//! a name, by which it can be followed again after a dropped connection, or be cancelled.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use bazel_remote_apis::google::longrunning::operations_client::OperationsClient;
+use bazel_remote_apis::google::longrunning::{CancelOperationRequest, Operation, operation};
+use prost::Message;
+use tonic::{Code, Status, Streaming};
+
+use crate::base::cancel::{Cancelled, POLL};
+use crate::base::digest::Blob;
+use crate::base::os::lock;
+use crate::base::watchdog;
+use crate::store::net::reapi::{self, Connection, api};
+use crate::store::net::{Failure, Request};
+use api::execution_client::ExecutionClient;
+
+/// The most reconnections in a row that may bring no update.
+const MAX_RECONNECTS: u32 = 3;
+/// The pause before a reconnection is this, doubled for each failure in a row.
+const BACKOFF_UNIT: Duration = Duration::from_millis(50);
+/// A cluster that takes longer than this to find a worker is no help.
+const MAX_QUEUE_TIME: Duration = Duration::from_secs(60);
+const MAX_TOTAL_TIME: Duration = Duration::from_secs(3600);
+/// Cancelling is a courtesy to the cluster, so it may delay a call only briefly.
+const CANCEL_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// What the service last said about the operation.
+enum Progress {
+    /// The service has not named an operation yet, or has forgotten it.
+    Unknown,
+    Queued {
+        name: String,
+    },
+    Started {
+        name: String,
+    },
+}
+
+impl Progress {
+    fn of(update: &Operation) -> Self {
+        let name = update.name.clone();
+        if let Some(encoded) = &update.metadata
+            && let Ok(metadata) = api::ExecuteOperationMetadata::decode(&encoded.value[..])
+            && metadata.stage() == api::execution_stage::Value::Queued
+        {
+            Self::Queued { name }
+        } else {
+            Self::Started { name }
+        }
+    }
+
+    fn operation_name(&self) -> Option<String> {
+        match self {
+            Self::Unknown => None,
+            Self::Queued { name } | Self::Started { name } => Some(name.clone()),
+        }
+    }
+
+    /// Returns how long after its submission an operation may still be in this state.
+    fn time_limit(&self) -> Duration {
+        match self {
+            Self::Unknown | Self::Queued { .. } => MAX_QUEUE_TIME,
+            Self::Started { .. } => MAX_TOTAL_TIME,
+        }
+    }
+}
+
+/// Runs an action whose inputs have been uploaded. Returns `None` if the caller cancelled it.
+pub async fn execute(
+    connection: &Connection,
+    action: Blob,
+    cancelled: Cancelled<'_>,
+) -> Result<Option<api::ActionResult>, Failure> {
+    let execution = Execution {
+        connection,
+        action,
+        progress: Mutex::new(Progress::Unknown),
+    };
+    let request = Request::new("execute").about(action.digest);
+    let result = tokio::select! {
+        result = execution.follow() => result.map(Some),
+        failure = execution.watchdog() => Err(failure),
+        () = until(cancelled) => Ok(None),
+    };
+    match &result {
+        Ok(Some(finished)) => request.log(format!("exit code {}", finished.exit_code)),
+        Ok(None) => {
+            request.log("cancelled");
+            execution.cancel().await;
+        }
+        Err(failure) => {
+            request.log(failure);
+            execution.cancel().await;
+        }
+    }
+    result
+}
+
+/// Completes when the work is no longer wanted.
+pub async fn until(cancelled: Cancelled<'_>) {
+    while !cancelled() {
+        // Whatever this races against has a time limit of its own.
+        watchdog::note();
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// One action on its way through the service.
+struct Execution<'a> {
+    connection: &'a Connection,
+    action: Blob,
+    progress: Mutex<Progress>,
+}
+
+impl Execution<'_> {
+    /// Starts the action and waits for its result, reconnecting when the stream of updates breaks.
+    async fn follow(&self) -> Result<api::ActionResult, Failure> {
+        let mut failures_in_a_row = 0;
+        let mut has_restarted = false;
+        loop {
+            let status = match self.receive_updates(&mut failures_in_a_row).await {
+                Ok(last_update) => return result_of(last_update),
+                Err(status) => status,
+            };
+            failures_in_a_row += 1;
+            if status.code() == Code::NotFound && !has_restarted {
+                tracing::debug!("the executor has forgotten the operation; starting it again");
+                has_restarted = true;
+                *lock(&self.progress) = Progress::Unknown;
+            } else if is_transient(status.code()) && failures_in_a_row <= MAX_RECONNECTS {
+                tracing::debug!(code = ?status.code(), "the stream of updates broke; reconnecting");
+                tokio::time::sleep(BACKOFF_UNIT * 2_u32.pow(failures_in_a_row)).await;
+            } else {
+                return Err(reapi::status_failure(status));
+            }
+        }
+    }
+
+    /// Reads one stream of updates, and returns the update that says that the operation is done.
+    /// Every update resets `failures_in_a_row`, since it shows that the service works.
+    async fn receive_updates(&self, failures_in_a_row: &mut u32) -> Result<Operation, Status> {
+        let mut updates = self.open_stream().await?;
+        while let Some(update) = updates.message().await? {
+            *failures_in_a_row = 0;
+            *lock(&self.progress) = Progress::of(&update);
+            if update.done {
+                return Ok(update);
+            }
+        }
+        Err(Status::unavailable("the stream ended early"))
+    }
+
+    /// Rejoins the operation if there is one, and otherwise submits the action.
+    async fn open_stream(&self) -> Result<Streaming<Operation>, Status> {
+        let connection = self.connection;
+        let mut client = ExecutionClient::new(connection.channel.clone());
+        let operation_name = lock(&self.progress).operation_name();
+        let response = if let Some(name) = operation_name {
+            let message = connection.with_headers(api::WaitExecutionRequest { name });
+            client.wait_execution(message).await?
+        } else {
+            let message = connection.with_headers(api::ExecuteRequest {
+                instance_name: connection.instance.clone(),
+                action_digest: Some(reapi::to_api(self.action)),
+                skip_cache_lookup: true,
+                digest_function: reapi::SHA256,
+                ..Default::default()
+            });
+            client.execute(message).await?
+        };
+        Ok(response.into_inner())
+    }
+
+    /// Completes only if the service stops answering or the operation takes too long.
+    ///
+    /// A healthy operation may send no update for minutes, so its stream cannot have a timeout.
+    /// This sends a cheap request from time to time instead. Any answer will do, even an error.
+    async fn watchdog(&self) -> Failure {
+        let started = Instant::now();
+        loop {
+            tokio::time::sleep(self.connection.timeout).await;
+            if let Err(silence @ Failure::NoAnswer(_)) = self.connection.capabilities().await {
+                return silence;
+            }
+            let elapsed = started.elapsed();
+            if elapsed > lock(&self.progress).time_limit() {
+                let seconds = elapsed.as_secs();
+                return Failure::other(format!("an action is not done after {seconds} s"));
+            }
+        }
+    }
+
+    /// Tells the service that nobody waits for the result any more, so that it frees the worker.
+    async fn cancel(&self) {
+        let Some(name) = lock(&self.progress).operation_name() else {
+            return;
+        };
+        let exchange = || async {
+            let message = CancelOperationRequest { name: name.clone() };
+            let mut client = OperationsClient::new(self.connection.channel.clone());
+            let response = client.cancel_operation(self.connection.with_headers(message));
+            response.await.map_err(reapi::status_failure)
+        };
+        let request = Request::new("cancel").about(self.action.digest);
+        let _ = request.send(CANCEL_TIMEOUT, exchange).await;
+    }
+}
+
+/// Says whether a dropped connection or a restarting server can cause this code.
+fn is_transient(code: Code) -> bool {
+    matches!(
+        code,
+        Code::Unavailable
+            | Code::ResourceExhausted
+            | Code::Unknown
+            | Code::Internal
+            | Code::Cancelled
+            | Code::DeadlineExceeded
+    )
+}
+
+/// Takes the action's result out of an operation that is done.
+fn result_of(done: Operation) -> Result<api::ActionResult, Failure> {
+    let no_result = || Failure::other("an operation ended without a result");
+    let encoded = match done.result {
+        Some(operation::Result::Response(encoded)) => encoded,
+        Some(operation::Result::Error(status)) => return Err(reapi::code_failure(status.code)),
+        None => return Err(no_result()),
+    };
+    let response = api::ExecuteResponse::decode(&encoded.value[..]).map_err(|_| no_result())?;
+    // This status is the service's, and 0 means success. The program's own is in the result.
+    match response.status.map_or(0, |status| status.code) {
+        0 => response.result.ok_or_else(no_result),
+        code @ 1.. => Err(reapi::code_failure(code)),
+        _ => Err(no_result()),
+    }
+}

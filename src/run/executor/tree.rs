@@ -1,0 +1,58 @@
+//! This file builds an input root, which is the directory that a worker runs a program in.
+//!
+//! The protocol describes it as a Merkle tree: each directory is a message that names its files and
+//! its subdirectories by their digests.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+use crate::base::digest::Blob;
+use crate::store::net::reapi::{self, api};
+
+/// One directory. The protocol requires names in sorted order, which the maps provide.
+#[derive(Default)]
+pub struct Tree {
+    files: BTreeMap<String, (Blob, FileMode)>,
+    directories: BTreeMap<String, Tree>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileMode {
+    Plain,
+    Executable,
+}
+
+impl Tree {
+    /// Adds a file at a relative path, together with the directories that lead to it.
+    pub fn insert(&mut self, path: &str, blob: Blob, mode: FileMode) {
+        if let Some((name, rest)) = path.split_once('/') {
+            let directory = self.directories.entry(name.into()).or_default();
+            directory.insert(rest, blob, mode);
+        } else {
+            self.files.insert(path.into(), (blob, mode));
+        }
+    }
+
+    /// Encodes this directory and all below it, and returns the blob of this one. Each encoded
+    /// directory is handed to `add_message`, which keeps it and returns its blob.
+    pub fn encode(self, add_message: &mut impl FnMut(Vec<u8>) -> Blob) -> Blob {
+        let mut message = api::Directory::default();
+        for (name, (blob, mode)) in self.files {
+            message.files.push(api::FileNode {
+                name,
+                digest: Some(reapi::to_api(blob)),
+                is_executable: mode == FileMode::Executable,
+                node_properties: None,
+            });
+        }
+        for (name, directory) in self.directories {
+            let blob = directory.encode(add_message);
+            message.directories.push(api::DirectoryNode {
+                name,
+                digest: Some(reapi::to_api(blob)),
+            });
+        }
+        add_message(message.encode_to_vec())
+    }
+}

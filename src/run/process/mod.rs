@@ -1,0 +1,11 @@
+//! This module runs programs on this machine, and decides when they may start.
+
+pub mod caller;
+mod capture;
+pub mod child;
+pub mod exhaustion;
+pub mod jobserver;
+pub mod late_file;
+mod machine;
+pub mod slots;
+pub mod start;

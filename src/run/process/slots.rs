@@ -1,0 +1,223 @@
+//! This file decides when a stage may start. A stage runs only while it holds a slot.
+//!
+//! People choose `-j` so that their build stays inside memory. A call therefore owns only what
+//! nvcc would have used: one slot, or as many as its `--threads`. Any further slot is an extra. An
+//! extra needs a free CPU, free memory and, if the build has a jobserver, a token.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Condvar, Mutex};
+
+use super::caller::Caller;
+use super::jobserver::{Jobserver, Token};
+use super::machine;
+use crate::base::cancel::{Cancelled, POLL};
+use crate::base::os::{Env, lock};
+use crate::base::watchdog;
+
+/// The slots of all the calls that one engine is working on.
+#[derive(Default)]
+pub struct Slots {
+    load: Mutex<Load>,
+}
+
+/// What is running now, over all calls.
+#[derive(Default)]
+struct Load {
+    running: usize,
+    /// How many of the running stages hold an extra.
+    extras: usize,
+    /// How many of the running stages asked to be alone. No extra starts beside them.
+    alone: usize,
+    /// The memory that the running stages may yet grow to, in bytes.
+    promised_memory: u64,
+}
+
+/// One call's claim on the slots.
+pub struct Share<'a> {
+    slots: &'a Slots,
+    /// How many stages the call may run without asking.
+    owned: usize,
+    cpus: usize,
+    /// The call takes no extra while this many are in use over all calls.
+    max_extras: usize,
+    jobserver: Option<Jobserver>,
+    /// This and `extras_in_use` change only while `slots.load` is locked.
+    owned_in_use: AtomicUsize,
+    extras_in_use: AtomicUsize,
+    /// This wakes only the call's own stages, or each program's end would cost more as `-j` grows.
+    /// Those of other calls see a free extra at their next poll.
+    changed: Condvar,
+}
+
+/// What a stage needs in order to run.
+#[derive(Clone, Copy)]
+pub struct Need {
+    /// The expected peak, in bytes.
+    pub memory: u64,
+    /// Whether no other stage of the call may be running when this one starts. A stage asks for
+    /// this when it runs again after the kernel killed it.
+    pub alone: bool,
+}
+
+/// The right to run one stage. Dropping it frees the slot.
+pub struct Slot<'a> {
+    share: &'a Share<'a>,
+    need: Need,
+    pub is_extra: bool,
+    _token: Option<Token<'a>>,
+}
+
+/// A slot that is free for a stage, but not yet counted as taken.
+enum Vacancy<'a> {
+    Owned,
+    Extra(Option<Token<'a>>),
+}
+
+impl Slots {
+    /// Returns the share of a new call. As for nvcc, 0 `threads` means one for each CPU.
+    pub fn share(
+        &self,
+        caller: &Caller,
+        env: &Env,
+        threads: usize,
+        max_extras: Option<usize>,
+    ) -> Share<'_> {
+        let cpus = caller.cpus();
+        Share {
+            slots: self,
+            owned: if threads == 0 { cpus } else { threads },
+            cpus,
+            max_extras: max_extras.unwrap_or(usize::MAX),
+            jobserver: Jobserver::of(caller.pid, env),
+            owned_in_use: AtomicUsize::new(0),
+            extras_in_use: AtomicUsize::new(0),
+            changed: Condvar::new(),
+        }
+    }
+}
+
+impl Share<'_> {
+    /// Waits for a slot. Returns `None` if the wait is cancelled.
+    ///
+    /// `outranked` says whether a more urgent stage of the same call is waiting. For as long as it
+    /// is, this stage takes no slot.
+    pub fn acquire(
+        &self,
+        need: Need,
+        outranked: impl Fn() -> bool,
+        cancelled: Cancelled,
+    ) -> Option<Slot<'_>> {
+        let mut load = lock(&self.slots.load);
+        while !cancelled() {
+            if !outranked()
+                && let Some(vacancy) = self.find_vacancy(&load, need)
+            {
+                return Some(self.occupy(vacancy, &mut load, need));
+            }
+            load = watchdog::wait_for_thread(&self.changed, load, POLL);
+        }
+        None
+    }
+
+    fn find_vacancy(&self, load: &Load, need: Need) -> Option<Vacancy<'_>> {
+        let owned_in_use = self.owned_in_use.load(Relaxed);
+        if need.alone {
+            let is_call_idle = owned_in_use + self.extras_in_use.load(Relaxed) == 0;
+            return is_call_idle.then_some(Vacancy::Owned);
+        }
+        if owned_in_use < self.owned {
+            return Some(Vacancy::Owned);
+        }
+        if !self.has_room_for_extra(load, need) {
+            return None;
+        }
+        let token = match &self.jobserver {
+            Some(jobserver) => Some(jobserver.try_take()?),
+            None => None,
+        };
+        Some(Vacancy::Extra(token))
+    }
+
+    fn has_room_for_extra(&self, load: &Load, need: Need) -> bool {
+        load.running < self.cpus
+            && load.extras < self.max_extras
+            && load.alone == 0
+            && machine::has_idle_cpu()
+            && machine::free_memory() >= need.memory + load.promised_memory
+    }
+
+    /// Counts the slot as taken. Dropping the slot undoes each of these steps.
+    fn occupy<'s>(&'s self, vacancy: Vacancy<'s>, load: &mut Load, need: Need) -> Slot<'s> {
+        let is_extra = matches!(vacancy, Vacancy::Extra(_));
+        self.counter(is_extra).fetch_add(1, Relaxed);
+        load.running += 1;
+        load.extras += usize::from(is_extra);
+        load.alone += usize::from(need.alone);
+        load.promised_memory += need.memory;
+        Slot {
+            share: self,
+            need,
+            is_extra,
+            _token: match vacancy {
+                Vacancy::Owned => None,
+                Vacancy::Extra(token) => token,
+            },
+        }
+    }
+
+    fn counter(&self, is_extra: bool) -> &AtomicUsize {
+        if is_extra {
+            &self.extras_in_use
+        } else {
+            &self.owned_in_use
+        }
+    }
+
+    /// Makes the waiting stages check again. Call it when the answer of an `outranked` changes.
+    pub fn wake(&self) {
+        // Without the lock, a stage could miss this between its check and its wait.
+        let _load = lock(&self.slots.load);
+        self.changed.notify_all();
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        let mut load = lock(&self.share.slots.load);
+        self.share.counter(self.is_extra).fetch_sub(1, Relaxed);
+        load.running -= 1;
+        load.extras -= usize::from(self.is_extra);
+        load.alone -= usize::from(self.need.alone);
+        load.promised_memory -= self.need.memory;
+        self.share.changed.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn owned_slots_ignore_memory_and_extras_do_not() {
+        let slots = Slots::default();
+        let caller = Caller::of(nix::unistd::Pid::this(), 0, None).unwrap();
+        let share = slots.share(&caller, &Env::default(), 2, None);
+        let huge = Need {
+            memory: 1 << 60,
+            alone: false,
+        };
+        let first = share.acquire(huge, || false, &|| false).unwrap();
+        let second = share.acquire(huge, || false, &|| false).unwrap();
+        assert!(!first.is_extra && !second.is_extra);
+        assert!(share.find_vacancy(&Load::default(), huge).is_none());
+
+        let alone = Need {
+            memory: 0,
+            alone: true,
+        };
+        drop(first);
+        assert!(share.find_vacancy(&Load::default(), alone).is_none());
+        drop(second);
+        assert!(share.find_vacancy(&Load::default(), alone).is_some());
+    }
+}
