@@ -108,11 +108,13 @@ fn clang_still_warns_when_the_fatbin_becomes_a_long_string() {
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn clang_s_object_has_the_same_bytes_as_from_a_whole_compile() {
+    // A relocatable object holds a digest of its source's path, so both builds share a directory.
+    let mut project = Project::new(KERNEL);
+    project.set("NVCACHE_BASEDIRS", project.dir.clone());
     let [split, whole] = ["always", "always,-split-host-compile"].map(|shortcuts| {
-        let mut project = Project::new(KERNEL);
         project.set("NVCACHE_SHORTCUTS", shortcuts);
-        project.set("NVCACHE_BASEDIRS", project.dir.clone());
         project.build("-arch=sm_80 -ccbin clang++ -dc a.cu");
+        assert!(project.ran().contains(&"host compile".into()));
         project.read("a.o")
     });
     assert!(split == whole);
