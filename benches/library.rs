@@ -11,7 +11,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nvcache::{Artifacts, Cache, Compilation};
-use ring::digest::{SHA256, digest};
+use sha2::{Digest, Sha256};
 
 const CUBIN_BYTES: usize = 1_000_000;
 /// This many kernels make a cubin of more than `CUBIN_BYTES`.
@@ -60,7 +60,7 @@ fn compare_hit_with_read() {
             assert_eq!(artifacts.get("cubin").unwrap().len(), CUBIN_BYTES);
         }));
         read_times.push(time(|| {
-            black_box(digest(&SHA256, &fs::read(&cubin_file).unwrap()));
+            black_box(Sha256::digest(fs::read(&cubin_file).unwrap()));
         }));
     }
     let hit = median(hit_times);

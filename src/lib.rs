@@ -24,32 +24,41 @@
     expect(dead_code, reason = "the program uses the rest of the shared modules")
 )]
 
-mod base;
-mod config;
-mod library;
-mod report;
-mod store;
+// The layers, from the top down. Each imports only those below it.
 
 #[cfg(feature = "cli")]
 mod cli;
+
 #[cfg(feature = "cli")]
 mod daemon;
+
+#[cfg(feature = "cli")]
+mod drivers;
+
 #[cfg(feature = "cli")]
 mod engine;
-#[cfg(feature = "cli")]
-mod host;
-#[cfg(feature = "cli")]
-mod inputs;
-#[cfg(feature = "cli")]
-mod key;
-#[cfg(feature = "cli")]
-mod nvcc;
-#[cfg(feature = "cli")]
-mod plan;
+
 #[cfg(feature = "cli")]
 mod run;
+
 #[cfg(feature = "cli")]
-mod toolchain;
+mod plan;
+
+#[cfg(feature = "cli")]
+mod inputs;
+
+#[cfg(feature = "cli")]
+mod cpp;
+
+mod library;
+
+mod report;
+
+mod store;
+
+mod config;
+
+mod base;
 
 /// The program's entry point. Not part of the API.
 #[cfg(feature = "cli")]

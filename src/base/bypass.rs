@@ -88,7 +88,7 @@ impl Reason {
 }
 
 impl Bypass {
-    /// Whether something went wrong, so that the user is warned. Every other bypass is silent.
+    /// Returns whether something went wrong, so that the user is warned. Every other bypass is silent.
     pub fn is_fault(&self) -> bool {
         matches!(self.reason, Reason::Killed | Reason::Fault)
     }

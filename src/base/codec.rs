@@ -16,7 +16,13 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 
 /// Returns `None` unless the bytes are exactly one value, with nothing left over.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    let (value, rest) = decode_first(bytes)?;
+    rest.is_empty().then_some(value)
+}
+
+/// Returns the value that the bytes start with, and the bytes that follow it.
+pub fn decode_first<T: DeserializeOwned>(bytes: &[u8]) -> Option<(T, &[u8])> {
     let config = bincode::config::standard().with_limit::<LIMIT>();
     let (value, bytes_read) = bincode::serde::decode_from_slice(bytes, config).ok()?;
-    (bytes_read == bytes.len()).then_some(value)
+    Some((value, &bytes[bytes_read..]))
 }

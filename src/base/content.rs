@@ -3,7 +3,8 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
+use std::iter;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -60,6 +61,20 @@ impl Content {
         }
     }
 
+    /// Makes a spool for content whose size is known. A large one is an unnamed file in `directory`.
+    pub fn spool(size: u64, directory: &Path) -> SpooledTempFile {
+        let held_bytes = if size > MAX_HELD_BYTES { 0 } else { usize::MAX };
+        SpooledTempFile::new_in(held_bytes, directory)
+    }
+
+    /// The content of a spool. One that has gone to a file stays there, however small it is.
+    pub fn of_spool(spool: SpooledTempFile) -> io::Result<Self> {
+        match spool.into_inner() {
+            SpooledData::InMemory(bytes) => Ok(bytes.into_inner().into()),
+            SpooledData::OnDisk(file) => Self::left_in(file.into()),
+        }
+    }
+
     /// The content of a file that nobody will change.
     pub fn of_file(mut file: File) -> io::Result<Self> {
         let size = file.metadata()?.len();
@@ -68,10 +83,15 @@ impl Content {
             file.read_to_end(&mut bytes)?;
             return Ok(bytes.into());
         }
+        Self::left_in(file.into())
+    }
+
+    /// Like [`Self::of_file`], but even small content stays in the file.
+    pub fn left_in(file: Arc<File>) -> io::Result<Self> {
         Ok(Self::InFile {
-            file: Some(Arc::new(file)),
+            size: file.metadata()?.len(),
+            file: Some(file),
             encoding: Encoding::Plain,
-            size,
         })
     }
 
@@ -87,12 +107,12 @@ impl Content {
         !matches!(self, Self::InFile { file: None, .. })
     }
 
-    pub fn reader(&self) -> io::Result<Box<dyn BufRead + Send + '_>> {
+    pub fn reader(&self) -> io::Result<Box<dyn BufRead + Send>> {
         let (file, encoding) = match self {
-            Self::Held(bytes) => return Ok(Box::new(&bytes[..])),
+            Self::Held(bytes) => return Ok(Box::new(Cursor::new(SharedBytes(bytes.clone())))),
             Self::InFile { file, encoding, .. } => (file, *encoding),
         };
-        let file = file.as_deref().ok_or(io::ErrorKind::NotFound)?;
+        let file = file.clone().ok_or(io::ErrorKind::NotFound)?;
         let from = |offset| BufReader::with_capacity(PIECE_BYTES, FileReader { file, offset });
         Ok(match encoding {
             Encoding::Plain => Box::new(from(0)),
@@ -101,6 +121,38 @@ impl Content {
                 Box::new(BufReader::with_capacity(PIECE_BYTES, unpacked))
             }
         })
+    }
+
+    /// Reads the content in pieces of `piece_bytes`. Only the last piece may be shorter.
+    pub fn pieces(
+        &self,
+        piece_bytes: u64,
+    ) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>> + Send + use<>> {
+        let mut reader = self.reader()?;
+        Ok(iter::from_fn(move || {
+            let mut piece = Vec::with_capacity(piece_bytes as usize);
+            match reader.by_ref().take(piece_bytes).read_to_end(&mut piece) {
+                Ok(0) => None,
+                read => Some(read.map(|_length| piece)),
+            }
+        }))
+    }
+
+    /// Returns the zstd frame of content that is packed already.
+    pub fn packed_frame(&self) -> Option<impl Read> {
+        let Self::InFile {
+            file: Some(file),
+            encoding: Encoding::Packed { start },
+            ..
+        } = self
+        else {
+            return None;
+        };
+        let (file, offset) = (file.clone(), *start);
+        Some(BufReader::with_capacity(
+            PIECE_BYTES,
+            FileReader { file, offset },
+        ))
     }
 
     pub fn write_to(&self, destination: &mut impl Write) -> io::Result<()> {
@@ -140,13 +192,21 @@ impl Content {
     }
 }
 
+struct SharedBytes(Arc<Vec<u8>>);
+
+impl AsRef<[u8]> for SharedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 /// Reads a file without moving its offset, which other threads and processes share.
-struct FileReader<'a> {
-    file: &'a File,
+struct FileReader {
+    file: Arc<File>,
     offset: u64,
 }
 
-impl Read for FileReader<'_> {
+impl Read for FileReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.file.read_at(buffer, self.offset)?;
         self.offset += length as u64;

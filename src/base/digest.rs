@@ -3,8 +3,8 @@
 use std::fmt;
 use std::io::{self, Read};
 
-use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
 
 const READ_BUFFER_BYTES: usize = 64 << 10;
 
@@ -14,45 +14,42 @@ pub struct Digest(pub [u8; 32]);
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
-        let mut hasher = Context::new(&SHA256);
-        hasher.update(bytes);
-        Self::finish(hasher)
+        Self(Sha256::digest(bytes).into())
+    }
+
+    /// The digest of the pieces when they are joined.
+    pub fn of_joined<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let mut hasher = Sha256::new();
+        pieces.into_iter().for_each(|piece| hasher.update(piece));
+        Self(hasher.finalize().into())
     }
 
     /// Hashes a list of parts. Each part is preceded by its length, so that `["ab", "c"]` and
     /// `["a", "bc"]` have different digests.
     pub fn of_parts<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> Self {
-        let mut hasher = Context::new(&SHA256);
+        let mut hasher = Sha256::new();
         for part in parts {
             let length = part.as_ref().len() as u64;
-            hasher.update(&length.to_le_bytes());
+            hasher.update(length.to_le_bytes());
             hasher.update(part.as_ref());
         }
-        Self::finish(hasher)
+        Self(hasher.finalize().into())
     }
 
     /// Hashes everything that `reader` gives, without holding all of it in memory.
     pub fn of_reader(mut reader: impl Read) -> io::Result<Self> {
-        let mut hasher = Context::new(&SHA256);
+        let mut hasher = Sha256::new();
         let mut buffer = vec![0; READ_BUFFER_BYTES];
         loop {
             match reader.read(&mut buffer)? {
-                0 => return Ok(Self::finish(hasher)),
+                0 => return Ok(Self(hasher.finalize().into())),
                 count => hasher.update(&buffer[..count]),
             }
         }
     }
 
-    fn finish(hasher: Context) -> Self {
-        let mut bytes = [0; 32];
-        bytes.copy_from_slice(hasher.finish().as_ref());
-        Self(bytes)
-    }
-
     pub fn from_hex(text: &str) -> Option<Self> {
-        let mut bytes = [0; 32];
-        hex::decode_to_slice(text, &mut bytes).ok()?;
-        Some(Self(bytes))
+        hex::FromHex::from_hex(text).ok().map(Self)
     }
 
     /// Returns the first 16 hexadecimal digits, which are enough for a note's name or a message.

@@ -4,14 +4,13 @@
 //! them with the whole build. Whatever it takes beyond what nvcc would have taken can make some
 //! other job's fork fail. So it takes less as the limit comes closer, and in the end nothing.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::getuid;
 
-use super::files;
+use super::procfs::{self, ProcFile};
 
 /// With fewer free tasks than this, a server costs too much. It needs a thread for each call.
 const TASKS_FOR_A_SERVER: u64 = 256;
@@ -24,7 +23,7 @@ const MAX_RESERVED_TASKS: u64 = 64;
 /// A running stage needs pipes, a lease, and the files that it reads and stores.
 const DESCRIPTORS_OF_A_STAGE: u64 = 12;
 const DESCRIPTORS_FOR_A_SERVER: u64 = 128;
-/// This many serve a call with hundreds of stages.
+/// This many descriptors are enough for a call with hundreds of stages.
 const PLENTY_OF_DESCRIPTORS: u64 = 4096;
 
 /// The use of one limit on tasks, which are processes and threads.
@@ -57,39 +56,27 @@ impl Tasks {
 
     /// Returns the tightest of `user_limit` and the limits of this process's cgroups.
     fn measure(user_limit: u64) -> Self {
-        let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let mut limits = vec![Self::of_user(user_limit)];
-        for membership in memberships.lines() {
-            limits.extend(Self::of_cgroups(Path::new("/sys/fs/cgroup"), membership));
-        }
-        let tightest = limits.into_iter().min_by_key(|tasks| tasks.free);
+        let cgroups = procfs::enclosing_cgroups("pids");
+        let of_cgroups = cgroups.iter().filter_map(|group| Self::of_cgroup(group));
+        let limits = of_cgroups.chain([Self::of_user(user_limit)]);
+        let tightest = limits.min_by_key(|tasks| tasks.free);
         tightest.expect("the user's limit is in the list")
     }
 
     fn of_user(limit: u64) -> Self {
         // Counting the user's tasks is slow. It is needless if those of all users leave much room.
-        let at_most = Self::under(limit, tasks_of_machine().unwrap_or(0));
+        let (_, of_all_users) = procfs::runnable_and_all_threads().unwrap_or_default();
+        let at_most = Self::under(limit, of_all_users);
         if at_most.free >= TASKS_FOR_A_SERVER * SHARE_FOR_THREADS {
             return at_most;
         }
         Self::under(limit, tasks_of_user())
     }
 
-    /// Returns the limits of a cgroup and its ancestors. `membership` is a line of
-    /// `/proc/self/cgroup`, of the form `NUMBER:CONTROLLERS:PATH`.
-    fn of_cgroups(mount: &Path, membership: &str) -> Vec<Self> {
-        let fields: Vec<&str> = membership.splitn(3, ':').collect();
-        let [_, hierarchy @ ("" | "pids"), path] = fields[..] else {
-            return Vec::new();
-        };
-        let of_group = |group: &Path| {
-            let directory = mount.join(hierarchy).join(group);
-            let limit = number_in(&directory.join("pids.max"))?;
-            let used = number_in(&directory.join("pids.current"))?;
-            Some(Self::under(limit, used))
-        };
-        let groups = Path::new(path.trim_start_matches('/')).ancestors();
-        groups.filter_map(of_group).collect()
+    fn of_cgroup(group: &Path) -> Option<Self> {
+        let limit = procfs::number_in(&group.join("pids.max"))?;
+        let used = procfs::number_in(&group.join("pids.current"))?;
+        Some(Self::under(limit, used))
     }
 
     pub fn allow_a_server(self) -> bool {
@@ -126,7 +113,7 @@ impl Headroom {
     /// Returns whether this many stages can each have a thread.
     pub fn allows_threads(self, stages: usize) -> bool {
         let stages = stages as u64;
-        let our_threads = threads_in(Path::new("/proc/self/task")).map_or(1, |(_, count)| count);
+        let our_threads = threads_in("/proc/self/task").map_or(1, |(_, count)| count);
         self.tasks.allow_a_server()
             && (our_threads + stages) * SHARE_FOR_THREADS <= self.tasks.free
             && stages * DESCRIPTORS_OF_A_STAGE <= self.free_descriptors
@@ -135,41 +122,23 @@ impl Headroom {
 
 fn free_descriptors() -> u64 {
     let limit = soft_limit(Resource::RLIMIT_NOFILE);
-    // Counting takes longer the more calls a server has. It is needless if a full table leaves much room.
-    let at_least = limit.saturating_sub(size_of_descriptor_table().unwrap_or(limit));
+    // Counting descriptors is slow in a busy server, and needless if even a full table leaves room.
+    let table_size = ProcFile::read("/proc/self/status").number("FDSize:");
+    let at_least = limit.saturating_sub(table_size.unwrap_or(limit));
     if at_least >= PLENTY_OF_DESCRIPTORS {
         return at_least;
     }
-    limit.saturating_sub(files::children(Path::new("/proc/self/fd")).count() as u64)
-}
-
-fn size_of_descriptor_table() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let size = status
-        .lines()
-        .find_map(|line| line.strip_prefix("FDSize:"))?;
-    size.trim().parse().ok()
+    limit.saturating_sub(procfs::numbers_in("/proc/self/fd").count() as u64)
 }
 
 fn soft_limit(resource: Resource) -> u64 {
     getrlimit(resource).map_or(u64::MAX, |(soft, _)| soft)
 }
 
-fn number_in(file: &Path) -> Option<u64> {
-    fs::read_to_string(file).ok()?.trim().parse().ok()
-}
-
-/// Reads the 80 out of a line such as `0.20 0.18 0.12 3/80 11206`.
-fn tasks_of_machine() -> Option<u64> {
-    let line = fs::read_to_string("/proc/loadavg").ok()?;
-    line.split([' ', '/']).nth(4)?.parse().ok()
-}
-
 fn tasks_of_user() -> u64 {
     let user = getuid().as_raw();
-    files::children(Path::new("/proc"))
-        .filter(|entry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit())
-        .filter_map(|process| threads_in(&process.path().join("task")))
+    procfs::numbers_in("/proc")
+        .filter_map(|process| threads_in(&format!("/proc/{process}/task")))
         .filter(|&(owner, _)| owner == user)
         .map(|(_, count)| count)
         .sum()
@@ -177,30 +146,14 @@ fn tasks_of_user() -> u64 {
 
 /// Returns the owner of a process and its number of threads, given its `task` directory. That has
 /// one link for each thread, beside the usual two.
-fn threads_in(directory: &Path) -> Option<(u32, u64)> {
-    let found = directory.metadata().ok()?;
+fn threads_in(directory: &str) -> Option<(u32, u64)> {
+    let found = Path::new(directory).metadata().ok()?;
     Some((found.uid(), found.nlink().saturating_sub(2)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_enclosing_cgroup_with_a_limit_counts() {
-        let mount = tempfile::tempdir().unwrap();
-        for (group, limit, used) in [("a", "100", "70"), ("a/b", "max", "5"), ("pids", "9", "2")] {
-            let directory = mount.path().join(group);
-            fs::create_dir(&directory).unwrap();
-            fs::write(directory.join("pids.max"), format!("{limit}\n")).unwrap();
-            fs::write(directory.join("pids.current"), format!("{used}\n")).unwrap();
-        }
-        let limits = |membership| Tasks::of_cgroups(mount.path(), membership);
-        assert_eq!(limits("0::/a/b"), [Tasks::under(100, 70)]);
-        // A container may see only its own cgroup, at the root of the mount.
-        assert_eq!(limits("8:pids:/docker/1f"), [Tasks::under(9, 2)]);
-        assert_eq!(limits("3:cpu:/a"), []);
-    }
 
     #[test]
     fn less_is_allowed_as_the_limit_comes_closer() {

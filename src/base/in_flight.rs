@@ -17,19 +17,19 @@ pub struct InFlight {
 }
 
 /// The right to work on a key. Dropping it lets the next thread in.
-pub struct Turn<'a> {
+pub struct KeyTurn<'a> {
     in_flight: &'a InFlight,
     key: Digest,
 }
 
 impl InFlight {
     /// Returns `None` if another thread is working on the key.
-    pub fn try_turn(&self, key: Digest) -> Option<Turn<'_>> {
+    pub fn try_turn(&self, key: Digest) -> Option<KeyTurn<'_>> {
         self.claim(&mut lock(&self.keys), key)
     }
 
     /// Waits until no other thread is working on the key. Returns `None` if it is cancelled.
-    pub fn wait_for_turn(&self, key: Digest, cancelled: Cancelled) -> Option<Turn<'_>> {
+    pub fn wait_for_turn(&self, key: Digest, cancelled: Cancelled) -> Option<KeyTurn<'_>> {
         let mut keys = lock(&self.keys);
         while !cancelled() {
             if let Some(turn) = self.claim(&mut keys, key) {
@@ -41,19 +41,19 @@ impl InFlight {
         None
     }
 
-    fn claim(&self, keys: &mut HashMap<Digest, Progress>, key: Digest) -> Option<Turn<'_>> {
+    fn claim(&self, keys: &mut HashMap<Digest, Progress>, key: Digest) -> Option<KeyTurn<'_>> {
         if keys.contains_key(&key) {
             return None;
         }
         keys.insert(key, Progress::current());
-        Some(Turn {
+        Some(KeyTurn {
             in_flight: self,
             key,
         })
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for KeyTurn<'_> {
     fn drop(&mut self) {
         lock(&self.in_flight.keys).remove(&self.key);
         self.in_flight.turn_ended.notify_all();

@@ -89,7 +89,7 @@ pub fn which(word: &[u8], env: &Env, cwd: &Path) -> Option<PathBuf> {
     programs.find(|path| !was_tried(path, env))
 }
 
-/// `None` if `word` is a path that leads to no program.
+/// Returns `None` if `word` is a path that leads to no program.
 fn candidates<'a>(
     word: &'a [u8],
     env: &'a Env,

@@ -1,5 +1,6 @@
 //! This layer holds the small things that all others use. It imports nothing else of the crate.
 
+pub mod background;
 pub mod codec;
 pub mod content;
 pub mod digest;
@@ -17,6 +18,8 @@ pub mod headroom;
 pub mod in_flight;
 #[cfg(feature = "cli")]
 pub mod locate;
+#[cfg(feature = "cli")]
+pub mod procfs;
 #[cfg(feature = "cli")]
 pub mod script;
 #[cfg(feature = "cli")]

@@ -3,18 +3,19 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Component, Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bstr::{BStr, BString, ByteSlice};
 use nix::libc;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
-use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, geteuid};
 use serde::{Deserialize, Serialize};
@@ -98,17 +99,19 @@ pub fn command(program: &Path, argv: &[BString], cwd: &Path, env: &Env) -> Comma
     command
 }
 
-/// Returns the width of the terminal on this process's standard error, if that is a terminal.
-pub fn terminal_width() -> Option<u16> {
-    let mut size = nix::pty::Winsize {
-        ws_row: 0,
-        ws_col: 0,
-        ws_xpixel: 0,
-        ws_ypixel: 0,
-    };
-    // SAFETY: The request writes a `winsize`, and `size` is one.
-    let status = unsafe { libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) };
-    (status == 0).then_some(size.ws_col)
+/// Returns the status as a shell reports it: 128 plus the number of the signal, if one killed it.
+pub fn shell_status(status: ExitStatus) -> u8 {
+    let of_signal = status.signal().map(|signal| 128 + signal);
+    status.code().or(of_signal).unwrap_or(1) as u8
+}
+
+/// Holds back this thread's signals while it does `work`.
+pub fn with_signals_blocked<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let previous_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    // After a panic the shim becomes the compiler, which would inherit the mask.
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    previous_mask.thread_set_mask()?;
+    result.unwrap_or_else(|payload| panic::resume_unwind(payload))
 }
 
 /// Has a write past `ulimit -f` fail with an error, where it would have killed this process.

@@ -1,10 +1,10 @@
-//! Reads the one kind of script whose whole effect shows in its text: `exec WORDS... "$@"`.
+//! This file reads the one kind of script whose whole effect shows in its text: `exec WORDS... "$@"`.
 
 use bstr::{BString, ByteSlice};
 
 use super::words;
 
-/// The words that the script puts before its arguments. `None` if it does anything more.
+/// Returns the words that the script puts before its arguments, or `None` if it does anything more.
 pub fn handed_over(script: &[u8]) -> Option<Vec<BString>> {
     let interpreter = script.lines().next()?.strip_prefix(b"#!")?;
     let is_shell = |word: &[u8]| {

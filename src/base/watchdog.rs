@@ -1,4 +1,4 @@
-//! This file lets the server tell a call that is slow from one that is stuck.
+//! This file holds the watchdog, which lets the server tell a slow call from one that is stuck.
 //!
 //! A call makes progress while it waits for a running program, for a remote within its time limit,
 //! or for another call that makes progress. Its own work counts too, for two minutes at a stretch.
@@ -8,33 +8,33 @@
 //! here do nothing.
 
 use std::cell::RefCell;
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Pid, gettid};
 
-use super::files;
 use super::os::lock;
+use super::procfs::{self, ProcFile, ProcessState};
 
 /// How long a call's own work may go on with no other sign of progress. It is also the limit for a
 /// wait on such work in a thread that is not the call's.
 pub const LONGEST_WORK: Duration = Duration::from_secs(120);
 
-/// This gives each step a higher number than all before it.
+/// A *step* is a moment at which a call made progress. Steps are numbered across all calls, so one
+/// call can take over the latest step of another.
 static NEXT_STEP: AtomicU64 = AtomicU64::new(1);
 
 thread_local! {
     static CURRENT: RefCell<Progress> = RefCell::default();
 }
 
-/// The progress of one call. The default belongs to no call.
+/// The handle through which a call's threads report to its watchdog. The default has no watchdog.
 #[derive(Clone, Default)]
-pub struct Progress(Option<Arc<Signs>>);
+pub struct Progress(Option<Arc<SignsOfProgress>>);
 
 #[derive(Default)]
-struct Signs {
+struct SignsOfProgress {
     latest_step: AtomicU64,
     /// The call's threads, except those that are waiting for another thread.
     workers: Mutex<Vec<Pid>>,
@@ -98,8 +98,8 @@ pub fn note() {
     CURRENT.with_borrow(|progress| progress.reach(new_step()));
 }
 
-/// Notes that this thread's call has come as far as the call that it waits for. Two calls that
-/// wait for each other gain nothing by this.
+/// Notes that this thread's call has come as far as the call that it waits for. This makes no new
+/// step, so two calls that wait for each other are still found stuck.
 pub fn follow(other: &Progress) {
     CURRENT.with_borrow(|progress| progress.reach(other.latest_step()));
 }
@@ -141,10 +141,10 @@ pub fn wait_for_thread<'a, T>(
     woken.unwrap_or_else(PoisonError::into_inner).0
 }
 
-/// Looks at one call at regular intervals. It counts those and not the time, so that a machine
-/// that was suspended does not make every call look stuck.
+/// A watchdog looks at one call at regular intervals. It counts its looks and not the time, so that
+/// a machine that was suspended does not make every call look stuck.
 pub struct Watchdog {
-    signs: Arc<Signs>,
+    signs: Arc<SignsOfProgress>,
     seen_step: u64,
     /// What the kernel said of each worker at the last look.
     seen_workers: Vec<(Pid, Activity)>,
@@ -158,8 +158,8 @@ pub struct Watchdog {
 enum Activity {
     /// The thread is running, or waits for a CPU or the disk.
     Busy,
-    /// The text is the kernel's count of how often the thread has gone to sleep.
-    Asleep(String),
+    /// The number says how often the thread has gone to sleep.
+    Asleep(Option<u64>),
 }
 
 impl Watchdog {
@@ -169,7 +169,7 @@ impl Watchdog {
 
     /// Returns a watchdog, and the progress that it watches.
     pub fn new() -> (Self, Progress) {
-        let signs = Arc::<Signs>::default();
+        let signs = Arc::<SignsOfProgress>::default();
         let watchdog = Self {
             signs: signs.clone(),
             seen_step: 0,
@@ -227,7 +227,8 @@ impl Watchdog {
         has_run
     }
 
-    /// The calls that wait for this one see only its steps.
+    /// Turns an excuse or a busy thread into a step, because a call that follows this one sees only
+    /// steps.
     fn step_for_followers(&self) {
         self.signs.latest_step.fetch_max(new_step(), Relaxed);
     }
@@ -235,22 +236,18 @@ impl Watchdog {
 
 fn is_any_other_thread_busy() -> bool {
     let this_thread = gettid();
-    files::children(Path::new("/proc/self/task"))
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    procfs::numbers_in("/proc/self/task")
         .map(Pid::from_raw)
         .any(|thread| thread != this_thread && activity_of(thread) == Activity::Busy)
 }
 
 /// A thread counts as busy if nothing can be found out about it.
 fn activity_of(thread: Pid) -> Activity {
-    let path = format!("/proc/self/task/{thread}/status");
-    let status = std::fs::read_to_string(path).unwrap_or_default();
-    if !status.contains("State:\tS") {
-        return Activity::Busy;
+    let status = ProcFile::read(format!("/proc/self/task/{thread}/status"));
+    match status.state() {
+        Some(ProcessState::Asleep) => Activity::Asleep(status.number("voluntary_ctxt_switches:")),
+        _ => Activity::Busy,
     }
-    let mut lines = status.lines();
-    let sleeps = lines.find(|line| line.starts_with("voluntary_ctxt_switches:"));
-    Activity::Asleep(sleeps.unwrap_or_default().into())
 }
 
 #[cfg(test)]

@@ -57,7 +57,7 @@ pub struct Args {
     pub show_adv_stats: bool,
     /// The format of the statistics
     #[arg(long, value_name = "FORMAT")]
-    pub stats_format: Option<Format>,
+    pub stats_format: Option<ReportFormat>,
     /// Set the statistics to zero
     #[arg(short, long)]
     pub zero_stats: bool,
@@ -68,17 +68,17 @@ pub struct Args {
     #[arg(long)]
     pub stop_server: bool,
     #[command(subcommand)]
-    pub command: Option<Command>,
+    pub command: Option<CliCommand>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
+pub enum ReportFormat {
     Text,
     Json,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Run a build with nvcache in place, and sum up its calls
     Run {
         #[command(flatten)]
@@ -101,7 +101,7 @@ pub enum Command {
         output: Option<PathBuf>,
         /// The format of the answer
         #[arg(long, value_name = "FORMAT", default_value = "text")]
-        format: Format,
+        format: ReportFormat,
     },
     /// Check the configuration, cache, server, toolkit and remote services with a real compile
     Doctor {

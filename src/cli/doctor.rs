@@ -12,17 +12,17 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bstr::ByteSlice;
 use tempfile::TempDir;
 
-use super::build_directory::{self, Route};
-use super::build_env::NVCC_NOT_FOUND;
+use super::reports::{show_stats, summary};
+use super::setup::build_directory::{self, Route};
+use super::setup::build_env::NVCC_NOT_FOUND;
 use super::style::{self, BAD, GOOD, NOTABLE, paint, printable};
-use super::{control, show_stats, summary};
 use crate::base::os::Env;
 use crate::base::{files, locate};
 use crate::config::settings::without_credentials;
 use crate::config::{Config, Service};
-use crate::daemon::wire::client::Client;
+use crate::daemon::wire::client::ServerClient;
 use crate::daemon::wire::protocol;
-use crate::report::{Outcome, history, journal};
+use crate::report::{CallOutcome, history, journal};
 use crate::run::executor;
 use crate::store::{self, Access, Disk};
 
@@ -160,8 +160,8 @@ fn check_server(config: &Config, env: &Env) -> Result<String> {
     if config.no_daemon {
         return Ok("not used: NVCACHE_NO_DAEMON is set".into());
     }
-    let client = Client::connect_or_start(config, env)?;
-    let status = control::ask(client, &protocol::Command::Status)?;
+    let client = ServerClient::connect_or_start(config, env)?;
+    let status = client.ask(&protocol::Command::Status)?;
     Ok(format!("process {}", status.pid))
 }
 
@@ -196,13 +196,13 @@ fn check_compile(config: &Config, nvcc: &Path) -> Result<String> {
         bail!("two compiles of one source differ");
     }
     match &journal::read(&trial.cache_dir(), "")[..] {
-        [miss, hit] if hit.outcome == Outcome::Hit => Ok(format!(
+        [miss, hit] if hit.outcome == CallOutcome::Hit => Ok(format!(
             "a miss took {}, a hit {}",
             style::micros(miss.micros),
             style::micros(hit.micros)
         )),
         _ if config.readonly => {
-            Ok("it compiles; NVCACHE_READONLY is set, so nothing is stored".into())
+            Ok("it compiles; the cache is read-only, so nothing is stored".into())
         }
         [_, second] => bail!(
             "the second compile was no hit: {}",

@@ -2,29 +2,12 @@
 //! file that implements the subcommand or option.
 
 mod args;
-mod build_directory;
-mod build_env;
-mod bundles;
-mod compiler_links;
-mod configure;
-mod control;
+mod cache;
 mod doctor;
-mod explain;
 mod help;
-mod manage;
-mod mirror;
-mod no_calls;
-mod own_directory;
-mod paths;
-mod proxy;
-mod refresh;
-mod run;
-mod script_env;
-mod show_stats;
+mod reports;
+mod setup;
 mod style;
-mod summary;
-mod top;
-mod trace;
 
 use std::io;
 use std::os::unix::ffi::OsStringExt;
@@ -44,8 +27,11 @@ use crate::engine;
 use crate::report::stats;
 use crate::run::process::start;
 use crate::store::{Access, Disk, UPKEEP_FLAG, remote};
-use args::{Args, Command, Format};
-use show_stats::Detail;
+use args::{Args, CliCommand, ReportFormat};
+use cache::{bundles, configure, control, manage};
+use reports::show_stats::{self, Detail};
+use reports::{explain, top, trace};
+use setup::{refresh, run, script_env};
 
 /// What the program gives the shim to work with.
 const SERVICES: shim::Services = shim::Services {
@@ -121,7 +107,7 @@ fn report_failure(error: &anyhow::Error) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Whether the first argument is an option or a subcommand, and not a compiler.
+/// Returns whether the first argument is an option or a subcommand, and not a compiler.
 fn is_meant_for_nvcache(word: &BString) -> bool {
     word.starts_with(b"-")
         || args::SUBCOMMANDS.iter().any(|name| word == name)
@@ -142,43 +128,47 @@ fn dispatch(args: Args) -> Result<ExitCode> {
     let config = Config::of_this_process();
     let env = Env::of_this_process();
     // `doctor` lists these problems among its findings.
-    if !matches!(args.command, Some(Command::Doctor { .. })) {
+    if !matches!(args.command, Some(CliCommand::Doctor { .. })) {
         for problem in &config.sources.problems {
             shim::warn(problem);
         }
     }
     match args.command {
         // These three choose their own exit code.
-        Some(Command::Run { setup, command }) => {
+        Some(CliCommand::Run { setup, command }) => {
             let ending = run::run(&config, &env, &setup, &command);
             if !matches!(ending, Ok(ExitCode::SUCCESS)) {
-                manage::writable_disk(&config).note_failed_build();
+                manage::writable_disk(&config).mark_failed_build();
             }
             return ending;
         }
-        Some(Command::Doctor { build_dir }) => {
+        Some(CliCommand::Doctor { build_dir }) => {
             return Ok(doctor::examine(&config, &env, build_dir.as_deref()));
         }
-        Some(Command::Verify) => return manage::verify(&config),
+        Some(CliCommand::Verify) => return manage::verify(&config),
 
-        Some(Command::Env { setup, github }) => build_env::print(&config, &env, &setup, github)?,
-        Some(Command::Explain { output, format }) => {
+        Some(CliCommand::Env { setup, github }) => {
+            setup::env::print(&config, &env, &setup, github)?
+        }
+        Some(CliCommand::Explain { output, format }) => {
             explain::explain(&config, output.as_deref(), format)?
         }
-        Some(Command::Trace { file }) => trace::write(&config, &file)?,
-        Some(Command::Top { once }) => top::show(&config, &env, once)?,
-        Some(Command::Config { key, value }) => {
+        Some(CliCommand::Trace { file }) => trace::write(&config, &file)?,
+        Some(CliCommand::Top { once }) => top::show(&config, &env, once)?,
+        Some(CliCommand::Config { key, value }) => {
             configure::run(&config, &env, key.as_deref(), value.as_deref())?
         }
-        Some(Command::Trim) => manage::trim(&config)?,
-        Some(Command::Clear { older_than, source }) => {
+        Some(CliCommand::Trim) => manage::trim(&config)?,
+        Some(CliCommand::Clear { older_than, source }) => {
             manage::clear(&config, older_than, source.as_deref())?
         }
-        Some(Command::Export { file, selection }) => bundles::export(&config, &file, &selection)?,
-        Some(Command::Import { file }) => bundles::import(&config, &file)?,
-        Some(Command::Keygen) => configure::print_new_keys()?,
-        Some(Command::Completions { shell }) => help::print_completions(shell)?,
-        Some(Command::Man) => help::print_manual()?,
+        Some(CliCommand::Export { file, selection }) => {
+            bundles::export(&config, &file, &selection)?
+        }
+        Some(CliCommand::Import { file }) => bundles::import(&config, &file)?,
+        Some(CliCommand::Keygen) => configure::print_new_keys()?,
+        Some(CliCommand::Completions { shell }) => help::print_completions(shell)?,
+        Some(CliCommand::Man) => help::print_manual()?,
         None => handle_options(&args, &config, &env)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -192,7 +182,7 @@ fn handle_options(args: &Args, config: &Config, env: &Env) -> Result<()> {
     if args.stop_server {
         control::stop_server(config, env)?;
     }
-    let format = args.stats_format.unwrap_or(Format::Text);
+    let format = args.stats_format.unwrap_or(ReportFormat::Text);
     if args.show_adv_stats {
         show_stats::show(config, format, Detail::Advanced);
     } else if args.show_stats || args.stats_format.is_some() {

@@ -16,7 +16,7 @@ pub enum Limit {
     WithUnit(u64),
     BareNumber(u64),
     Default(u64),
-    /// A mistake in the settings may hide the limit. The user is told of that mistake.
+    /// The settings have a mistake, which may hide the limit.
     Unknown,
 }
 

@@ -33,62 +33,92 @@ fn of_variable(name: &str, value: &str) -> Config {
 }
 
 #[track_caller]
-fn assert_evicts_nothing(config: &Config) {
-    let problems = &config.sources.problems;
-    assert_eq!(config.max_size, Limit::Unknown, "{problems:?}");
-    assert!(problems[0].contains("evicted"), "{problems:?}");
+fn assert_changes_and_trusts_nothing(config: &Config, cause: &str) {
+    let problem = &config.sources.problems[0];
+    assert!(problem.contains(cause), "{problem}");
+    assert!(
+        problem.contains("nothing is evicted or stored"),
+        "{problem}"
+    );
+    assert_eq!(config.max_size, Limit::Unknown);
+    assert_eq!(config.trusted_keys, Some(Vec::new()));
+    assert!(config.readonly && !config.uploads());
 }
 
 #[test]
-fn a_file_that_may_hide_the_limit_evicts_nothing() {
-    for file in [
-        &b"max_size = '200G'\nidle_timeout = 30m"[..],
-        b"max_size = 200G",
-        b"max_size = 50",
-        b"max_size = 1.5",
-        b"max_size = '1G'\nmax_size = '200G'",
-        b"max_size = '1G'\nmax-size = '200G'",
-        b"quota = 200000000000",
-        b"[cache]\nmax_size = '200G'",
-        b"# caf\xe9\nmax_size = '200G'",
-        b"\xff\xfem\0a\0x\0",
-        b"max_size = '1G'\ncache_dir = '/small'",
+fn after_a_wrong_key_or_value_entries_are_only_reused() {
+    for (file, cause) in [
+        ("max_size = 50", "not a size"),
+        ("max_size = 1.5", "wrong type"),
+        ("readonly = 'ture'", "true or false"),
+        ("read_only = true", "`readonly`"),
+        ("jbos = 3", "`jobs`"),
+        ("quota = 200000000000", "`quota`"),
+        ("[cache]\nmax_size = '200G'", "`cache`"),
+        ("signing_key = 'private-0'", "keygen"),
     ] {
-        assert_evicts_nothing(&load(file, &[]).0);
+        let config = of_file(file);
+        assert_changes_and_trusts_nothing(&config, cause);
+        assert!(!config.recache, "{file}");
     }
 }
 
 #[test]
-fn a_variable_that_may_hide_the_limit_evicts_nothing() {
-    for (name, value) in [
-        ("NVCACHE_MAX_SIZE", "50"),
-        ("NVCACHE_MAX_SIZE", "0"),
-        ("NVCACHE_MAX_SIZE", "lots"),
-        ("NVCACHE_MAXSIZE", "200G"),
-        ("NVCACHE_CACHE_SIZE", "200000000000"),
-        ("NVCACHE_QUOTA", "200G"),
-        ("NVCAHCE_MAX_SIZE", "200G"),
-        ("nvcache_max_size", "200G"),
-        ("NVCACHE_DIR", "$UNSET/cache"),
+fn after_a_file_that_cannot_be_read_entries_are_not_even_reused() {
+    for (file, cause) in [
+        (&b"extra_env = 'A'\nidle_timeout = 30m"[..], "line 2"),
+        (b"readonly: true", "line 1"),
+        (b"max_size = '1G'\nmax_size = '200G'", "line 2"),
+        (b"\n# caf\xe9", "line 2: it is not UTF-8"),
+        (b"\xff\xfem\0a\0x\0", "not UTF-8"),
     ] {
-        assert_evicts_nothing(&load(b"max_size = '1G'", &[(name, value)]).0);
+        let (config, _) = load(file, &[("NVCACHE_MAX_SIZE", "1G")]);
+        assert_changes_and_trusts_nothing(&config, cause);
+        assert!(config.recache);
     }
 }
 
 #[test]
-fn a_limit_that_is_beyond_doubt_holds() {
-    let (overridden, _) = load(b"max_size = 200G", &[("NVCACHE_MAX_SIZE", "5k")]);
-    assert_eq!(overridden.max_size, Limit::WithUnit(5000));
-    let beside_a_typo = of_file("max_size = 5000\njbos = 3");
-    assert_eq!(beside_a_typo.max_size, Limit::BareNumber(5000));
+fn a_file_from_windows_is_no_mistake() {
+    let config = of_file("\u{feff}max_size = '5G'\r\nextra_env = [\r\n  'A',\r\n  'B',\r\n]\r\n");
+    assert_eq!(config.max_size, Limit::WithUnit(5_000_000_000));
+    assert_eq!(config.extra_env, ["A", "B"]);
+}
+
+#[test]
+fn a_wrong_variable_is_a_mistake() {
+    let public_key = format!("public-{}", "00".repeat(32));
+    for (name, value, cause) in [
+        ("NVCACHE_MAX_SIZE", "50", "not a size"),
+        ("NVCACHE_DIR", "$UNSET/cache", "$UNSET"),
+        ("NVCACHE_REMOTE_READONLY", "ture", "true or false"),
+        ("NVCACHE_MAXSIZE", "200G", "NVCACHE_MAX_SIZE"),
+        ("NVCACHE_CACHE_SIZE", "200000000000", "NVCACHE_MAX_SIZE"),
+        ("NVCACHE_QUOTA", "200G", "NVCACHE_MAX_SIZE"),
+        ("NVCAHCE_MAX_SIZE", "200G", "NVCACHE_MAX_SIZE"),
+        ("nvcache_max_size", "200G", "NVCACHE_MAX_SIZE"),
+        ("NVCACHE_CACHE_DIR", "/c", "NVCACHE_DIR"),
+        ("NVCACHE_READ_ONLY", "1", "NVCACHE_READONLY"),
+        ("NVCACHE_SINGING_KEY", "private-0", "NVCACHE_SIGNING_KEY"),
+        ("NVCACHE_PUBLIC_KEY", &public_key, "NVCACHE_TRUSTED_KEYS"),
+    ] {
+        assert_changes_and_trusts_nothing(&of_variable(name, value), cause);
+    }
+}
+
+#[test]
+fn the_variables_of_scripts_and_other_programs_are_no_mistakes() {
     for name in [
         "NVCACHE_BIN",
         "NVCACHE_RUN_ID",
         "NVCACHE_TRIED",
+        "NVCC_LOG",
         "CCACHE_DIR",
     ] {
         assert_eq!(of_variable(name, "1").sources.problems, [""; 0]);
     }
+    let (copied, _) = load(b"", &[("NVCACHE_QUOTA", "5G"), ("NVCACHE_MAX_SIZE", "5G")]);
+    assert_eq!(copied.sources.problems, [""; 0]);
 }
 
 #[test]
@@ -99,24 +129,6 @@ fn a_store_far_above_an_unstated_limit_puts_it_in_doubt() {
     assert_eq!(Limit::BareNumber(5000).to_enforce(20_000), Some(5000));
     assert_eq!(Limit::BareNumber(5000).to_enforce(GB), None);
     assert_eq!(Limit::WithUnit(5000).to_enforce(GB), Some(5000));
-}
-
-#[test]
-fn a_restraint_that_may_have_been_meant_holds() {
-    for file in [
-        "readonly = ture",
-        "readonly = 'ture'",
-        "read_only = true",
-        "readonly: true",
-        "[local]\nreadonly = true",
-        "dir = /big/cache",
-        "extra_env = [A]",
-    ] {
-        assert!(of_file(file).readonly, "{file}");
-    }
-    assert!(of_variable("NVCACHE_READ_ONLY", "1").readonly);
-    let config = of_variable("NVCACHE_REMOTE_READONLY", "ture");
-    assert!(config.remote_readonly && !config.readonly);
 }
 
 #[test]
@@ -135,15 +147,6 @@ fn a_list_of_trusted_keys_that_is_set_but_empty_trusts_nobody() {
     let (overridden, _) = load(listed.as_bytes(), &[("NVCACHE_TRUSTED_KEYS", "")]);
     assert_eq!(overridden.trusted_keys, nobody);
     assert_eq!(of_file("").trusted_keys, None);
-}
-
-#[test]
-fn a_broken_line_leaves_the_other_lines_in_force() {
-    let config = of_file("dir = '/big'\nidle_timeout = 30m\nextra_env = [\n  'A',\n  'B',\n]\n");
-    assert_eq!(config.dir, Path::new("/big"));
-    assert_eq!(config.extra_env, ["A", "B"]);
-    assert!(!config.readonly);
-    assert!(config.sources.problems[0].contains("line 2"));
 }
 
 #[test]
@@ -193,7 +196,7 @@ fn an_unknown_option_in_a_url_gives_a_warning_that_hides_it() {
         let problem = &config.sources.problems[0];
         assert!(problem.contains(hint), "{problem}");
         assert!(!problem.contains("secret"), "{problem}");
-        assert_eq!(config.remote.unwrap().url, url);
+        assert!(config.remote.is_none());
     }
     for url in ["S3://b?endpoint=http://h:1&anonymous&", "http://host?"] {
         assert_eq!(of_variable("NVCACHE_REMOTE", url).sources.problems, [""; 0]);

@@ -1,4 +1,9 @@
-//! The settings of one call. They are read anew for each call, so a change needs no restart.
+//! This module gives the settings of one call. They are read anew for each call, so a change needs
+//! no restart.
+//!
+//! A mistake in the settings may hide any of them: the cache's directory, its limit, `readonly`, or
+//! the trusted keys. So after any mistake nothing is stored, evicted or uploaded, and no other
+//! machine's entries are trusted.
 
 pub mod file;
 mod limit;
@@ -9,8 +14,7 @@ pub mod settings;
 pub mod shortcuts;
 pub mod sources;
 pub mod spelling;
-mod url_options;
-mod values;
+mod url;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -20,10 +24,9 @@ use bstr::{BString, ByteSlice};
 
 use crate::base::os::Env;
 pub use limit::Limit;
-pub use settings::Key;
+pub use settings::Ed25519Key;
 use shortcuts::Switches;
-use sources::{Activity, Origin, Sources};
-use values::Values;
+use sources::{SettingOrigin, Sources};
 
 /// `docs/configuration.md` describes each setting under the name that it has here.
 pub struct Config {
@@ -45,9 +48,9 @@ pub struct Config {
     pub remote: Option<Service>,
     pub remote_readonly: bool,
     pub upload_wait: Duration,
-    pub signing_key: Option<Key>,
-    /// `None` if it is not set. An empty list trusts nobody, as does one that a mistake may hide.
-    pub trusted_keys: Option<Vec<Key>>,
+    pub signing_key: Option<Ed25519Key>,
+    /// `None` if it is not set. An empty list trusts nobody.
+    pub trusted_keys: Option<Vec<Ed25519Key>>,
     pub executor: Option<Service>,
     pub executor_always: bool,
     pub executor_properties: Vec<(String, String)>,
@@ -71,43 +74,42 @@ pub struct Service {
 impl Config {
     pub fn load(env: &Env, cwd: &Path) -> Self {
         let sources = Sources::read(env, cwd);
-        let values = Values::new(&sources);
         let service = |url_key, headers_key| {
-            values.bytes(url_key).map(|_| Service {
-                url: values.text(url_key),
-                headers: values.pairs(headers_key, &['=', ':']),
-                tls_ca: values.path("tls_ca"),
-                tls_cert: values.path("tls_cert"),
-                tls_key: values.path("tls_key"),
-                tls_changed: time_of_change(&values, &["tls_ca", "tls_cert", "tls_key"]),
-                timeout: values.duration("remote_timeout"),
+            sources.bytes(url_key).map(|_| Service {
+                url: sources.text(url_key),
+                headers: sources.pairs(headers_key, &['=', ':']),
+                tls_ca: sources.path("tls_ca"),
+                tls_cert: sources.path("tls_cert"),
+                tls_key: sources.path("tls_key"),
+                tls_changed: time_of_change(&sources, &["tls_ca", "tls_cert", "tls_key"]),
+                timeout: sources.duration("remote_timeout"),
             })
         };
         Self {
-            dir: values.path("dir").unwrap_or_else(|| default_dir(env)),
-            max_size: values.limit(),
-            basedirs: basedirs(&values),
-            extra_env: values.names("extra_env"),
-            disable: values.switch("disable"),
-            readonly: values.switch("readonly") || sources.suspends(Activity::Storing),
-            recache: values.switch("recache"),
-            verify: values.switch("verify"),
-            shortcuts: Switches::parse(&values.text("shortcuts")).unwrap_or_default(),
-            no_daemon: values.switch("no_daemon"),
-            idle_timeout: values.duration("idle_timeout"),
-            jobs: values.text("jobs").parse().ok(),
-            host_compilers: values.switch("host_compilers"),
-            delegate: values.bytes("delegate"),
-            log: log(&values),
+            dir: sources.path("dir").unwrap_or_else(|| default_dir(env)),
+            max_size: limit(&sources),
+            basedirs: basedirs(&sources),
+            extra_env: sources.names("extra_env"),
+            disable: sources.switch("disable"),
+            readonly: sources.switch("readonly") || sources.has_mistakes(),
+            // The file may set `extra_env`, without which a hit could be wrong.
+            recache: sources.switch("recache") || sources.is_file_unreadable,
+            verify: sources.switch("verify"),
+            shortcuts: Switches::parse(&sources.text("shortcuts")).unwrap_or_default(),
+            no_daemon: sources.switch("no_daemon"),
+            idle_timeout: sources.duration("idle_timeout"),
+            jobs: sources.text("jobs").parse().ok(),
+            host_compilers: sources.switch("host_compilers"),
+            delegate: sources.bytes("delegate"),
+            log: log(&sources),
             remote: service("remote", "remote_headers"),
-            remote_readonly: values.switch("remote_readonly")
-                || sources.suspends(Activity::Uploading),
-            upload_wait: values.duration("upload_wait"),
-            signing_key: settings::key(&values.text("signing_key"), settings::PRIVATE_KEY_PREFIX),
-            trusted_keys: trusted_keys(&values, &sources),
+            remote_readonly: sources.switch("remote_readonly"),
+            upload_wait: sources.duration("upload_wait"),
+            signing_key: settings::key(&sources.text("signing_key"), settings::PRIVATE_KEY_PREFIX),
+            trusted_keys: trusted_keys(&sources),
             executor: service("executor", "executor_headers"),
-            executor_always: values.text("executor_policy") == "always",
-            executor_properties: values.pairs("executor_properties", &['=']),
+            executor_always: sources.text("executor_policy") == "always",
+            executor_properties: sources.pairs("executor_properties", &['=']),
             sources,
         }
     }
@@ -135,32 +137,43 @@ fn default_dir(env: &Env) -> PathBuf {
         .join("nvcache")
 }
 
+fn limit(sources: &Sources) -> Limit {
+    let text = sources.text("max_size");
+    let (_, origin) = sources.get("max_size");
+    match settings::size(&text).filter(|_| !sources.has_mistakes()) {
+        None => Limit::Unknown,
+        Some(bytes) if *origin == SettingOrigin::Default => Limit::Default(bytes),
+        Some(bytes) if settings::has_unit(&text) => Limit::WithUnit(bytes),
+        Some(bytes) => Limit::BareNumber(bytes),
+    }
+}
+
 /// Each item is `auto` or an absolute path.
-fn basedirs(values: &Values) -> Vec<BString> {
-    let list = values.bytes("basedirs").unwrap_or_default();
+fn basedirs(sources: &Sources) -> Vec<BString> {
+    let list = sources.bytes("basedirs").unwrap_or_default();
     let items = list.split_str(":").filter(|item| !item.is_empty());
     items.map(Into::into).collect()
 }
 
-fn time_of_change(values: &Values, keys: &[&str]) -> Option<(i64, i64)> {
+fn time_of_change(sources: &Sources, keys: &[&str]) -> Option<(i64, i64)> {
     let files = keys
         .iter()
-        .filter_map(|key| values.path(key)?.metadata().ok());
+        .filter_map(|key| sources.path(key)?.metadata().ok());
     files.map(|file| (file.ctime(), file.ctime_nsec())).max()
 }
 
-fn trusted_keys(values: &Values, sources: &Sources) -> Option<Vec<Key>> {
-    if sources.suspends(Activity::Fetching) {
+fn trusted_keys(sources: &Sources) -> Option<Vec<Ed25519Key>> {
+    if sources.has_mistakes() {
         return Some(Vec::new());
     }
     let (_, origin) = sources.get("trusted_keys");
-    let keys = settings::public_keys(&values.text("trusted_keys"));
-    (*origin != Origin::Default).then(|| keys.unwrap_or_default())
+    let keys = settings::public_keys(&sources.text("trusted_keys"));
+    (*origin != SettingOrigin::Default).then(|| keys.unwrap_or_default())
 }
 
-/// The name of a level, or the absolute path of a file.
-fn log(values: &Values) -> Option<BString> {
-    let value = values.bytes("log")?;
+/// Returns the name of a level, or the absolute path of a file.
+fn log(sources: &Sources) -> Option<BString> {
+    let value = sources.bytes("log")?;
     let is_off = settings::switch(&value.to_str_lossy()) == Some(false);
     (!is_off).then_some(value)
 }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use nix::unistd::User;
 
-use super::settings::Kind;
+use super::settings::ValueKind;
 use crate::base::os::{Env, as_bytes, as_path};
 
 /// Where a setting was written, which decides what its paths mean.
 #[derive(Clone, Copy)]
-pub enum Start<'a> {
+pub enum WrittenIn<'a> {
     /// In the configuration file, which is in this directory.
     File(&'a Path),
     /// In a variable of a process that has this working directory.
@@ -18,23 +18,28 @@ pub enum Start<'a> {
 }
 
 /// Returns the value with each of its paths made absolute. The error says why one cannot be.
-pub fn resolve(kind: Kind, value: &[u8], start: Start, env: &Env) -> Result<BString, String> {
+pub fn resolve(
+    kind: ValueKind,
+    value: &[u8],
+    place: WrittenIn,
+    env: &Env,
+) -> Result<BString, String> {
     let has_any = |marks: &str| value.find_byteset(marks).is_some();
     match kind {
-        Kind::Path if !value.is_empty() => absolute(value, start, env),
-        Kind::NameOrPath(marks) if has_any(marks) => absolute(value, start, env),
-        Kind::Bases => bases(value, start, env),
+        ValueKind::Path if !value.is_empty() => absolute(value, place, env),
+        ValueKind::NameOrPath(marks) if has_any(marks) => absolute(value, place, env),
+        ValueKind::Bases => bases(value, place, env),
         _ => Ok(value.into()),
     }
 }
 
-fn bases(list: &[u8], start: Start, env: &Env) -> Result<BString, String> {
+fn bases(list: &[u8], place: WrittenIn, env: &Env) -> Result<BString, String> {
     let mut bases: Vec<BString> = Vec::new();
     for item in list.split_str(":") {
         match item {
             b"" => {}
             b"auto" => bases.push(item.into()),
-            _ => bases.push(absolute(item, start, env)?),
+            _ => bases.push(absolute(item, place, env)?),
         }
     }
     match bases.iter().find(|base| base.contains(&b':')) {
@@ -43,20 +48,20 @@ fn bases(list: &[u8], start: Start, env: &Env) -> Result<BString, String> {
     }
 }
 
-fn absolute(text: &[u8], start: Start, env: &Env) -> Result<BString, String> {
+fn absolute(text: &[u8], place: WrittenIn, env: &Env) -> Result<BString, String> {
     let (mut expanded, rest) = split_home(text, env)?;
     // A shell has usually expanded a variable's value already, so a `$` that is left in an
     // absolute path belongs to a file's name.
-    if matches!(start, Start::Variable(_)) && text.starts_with(b"/") {
+    if matches!(place, WrittenIn::Variable(_)) && text.starts_with(b"/") {
         expanded.extend_from_slice(rest);
     } else {
         expanded.extend_from_slice(&expand_variables(rest, env)?);
     }
 
     let mut path = as_path(&expanded);
-    let directory = match start {
-        Start::File(directory) => directory,
-        Start::Variable(mut directory) => {
+    let directory = match place {
+        WrittenIn::File(directory) => directory,
+        WrittenIn::Variable(mut directory) => {
             // A working directory has no links in it, so `..` is its parent by name too.
             while let Ok(below) = path.strip_prefix("..") {
                 directory = directory.parent().unwrap_or(directory);

@@ -1,18 +1,19 @@
-//! The list of settings, and how each kind of value is read.
+//! This file lists the settings, and reads each kind of value.
 
 use std::time::Duration;
 
 use super::shortcuts::Switches;
+use super::url;
 
 pub struct Setting {
     /// The key in the file. The variable is `NVCACHE_` and the key in capitals.
     pub key: &'static str,
-    pub kind: Kind,
+    pub kind: ValueKind,
     pub default: &'static str,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum ValueKind {
     Switch,
     Count,
     Size,
@@ -37,51 +38,44 @@ pub enum Kind {
     Shortcuts,
 }
 
-const fn setting(key: &'static str, kind: Kind, default: &'static str) -> Setting {
+const fn setting(key: &'static str, kind: ValueKind, default: &'static str) -> Setting {
     Setting { key, kind, default }
 }
 
 pub const SETTINGS: &[Setting] = &[
-    setting("dir", Kind::Path, ""),
-    setting("max_size", Kind::Size, "20G"),
-    setting("basedirs", Kind::Bases, ""),
-    setting("extra_env", Kind::List, ""),
-    setting("disable", Kind::Switch, "false"),
-    setting("readonly", Kind::Switch, "false"),
-    setting("recache", Kind::Switch, "false"),
-    setting("verify", Kind::Switch, "false"),
-    setting("shortcuts", Kind::Shortcuts, "auto"),
-    setting("no_daemon", Kind::Switch, "false"),
-    setting("idle_timeout", Kind::Duration, "10m"),
-    setting("jobs", Kind::Count, ""),
-    setting("host_compilers", Kind::Switch, "true"),
-    setting("delegate", Kind::NameOrPath("/~$"), ""),
-    setting("log", Kind::NameOrPath("/~$."), ""),
-    setting("remote", Kind::Url, ""),
-    setting("remote_readonly", Kind::Switch, "false"),
-    setting("remote_headers", Kind::Headers, ""),
-    setting("remote_timeout", Kind::Duration, "5s"),
-    setting("upload_wait", Kind::Duration, "1m"),
-    setting("signing_key", Kind::PrivateKey, ""),
-    setting("trusted_keys", Kind::PublicKeys, ""),
-    setting("executor", Kind::Url, ""),
-    setting("executor_policy", Kind::Choice(&["auto", "always"]), "auto"),
-    setting("executor_headers", Kind::Headers, ""),
-    setting("executor_properties", Kind::List, ""),
-    setting("tls_ca", Kind::Path, ""),
-    setting("tls_cert", Kind::Path, ""),
-    setting("tls_key", Kind::Path, ""),
-];
-
-/// The settings whose defaults can do harm to a user who meant something else.
-pub const GUARDED: &[&str] = &[
-    "dir",
-    "max_size",
-    "readonly",
-    "remote_readonly",
-    "extra_env",
-    "trusted_keys",
-    "signing_key",
+    setting("dir", ValueKind::Path, ""),
+    setting("max_size", ValueKind::Size, "20G"),
+    setting("basedirs", ValueKind::Bases, ""),
+    setting("extra_env", ValueKind::List, ""),
+    setting("disable", ValueKind::Switch, "false"),
+    setting("readonly", ValueKind::Switch, "false"),
+    setting("recache", ValueKind::Switch, "false"),
+    setting("verify", ValueKind::Switch, "false"),
+    setting("shortcuts", ValueKind::Shortcuts, "auto"),
+    setting("no_daemon", ValueKind::Switch, "false"),
+    setting("idle_timeout", ValueKind::Duration, "10m"),
+    setting("jobs", ValueKind::Count, ""),
+    setting("host_compilers", ValueKind::Switch, "true"),
+    setting("delegate", ValueKind::NameOrPath("/~$"), ""),
+    setting("log", ValueKind::NameOrPath("/~$."), ""),
+    setting("remote", ValueKind::Url, ""),
+    setting("remote_readonly", ValueKind::Switch, "false"),
+    setting("remote_headers", ValueKind::Headers, ""),
+    setting("remote_timeout", ValueKind::Duration, "5s"),
+    setting("upload_wait", ValueKind::Duration, "1m"),
+    setting("signing_key", ValueKind::PrivateKey, ""),
+    setting("trusted_keys", ValueKind::PublicKeys, ""),
+    setting("executor", ValueKind::Url, ""),
+    setting(
+        "executor_policy",
+        ValueKind::Choice(&["auto", "always"]),
+        "auto",
+    ),
+    setting("executor_headers", ValueKind::Headers, ""),
+    setting("executor_properties", ValueKind::List, ""),
+    setting("tls_ca", ValueKind::Path, ""),
+    setting("tls_cert", ValueKind::Path, ""),
+    setting("tls_key", ValueKind::Path, ""),
 ];
 
 /// A number without a unit, up to this one, was surely meant as gigabytes or megabytes.
@@ -94,51 +88,35 @@ impl Setting {
     }
 }
 
-impl Kind {
-    /// Checks the text of a value. The error says what was expected.
+impl ValueKind {
+    /// Checks the text of a value. The error says what is wrong, and shows no credentials.
     pub fn check(self, text: &str) -> Result<(), String> {
-        let (valid, expected) = match self {
-            Kind::Switch => (switch(text).is_some(), "1 or 0, true or false".into()),
-            Kind::Count => (
-                text.trim().parse::<usize>().is_ok(),
-                "a whole number".into(),
-            ),
-            Kind::Size => (
-                size(text).is_some(),
-                "a size such as 10G, 10 GiB or 500mb".into(),
-            ),
-            Kind::Duration => (
-                duration(text).is_some(),
-                "a duration such as 30s or 10m".into(),
-            ),
-            Kind::Shortcuts => (Switches::parse(text).is_some(), Switches::expected()),
-            Kind::PrivateKey => (
-                text.is_empty() || key(text, PRIVATE_KEY_PREFIX).is_some(),
-                "a private key from `nvcache keygen`".into(),
-            ),
-            Kind::PublicKeys => (
-                public_keys(text).is_some(),
-                "a list of public keys from `nvcache keygen`".into(),
-            ),
-            Kind::Choice(choices) => (choices.contains(&text), choices.join(" or ")),
-            Kind::Url => (
-                !is_relative_file_url(text),
-                "a URL with a whole path and no ~ or $, such as file:///mnt/cache".into(),
-            ),
-            Kind::Path | Kind::NameOrPath(_) | Kind::Bases | Kind::List | Kind::Headers => {
-                return Ok(());
+        let expected = match self {
+            Self::Switch if switch(text).is_none() => "1 or 0, true or false",
+            Self::Count if text.trim().parse::<usize>().is_err() => "a whole number",
+            Self::Size if size(text).is_none() => "a size such as 10G, 10 GiB or 500mb",
+            Self::Duration if duration(text).is_none() => "a duration such as 30s or 10m",
+            Self::Shortcuts if Switches::parse(text).is_none() => &Switches::expected(),
+            Self::PrivateKey if !text.is_empty() && key(text, PRIVATE_KEY_PREFIX).is_none() => {
+                "a private key from `nvcache keygen`"
             }
+            Self::PublicKeys if public_keys(text).is_none() => {
+                "a list of public keys from `nvcache keygen`"
+            }
+            Self::Choice(choices) if !choices.contains(&text) => &choices.join(" or "),
+            Self::Url => return url::check(text),
+            _ => return Ok(()),
         };
-        if valid { Ok(()) } else { Err(expected) }
+        Err(format!("\"{}\" is not {expected}", self.display(text)))
     }
 
-    /// The value with its credentials hidden.
+    /// Returns the value with its credentials hidden.
     pub fn display(self, text: &str) -> String {
         match self {
-            Kind::Url => without_credentials(text),
-            Kind::Headers | Kind::PrivateKey if !text.is_empty() => "***".into(),
+            Self::Url => without_credentials(text),
+            Self::Headers | Self::PrivateKey if !text.is_empty() => "***".into(),
             // A private key may have been pasted here by mistake.
-            Kind::PublicKeys if public_keys(text).is_none() => "***".into(),
+            Self::PublicKeys if public_keys(text).is_none() => "***".into(),
             _ => text.into(),
         }
     }
@@ -163,24 +141,20 @@ pub fn without_credentials(url: &str) -> String {
 }
 
 /// Half of an Ed25519 key pair. A private key is the pair's seed.
-pub type Key = [u8; 32];
+pub type Ed25519Key = [u8; 32];
 /// As text, a key starts with one of these, so that the halves cannot be mixed up.
 pub const PRIVATE_KEY_PREFIX: &str = "private-";
 pub const PUBLIC_KEY_PREFIX: &str = "public-";
 
-pub fn key(text: &str, prefix: &str) -> Option<Key> {
+pub fn key(text: &str, prefix: &str) -> Option<Ed25519Key> {
     hex::FromHex::from_hex(text.trim().strip_prefix(prefix)?).ok()
 }
 
-pub fn public_keys(list: &str) -> Option<Vec<Key>> {
+pub fn public_keys(list: &str) -> Option<Vec<Ed25519Key>> {
     let items = list
         .split([',', ' ', '\n', '\r'])
         .filter(|it| !it.is_empty());
     items.map(|item| key(item, PUBLIC_KEY_PREFIX)).collect()
-}
-
-pub fn lists_public_keys(text: &str) -> bool {
-    public_keys(text).is_some_and(|keys| !keys.is_empty())
 }
 
 pub fn switch(text: &str) -> Option<bool> {
@@ -189,16 +163,6 @@ pub fn switch(text: &str) -> Option<bool> {
         "0" | "false" | "no" | "off" => Some(false),
         _ => None,
     }
-}
-
-/// A URL's parser would take the `~` of `file://~/cache` for a host, and use `/cache`.
-fn is_relative_file_url(url: &str) -> bool {
-    let Some(rest) = url.trim().strip_prefix("file:") else {
-        return false;
-    };
-    let path = rest.strip_prefix("//localhost").or(rest.strip_prefix("//"));
-    let path = path.unwrap_or(rest);
-    !path.starts_with('/') || path.starts_with("/~") || path.contains("/$")
 }
 
 /// Returns `None` also for a size that is too small to have been meant.
@@ -210,11 +174,6 @@ pub fn size(text: &str) -> Option<u64> {
 
 pub fn has_unit(size: &str) -> bool {
     size.trim().ends_with(char::is_alphabetic)
-}
-
-/// A text such as `10m` is left out, because it is more likely a duration.
-pub fn is_size_with_unit(text: &str) -> bool {
-    has_unit(text) && size(text).is_some() && !text.ends_with('m')
 }
 
 /// A bare number counts seconds.

@@ -1,58 +1,53 @@
-//! This file guesses which setting a name that is no setting's was meant to be.
+//! This file finds the setting that a wrong name was meant for.
 
-use super::settings::{GUARDED, SETTINGS, Setting};
+use bstr::{BStr, ByteSlice};
 
-/// Other caches, and people who write from memory, use these names. They have no underscores here.
-const SYNONYMS: &[(&str, &str)] = &[
-    ("size", "max_size"),
-    ("cachesize", "max_size"),
-    ("maxcachesize", "max_size"),
-    ("cachemaxsize", "max_size"),
-    ("maximumsize", "max_size"),
-    ("sizelimit", "max_size"),
-    ("limit", "max_size"),
-    ("max", "max_size"),
-    ("cachedir", "dir"),
-    ("directory", "dir"),
-    ("cachedirectory", "dir"),
-];
+use super::settings::{self, SETTINGS, Setting};
 
-/// Returns the setting whose key is spelled most like this one.
-pub fn nearest(key: &str) -> &'static Setting {
-    let key = squeezed(key);
-    let synonym = SYNONYMS.iter().find(|(synonym, _)| *synonym == key);
-    let key = synonym.map_or(key.clone(), |(_, meant)| squeezed(meant));
-    let edits = |setting: &&Setting| strsim::damerau_levenshtein(&key, &squeezed(setting.key));
+/// Returns the setting whose key or variable is spelt most like this name.
+pub fn nearest(name: &str) -> &'static Setting {
+    let name = squeezed(name);
+    let name = name.trim_start_matches("nvcache");
+    let edits = |setting: &&Setting| strsim::osa_distance(name, &squeezed(setting.key));
     SETTINGS.iter().min_by_key(edits).expect("a setting")
 }
 
-/// Returns the setting that a key or a variable's name is a near miss of, if any.
-pub fn meant_by(name: &str) -> Option<&'static Setting> {
-    let setting = nearest(name);
-    let name = squeezed(name);
-    let key = squeezed(setting.key);
-    let allowed_edits = if key.len() < 7 { 1 } else { 2 };
-    let is_near = strsim::damerau_levenshtein(&name, &key) <= allowed_edits;
-    let is_synonym = SYNONYMS.iter().any(|(synonym, _)| *synonym == name);
-    (is_near || is_synonym).then_some(setting)
-}
-
-/// Returns the guarded setting that a variable such as `NVCAHCE_MAX_SIZE` was meant to be.
-pub fn meant_by_wrong_prefix(name: &[u8]) -> Option<&'static Setting> {
-    // Every variable of every call comes here, and other caches' variables are close to ours.
-    if !matches!(name.first(), Some(b'N' | b'n')) {
+/// Returns the setting that an unknown variable was meant for, if any.
+///
+/// Scripts start the names of their own variables with `NVCACHE_` too, so an unknown variable is
+/// a mistake only if its name or its value gives it away.
+pub fn meant_by_variable(name: &BStr, value: &BStr) -> Option<&'static Setting> {
+    // Every variable of every call comes here, so most must be turned away quickly.
+    if !name.get(..2)?.eq_ignore_ascii_case(b"NV") {
         return None;
     }
-    let name = String::from_utf8_lossy(name).to_uppercase();
-    let mut guarded = SETTINGS.iter().filter(|it| GUARDED.contains(&it.key));
-    guarded.find(|setting| {
-        let prefix = name.strip_suffix(&setting.key.to_uppercase());
-        prefix.is_some_and(|prefix| strsim::damerau_levenshtein(prefix, "NVCACHE_") <= 1)
-    })
+    let name = Some(squeezed(&name.to_str_lossy())).filter(|name| name.starts_with("nvc"))?;
+    let is_near = |setting: &&Setting| {
+        let allowed_edits = if setting.key.len() < 7 { 1 } else { 2 };
+        strsim::osa_distance(&name, &squeezed(&setting.variable())) <= allowed_edits
+    };
+    if let Some(setting) = SETTINGS.iter().find(is_near) {
+        return Some(setting);
+    }
+
+    let value = value.to_str_lossy();
+    let key = match name.strip_prefix("nvcache")? {
+        "cachedir" | "directory" => "dir",
+        "cachesize" => "max_size",
+        _ if is_size_with_unit(&value) => "max_size",
+        // A private key gives nothing away, because CI may hold one for only some of its steps.
+        _ if !settings::public_keys(&value)?.is_empty() => "trusted_keys",
+        _ => return None,
+    };
+    Some(nearest(key))
 }
 
-/// Drops what people vary freely: case, separators, and the prefix of the variables.
+/// A text such as `10m` is left out, because it is more likely a duration.
+fn is_size_with_unit(text: &str) -> bool {
+    settings::has_unit(text) && settings::size(text).is_some() && !text.ends_with('m')
+}
+
+/// Drops what people vary freely: case and separators.
 fn squeezed(name: &str) -> String {
-    let letters = name.to_lowercase().replace(['_', '-', ' '], "");
-    letters.trim_start_matches("nvcache").into()
+    name.to_lowercase().replace(['_', '-', ' '], "")
 }

@@ -1,9 +1,10 @@
-//! The engine takes one call from its request to its response.
+//! The engine takes one call from its request to its response. It knows no compiler: a [`Driver`]
+//! tells it all that it needs.
 //!
-//! [`handle`] is the whole story: look for a record, ask the compiler for its plan, run the stages,
-//! and deliver. Each step is a module below this one, and none of them calls back up.
+//! [`handle`] is the whole story: look for a record, have a plan made, run the stages, and deliver.
 
-// The steps of a call, in the order in which they happen.
+// The steps of a call.
+mod admission;
 mod delivery;
 mod planning;
 mod record;
@@ -11,27 +12,23 @@ mod report;
 mod schedule;
 mod verify;
 
-// What the schedule does for each stage.
-mod runner;
-mod shortcuts;
-mod stages;
-mod tasks;
+// What a driver implements, and what it is given.
+mod driver;
+mod identities;
+mod site;
+mod task;
 
-// The plain data that the modules above hand to each other.
-mod action;
-mod artifact;
-mod board;
-mod build;
-mod call;
-mod command_line;
-mod notes;
-mod outcome;
-mod planned;
-mod stop;
+// What the steps share.
+mod detour;
+mod entries;
+mod execution;
+mod stores;
 mod wording;
 
 #[cfg(test)]
-mod testing;
+pub mod testing;
+#[cfg(test)]
+mod tests;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -40,34 +37,46 @@ use nix::unistd::Pid;
 
 use crate::base::bypass::Reason;
 use crate::base::cancel::Cancelled;
+use crate::base::in_flight::InFlight;
 use crate::config::Config;
 use crate::inputs::digests::Digests;
-use crate::plan::{Delivery, Request, Response};
+use crate::plan::{Call, Delivery, Request, Response};
 use crate::report::Running;
-use crate::toolchain::Probes;
-use call::Call;
-use planned::Planned;
+use crate::run::{Hints, ProgramRunner, Resources};
+use crate::store::Store;
+use detour::Detour;
+pub use driver::{ChooseDriver, Driver, Ended, Failure, StoredOutput};
+use identities::Identities;
+use planning::Planned;
 use record::{Hit, Record};
 use report::Report;
 pub use report::note_undelivered;
-use runner::{Cache, Resources};
-use schedule::Mode;
-use stop::Detour;
+use schedule::Schedule;
+pub use site::Site;
+use stores::Stores;
+pub use task::{Mode, Task};
 
 /// What the calls of one process share. A server has one engine, and so has a shim that compiles
 /// without a server.
 pub struct Engine {
+    choose_driver: ChooseDriver,
     digests: Digests,
-    probes: Probes,
+    identities: Identities,
+    /// The keys of the actions that some call is working on.
+    in_flight: InFlight,
     resources: Resources,
+    stores: Stores,
 }
 
 impl Engine {
-    pub fn new(cache_dir: &Path) -> Self {
+    pub fn new(cache_dir: &Path, choose_driver: ChooseDriver) -> Self {
         Self {
+            choose_driver,
             digests: Digests::new(cache_dir),
-            probes: Probes::default(),
-            resources: Resources::new(cache_dir),
+            identities: Identities::default(),
+            in_flight: InFlight::default(),
+            resources: Resources::default(),
+            stores: Stores::new(cache_dir),
         }
     }
 
@@ -81,11 +90,22 @@ impl Engine {
         caller: Pid,
         cancelled: Cancelled,
     ) -> Option<Response> {
-        let cache = self.resources.open_cache(config, &request.env, caller);
+        let store = self.stores.open(config, &request.env, caller);
         let mut report = Report::begin(request);
         let attempt = || {
-            let call = Call::new(request, config, &self.digests, caller, cancelled)?;
-            handle(&call, self, &cache, &mut report)
+            admission::check_request(request, caller)?;
+            let driver = (self.choose_driver)(request)?;
+            let command_line = driver.command_line();
+            let call = Call::new(
+                request,
+                command_line,
+                config,
+                &self.digests,
+                caller,
+                cancelled,
+            );
+            admission::check_call(&call)?;
+            handle(self, &*driver, &call, &store, &mut report)
         };
         let result = catch_unwind(AssertUnwindSafe(attempt))
             .unwrap_or_else(|_| Err(Reason::Fault.because("internal error").into()));
@@ -93,10 +113,10 @@ impl Engine {
             tracing::info!("the call was cancelled");
             return None;
         }
-        let response = report.respond(result, config, &cache);
-        self.resources.start_upkeep(&cache, caller);
-        self.resources
-            .hand_over_uploads(&cache, config, &request.env, caller);
+        let response = report.respond(result, config, &store);
+        self.stores.start_upkeep(&store, caller);
+        self.stores
+            .hand_over_uploads(&store, config, &request.env, caller);
         Some(response)
     }
 
@@ -106,29 +126,30 @@ impl Engine {
     }
 
     pub fn waiting_uploads(&self) -> usize {
-        self.resources.waiting_uploads()
+        self.stores.waiting_uploads()
     }
 
     pub fn wait_for_upkeep(&self) {
-        self.resources.wait_for_upkeep();
+        self.stores.wait_for_upkeep();
     }
 }
 
 fn handle(
-    call: &Call,
     engine: &Engine,
-    cache: &Cache,
+    driver: &dyn Driver,
+    call: &Call,
+    store: &Store,
     report: &mut Report,
 ) -> Result<Delivery, Detour> {
     report.name_files(call);
-    let mut record = Record::new(call, cache);
+    let mut record = Record::new(call, driver, store);
     let mut hit = record.find();
     if let Some(hit) = hit.take_if(|_| !call.config.verify) {
         return Ok(report.direct_hit(&record, hit));
     }
 
-    let planned = planning::plan(call, &engine.probes)?;
-    if let Some(signature) = planning::volatile_signature(call, &planned) {
+    let planned = planning::plan(call, driver, &engine.identities)?;
+    if let Some(signature) = planning::volatile_signature(call, &planned.plan) {
         record.narrow(signature);
         hit = record.find();
     }
@@ -136,15 +157,12 @@ fn handle(
         return Ok(report.direct_hit(&record, hit));
     }
 
-    let build = |call: &Call, planned, report: &mut Report| {
-        build(call, planned, engine, &record, hit.as_ref(), report)
-    };
-    match build(call, planned, report) {
+    match execute(engine, call, planned, &record, hit.as_ref(), report) {
         Err(Detour::NeedsTruePaths(reason)) => {
             tracing::debug!("running the call again with the true paths: {reason}");
-            let call = call.with_true_paths()?;
-            let planned = planning::plan(&call, &engine.probes)?;
-            let delivery = build(&call, planned, report);
+            let call = call.with_true_paths();
+            let planned = planning::plan(&call, driver, &engine.identities)?;
+            let delivery = execute(engine, &call, planned, &record, hit.as_ref(), report);
             report.used_true_paths(&reason);
             delivery
         }
@@ -153,26 +171,46 @@ fn handle(
 }
 
 /// Runs the stages, and stores the record. There is a `hit` only under `NVCACHE_VERIFY`.
-fn build(
+fn execute(
+    engine: &Engine,
     call: &Call,
     planned: Planned,
-    engine: &Engine,
     record: &Record,
     hit: Option<&Hit>,
     report: &mut Report,
 ) -> Result<Delivery, Detour> {
-    let cache = record.cache;
-    let run_stages = |mode: Mode| schedule::run(call, &planned, &engine.resources, cache, mode);
-    let (build, verdict) = if call.config.verify {
-        verify::run(call, &planned, cache, hit, run_stages)?
+    let Planned {
+        plan,
+        caller,
+        scratch,
+    } = planned;
+    let hints = Hints::load(call);
+    let schedule = Schedule {
+        call,
+        plan: &plan,
+        driver: record.driver,
+        store: record.store,
+        runner: &ProgramRunner::new(
+            &engine.resources,
+            call,
+            &plan,
+            &caller,
+            scratch.path(),
+            &hints,
+        ),
+        hints: &hints,
+        in_flight: &engine.in_flight,
+    };
+    let (execution, verdict) = if call.config.verify {
+        verify::run(&schedule, hit)?
     } else {
-        (run_stages(Mode::of(call.config))?, None)
+        (schedule.run(Mode::of(call.config))?, None)
     };
 
-    let mut delivery = delivery::of_build(call, &planned, &build)?;
+    let mut delivery = delivery::of_execution(call, record.driver, &plan, &execution)?;
     delivery::check_destinations(call, &delivery)?;
-    let kept = record.store(call, &planned, &build);
-    report.ran_stages(call, &planned, record, build, kept, verdict);
-    delivery.link = delivery::link(call, planned).filter(|_| delivery.status == 0);
+    let kept = record.store(call, &plan, &execution);
+    report.ran_stages(call, &plan, record, execution, kept, verdict);
+    delivery.link = delivery::link(plan, scratch).filter(|_| delivery.status == 0);
     Ok(delivery)
 }

@@ -1,29 +1,27 @@
-//! The record of a whole call, which lets the next such call finish without starting a process.
+//! The record of a whole call lets the next such call finish without starting a process.
+//!
+//! Its key has to be made without one too. So the contents of sources, headers and tools are not in
+//! it: the condition of each entry under the key covers those.
 
 use std::collections::BTreeSet;
 
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use super::build::Build;
-use super::call::Call;
-use super::delivery::{self, Form};
-use super::outcome::Evidence;
-use super::planned::Planned;
-use super::runner::Cache;
+use super::delivery;
+use super::driver::{Driver, StoredOutput};
+use super::execution::Execution;
 use crate::base::codec;
+use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 use crate::base::fields::{Fields, Label};
 use crate::base::os::file_name;
 use crate::inputs::bases::Pin;
 use crate::inputs::condition::CallCondition;
-use crate::inputs::includes::{self, Pass, Purpose};
+use crate::inputs::includes::{self, Purpose, Retraced};
 use crate::inputs::observer::Observer;
-use crate::key;
-use crate::nvcc::plan::Tool;
-use crate::plan::{Compiler, Delivery, Messages};
-use crate::store::{Entry, EntryId};
-use crate::toolchain::HostCompiler;
+use crate::plan::{Call, Delivery, Evidence, Form, HeaderSearch, Messages, Plan, variables};
+use crate::store::{Entry, EntryId, Store};
 
 const KIND: &str = "call";
 /// The records of earlier releases have other domains. Their conditions were unsound, so they are
@@ -32,15 +30,16 @@ const KEY_DOMAIN: &str = "call 4";
 
 pub struct Record<'a> {
     call: &'a Call<'a>,
-    pub cache: &'a Cache,
+    pub driver: &'a dyn Driver,
+    pub store: &'a Store,
     pub fields: Fields,
 }
 
 /// The first part of a record's entry. The contents of the outputs follow it, in the same order.
 #[derive(Serialize, Deserialize)]
-struct Layout {
+struct Manifest {
     messages: Messages,
-    /// Each output's portable path, its form, and the working module id that it holds.
+    /// Each output's portable path, its form, and the placeholder that it holds.
     outputs: Vec<(BString, Form, Option<BString>)>,
 }
 
@@ -73,20 +72,19 @@ pub struct Kept {
 }
 
 impl<'a> Record<'a> {
-    pub fn new(call: &'a Call<'a>, cache: &'a Cache) -> Self {
-        let request = call.request;
-        let mut fields = call.common_fields.clone();
-        if request.compiler != Compiler::Ptxas {
-            call.add_cwd(&mut fields);
-            key::call::add_fields(&mut fields, request, &call.invocation, &call.bases);
+    pub fn new(call: &'a Call<'a>, driver: &'a dyn Driver, store: &'a Store) -> Self {
+        let mut fields = call.common_fields();
+        if call.command_line.has_record {
+            add_command_line(&mut fields, call);
         }
-        // Whoever turns a shortcut off must not get a record that was made with it.
+        // A user who turns a shortcut off must not get a record that was made with it.
         if let Some(names) = call.config.shortcuts.turned_off() {
             fields.text(Label::Setting, "NVCACHE_SHORTCUTS", names);
         }
         Self {
             call,
-            cache,
+            driver,
+            store,
             fields,
         }
     }
@@ -100,9 +98,7 @@ impl<'a> Record<'a> {
 
     pub fn find(&self) -> Option<Hit> {
         let call = self.call;
-        // A direct call of ptxas has one stage, whose entry is as good as a record.
-        if call.config.recache || call.invocation.links || call.request.compiler == Compiler::Ptxas
-        {
+        if call.config.recache || call.command_line.links || !call.command_line.has_record {
             return None;
         }
         let key = self.fields.key(KEY_DOMAIN);
@@ -115,16 +111,12 @@ impl<'a> Record<'a> {
                 }
                 Scope::TruePaths(checkout) => {
                     checkout == call.bases.identity()
-                        && call
-                            .with_true_paths()
-                            .ok()?
-                            .view()
-                            .satisfies_call(&condition)
+                        && call.with_true_paths().view().satisfies_call(&condition)
                 }
             };
             holds.then_some(condition)
         };
-        let Some(found) = self.cache.find_parts(key, applies) else {
+        let Some(found) = self.store.find(key, applies) else {
             tracing::debug!(key = %key.short(), "no record applies");
             return None;
         };
@@ -141,37 +133,41 @@ impl<'a> Record<'a> {
         })
     }
 
-    fn unpack(&self, parts: Vec<crate::base::content::Content>) -> Option<Delivery> {
+    fn unpack(&self, parts: Vec<Content>) -> Option<Delivery> {
         let call = self.call;
         let mut parts = parts.into_iter();
-        let layout: Layout = codec::decode(&parts.next()?.bytes().ok()?)?;
+        let manifest: Manifest = codec::decode(&parts.next()?.bytes().ok()?)?;
         let mut outputs = Vec::new();
-        for (portable_path, form, working_id) in layout.outputs {
+        for (portable_path, form, placeholder) in manifest.outputs {
             // A record may come from a remote, which must not choose the files that are written.
             let path = call.bases.local(&portable_path);
-            if !call.invocation.may_write(&path) {
+            if !self.driver.may_write(&path) {
                 return None;
             }
-            let content = delivery::with_own_id(call, form, working_id.as_ref(), parts.next()?)?;
-            outputs.push(delivery::output(call, path, form, content)?);
+            let stored = StoredOutput {
+                form,
+                placeholder: placeholder.as_ref(),
+                content: parts.next()?,
+            };
+            outputs.push(delivery::output(call, self.driver, path, stored)?);
         }
-        let delivery = delivery::assemble(call, layout.messages, outputs);
+        let delivery = delivery::assemble(call, manifest.messages, outputs).ok()?;
         delivery::check_destinations(call, &delivery).ok()?;
         Some(delivery)
     }
 
-    /// Stores the record of a build, unless something speaks against trusting it. `call` is the one
+    /// Stores the record of an execution, unless something speaks against trusting it. `call` is the one
     /// that the stages ran for, which may have done without the bases.
-    pub fn store(&self, call: &Call, planned: &Planned, build: &Build) -> Kept {
-        if build.failure.is_some() || call.request.compiler == Compiler::Ptxas {
+    pub fn store(&self, call: &Call, plan: &Plan, execution: &Execution) -> Kept {
+        if execution.failure.is_some() || !call.command_line.has_record {
             return Kept::default();
         }
         let mut evidence = Evidence::default();
-        for (_, outcome) in build.outcomes() {
+        for outcome in execution.outcomes() {
             evidence.merge(outcome.evidence.clone());
         }
-        let messages = delivery::messages(call, planned, build);
-        let mut observer = observe(call, planned, build, &evidence);
+        let messages = delivery::messages(call, plan, execution);
+        let mut observer = observe(call, plan, execution, &evidence);
         let mut condition = observer.call_condition();
         condition.files.checkout = evidence.names_checkout.then(|| call.bases.identity());
         condition.files.presentation = (!messages.is_empty()).then_some(observer.view.presentation);
@@ -186,7 +182,7 @@ impl<'a> Record<'a> {
             Some(why) => Err(why),
             None => observer
                 .confirm()
-                .and_then(|()| self.put(call, planned, build, messages, (&scope, &condition))),
+                .and_then(|()| self.put(call, plan, execution, messages, (&scope, &condition))),
         };
         match &stored {
             Ok(Some(id)) => tracing::debug!(key = %id.key.short(), "stored the record"),
@@ -203,72 +199,104 @@ impl<'a> Record<'a> {
     fn put(
         &self,
         call: &Call,
-        planned: &Planned,
-        build: &Build,
+        plan: &Plan,
+        execution: &Execution,
         messages: Messages,
         (scope, condition): (&Scope, &CallCondition),
     ) -> Result<Option<EntryId>, String> {
-        if call.invocation.links {
+        if call.command_line.links {
             return Err("the call links".into());
         }
-        let mut outputs = delivery::written_files(&planned.plan, build);
-        outputs.retain(|written| written.file.is_output);
+        let written = delivery::written_files(plan, execution);
+        let outputs: Vec<_> = written.filter(|written| written.file.is_output).collect();
 
-        let mut layout = Layout {
+        let mut manifest = Manifest {
             messages,
             outputs: Vec::new(),
         };
         for written in &outputs {
             let path = &written.file.path;
-            if !call.invocation.may_write(path) {
+            if !self.driver.may_write(path) {
                 return Err(format!("the name {path} was not expected"));
             }
-            layout.outputs.push((
+            manifest.outputs.push((
                 call.bases.portable(path),
-                written.form,
-                written.working_id.cloned(),
+                written.file.format.form,
+                written.placeholder.cloned(),
             ));
         }
-        let layout = codec::encode(&layout);
-        let mut parts = vec![("layout".to_owned(), Blob::of(&layout))];
-        let mut contents = vec![&layout[..]];
+        let manifest = codec::encode(&manifest);
+        let mut parts = vec![("layout".to_owned(), Blob::of(&manifest))];
+        let mut contents = vec![Content::from(manifest)];
         for written in &outputs {
             let name = file_name(&written.file.path).to_string();
             parts.push((name, written.artifact.blob()));
-            contents.push(&written.artifact.bytes);
+            contents.push(written.artifact.content().clone());
         }
 
         let encoded_condition = codec::encode(&(scope, condition));
         let entry = Entry {
             variant: Digest::of_parts([&condition.identity().0[..], &codec::encode(scope)]),
             kind: KIND.into(),
-            source: planned.source(call),
-            millis: build.notes.plain_millis,
+            source: call.title(plan),
+            millis: execution.activity.plain_millis,
             condition: Some(Blob::of(&encoded_condition)),
             parts,
-            related: build.notes.entries.clone(),
+            related: execution.activity.entries.clone(),
         };
         let key = self.fields.key(KEY_DOMAIN);
-        Ok(self.cache.put(key, &entry, &encoded_condition, &contents))
+        Ok(self.store.put(key, &entry, &encoded_condition, &contents))
     }
 }
 
-/// Looks at everything that the build depends on.
+fn add_command_line(fields: &mut Fields, call: &Call) {
+    let Call {
+        request,
+        command_line,
+        bases,
+        ..
+    } = call;
+    call.add_cwd(fields);
+    let location = format!("{}'s location", request.compiler.name());
+    fields.text(Label::Path, location, bases.portable(&request.program));
+    if let Some(cpu) = command_line.cpu {
+        fields.content(Label::Tool, "the CPU", cpu);
+    }
+    bases.add_mapped_places(fields);
+    if let Some(source) = &command_line.source {
+        fields.text(Label::Path, "the source's path", bases.portable(source));
+    }
+    for word in &command_line.words {
+        fields.flag(bases.portable(word));
+    }
+    // A compiler may split an option file differently than its driver does, so the exact text counts too.
+    for (path, text) in &command_line.option_files {
+        let content = Digest::of(&bases.portable(text));
+        fields.content(Label::File, bases.portable(path), content);
+    }
+    for name in variables::OF_THE_PLAN.iter().chain(command_line.variables) {
+        if let Some(value) = request.env.get(name) {
+            fields.text(Label::Variable, name, bases.portable(value));
+        }
+    }
+}
+
+/// Looks at everything that the execution depends on.
 fn observe<'a>(
     call: &'a Call,
-    planned: &Planned,
-    build: &Build,
+    plan: &Plan,
+    execution: &Execution,
     evidence: &Evidence,
 ) -> Observer<'a> {
     let mut observer = Observer::new(call.view());
-    for group in group_passes(planned, evidence) {
-        let pass = Pass {
-            search: &group.host.search,
+    for group in group_passes(plan, evidence) {
+        let pass = Retraced {
+            search: &group.headers.path,
             read: &group.read,
             included_names: &group.included_names,
-            forced: &group.host.forced_includes,
+            forced: &group.headers.forced,
             purpose: group.purpose,
-            before: &build.before,
+            before: &execution.before,
         };
         includes::observe(&mut observer, &pass);
     }
@@ -276,9 +304,9 @@ fn observe<'a>(
         observer.expect_file(&call.bases.local(path), *digest);
     }
     // Those files were seen only after the tools had read them. The rest were seen before.
-    observer.require_settled_by(build.before.moment);
-    observer.merge(&planned.observed);
-    for tool in &planned.tools {
+    observer.require_settled_by(execution.before.moment);
+    observer.merge(&plan.observed);
+    for tool in &plan.tools {
         observer.merge(&tool.observed);
     }
     for timestamp in &evidence.timestamps {
@@ -289,28 +317,22 @@ fn observe<'a>(
 
 /// Runs of the preprocessor that searched in the same way, and so can be retraced together.
 struct PassGroup<'a> {
-    host: &'a HostCompiler,
+    headers: &'a HeaderSearch,
     purpose: Purpose,
     read: BTreeSet<BString>,
     included_names: BTreeSet<BString>,
 }
 
-fn group_passes<'a>(planned: &'a Planned, evidence: &Evidence) -> Vec<PassGroup<'a>> {
+fn group_passes<'a>(plan: &'a Plan, evidence: &Evidence) -> Vec<PassGroup<'a>> {
     let mut groups: Vec<PassGroup> = Vec::new();
     for pass in &evidence.passes {
-        let Some(host) = &planned.tools[pass.stage].host else {
+        let Some(headers) = &plan.tools[pass.stage].headers else {
             continue;
         };
-        let stage = &planned.plan.stages[pass.stage];
-        let purpose = match (stage.tool, stage.source()) {
-            (Tool::Preprocess, _) => Purpose::Preprocessing,
-            (_, Some(_)) => Purpose::CompilingSource,
-            (_, None) => Purpose::CompilingIntermediate,
-        };
         let searches_alike = |group: &&mut PassGroup| {
-            group.host.signature == host.signature
-                && group.host.forced_includes == host.forced_includes
-                && group.purpose == purpose
+            group.headers.signature == headers.signature
+                && group.headers.forced == headers.forced
+                && group.purpose == pass.purpose
         };
         match groups.iter_mut().find(searches_alike) {
             Some(group) => {
@@ -320,8 +342,8 @@ fn group_passes<'a>(planned: &'a Planned, evidence: &Evidence) -> Vec<PassGroup<
                     .extend(pass.included_names.iter().cloned());
             }
             None => groups.push(PassGroup {
-                host,
-                purpose,
+                headers,
+                purpose: pass.purpose,
                 read: pass.read.clone(),
                 included_names: pass.included_names.clone(),
             }),

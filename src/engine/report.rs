@@ -1,16 +1,12 @@
-//! Tells the statistics, the journal and the user how a call went.
+//! This file tells the statistics, the journal and the user how a call went.
 
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::build::Build;
-use super::call::Call;
-use super::notes::Notes;
-use super::planned::Planned;
+use super::detour::Detour;
+use super::execution::Execution;
 use super::record::{Hit, Kept, Record};
-use super::runner::Cache;
-use super::stop::Detour;
 use super::verify::Verdict;
 use super::wording::without_temporary_names;
 use crate::base::bypass::{Bypass, Reason};
@@ -19,12 +15,13 @@ use crate::base::digest::Digest;
 use crate::base::fields::{Fields, Label};
 use crate::base::os::as_path;
 use crate::config::Config;
-use crate::host::command_line::Language;
 use crate::inputs::condition::CallCondition;
-use crate::plan::{Answer, Compiler, Delivery, Receipt, Request, Response};
+use crate::plan::{Answer, Call, Delivery, Plan, Receipt, Request, Response};
 use crate::report::causes::Wording;
 use crate::report::history::{History, Snapshot};
-use crate::report::{Base, C_COMPILER, CXX_COMPILER, Event, Outcome, correction};
+use crate::report::{self, Base, CallOutcome, Event};
+use crate::run::Activity;
+use crate::store::Store;
 
 pub struct Report<'a> {
     request: &'a Request,
@@ -34,24 +31,19 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn begin(request: &'a Request) -> Self {
-        let compiler = match request.compiler {
-            Compiler::Host => compiler_for(Language::of_driver(&request.program)),
-            other => other.name(),
-        };
         Self {
             request,
-            event: Event::begin(compiler, &request.env),
+            event: Event::begin(request.counted_as(), &request.env),
             warning: None,
         }
     }
 
     pub fn name_files(&mut self, call: &Call) {
-        if let Some(compile) = &call.host_compile {
-            self.event.compiler = compiler_for(compile.language).into();
-        }
-        if self.request.compiler != Compiler::Ptxas {
+        let command_line = call.command_line;
+        self.event.compiler = command_line.counted_as.into();
+        if !command_line.likely_output.is_empty() {
             self.event.source = call.source().unwrap_or_default().to_string();
-            self.event.output = call.absolute(&call.invocation.likely_output()).to_string();
+            self.event.output = call.absolute(&command_line.likely_output).to_string();
         }
         let bases = call.bases.list().iter().map(|(role, path)| Base {
             role: (*role).into(),
@@ -60,44 +52,44 @@ impl<'a> Report<'a> {
         self.event.bases = bases.collect();
     }
 
-    /// Notes a hit on the call's record, and returns what the record delivers.
+    /// Activity a hit on the call's record, and returns what the record delivers.
     pub fn direct_hit(&mut self, record: &Record, hit: Hit) -> Delivery {
-        self.event.outcome = Outcome::Hit;
+        self.event.outcome = CallOutcome::Hit;
         self.event.direct = true;
         self.event.saved_millis = hit.saved_millis;
         self.event.entries.push(hit.id.to_text());
         let snapshot = || snapshot(&record.fields, &hit.condition, Vec::new());
-        History::of(record.cache.disk(), &self.event).note_hit(hit.id, snapshot);
+        History::of(&record.store.disk, &self.event).save_hit(hit.id, snapshot);
         hit.delivery
     }
 
-    /// Notes what the stages did, and works out why the call was no direct hit.
+    /// Activity what the stages did, and works out why the call was no direct hit.
     pub fn ran_stages(
         &mut self,
         call: &Call,
-        planned: &Planned,
+        plan: &Plan,
         record: &Record,
-        build: Build,
+        execution: Execution,
         kept: Kept,
         verdict: Option<Verdict>,
     ) {
-        let notes = build.notes;
-        self.describe_stages(&notes);
-        if self.request.compiler == Compiler::Ptxas {
-            self.event.source = planned.kernel_name().to_string();
+        let activity = execution.activity;
+        self.describe_stages(&activity);
+        if let Some(title) = &plan.title {
+            self.event.source = title.to_string();
             self.event.output = self.event.source.clone();
         }
         self.describe_switches(call.config, verdict);
-        if build.failure.is_some() {
-            self.event.outcome = Outcome::Failed;
+        if execution.failure.is_some() {
+            self.event.outcome = CallOutcome::Failed;
             self.give_each_stage_a_cause(call.config);
             return;
         }
 
-        let entries = notes.entries.iter().chain(&kept.id);
+        let entries = activity.entries.iter().chain(&kept.id);
         self.event.entries = entries.map(|id| id.to_text()).collect();
-        let stored = notes.stored.into_iter().chain(kept.id).collect();
-        let snapshot = snapshot(&record.fields, &kept.condition, notes.keys);
+        let stored = activity.stored.into_iter().chain(kept.id).collect();
+        let snapshot = snapshot(&record.fields, &kept.condition, activity.keys);
 
         // These held for the last call too, so they come first only if nothing has changed since.
         let mut lasting_causes = Vec::new();
@@ -109,7 +101,7 @@ impl<'a> Report<'a> {
             lasting_causes.push(format!("{why}, so the next call will have to preprocess"));
         }
         let likely_cause = lasting_causes.first().map(String::as_str);
-        let history = History::of(record.cache.disk(), &self.event);
+        let history = History::of(&record.store.disk, &self.event);
         history.explain(&mut self.event, snapshot, stored, call, likely_cause);
         lasting_causes.retain(|cause| !self.event.causes.contains(cause));
         self.event.causes.extend(lasting_causes);
@@ -120,7 +112,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    /// Notes why the call has done without its bases.
+    /// Activity why the call has done without its bases.
     pub fn used_true_paths(&mut self, reason: &str) {
         self.event.bases.clear();
         let cause = format!("{reason}, so the result has the true paths and is for this checkout");
@@ -140,22 +132,22 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn describe_stages(&mut self, notes: &Notes) {
+    fn describe_stages(&mut self, activity: &Activity) {
         let event = &mut self.event;
-        event.outcome = match (notes.reused_anything(), notes.compiled_anything()) {
-            (true, false) => Outcome::Hit,
-            (true, true) => Outcome::Partial,
-            (false, _) => Outcome::Miss,
+        event.outcome = match (activity.reused_anything(), activity.compiled_anything()) {
+            (true, false) => CallOutcome::Hit,
+            (true, true) => CallOutcome::Partial,
+            (false, _) => CallOutcome::Miss,
         };
-        // A hit on the one stage of a direct call of ptxas starts no process either.
-        event.direct = event.outcome == Outcome::Hit && notes.events.len() == 1;
-        event.saved_millis = notes.events.iter().map(|stage| stage.saved_millis).sum();
-        event.executor_fault = notes.executor_fault.clone();
-        event.failed_remotely = notes.failed_remotely;
-        event.refused_shortcuts = notes.refused.clone();
-        event.stages = notes.events.clone();
+        // A hit that needs only one action, and no preprocessing, starts no process either.
+        event.direct = event.outcome == CallOutcome::Hit && activity.events.len() == 1;
+        event.saved_millis = activity.events.iter().map(|stage| stage.saved_millis).sum();
+        event.executor_fault = activity.executor_fault.clone();
+        event.failed_on_executor = activity.failed_on_executor;
+        event.refused_shortcuts = activity.refused.clone();
+        event.stages = activity.events.clone();
         event.stages.sort_by_key(|stage| stage.start);
-        self.warning = notes.warning.clone();
+        self.warning = activity.warning.clone();
     }
 
     fn describe_switches(&mut self, config: &Config, verdict: Option<Verdict>) {
@@ -164,9 +156,9 @@ impl<'a> Report<'a> {
             event.saved_millis = 0;
             event.refused_shortcuts.clear();
             event.causes.push("NVCACHE_VERIFY is set".into());
-            event.outcome = Outcome::Hit;
+            event.outcome = CallOutcome::Hit;
             if let Verdict::Differs(what) = verdict {
-                event.outcome = Outcome::Miss;
+                event.outcome = CallOutcome::Miss;
                 event.verify_mismatch = true;
                 self.warning = Some(format!(
                     "verify: {what} from the cache differed from a fresh compile, which replaces it"
@@ -182,7 +174,7 @@ impl<'a> Report<'a> {
         mut self,
         result: Result<Delivery, Detour>,
         config: &Config,
-        cache: &Cache,
+        store: &Store,
     ) -> Response {
         let mut bypass_reason = None;
         let answer = match result {
@@ -209,13 +201,13 @@ impl<'a> Report<'a> {
                 return Response::RUN_IN_PROCESS;
             }
         };
-        let usage = cache.usage();
+        let usage = store.usage();
         self.event.publish(config, &usage);
         let mut store_faults = usage.faults.into_iter().chain(usage.remote_faults);
         let warning = self.warning.or_else(|| store_faults.next());
         Response {
             answer,
-            warning: warning.or_else(|| cache.take_upload_fault()),
+            warning: warning.or_else(|| store.take_upload_fault()),
             bypass_reason,
         }
     }
@@ -231,17 +223,10 @@ impl<'a> Report<'a> {
         if self.event.output.is_empty() {
             self.event.output = guess_output(self.request).unwrap_or_default();
         }
-        self.event.outcome = Outcome::Bypassed;
+        self.event.outcome = CallOutcome::Bypassed;
         self.event.bypass_reason = Some(reason.into());
         let detail = without_temporary_names(detail);
         self.event.causes = vec![format!("{reason}: {detail}")];
-    }
-}
-
-fn compiler_for(language: Language) -> &'static str {
-    match language {
-        Language::C => C_COMPILER,
-        Language::Cxx => CXX_COMPILER,
     }
 }
 
@@ -250,7 +235,7 @@ pub fn note_undelivered(cache_dir: &Path, receipt: &Receipt, cause: &str) {
     let bypass = Reason::Undelivered.because(cause);
     let reason = bypass.reason.name();
     let Receipt { start, output } = receipt;
-    let corrected = correction::count_as_bypass(cache_dir, *start, output, reason, &bypass.detail);
+    let corrected = report::correct_to_bypass(cache_dir, *start, output, reason, &bypass.detail);
     if let Err(error) = corrected {
         tracing::warn!("cannot correct the statistics: {error}");
     }
@@ -296,7 +281,7 @@ fn snapshot(key: &Fields, condition: &CallCondition, stages: Vec<(String, Fields
         );
     }
     for contents in &condition.contents {
-        let name = format!("{}, which clang searches for GCC,", contents.path);
+        let name = format!("{}, among whose entries a tool chooses,", contents.path);
         call.content(Label::File, name, contents.names.unwrap_or_default());
     }
     let condition = &condition.files;
@@ -306,7 +291,10 @@ fn snapshot(key: &Fields, condition: &CallCondition, stages: Vec<(String, Fields
         call.content(label, path, digest);
     }
     for timestamp in &condition.timestamps {
-        let name = format!("the timestamp of {}, which ptxas records,", timestamp.path);
+        let name = format!(
+            "the timestamp of {}, which the output records,",
+            timestamp.path
+        );
         call.content(Label::Input, name, Digest::of(&codec::encode(timestamp)));
     }
     for twins in &condition.twins {

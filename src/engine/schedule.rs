@@ -1,210 +1,191 @@
-//! Runs a plan. Each stage gets a thread, which carries out the stage's task and hands its files to
-//! the stages that wait for them.
+//! This file runs a plan. Each stage gets a thread, which has the driver carry out the stage's task,
+//! and hands its files to the stages that wait for them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::thread;
+use std::time::SystemTime;
 
-use super::board::{Board, State};
-use super::build::{self, Build, Ended};
-use super::call::Call;
-use super::notes::Notes;
-use super::outcome::Outcome;
-use super::planned::Planned;
-use super::runner::{Cache, Hints, Resources, Reuse, Runner};
-use super::shortcuts::line_numbers;
-use super::stages::Context;
-use super::stop::{Detour, Stop};
-use super::tasks::{self, Task};
+use super::detour::Detour;
+use super::driver::{Driver, Ended};
+use super::entries::Entries;
+use super::execution::{self, Execution};
+use super::task::{Mode, Task};
 use crate::base::bypass::{Bypass, Reason};
+use crate::base::in_flight::InFlight;
 use crate::base::os::as_path;
 use crate::base::watchdog::Progress;
-use crate::config::Config;
-use crate::config::shortcuts::Switches;
 use crate::inputs::before::Before;
-use crate::nvcc::order;
-use crate::nvcc::plan::{Kind, Plan, Stage, Tool};
+use crate::plan::{Call, Context, Outcome, Plan, Stage, Stop};
+use crate::run::{Activity, Board, Hints, Runner, State};
+use crate::store::Store;
 
-#[derive(Clone, Copy)]
-pub struct Mode {
-    pub reuse: Reuse,
-    pub shortcuts: Switches,
+/// What the runs of one call's stages share.
+pub struct Schedule<'a> {
+    pub call: &'a Call<'a>,
+    pub plan: &'a Plan,
+    pub driver: &'a dyn Driver,
+    pub store: &'a Store,
+    pub runner: &'a dyn Runner,
+    pub hints: &'a Hints,
+    pub in_flight: &'a InFlight,
 }
 
-type StageResult = (Result<Outcome, Stop>, Notes);
-
-/// What the runs of one call's stages share. There is a second run if stale line markers fail.
-struct Schedule<'a> {
-    call: &'a Call<'a>,
-    planned: &'a Planned,
-    resources: &'a Resources,
-    cache: &'a Cache,
-    hints: Hints,
-    before: Before,
-    /// For each stage, the round in which nvcc would run it.
-    rounds: Vec<usize>,
-}
+type StageResult = (Result<Outcome, Stop>, Activity);
 
 /// For each stage, a result of an earlier run that still holds.
-type Carried = Vec<Option<(Outcome, Notes)>>;
-
-impl Mode {
-    /// Every stage runs, exactly as nvcc would run it.
-    pub const FRESH: Self = Self {
-        reuse: Reuse::Nothing,
-        shortcuts: Switches::OFF,
-    };
-
-    pub fn of(config: &Config) -> Self {
-        Self {
-            reuse: if config.recache {
-                Reuse::Nothing
-            } else {
-                Reuse::StoredResults
-            },
-            shortcuts: config.shortcuts,
-        }
-    }
-}
-
-pub fn run(
-    call: &Call,
-    planned: &Planned,
-    resources: &Resources,
-    cache: &Cache,
-    mode: Mode,
-) -> Result<Build, Detour> {
-    let plan = &planned.plan;
-    let directories = searched_directories(call, planned);
-    for directory in &directories {
-        call.view().digests.clocks.learn_from(directory);
-    }
-    let schedule = Schedule {
-        call,
-        planned,
-        resources,
-        cache,
-        hints: Hints::load(call),
-        before: Before::take(directories),
-        rounds: order::rounds(plan, call.threads()),
-    };
-    let results = schedule.run_stages(mode, None, vec![None; plan.stages.len()])?;
-    let passes = preprocessing_passes(plan, &results);
-    let (mut ended, mut notes) = schedule.conclude(results);
-
-    if let Err((stage, Stop::StaleMarkers(reason))) = ended {
-        tracing::debug!("running the stages again with true line markers: {reason}");
-        let first_notes = notes;
-        (ended, notes) = schedule.conclude(schedule.run_stages(mode, Some(reason), passes)?);
-        notes.add_work_of(first_notes);
-        let stage = plan.stages[stage].tool.name().into();
-        notes.refuse(line_numbers::SHORTCUT, stage, reason.into());
-    }
-    let ended = ended.map_err(|(_, stop)| match stop {
-        Stop::Bypass(bypass) => Detour::Bypass(bypass),
-        Stop::NeedsTruePaths(reason) => Detour::NeedsTruePaths(reason),
-        _ => Reason::Fault.because("internal error in a stage").into(),
-    })?;
-    let failure = build::failure(call, plan, &ended)?;
-    if failure.is_none() {
-        schedule.hints.save(call.config);
-    }
-    Ok(Build {
-        ended,
-        failure,
-        before: schedule.before,
-        notes,
-    })
-}
+type Carried = Vec<Option<(Outcome, Activity)>>;
 
 impl Schedule<'_> {
+    /// Runs the stages, and runs them once more if a shortcut fails after it was taken.
+    pub fn run(&self, mode: Mode) -> Result<Execution, Detour> {
+        let Self {
+            call, plan, driver, ..
+        } = *self;
+        let directories = searched_directories(call, plan);
+        for directory in &directories {
+            call.view().digests.clocks.learn_from(directory);
+        }
+        let before = Before::take(directories);
+        let rounds = driver.rounds(call, plan);
+        let run_stages = |mode, carried| self.run_stages(mode, &rounds, before.moment, carried);
+
+        let results = run_stages(mode, vec![None; plan.stages.len()])?;
+        let carried = untouched_by_shortcuts(plan, &results);
+        let (mut ended, mut activity) = conclude(results, &rounds);
+        if let Err((stage, Stop::ShortcutFailed(shortcut, reason))) = ended {
+            tracing::debug!(
+                "running the stages again, as {} failed: {reason}",
+                shortcut.name()
+            );
+            let first_activity = activity;
+            let failed = Some((shortcut, reason));
+            (ended, activity) = conclude(run_stages(Mode { failed, ..mode }, carried)?, &rounds);
+            activity.add_work_of(first_activity);
+            activity.refuse(shortcut, plan.stages[stage].tool.name.into(), reason.into());
+        }
+
+        let ended = ended.map_err(|(_, stop)| match stop {
+            Stop::Bypass(bypass) => Detour::Bypass(bypass),
+            Stop::NeedsTruePaths(reason) => Detour::NeedsTruePaths(reason),
+            _ => internal_error().into(),
+        })?;
+        let error = ended.iter().find_map(|ended| ended.result.as_ref().err());
+        let failure = error
+            .map(|error| driver.failure(call, plan, &ended, error))
+            .transpose()?;
+        if failure.is_none() {
+            self.hints.save(call.config);
+        }
+        Ok(Execution {
+            ended,
+            failure,
+            before,
+            activity,
+        })
+    }
+
     /// Returns each stage's result, in the order of the stages.
     fn run_stages(
         &self,
         mode: Mode,
-        marker_failure: Option<&'static str>,
+        rounds: &[usize],
+        began: SystemTime,
         carried: Carried,
     ) -> Result<Vec<StageResult>, Bypass> {
         let Self {
             call,
-            planned,
-            resources,
-            cache,
-            ref hints,
+            plan,
+            store,
+            runner,
+            hints,
+            in_flight,
             ..
         } = *self;
-        let stage_count = planned.plan.stages.len();
-        let has_threads = planned.caller.headroom().allows_threads(stage_count);
+        let stage_count = plan.stages.len();
+        let has_threads = runner.allows_threads(stage_count);
         let ranks = if has_threads {
-            ranks(&planned.plan, hints)
+            ranks(plan, hints)
         } else {
-            // The stages run in nvcc's order, so none may wait for a later one to go first.
+            // The stages run in the plan's order, so none may wait for a later one to go first.
             vec![0; stage_count]
         };
-        let board = Board::new(&planned.plan, ranks, self.rounds.clone());
-        for (file, content) in &planned.inputs {
+        let board = &Board::new(plan, ranks, rounds.to_vec());
+        for (file, content) in &plan.inputs {
             board.publish(*file, content);
         }
-        let runner = Runner::new(resources, cache, call, planned, &board, hints, mode.reuse);
-        let began = self.before.moment;
+        let task = |index| Task {
+            context: Context { call, plan, index },
+            mode,
+            board,
+            runner,
+            hints,
+            entries: Entries { store, call, plan },
+            began,
+            activity: Activity::default(),
+            in_flight,
+        };
         let run_one = |index: usize| {
-            let context = Context {
-                call,
-                plan: &planned.plan,
-                tools: &planned.tools,
-                index,
+            let (result, activity) = match carried[index].clone() {
+                Some((outcome, activity)) => (Ok(outcome), activity),
+                None => self.carry_out(task(index)),
             };
-            let (result, notes) = match carried[index].clone() {
-                Some((outcome, notes)) => (Ok(outcome), notes),
-                None => carry_out(Task::new(
-                    context,
-                    &runner,
-                    &board,
-                    mode.shortcuts,
-                    marker_failure,
-                    began,
-                )),
-            };
-            announce(index, &result, &runner, &board);
-            (result, notes)
+            announce(index, &result, runner, board);
+            (result, activity)
         };
         if has_threads {
-            return run_in_threads(planned, &board, run_one);
+            return run_in_threads(plan, board, run_one);
         }
         tracing::debug!("a limit is near, so the stages run one after the other");
         Ok((0..stage_count).map(run_one).collect())
     }
 
-    fn conclude(&self, results: Vec<StageResult>) -> (Result<Vec<Ended>, (usize, Stop)>, Notes) {
-        let mut all_notes = Notes::default();
-        let mut of_stages = Vec::new();
-        for (result, notes) in results {
-            all_notes.merge(notes);
-            of_stages.push(result);
+    fn carry_out(&self, mut task: Task) -> StageResult {
+        let result = catch_unwind(AssertUnwindSafe(|| self.driver.carry_out(&mut task)));
+        let result = result.unwrap_or_else(|_| Err(internal_error().into()));
+        // A refusal that cost no compile explains nothing.
+        if !task.activity.compiled_anything() {
+            task.activity.refused.clear();
         }
-        (build::keep_nvccs_part(of_stages, &self.rounds), all_notes)
+        (result, task.activity)
     }
 }
 
-/// No shortcut touches the preprocessor, so a second run need not repeat it.
-fn preprocessing_passes(plan: &Plan, results: &[StageResult]) -> Carried {
-    let pass = |(stage, (result, notes)): (&Stage, &StageResult)| match result {
-        Ok(outcome) if stage.tool == Tool::Preprocess => Some((outcome.clone(), notes.clone())),
+fn internal_error() -> Bypass {
+    Reason::Fault.because("internal error in a stage")
+}
+
+fn conclude(
+    results: Vec<StageResult>,
+    rounds: &[usize],
+) -> (Result<Vec<Ended>, (usize, Stop)>, Activity) {
+    let mut all_activity = Activity::default();
+    let mut of_stages = Vec::new();
+    for (result, activity) in results {
+        all_activity.merge(activity);
+        of_stages.push(result);
+    }
+    (execution::keep_plain_part(of_stages, rounds), all_activity)
+}
+
+/// A stage that reads no other stage's files has seen no shortcut's result, so it need not run again.
+fn untouched_by_shortcuts(plan: &Plan, results: &[StageResult]) -> Carried {
+    let carry = |(stage, (result, activity)): (&Stage, &StageResult)| match result {
+        Ok(outcome) if stage.reads.is_empty() => Some((outcome.clone(), activity.clone())),
         _ => None,
     };
-    plan.stages.iter().zip(results).map(pass).collect()
+    plan.stages.iter().zip(results).map(carry).collect()
 }
 
 fn run_in_threads(
-    planned: &Planned,
+    plan: &Plan,
     board: &Board,
     run_stage: impl Fn(usize) -> StageResult + Sync,
 ) -> Result<Vec<StageResult>, Bypass> {
     thread::scope(|scope| {
         let mut threads = Vec::new();
-        for (index, stage) in planned.plan.stages.iter().enumerate() {
-            let label = || format!("{} {}", stage.tool.name(), stage.target());
-            let span = tracing::debug_span!("stage", name = %label().trim_end());
+        for (index, stage) in plan.stages.iter().enumerate() {
+            let span = tracing::debug_span!("stage", name = %stage.label(stage.tool.name));
             let run_stage = &run_stage;
             let progress = Progress::current();
             let work = move || progress.work(|| span.in_scope(|| run_stage(index)));
@@ -217,20 +198,15 @@ fn run_in_threads(
                 }
             }
         }
-        let panicked = |_| Reason::Fault.because("internal error in a stage");
         let results = threads.into_iter().map(|thread| thread.join());
-        results.map(|result| result.map_err(panicked)).collect()
+        results
+            .map(|result| result.map_err(|_| internal_error()))
+            .collect()
     })
 }
 
-fn carry_out(mut task: Task) -> StageResult {
-    let result = catch_unwind(AssertUnwindSafe(|| tasks::carry_out(&mut task)))
-        .unwrap_or_else(|_| Err(Reason::Fault.because("internal error in a stage").into()));
-    (result, task.into_notes())
-}
-
 /// Tells the other stages how this one has ended.
-fn announce(stage: usize, result: &Result<Outcome, Stop>, runner: &Runner, board: &Board) {
+fn announce(stage: usize, result: &Result<Outcome, Stop>, runner: &dyn Runner, board: &Board) {
     match result {
         Ok(outcome) => {
             for (file, artifact) in &outcome.files {
@@ -240,17 +216,17 @@ fn announce(stage: usize, result: &Result<Outcome, Stop>, runner: &Runner, board
         Err(Stop::NeedsTruePaths(_)) => board.cut_off_all(),
         Err(_) => board.cut_off_after(stage),
     }
-    runner.set_state(stage, State::Idle);
+    runner.set_state(board, stage, State::Idle);
 }
 
 /// The directories in which the preprocessor starts to look for headers.
-fn searched_directories(call: &Call, planned: &Planned) -> Vec<PathBuf> {
+fn searched_directories(call: &Call, plan: &Plan) -> Vec<PathBuf> {
     let mut directories = vec![call.cwd().to_owned()];
     if let Some(source) = call.source() {
         directories.extend(as_path(&source).parent().map(Into::into));
     }
-    for host in planned.tools.iter().filter_map(|tool| tool.host.as_ref()) {
-        let searched = host.search.quoted.iter().chain(&host.search.angled);
+    for headers in plan.tools.iter().filter_map(|tool| tool.headers.as_ref()) {
+        let searched = headers.path.quoted.iter().chain(&headers.path.angled);
         directories.extend(searched.map(|path| call.cwd().join(as_path(path))));
     }
     directories
@@ -260,13 +236,12 @@ fn searched_directories(call: &Call, planned: &Planned) -> Vec<PathBuf> {
 fn ranks(plan: &Plan, hints: &Hints) -> Vec<u64> {
     let mut ranks = vec![0; plan.stages.len()];
     for (index, stage) in plan.stages.iter().enumerate().rev() {
-        // As a rule the host compile is split, and does not wait for the fatbin.
         let waits_for_stage = |later: &Stage| {
             let mut needed = stage
                 .writes
                 .iter()
                 .filter(|file| later.reads.contains(file));
-            needed.any(|&file| plan.files[file].kind != Kind::FatbinSource)
+            needed.any(|&file| !plan.files[file].format.is_needed_late)
         };
         let ranked = plan.stages.iter().zip(&ranks);
         let waiting = ranked.filter(|(later, _)| waits_for_stage(later));

@@ -1,16 +1,16 @@
-//! `NVCACHE_VERIFY`: compiles again whatever the cache would have given, and compares the two.
+//! Under `NVCACHE_VERIFY`, this file compiles again whatever the cache would have given, and compares the two.
+
+use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
 
-use super::build::Build;
-use super::call::Call;
 use super::delivery;
-use super::planned::Planned;
+use super::detour::Detour;
+use super::execution::Execution;
 use super::record::Hit;
-use super::runner::Cache;
-use super::schedule::Mode;
-use super::stop::Detour;
-use crate::plan::Delivery;
+use super::schedule::Schedule;
+use super::task::Mode;
+use crate::plan::{Delivery, Output, TEMPORARY_PREFIX};
 
 pub enum Verdict {
     Same,
@@ -18,40 +18,41 @@ pub enum Verdict {
     Differs(String),
 }
 
-/// Returns a build that reused nothing. There is a verdict only if the cache had something to give.
-pub fn run(
-    call: &Call,
-    planned: &Planned,
-    cache: &Cache,
-    hit: Option<&Hit>,
-    run_stages: impl Fn(Mode) -> Result<Build, Detour>,
-) -> Result<(Build, Option<Verdict>), Detour> {
+/// Returns an execution that reused nothing. There is a verdict only if the cache had something to give.
+pub fn run(schedule: &Schedule, hit: Option<&Hit>) -> Result<(Execution, Option<Verdict>), Detour> {
+    let Schedule {
+        call,
+        plan,
+        driver,
+        store,
+        ..
+    } = *schedule;
     let from_stages;
     let (cached, suspects) = match hit {
         Some(hit) => (&hit.delivery, [&[hit.id], &hit.related[..]].concat()),
         None => {
-            let usual = run_stages(Mode::of(call.config))?;
-            if !usual.notes.reused_anything() {
+            let usual = schedule.run(Mode::of(call.config))?;
+            if !usual.activity.reused_anything() {
                 return Ok((usual, None));
             }
-            from_stages = delivery::of_build(call, planned, &usual)?;
-            (&from_stages, usual.notes.entries)
+            from_stages = delivery::of_execution(call, driver, plan, &usual)?;
+            (&from_stages, usual.activity.entries)
         }
     };
-    let fresh = run_stages(Mode::FRESH)?;
-    let verdict = compare(cached, &delivery::of_build(call, planned, &fresh)?);
+    let fresh = schedule.run(Mode::FRESH)?;
+    let verdict = compare(cached, &delivery::of_execution(call, driver, plan, &fresh)?);
     if matches!(verdict, Verdict::Differs(_)) {
         // Any of the entries may be the wrong one, and the fresh run has not replaced them all.
         for &suspect in suspects
             .iter()
-            .filter(|id| !fresh.notes.stored.contains(id))
+            .filter(|id| !fresh.activity.stored.contains(id))
         {
-            cache.discard(suspect);
+            store.discard(suspect);
         }
         // Shortcuts store under keys of their own. A remote would hand those entries back, unless
         // they are made again.
         if call.config.remote.is_some() && call.config.shortcuts.any_is_on() {
-            run_stages(Mode {
+            schedule.run(Mode {
                 shortcuts: call.config.shortcuts,
                 ..Mode::FRESH
             })?;
@@ -61,15 +62,17 @@ pub fn run(
 }
 
 fn compare(cached: &Delivery, fresh: &Delivery) -> Verdict {
-    for (one, other) in [(cached, fresh), (fresh, cached)] {
-        let mut outputs = one.outputs.iter();
-        if let Some(output) = outputs.find(|output| {
-            !other.outputs.iter().any(|it| {
-                it.path == output.path && it.content.blob().ok() == output.content.blob().ok()
-            })
-        }) {
-            return Verdict::Differs(output.path.to_string());
-        }
+    let [cached_outputs, fresh_outputs] = [cached, fresh].map(|delivery| {
+        let described = |it: &Output| (it.path.clone(), (it.placement, it.content.blob().ok()));
+        delivery
+            .outputs
+            .iter()
+            .map(described)
+            .collect::<BTreeMap<_, _>>()
+    });
+    let mut paths = cached_outputs.keys().chain(fresh_outputs.keys());
+    if let Some(path) = paths.find(|&path| cached_outputs.get(path) != fresh_outputs.get(path)) {
+        return Verdict::Differs(path.to_string());
     }
     if cached.status != fresh.status || steady_lines(cached) != steady_lines(fresh) {
         return Verdict::Differs("the text".into());
@@ -77,10 +80,10 @@ fn compare(cached: &Delivery, fresh: &Delivery) -> Verdict {
     Verdict::Same
 }
 
-/// Temporary names and timings differ between two runs of nvcc itself.
+/// Temporary names and timings differ between two runs of the plain compiler too.
 fn steady_lines(delivery: &Delivery) -> Vec<BString> {
     let is_steady =
-        |line: &&[u8]| !line.contains_str("tmpxft_") && !line.contains_str("Compile time");
+        |line: &&[u8]| !line.contains_str(TEMPORARY_PREFIX) && !line.contains_str("Compile time");
     let texts = delivery.messages.0.iter().map(|(_, text)| text);
     let lines = texts.flat_map(|text| text.lines());
     lines.filter(is_steady).map(Into::into).collect()
@@ -90,7 +93,7 @@ fn steady_lines(delivery: &Delivery) -> Vec<BString> {
 mod tests {
     use super::*;
     use crate::base::content::Content;
-    use crate::plan::{Output, Placement};
+    use crate::plan::Placement;
 
     fn delivery(paths: &[&str]) -> Delivery {
         let output = |&path: &&str| Output {

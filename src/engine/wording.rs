@@ -1,14 +1,12 @@
-//! Turns the names that nvcache uses inside into those that a user knows, for `explain`.
+//! This file turns the names that nvcache uses inside into those that a user knows, for `explain`.
 
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 
-use super::artifact::WORKSPACE_TOKEN;
-use super::call::Call;
 use crate::base::os::{as_bytes, as_path, normalized};
 use crate::inputs::bases::{AUTO, TOKEN_START};
-use crate::nvcc::plan::CANONICAL_PREFIX;
+use crate::plan::{CANONICAL_PREFIX, Call, TEMPORARY_PREFIX, WORKSPACE_TOKEN};
 use crate::report::causes::Wording;
 
 impl Wording for Call<'_> {
@@ -29,17 +27,13 @@ impl Wording for Call<'_> {
             _ => Some("add it, or auto, to NVCACHE_BASEDIRS to share between directories"),
         }
     }
-
-    fn directory(&self) -> Option<&Path> {
-        Some(self.cwd())
-    }
 }
 
 /// Turns each path such as `/tmp/x/tmpxft_00000b6d_00000000-6_a.ptx` into the name at its end.
 pub fn without_temporary_names(text: &str) -> String {
     let words = text
         .split(' ')
-        .map(|word| match word.rsplit_once("tmpxft_") {
+        .map(|word| match word.rsplit_once(TEMPORARY_PREFIX) {
             Some((_, numbered)) => numbered.splitn(3, '_').last().unwrap_or(numbered),
             None => word,
         });
@@ -77,13 +71,15 @@ fn without_dots(word: &[u8], cwd: &Path) -> BString {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::testing::Example;
+    use crate::plan::testing::{Setting, toy_command_line};
 
     #[test]
     fn no_token_temporary_name_or_dots_are_left() {
-        let example = Example::new(&[("NVCACHE_BASEDIRS", "/src")]);
-        let call = example.call();
-        let call = call.at(crate::nvcc::plan::Tool::Cicc).call;
+        let (setting, command_line) = (
+            Setting::new(&[("NVCACHE_BASEDIRS", "/src")]),
+            toy_command_line(),
+        );
+        let call = setting.call(&command_line);
         let scratch_file = format!("{WORKSPACE_TOKEN}/{CANONICAL_PREFIX}a.ptx");
         for (inside, plain) in [
             ("<nvcache-base-0>/a/../b.h", "/src/b.h"),

@@ -1,8 +1,9 @@
-//! Remembers what has been learnt from files, by their stamps, so that a hit reads none of them.
+//! This file remembers the digests, listings and directives of files by their stamps, so that a hit
+//! reads no file.
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
@@ -19,13 +20,13 @@ use super::stamp::Stamp;
 use super::trail::Trail;
 use crate::base::digest::Digest;
 use crate::base::os::lock;
-use crate::base::{codec, files, watchdog};
+use crate::base::{codec, watchdog};
+use crate::store::notes::{Notes, Topic};
 
-/// Files this large are compilers. What is learnt of them is also noted on disk, for other processes.
+/// A file this large is usually a compiler. Its digest is also kept in a note, for other processes.
 const LARGE_BYTES: u64 = 1 << 20;
-const MAX_NOTES: usize = 512;
 
-/// Raising this sets aside the notes that were taken under a weaker rule.
+/// Raise this when the rule for trusting a stamp gets stricter, so that older notes are ignored.
 const NOTE_VERSION: u32 = 2;
 /// These limits bound each table to some tens of megabytes.
 const MAX_FILES: usize = 400_000;
@@ -34,14 +35,15 @@ const MAX_DIRECTIVES: usize = 400_000;
 const MAX_TRAIL_PATHS: usize = 100_000;
 
 pub struct Digests {
-    notes: PathBuf,
-    /// By the file's identity, so that each new version of a file takes the place of the last.
+    notes: Notes,
+    /// The key is the file's identity, so that each new version of a file takes the place of the
+    /// last.
     files: Memo<(u64, u64), (Stamp, Digest)>,
     /// The large files that are being read, so that calls which start together hash each only once.
     reading: Mutex<HashMap<Stamp, Arc<OnceLock<Option<Digest>>>>>,
     listings: Memo<(u64, u64), (Stamp, Arc<Listing>)>,
     directives: Memo<Digest, Arc<Directives>>,
-    /// By a digest of the scans that held when the trail was taken.
+    /// The key is a digest of the scans that held when the trail was taken.
     pub(super) trails: Memo<Digest, Arc<Trail>>,
     pub clocks: Clocks,
 }
@@ -49,7 +51,7 @@ pub struct Digests {
 impl Digests {
     pub fn new(cache_dir: &Path) -> Self {
         Self {
-            notes: cache_dir.join("v1/digests"),
+            notes: Notes::new(cache_dir, Topic::Digests),
             files: Memo::new(MAX_FILES),
             reading: Mutex::default(),
             listings: Memo::new(MAX_LISTED_NAMES),
@@ -98,10 +100,7 @@ impl Digests {
             let digest = hash(file, stamp)?;
             let name = note_name(path, stamp);
             let encoded = codec::encode(&(digest, Digest::of_parts([name, digest])));
-            let note = self.notes.join(name.to_string());
-            if files::write_atomically(&note, &self.notes, &encoded).is_ok() {
-                files::keep_newest(&self.notes, MAX_NOTES);
-            }
+            self.notes.write(&name.to_string(), &encoded);
             Some(digest)
         };
         let reading = lock(&self.reading).entry(stamp).or_default().clone();
@@ -117,26 +116,25 @@ impl Digests {
             return None;
         }
         let name = note_name(path, stamp);
-        let note = fs::read(self.notes.join(name.to_string())).ok()?;
+        let note = self.notes.read(&name.to_string())?;
         let (digest, check): (Digest, Digest) = codec::decode(&note)?;
         (check == Digest::of_parts([name, digest])).then_some(digest)
     }
 
     /// Whether the program at `path`, whose content has this digest, holds `text` somewhere.
     pub fn holds_text(&self, path: &Path, digest: Digest, text: &str) -> bool {
-        let name = Digest::of_parts([digest.as_ref(), text.as_bytes()]);
-        let note = self.notes.join(name.to_string());
-        if note.exists() {
+        let name = Digest::of_parts([digest.as_ref(), text.as_bytes()]).to_string();
+        if self.notes.path(&name).exists() {
             return true;
         }
         let is_found = File::open(path).is_ok_and(|file| contains(file, text));
         if is_found {
-            let _ = files::write_atomically(&note, &self.notes, b"");
+            self.notes.write(&name, b"");
         }
         is_found
     }
 
-    /// The names in a directory, if they are known and would change its stamp by changing.
+    /// The names in a directory, if they were remembered under this stamp.
     pub(super) fn remembered_listing(&self, stamp: Stamp) -> Option<Arc<Listing>> {
         let (known, listing) = self.listings.get(&stamp.identity())?;
         (known == stamp).then_some(listing)
@@ -172,7 +170,8 @@ impl Digests {
     }
 }
 
-/// Machines may share the cache directory, and their inode numbers mean different files.
+/// The name holds the host, because machines that share a cache use one inode number for different
+/// files.
 fn note_name(path: &Path, stamp: Stamp) -> Digest {
     let host = nix::unistd::gethostname().unwrap_or_default();
     Digest::of(&codec::encode(&(
@@ -200,7 +199,7 @@ fn contains(file: File, text: &str) -> bool {
     false
 }
 
-/// `None` unless the file has the stamp when it has been read.
+/// Returns `None` if the file's stamp is no longer `stamp` after it has been read.
 fn hash(file: &File, stamp: Stamp) -> Option<Digest> {
     let digest = Digest::of_reader(file).ok()?;
     let after = Stamp::from(stat::fstat(file).ok()?);

@@ -9,16 +9,16 @@ use super::before::Before;
 use super::directives::{Directives, Lookup};
 use super::observer::Observer;
 use super::scan::{Extent, Wanted};
+use super::search_path::SearchPath;
 use super::stamp::Stamp;
 use super::view::View;
 use crate::base::digest::Digest;
 use crate::base::os::{as_bytes, as_path, concat, file_name};
-use crate::host::probe::SearchPath;
 
 const PRECOMPILED: &[u8] = b".gch";
 
 /// One run of the preprocessor, or several with the same search path.
-pub struct Pass<'a> {
+pub struct Retraced<'a> {
     pub search: &'a SearchPath,
     /// The files that line markers say were entered.
     pub read: &'a BTreeSet<BString>,
@@ -49,7 +49,7 @@ struct Requests {
     other_origins: BTreeSet<BString>,
 }
 
-pub fn observe(observer: &mut Observer, pass: &Pass) {
+pub fn observe(observer: &mut Observer, pass: &Retraced) {
     let requests = read_directives(observer, pass);
     let search = pass.search;
     let mut wanted = Wanted {
@@ -137,7 +137,7 @@ pub fn listed_names(text: &[u8]) -> BTreeSet<BString> {
     lookups.map(|lookup| lookup.name).collect()
 }
 
-fn read_directives(observer: &mut Observer, pass: &Pass) -> Requests {
+fn read_directives(observer: &mut Observer, pass: &Retraced) -> Requests {
     let mut requests = Requests::default();
     let mut has_quoted_name_in_macro = false;
     for file in pass.read {
@@ -196,7 +196,7 @@ fn read_directives(observer: &mut Observer, pass: &Pass) -> Requests {
 /// was skipped. It is left out, so that an edit of what it names causes no miss.
 fn reached_lookups<'a>(
     observer: &mut Observer,
-    pass: &Pass,
+    pass: &Retraced,
     requests: &'a Requests,
     directories: &Wanted,
 ) -> Vec<&'a (BString, Lookup)> {
@@ -266,7 +266,7 @@ fn start_search(
 }
 
 /// A file that `__has_include` found may have gone again before it could be observed.
-fn check_test(observer: &mut Observer, pass: &Pass, directories: &[&BString], name: &[u8]) {
+fn check_test(observer: &mut Observer, pass: &Retraced, directories: &[&BString], name: &[u8]) {
     for directory in directories {
         let path = join(directory, name);
         let clocks = &observer.view.digests.clocks;
@@ -280,7 +280,7 @@ fn check_test(observer: &mut Observer, pass: &Pass, directories: &[&BString], na
 
 /// The directives of an intermediate file are not known here. So this gives every name under which
 /// one of the files that were read could have been found.
-fn possible_names<'a>(observer: &Observer, pass: &Pass<'a>) -> Vec<&'a [u8]> {
+fn possible_names<'a>(observer: &Observer, pass: &Retraced<'a>) -> Vec<&'a [u8]> {
     let mut prefixes = HashSet::new();
     for directory in pass.search.quoted.iter().chain(&pass.search.angled) {
         prefixes.insert(join(directory, b""));
@@ -304,7 +304,7 @@ fn possible_names<'a>(observer: &Observer, pass: &Pass<'a>) -> Vec<&'a [u8]> {
 /// In each place where it looks for the first header of a compile, gcc first looks for `NAME.gch`.
 fn want_precompiled_headers(
     observer: &mut Observer,
-    pass: &Pass,
+    pass: &Retraced,
     reached: &[&(BString, Lookup)],
     wanted: &mut Wanted,
 ) {
@@ -391,7 +391,7 @@ mod tests {
         };
         let is_computed =
             survey(tree.view(), &BTreeSet::from(["a.cu".into()])).has_computed_include;
-        let pass = Pass {
+        let pass = Retraced {
             search: &search,
             read: &headers
                 .iter()

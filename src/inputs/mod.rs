@@ -18,6 +18,7 @@ pub mod memo;
 pub mod observer;
 pub mod per_process;
 pub mod scan;
+pub mod search_path;
 pub mod stamp;
 mod trail;
 pub mod view;
@@ -26,11 +27,31 @@ pub mod view;
 mod testing;
 
 use std::path::Path;
+use std::time::SystemTime;
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 
 use crate::base::bypass::{Bypass, Reason};
 use crate::base::os::as_path;
+use stamp::Stamp;
+
+/// Refuses a call whose tool has written one of these files. The tool has run since `started`.
+///
+/// This finds the flags that no table knows, and those that a wrapper or a configuration file adds.
+pub fn check_none_was_written(
+    cwd: &Path,
+    paths: &[BString],
+    started: SystemTime,
+) -> Result<(), Bypass> {
+    let was_written = |path: &&BString| {
+        let file = Stamp::of(&cwd.join(as_path(path))).filter(Stamp::is_file);
+        file.is_some_and(|file| (started..SystemTime::now()).contains(&file.changed()))
+    };
+    match paths.iter().find(was_written) {
+        Some(path) => Err(Reason::SideOutput.at(path)),
+        None => Ok(()),
+    }
+}
 
 /// Refuses any other kind of file: reading a pipe would take its content from the real compiler.
 pub fn read_regular_file(cwd: &Path, path: &[u8]) -> Result<Vec<u8>, Bypass> {

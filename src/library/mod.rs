@@ -1,24 +1,25 @@
 //! This file is the crate's public API. It offers nvcache's store to programs that run a compiler,
 //! such as NVRTC or OpenCL, in their own process.
 
-mod claim;
-
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::base::digest::Digest;
+use crate::base::content::Content;
+use crate::base::digest::{Blob, Digest};
 use crate::base::fields::{Fields, Label};
 use crate::base::os::Env;
 use crate::config::Config;
 use crate::report::causes::AsGiven;
 use crate::report::history::{History, Snapshot};
-use crate::report::{Event, Outcome};
-use crate::store::{Blob, Entry, EntryId, Store, Upkeep};
-use claim::Claim;
+use crate::report::{CallOutcome, Event};
+use crate::store::{Claim, Entry, EntryId, Store, Upkeep};
 
 /// The name of the library's entries in keys, in the store and in the statistics.
 const KIND: &str = "library";
+/// Another caller that compiles the same thing for longer than this is assumed to be stuck.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 /// The user's cache: the same directory, size limit and switches as the `nvcache` program has.
 ///
@@ -56,7 +57,7 @@ pub struct Compilation {
 
 /// The named results of one compilation, such as `ptx`, `cubin`, `log` or a lowered kernel name.
 #[derive(Clone, Default, PartialEq, Eq, Debug)]
-pub struct Artifacts(BTreeMap<String, Vec<u8>>);
+pub struct Artifacts(BTreeMap<String, Arc<Vec<u8>>>);
 
 impl Cache {
     /// Opens the cache that the `NVCACHE_*` variables and the configuration file describe.
@@ -103,17 +104,17 @@ impl Cache {
         let mut claim = None;
         let mut stored = self.find(&store, id.key);
         if stored.is_none() {
-            claim = Claim::take(&self.config.dir, id.key);
+            claim = Claim::take(&store.disk, "compiling", id.key, LONGEST_WAIT);
             // Another caller may have compiled the same thing while this one waited.
             stored = self.find(&store, id.key);
         }
 
         let result = match stored {
             Some(stored) if !self.config.verify => {
-                event.outcome = Outcome::Hit;
+                event.outcome = CallOutcome::Hit;
                 event.direct = true;
                 event.saved_millis = stored.compile_millis;
-                history.note_hit(id, || compilation.snapshot());
+                history.save_hit(id, || compilation.snapshot());
                 Ok(stored.artifacts)
             }
             _ => {
@@ -126,7 +127,7 @@ impl Cache {
                     let snapshot = compilation.snapshot();
                     history.explain(&mut event, snapshot, new_entries, &AsGiven, None);
                 } else {
-                    event.outcome = Outcome::Failed;
+                    event.outcome = CallOutcome::Failed;
                 }
                 result
             }
@@ -155,22 +156,29 @@ impl Cache {
         }
     }
 
-    fn find(&self, store: &Store, key: Digest) -> Option<Stored> {
+    fn find(&self, store: &Store, key: Digest) -> Option<StoredArtifacts> {
         if self.config.recache {
             return None;
         }
         // The library's entries have no condition, so any entry under the key applies.
         let found = store.find(key, |_entry, _condition| Some(()))?;
-        let names = found.entry.parts.into_iter().map(|(name, _blob)| name);
-        Some(Stored {
-            artifacts: Artifacts(names.zip(found.parts).collect()),
+        let mut artifacts = Artifacts::new();
+        for ((name, _blob), content) in found.entry.parts.into_iter().zip(found.parts) {
+            let bytes = match content {
+                Content::Held(bytes) => bytes,
+                in_file => Arc::new(in_file.bytes().ok()?.into_owned()),
+            };
+            artifacts.0.insert(name, bytes);
+        }
+        Some(StoredArtifacts {
+            artifacts,
             compile_millis: found.entry.millis,
         })
     }
 }
 
 /// What the store holds for a compilation.
-struct Stored {
+struct StoredArtifacts {
     artifacts: Artifacts,
     compile_millis: u64,
 }
@@ -181,8 +189,8 @@ fn put(
     artifacts: &Artifacts,
     compile_time: Duration,
 ) -> Option<EntryId> {
-    let contents: Vec<&[u8]> = artifacts.iter().map(|(_name, bytes)| bytes).collect();
-    if contents.iter().all(|bytes| bytes.is_empty()) {
+    let contents: Vec<Content> = artifacts.0.values().cloned().map(Content::Held).collect();
+    if contents.iter().all(|content| content.size() == 0) {
         let name = &compilation.name;
         tracing::warn!("{name} compiled to nothing, which is not stored");
         return None;
@@ -286,13 +294,13 @@ impl Artifacts {
     /// Adds an artifact, replacing any of that name.
     #[must_use]
     pub fn with(mut self, name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
-        self.0.insert(name.into(), bytes.into());
+        self.0.insert(name.into(), Arc::new(bytes.into()));
         self
     }
 
     /// Returns the artifact of that name.
     pub fn get(&self, name: &str) -> Option<&[u8]> {
-        self.0.get(name).map(Vec::as_slice)
+        self.0.get(name).map(|bytes| bytes.as_slice())
     }
 
     /// Returns every artifact, sorted by name.

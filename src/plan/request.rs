@@ -3,10 +3,11 @@
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
-use crate::base::os::Env;
+use crate::base::os::{Env, file_name};
+use crate::report::{C_COMPILER, CXX_COMPILER};
 
 #[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]
 pub enum Compiler {
@@ -55,6 +56,17 @@ impl Compiler {
             Self::Nvcc => "nvcc",
             Self::Ptxas => "ptxas",
             Self::Host => "the compiler",
+        }
+    }
+}
+
+impl Request {
+    /// The compiler that the statistics count the call for, as far as its program's name tells.
+    pub fn counted_as(&self) -> &'static str {
+        match self.compiler {
+            Compiler::Host if file_name(&self.program).contains_str("++") => CXX_COMPILER,
+            Compiler::Host => C_COMPILER,
+            other => other.name(),
         }
     }
 }

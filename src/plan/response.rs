@@ -101,7 +101,7 @@ pub struct Link {
 }
 
 /// One of the commands that follow the compiles.
-#[derive(PartialEq, Debug)]
+#[derive(Clone, PartialEq, Debug)]
 pub enum LinkCommand {
     /// A program and its arguments.
     Run(Vec<BString>),

@@ -1,4 +1,5 @@
 //! This file lists the environment variables that affect a compile, and puts them into keys.
+//! Compilers run each other, so the lists hold for all of them.
 //! `docs/keys.md` lists them for users, and a test checks that it names them all.
 
 use crate::base::bypass::{Bypass, Reason};

@@ -2,7 +2,6 @@
 //! user.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 
@@ -10,23 +9,20 @@ use crate::base::fields::{Field, Fields, Label, Value};
 
 /// A long list of causes with the same label is cut down to this many.
 const MAX_CAUSES_PER_LABEL: usize = 4;
-/// A tool's field that starts so, such as "the CPU", is vaguer than one that names a program.
+/// A tool's field with this prefix, such as "the CPU", is vaguer than one that names a program.
 const DESCRIPTION: &str = "the ";
+/// The name of an input that is a file starts with this.
+pub(super) const FILE: &str = "file ";
 
-/// How to speak to the user of a call. The defaults suit keys that hold only the user's own words.
+/// Turns the names in a call's keys into those that its user knows. The defaults change nothing.
 pub trait Wording {
     /// Returns a name or a value as the user knows it.
     fn plain(&self, text: &[u8]) -> BString {
         text.into()
     }
 
-    /// What would let calls in different directories share entries, unless that is done already.
+    /// Advises on how calls in different directories could share entries, unless they do already.
     fn advice_on_moving(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// Where the names of files start, if they are files on a disk.
-    fn directory(&self) -> Option<&Path> {
         None
     }
 }
@@ -44,8 +40,6 @@ pub struct Cause {
     pub input: String,
     /// The whole sentence for the user.
     pub text: String,
-    /// The file whose content changed, if that is the cause.
-    pub file: Option<BString>,
 }
 
 /// Which differences between fields to report.
@@ -73,7 +67,6 @@ pub fn between(before: &Fields, after: &Fields, wording: &dyn Wording) -> Vec<Ca
         return vec![Cause {
             input: input.into(),
             text: format!("{input} changed, or the base directory that it is in"),
-            file: None,
         }];
     }
     causes
@@ -91,7 +84,7 @@ fn in_plain_words(fields: &Fields, wording: &dyn Wording) -> Fields {
     Fields(plain.collect())
 }
 
-/// What the user chose comes before what may only follow from that, such as another tool or header.
+/// Lists changed settings and flags first, because another tool or header may only follow from them.
 fn between_plain(before: &Fields, after: &Fields, advice: Option<&str>) -> Vec<Cause> {
     let compare = |label, differences| shorten(field_causes(before, after, label, differences));
 
@@ -176,8 +169,7 @@ fn field_causes(
         }
         let input = describe_input(field);
         let text = format!("{input} {}", describe_change(label, old, new));
-        let file = (label == Label::File).then(|| field.name.clone());
-        causes.push(Cause { input, text, file });
+        causes.push(Cause { input, text });
     }
     causes
 }
@@ -189,7 +181,7 @@ fn describe_input(field: &Field) -> String {
         Label::Tool => format!("tool {name}"),
         Label::Variable => format!("variable {name}"),
         Label::Setting => format!("setting {name}"),
-        Label::File => format!("file {name}"),
+        Label::File => format!("{FILE}{name}"),
         Label::Path | Label::Input | Label::Flag => name.to_string(),
     }
 }
@@ -236,7 +228,6 @@ fn flag_causes(
         return vec![Cause {
             input: "the order of the flags".into(),
             text: "the order of the flags changed".into(),
-            file: None,
         }];
     }
 
@@ -265,7 +256,6 @@ fn describe_flags(
     let cause = |flag: &BString, text: String| Cause {
         input: format!("flag {}", without_value(flag).as_bstr()),
         text,
-        file: None,
     };
     let is_only_change = removed.len() == 1 && added.len() == 1;
     // These are the positions of the removed flags that no added one has replaced yet.

@@ -1,7 +1,7 @@
 //! This file defines the report of one call and its stages.
 //!
 //! The journal stores these types as JSON and users' scripts read them, so a field must keep its
-//! name. A new field is safe: other releases ignore it or give it its default.
+//! name. A new field gets its default in the events that were stored without it.
 
 use std::time::SystemTime;
 
@@ -36,7 +36,7 @@ pub struct Event {
     pub compiler: String,
     pub source: String,
     pub output: String,
-    pub outcome: Outcome,
+    pub outcome: CallOutcome,
     /// Whether the call was a hit that started no process.
     pub direct: bool,
     pub bypass_reason: Option<String>,
@@ -52,11 +52,15 @@ pub struct Event {
     /// The message about the executor's fault, if one happened during the call.
     pub executor_fault: Option<String>,
     /// The stages that failed on the executor, and then ran here.
-    pub failed_remotely: u64,
+    #[serde(rename = "failed_remotely")]
+    pub failed_on_executor: u64,
     /// The shortcuts that the call could not take.
     pub refused_shortcuts: Vec<RefusedShortcut>,
     /// The call's base directories.
     pub bases: Vec<Base>,
+    /// Whether this line of the journal replaces the earlier one with the same start and output.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_correction: bool,
 }
 
 /// A directory whose location did not matter to a call.
@@ -83,7 +87,7 @@ impl Event {
 /// How a call ended.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum CallOutcome {
     /// Nothing was compiled, though the preprocessor may have run.
     Hit,
     /// Some stages came from the store, and others ran.
@@ -114,7 +118,7 @@ pub struct StageEvent {
 impl StageEvent {
     /// Whether the stage was looked for in the cache, and had to run.
     pub fn has_missed(&self) -> bool {
-        matches!(self.outcome, StageOutcome::Miss | StageOutcome::Remote)
+        matches!(self.outcome, StageOutcome::Miss | StageOutcome::OnExecutor)
     }
 
     /// Returns the tool's name, followed by the target if there is one.
@@ -132,7 +136,8 @@ pub enum StageOutcome {
     #[default]
     Miss,
     /// The stage missed, and ran on the executor.
-    Remote,
+    #[serde(rename = "remote")]
+    OnExecutor,
     /// The stage always runs: it is too quick to be worth storing, or keys are made from its
     /// output.
     Uncached,

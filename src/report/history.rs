@@ -1,39 +1,30 @@
 //! The history keeps the last call for each output. Comparing the next call with it explains a
 //! miss, and shows when the same input changes in every build.
 //!
-//! A history file starts with a digest that names the entry which the call hit, or with zeros if it
-//! had to do work. The rest is a [`LastCall`], encoded and compressed with zstd.
+//! A note of the history starts with a digest that names the entry which the call hit, or with
+//! zeros if it had to do work. The rest is a [`LastCall`], encoded and compressed with zstd.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::causes::{self, Cause, Wording};
-pub use super::churn::Churn;
-#[cfg(feature = "cli")]
-pub use super::churn::{churning, forget_churn};
-use super::event::{Event, Outcome};
-use super::{churn, generated};
+use super::event::{CallOutcome, Event};
+use crate::base::codec;
 use crate::base::digest::Digest;
-use crate::base::fields::{Fields, Label};
-use crate::base::os::as_path;
-use crate::base::{codec, files};
+use crate::base::fields::Fields;
+use crate::store::notes::{self, Notes, Topic};
 use crate::store::{Disk, EntryId};
 
-const DIRECTORY: &str = "v1/history";
-/// The files are spread over 256 subdirectories, each of which keeps its newest ones.
-const MAX_FILES_PER_SHARD: usize = 64;
 /// An output churns once the same input has changed in this many misses in a row.
 const CHURN_THRESHOLD: u32 = 3;
-/// The digest at the start of the file of a call that was not a direct hit.
+/// The digest at the start of the note of a call that was not a direct hit.
 const NO_HIT: Digest = Digest([0; 32]);
 const COMPRESSION_LEVEL: i32 = 1;
-/// A snapshot lists the files that changed as a stage of this name, which keeps the stored format.
-const CHANGED_FILES: &str = "changed files";
 
 /// Everything that a call's result depends on.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -44,7 +35,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Of several stages with one name, the first stands for all.
+    /// If several stages have one name, only the first is returned.
     fn stages_by_name(&self) -> HashMap<&str, &Fields> {
         let last_first = self.stages.iter().rev();
         last_first
@@ -53,7 +44,7 @@ impl Snapshot {
     }
 }
 
-/// What a history file holds. The order and the types of the fields are a stored format.
+/// What a note of the history holds. The order and the types of the fields are a stored format.
 #[derive(Serialize, Deserialize)]
 struct LastCall {
     snapshot: Snapshot,
@@ -106,51 +97,70 @@ impl Streak {
     }
 }
 
-/// The history of one output. Every call is written to both of its files.
+/// An output that misses in build after build because the same input changes each time, as a
+/// timestamp in a flag does. Its note has the name of the history's note that holds the streak.
+#[derive(Serialize, Deserialize)]
+pub struct Churn {
+    pub output: String,
+    /// The number of misses in a row.
+    pub misses: u32,
+    /// The inputs that changed every time.
+    pub inputs: Vec<String>,
+}
+
+/// Returns the outputs that keep missing, those with the most misses first.
+pub fn churning(cache_dir: &Path) -> Vec<Churn> {
+    let notes = Notes::new(cache_dir, Topic::Churn);
+    let parsed = notes.read_all().map(|json| serde_json::from_slice(&json));
+    let mut outputs: Vec<Churn> = parsed.flatten().collect();
+    outputs.sort_by_cached_key(|churn| (Reverse(churn.misses), churn.output.clone()));
+    outputs
+}
+
+pub fn forget_churn(cache_dir: &Path) {
+    Notes::new(cache_dir, Topic::Churn).clear();
+}
+
+/// The history of one output.
 pub struct History<'a> {
     disk: &'a Disk,
-    /// The file for the output's whole path.
-    by_path: PathBuf,
-    /// The file for the source's and the output's names without their directories. It serves builds
-    /// that use a new directory each time.
-    by_names: PathBuf,
+    calls: Notes,
+    churn: Notes,
+    /// Every call is written under both names. The first comes from the output's whole path. The
+    /// second leaves out the directories, for builds that use a new directory each time.
+    names: [String; 2],
 }
 
 impl<'a> History<'a> {
     pub fn of(disk: &'a Disk, event: &Event) -> Self {
-        let cache_dir = disk.cache_dir();
-        let file_for = |source: &str, output: &str| {
-            let name = Digest::of_parts([source, output]).short();
-            let shard = &name[..2];
-            cache_dir.join(DIRECTORY).join(shard).join(&name)
-        };
+        let by_path = ["", &event.output];
+        let by_base_names = [base_name(&event.source), base_name(&event.output)];
         Self {
             disk,
-            by_path: file_for("", &event.output),
-            by_names: file_for(base_name(&event.source), base_name(&event.output)),
+            calls: Notes::new(disk.cache_dir(), Topic::History),
+            churn: Notes::new(disk.cache_dir(), Topic::Churn),
+            names: [by_path, by_base_names].map(|parts| Digest::of_parts(parts).short()),
         }
     }
 
-    /// Notes a hit on `entry`. The usual case is the same hit as last time, which costs one short
+    /// Saves a hit on `entry`. The usual case is the same hit as last time, which costs one short
     /// read and does not call `snapshot`.
-    pub fn note_hit(&self, entry: EntryId, snapshot: impl FnOnce() -> Snapshot) {
+    pub fn save_hit(&self, entry: EntryId, snapshot: impl FnOnce() -> Snapshot) {
         let hit = Digest::of_parts([entry.key, entry.variant]);
-        if read_hit(&self.by_path) == Some(hit) {
+        if read_hit(&self.calls.path(&self.names[0])) == Some(hit) {
             return;
         }
         self.save(hit, snapshot(), Streak::default());
         self.clear_churn();
     }
 
-    /// Adds the causes of a call that had to do work, and notes the call for next time.
-    /// `likely_cause` is given if the call's own key and files show no change.
-    ///
-    /// `stored` are the entries that the call made. If the output churns they will never be hit, so
-    /// they are made the first to be evicted.
+    /// Adds the causes of a call that had to do work, and saves the call for next time.
+    /// `stored` are the entries that the call made. `likely_cause` is added if the call's own key
+    /// and files show no change.
     pub fn explain(
         &self,
         event: &mut Event,
-        mut snapshot: Snapshot,
+        snapshot: Snapshot,
         stored: Vec<EntryId>,
         wording: &dyn Wording,
         likely_cause: Option<&str>,
@@ -161,8 +171,8 @@ impl<'a> History<'a> {
             self.clear_churn();
             return;
         }
-        let Some((file, last_call)) = self.find_last_call() else {
-            let cause = if self.disk.has_dropped_notes() {
+        let Some((name, last_call)) = self.find_last_call() else {
+            let cause = if notes::has_dropped_history(self.disk.cache_dir()) {
                 "this is the first call for this output, or the last one was evicted or cleared"
             } else {
                 "this is the first call for this output"
@@ -174,76 +184,62 @@ impl<'a> History<'a> {
 
         let before = &last_call.snapshot;
         let changes = explain_changes(event, before, &snapshot, wording, likely_cause);
-        let edited = edited_by_people(&changes, before, &mut snapshot, wording);
         let changed_inputs = input_names(changes);
-        let mut streak = if event.outcome == Outcome::Hit || changed_inputs.is_empty() {
+        let mut streak = if event.outcome == CallOutcome::Hit || changed_inputs.is_empty() {
             Streak::none(stored)
         } else {
             last_call.streak.after_miss(changed_inputs, stored)
         };
 
-        let mut unstable = streak.inputs.clone();
-        unstable.retain(|input| !edited.contains(input));
-        let is_long = streak.length >= CHURN_THRESHOLD;
-        let entries = if is_long {
-            std::mem::take(&mut streak.entries)
-        } else {
-            Vec::new()
-        };
-        if is_long && !unstable.is_empty() {
-            for entry in entries {
-                self.disk.demote(entry);
-            }
-            let churn = Churn {
-                output: event.output.clone(),
-                misses: streak.length + 1,
-                inputs: unstable,
-            };
-            churn::save(self.disk.cache_dir(), churn_note_name(file), &churn);
+        if streak.length >= CHURN_THRESHOLD {
+            self.report_churn(name, event, &mut streak);
         } else {
             self.clear_churn();
         }
         self.save(NO_HIT, snapshot, streak);
     }
 
-    /// Returns the output's files, with the more exact one first.
-    fn files(&self) -> [&Path; 2] {
-        [&self.by_path, &self.by_names]
+    /// Returns the last call, and the name that it was found under.
+    fn find_last_call(&self) -> Option<(&str, LastCall)> {
+        self.names.iter().find_map(|name| {
+            let last_call = decode_last_call(&self.calls.read(name)?)?;
+            Some((name.as_str(), last_call))
+        })
     }
 
-    /// Returns the last call, and the file that it was found in.
-    fn find_last_call(&self) -> Option<(&Path, LastCall)> {
-        for file in self.files() {
-            if let Some(last_call) = read_last_call(file) {
-                return Some((file, last_call));
-            }
+    /// Writes the note about an output that churns, and makes its entries the first to be evicted.
+    fn report_churn(&self, name: &str, event: &Event, streak: &mut Streak) {
+        let entries = std::mem::take(&mut streak.entries);
+        // A file may keep changing because someone is editing it, and the next edit reuses stages.
+        let may_be_edits = streak.inputs.iter().all(|it| it.starts_with(causes::FILE));
+        if !may_be_edits {
+            entries
+                .into_iter()
+                .for_each(|entry| self.disk.demote(entry));
         }
-        None
+        let churn = Churn {
+            output: event.output.clone(),
+            misses: streak.length + 1,
+            inputs: streak.inputs.clone(),
+        };
+        let json = serde_json::to_vec(&churn).unwrap_or_default();
+        self.churn.write(name, &json);
     }
 
     fn clear_churn(&self) {
-        for file in self.files() {
-            churn::remove(self.disk.cache_dir(), churn_note_name(file));
+        for name in &self.names {
+            self.churn.remove(name);
         }
     }
 
-    /// Writes both files. The history is safe to lose, so a fault is ignored.
     fn save(&self, hit: Digest, snapshot: Snapshot, streak: Streak) {
         let encoded = codec::encode(&LastCall { snapshot, streak });
         let Ok(compressed) = zstd::bulk::compress(&encoded, COMPRESSION_LEVEL) else {
             return;
         };
         let bytes = [hit.as_ref(), &compressed].concat();
-        for file in self.files() {
-            let shard = file.parent().unwrap_or(file);
-            // The old file is removed first, because some file systems flush a file to the disk
-            // when it is renamed over another, which is slow.
-            let is_new = fs::remove_file(file).is_err();
-            let is_written = files::write_atomically(file, shard, &bytes).is_ok();
-            self.disk.count_note(bytes.len());
-            if is_new && is_written {
-                files::keep_newest(shard, MAX_FILES_PER_SHARD);
-            }
+        for name in &self.names {
+            self.calls.write(name, &bytes);
         }
     }
 }
@@ -280,7 +276,7 @@ fn explain_changes(
     event.causes.extend(texts(&changes));
     if event.causes.is_empty() {
         let cause = match event.outcome {
-            Outcome::Hit => {
+            CallOutcome::Hit => {
                 "nothing changed, but the last call left no record, or that was evicted"
             }
             _ => "nothing changed: the entry was evicted or cleared",
@@ -288,38 +284,6 @@ fn explain_changes(
         event.causes.push(cause.into());
     }
     changes
-}
-
-/// Returns the inputs among `changes` that are files which no generator seems to have written. Notes
-/// in `after` what the next call needs to tell.
-fn edited_by_people(
-    changes: &[Cause],
-    before: &Snapshot,
-    after: &mut Snapshot,
-    wording: &dyn Wording,
-) -> Vec<String> {
-    let earlier = before.stages_by_name().remove(CHANGED_FILES);
-    let earlier = earlier.map_or(&[][..], |it| &it.0);
-    let mut changed_files = Fields::default();
-    let mut edited = Vec::new();
-    for change in changes {
-        let Some((file, directory)) = change.file.as_ref().zip(wording.directory()) else {
-            continue;
-        };
-        let Some(traits) = generated::examine(&directory.join(as_path(file))) else {
-            continue;
-        };
-        changed_files.content(Label::File, file, traits.unordered_content);
-        let is_shuffled = changed_files
-            .0
-            .last()
-            .is_some_and(|it| earlier.contains(it));
-        if !traits.looks_generated && !is_shuffled {
-            edited.push(change.input.clone());
-        }
-    }
-    after.stages.push((CHANGED_FILES.into(), changed_files));
-    edited
 }
 
 fn texts(causes: &[Cause]) -> Vec<String> {
@@ -339,19 +303,13 @@ fn read_hit(file: &Path) -> Option<Digest> {
     Some(hit)
 }
 
-fn read_last_call(file: &Path) -> Option<LastCall> {
-    let bytes = fs::read(file).ok()?;
+fn decode_last_call(bytes: &[u8]) -> Option<LastCall> {
     let compressed = bytes.get(size_of::<Digest>()..)?;
     let decoder = zstd::Decoder::new(compressed).ok()?;
     let mut bounded = decoder.take(codec::LIMIT as u64);
     let mut encoded = Vec::new();
     bounded.read_to_end(&mut encoded).ok()?;
     codec::decode(&encoded)
-}
-
-/// A note about churn has the name of the history file in which the streak was found.
-fn churn_note_name(history_file: &Path) -> &OsStr {
-    history_file.file_name().unwrap_or_default()
 }
 
 fn base_name(path: &str) -> &str {

@@ -13,9 +13,10 @@ use bstr::ByteSlice;
 use super::event::Event;
 use crate::base::files;
 use crate::config::Limit;
+use crate::store;
 
-pub(super) const CURRENT: &str = "v1/journal.jsonl";
-pub(super) const PREVIOUS: &str = "v1/journal.old.jsonl";
+const CURRENT: &str = "journal.jsonl";
+const PREVIOUS: &str = "journal.old.jsonl";
 /// Each file gets a fiftieth of the cache's limit, within these bounds.
 const PARTS_OF_LIMIT: u64 = 50;
 const LEAST_FILE_BYTES: u64 = 128 << 10;
@@ -25,7 +26,7 @@ const BUILD_GAP_MICROS: u64 = 5 * 60 * 1_000_000;
 
 /// Adds an event. It is one write to the end of the file, so writers need no lock.
 pub(super) fn append(cache_dir: &Path, limit: Limit, event: &Event) -> io::Result<()> {
-    let path = cache_dir.join(CURRENT);
+    let path = store::root(cache_dir).join(CURRENT);
     let open = || files::open_or_create(&path, OpenOptions::new().append(true));
     let mut file = open()?;
     if file.metadata()?.len() > max_file_bytes(limit) {
@@ -44,12 +45,12 @@ fn max_file_bytes(limit: Limit) -> u64 {
 
 /// Makes the full file the previous one, unless another writer has done so.
 fn retire(cache_dir: &Path, full_inode: u64) -> io::Result<()> {
-    let path = cache_dir.join(CURRENT);
-    // The lock keeps two writers from both renaming. If its holder is stopped, the bound on the
-    // size matters more than that race, which loses only older events.
+    let path = store::root(cache_dir).join(CURRENT);
+    // The lock keeps two writers from both renaming. If it is held, the rename goes ahead anyway:
+    // the holder may be stopped, and the race loses only older events.
     let _lock = files::lock_if_free(&path)?;
     if path.metadata()?.ino() == full_inode {
-        fs::rename(path, cache_dir.join(PREVIOUS))?;
+        fs::rename(path, store::root(cache_dir).join(PREVIOUS))?;
     }
     Ok(())
 }
@@ -57,20 +58,25 @@ fn retire(cache_dir: &Path, full_inode: u64) -> io::Result<()> {
 /// Removes all events.
 pub fn clear(cache_dir: &Path) {
     for name in [PREVIOUS, CURRENT] {
-        let _ = fs::remove_file(cache_dir.join(name));
+        let _ = fs::remove_file(store::root(cache_dir).join(name));
     }
 }
 
 /// Returns the events whose JSON contains `needle`, oldest first. Searching the text is much
-/// quicker than parsing every line. Damaged lines are skipped.
+/// quicker than parsing every line. Damaged lines are skipped, and so are corrected events.
 pub fn read(cache_dir: &Path, needle: &str) -> Vec<Event> {
-    let mut events = Vec::new();
+    let mut events: Vec<Event> = Vec::new();
     for name in [PREVIOUS, CURRENT] {
-        let text = fs::read(cache_dir.join(name)).unwrap_or_default();
+        let text = fs::read(store::root(cache_dir).join(name)).unwrap_or_default();
         for line in text.lines() {
             if line.contains_str(needle)
-                && let Ok(event) = serde_json::from_slice(line)
+                && let Ok(mut event) = serde_json::from_slice::<Event>(line)
             {
+                if std::mem::take(&mut event.is_correction) {
+                    events.retain(|earlier| {
+                        (earlier.start, &earlier.output) != (event.start, &event.output)
+                    });
+                }
                 events.push(event);
             }
         }
@@ -100,7 +106,7 @@ pub fn last_steps(cache_dir: &Path) -> Vec<Event> {
     since_last_pause(read(cache_dir, ""), |event| event.run.is_some())
 }
 
-/// Returns the last events, back to a long pause or to one that does not belong.
+/// Returns the last events, back to a long pause or to an event for which `belongs` is false.
 fn since_last_pause(events: Vec<Event>, belongs: fn(&Event) -> bool) -> Vec<Event> {
     // Events are in the order in which calls ended, so an earlier one may have started later.
     let mut build_start = events.last().map_or(0, |latest| latest.start);

@@ -1,7 +1,7 @@
 //! This file keeps the totals since the last `--zero-stats`.
 //!
 //! They are one JSON file, which every server and every user of the library updates under a lock.
-//! Other releases read the same file, so a field must keep its name. A change that finds the
+//! The file outlasts an upgrade, so a field must keep its name. A change that finds the
 //! file locked goes to a backlog, so a holder that has been stopped delays nobody.
 
 use std::collections::BTreeMap;
@@ -13,12 +13,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::{C_COMPILER, CXX_COMPILER, Event, Outcome, StageEvent, StageOutcome};
+use super::event::{C_COMPILER, CXX_COMPILER, CallOutcome, Event, StageEvent, StageOutcome};
 use crate::base::files::{self, Backlog};
-use crate::store::Usage;
+use crate::store::{self, Usage};
 
-const FILE: &str = "v1/stats.json";
-const BACKLOG: &str = "v1/stats.backlog";
+const FILE: &str = "stats.json";
+const BACKLOG: &str = "stats.backlog";
 /// A buffer of this size usually takes the whole file in one read.
 const USUAL_FILE_BYTES: usize = 4096;
 /// No more than this is read, in case the file is damaged.
@@ -26,9 +26,9 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A change to the totals.
 #[derive(Serialize, Deserialize)]
-enum Change {
+enum StatsChange {
     Call(Box<Event>, Usage),
-    /// A call that has been counted turned out otherwise.
+    /// The report of a call that has been counted is replaced with a corrected one.
     Recount {
         was: Box<Event>,
         is: Box<Event>,
@@ -37,6 +37,23 @@ enum Change {
     /// A call that was bypassed for this reason took this many microseconds.
     BypassTime(String, u64),
     Zero,
+}
+
+/// Whether a call is added to the totals, or taken out again.
+#[derive(Clone, Copy)]
+enum Tallying {
+    Add,
+    Subtract,
+}
+
+impl Tallying {
+    /// Subtracting stops at zero, because the totals may have been zeroed since the call was added.
+    fn apply(self, total: &mut u64, amount: u64) {
+        *total = match self {
+            Self::Add => total.saturating_add(amount),
+            Self::Subtract => total.saturating_sub(amount),
+        };
+    }
 }
 
 /// All the totals.
@@ -63,7 +80,7 @@ pub struct Stats {
     pub calls_not_stored: u64,
     /// The calls that met at least one fault of the local store.
     pub cache_faults: u64,
-    /// Those of them that were calls of gcc or clang.
+    /// The calls of gcc or clang among `cache_faults`.
     pub host_cache_faults: u64,
     pub verify_mismatches: u64,
     pub remote: RemoteStats,
@@ -120,7 +137,7 @@ pub struct ExecutorStats {
 impl Stats {
     /// Reads the totals. If the file is missing or damaged, they are all zero.
     pub fn read(cache_dir: &Path) -> Self {
-        let path = cache_dir.join(FILE);
+        let path = store::root(cache_dir).join(FILE);
         // Locking would create the file, which merely looking at the totals must not do.
         if !path.exists() {
             return Self::default();
@@ -129,15 +146,15 @@ impl Stats {
         let _lock = files::lock_if_free(&path);
         let json = std::fs::read(&path).unwrap_or_default();
         let mut stats: Self = serde_json::from_slice(&json).unwrap_or_default();
-        for change in Backlog(cache_dir.join(BACKLOG)).read() {
+        for change in Backlog(store::root(cache_dir).join(BACKLOG)).read() {
             stats.apply(change);
         }
         stats
     }
 
-    fn apply(&mut self, change: Change) {
+    fn apply(&mut self, change: StatsChange) {
         match change {
-            Change::Call(event, usage) => {
+            StatsChange::Call(event, usage) => {
                 self.count(&event);
                 self.count_usage(&usage);
                 if !usage.faults.is_empty()
@@ -146,16 +163,16 @@ impl Stats {
                     self.host_cache_faults += 1;
                 }
             }
-            Change::Recount { was, is } => {
-                take_from_totals(self, &was);
+            StatsChange::Recount { was, is } => {
+                self.tally(&was, Tallying::Subtract);
                 self.count(&is);
             }
-            Change::Upload(Ok(())) => self.remote.uploads += 1,
-            Change::Upload(Err(fault)) => self.remote.count_error(&fault),
-            Change::BypassTime(reason, micros) => {
+            StatsChange::Upload(Ok(())) => self.remote.uploads += 1,
+            StatsChange::Upload(Err(fault)) => self.remote.count_error(&fault),
+            StatsChange::BypassTime(reason, micros) => {
                 *self.bypass_micros.entry(reason).or_default() += micros;
             }
-            Change::Zero => *self = Self::default(),
+            StatsChange::Zero => *self = Self::default(),
         }
     }
 
@@ -176,44 +193,45 @@ impl Stats {
 
     /// Adds one call and its stages.
     pub fn count(&mut self, event: &Event) {
-        self.calls.count(event);
+        self.tally(event, Tallying::Add);
+    }
+
+    fn tally(&mut self, event: &Event, tallying: Tallying) {
+        self.calls.tally(event, tallying);
         let compiler = event.compiler.clone();
         let calls_of_compiler = self.calls_by_compiler.entry(compiler).or_default();
-        calls_of_compiler.count(event);
+        calls_of_compiler.tally(event, tallying);
 
-        self.time_saved_millis += event.saved_millis;
-        if event.outcome == Outcome::Hit {
-            self.hit_micros += event.micros;
-        } else {
-            self.compile_micros += event.micros;
+        tallying.apply(&mut self.time_saved_millis, event.saved_millis);
+        match event.outcome {
+            CallOutcome::Hit => tallying.apply(&mut self.hit_micros, event.micros),
+            _ => tallying.apply(&mut self.compile_micros, event.micros),
         }
-        if event.verify_mismatch {
-            self.verify_mismatches += 1;
-        }
+        tallying.apply(&mut self.verify_mismatches, event.verify_mismatch.into());
         if let Some(reason) = &event.bypass_reason {
-            *self.bypass_reasons.entry(reason.clone()).or_default() += 1;
+            tallying.apply(self.bypass_reasons.entry(reason.clone()).or_default(), 1);
         }
-        self.executor.failed_stages += event.failed_remotely;
+        tallying.apply(&mut self.executor.failed_stages, event.failed_on_executor);
         if let Some(fault) = &event.executor_fault {
-            self.executor.errors += 1;
+            tallying.apply(&mut self.executor.errors, 1);
             self.executor.last_error = Some(fault.clone());
         }
         for stage in &event.stages {
-            self.count_stage(stage);
+            self.tally_stage(stage, tallying);
         }
     }
 
-    fn count_stage(&mut self, stage: &StageEvent) {
+    fn tally_stage(&mut self, stage: &StageEvent, tallying: Tallying) {
         let totals = self.stages.entry(stage.tool.clone()).or_default();
         if stage.outcome == StageOutcome::Hit {
-            totals.hits += 1;
-            totals.saved_millis += stage.saved_millis;
+            tallying.apply(&mut totals.hits, 1);
+            tallying.apply(&mut totals.saved_millis, stage.saved_millis);
         } else {
-            totals.runs += 1;
-            totals.run_millis += stage.micros / 1000;
+            tallying.apply(&mut totals.runs, 1);
+            tallying.apply(&mut totals.run_millis, stage.micros / 1000);
         }
-        if stage.outcome == StageOutcome::Remote {
-            self.executor.stages += 1;
+        if stage.outcome == StageOutcome::OnExecutor {
+            tallying.apply(&mut self.executor.stages, 1);
         }
     }
 
@@ -237,17 +255,16 @@ impl Stats {
 }
 
 impl Calls {
-    fn count(&mut self, event: &Event) {
-        match event.outcome {
-            Outcome::Hit => self.hit += 1,
-            Outcome::Partial => self.partial += 1,
-            Outcome::Miss => self.miss += 1,
-            Outcome::Bypassed => self.bypassed += 1,
-            Outcome::Failed => self.failed += 1,
-        }
-        if event.direct {
-            self.direct += 1;
-        }
+    fn tally(&mut self, event: &Event, tallying: Tallying) {
+        let with_that_outcome = match event.outcome {
+            CallOutcome::Hit => &mut self.hit,
+            CallOutcome::Partial => &mut self.partial,
+            CallOutcome::Miss => &mut self.miss,
+            CallOutcome::Bypassed => &mut self.bypassed,
+            CallOutcome::Failed => &mut self.failed,
+        };
+        tallying.apply(with_that_outcome, 1);
+        tallying.apply(&mut self.direct, event.direct.into());
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -279,22 +296,22 @@ impl RemoteStats {
 /// Returns the function that adds the outcome of an upload. Uploads are counted apart because they
 /// outlast their calls.
 #[cfg(feature = "cli")]
-pub fn upload_counter(cache_dir: &Path) -> crate::store::remote::UploadListener {
+pub fn upload_counter(cache_dir: &Path) -> store::remote::UploadListener {
     let cache_dir = cache_dir.to_owned();
-    std::sync::Arc::new(move |result| drop(update(&cache_dir, Change::Upload(result))))
+    std::sync::Arc::new(move |result| drop(update(&cache_dir, StatsChange::Upload(result))))
 }
 
 pub fn count_bypass_time(cache_dir: &Path, reason: &str, time: Duration) {
-    let change = Change::BypassTime(reason.into(), time.as_micros() as u64);
+    let change = StatsChange::BypassTime(reason.into(), time.as_micros() as u64);
     let _ = update(cache_dir, change);
 }
 
 pub(super) fn count_call(cache_dir: &Path, event: Event, usage: &Usage) -> io::Result<()> {
-    update(cache_dir, Change::Call(Box::new(event), usage.clone()))
+    update(cache_dir, StatsChange::Call(Box::new(event), usage.clone()))
 }
 
 pub(super) fn recount_call(cache_dir: &Path, was: Event, is: Event) -> io::Result<()> {
-    let change = Change::Recount {
+    let change = StatsChange::Recount {
         was: Box::new(was),
         is: Box::new(is),
     };
@@ -302,13 +319,13 @@ pub(super) fn recount_call(cache_dir: &Path, was: Event, is: Event) -> io::Resul
 }
 
 pub fn zero(cache_dir: &Path) -> io::Result<()> {
-    update(cache_dir, Change::Zero)
+    update(cache_dir, StatsChange::Zero)
 }
 
 /// Changes the totals, or leaves the change in the backlog. A damaged file starts again from zero.
-fn update(cache_dir: &Path, change: Change) -> io::Result<()> {
-    let backlog = Backlog(cache_dir.join(BACKLOG));
-    let Some(locked) = files::lock_if_free(&cache_dir.join(FILE))? else {
+fn update(cache_dir: &Path, change: StatsChange) -> io::Result<()> {
+    let backlog = Backlog(store::root(cache_dir).join(BACKLOG));
+    let Some(locked) = files::lock_if_free(&store::root(cache_dir).join(FILE))? else {
         return backlog.add(&change);
     };
     let file: &File = &locked;
@@ -328,42 +345,4 @@ fn update(cache_dir: &Path, change: Change) -> io::Result<()> {
         new_json.resize(old_json.len(), b' ');
     }
     file.write_all_at(&new_json, 0)
-}
-
-/// Takes away the call's outcome, its time, and all that it is said to have saved.
-fn take_from_totals(stats: &mut Stats, event: &Event) {
-    take_from_calls(&mut stats.calls, event);
-    if let Some(calls) = stats.calls_by_compiler.get_mut(&event.compiler) {
-        take_from_calls(calls, event);
-    }
-    subtract(&mut stats.time_saved_millis, event.saved_millis);
-    match event.outcome {
-        Outcome::Hit => subtract(&mut stats.hit_micros, event.micros),
-        _ => subtract(&mut stats.compile_micros, event.micros),
-    }
-    for stage in &event.stages {
-        if stage.outcome == StageOutcome::Hit
-            && let Some(totals) = stats.stages.get_mut(&stage.tool)
-        {
-            subtract(&mut totals.hits, 1);
-            subtract(&mut totals.saved_millis, stage.saved_millis);
-        }
-    }
-}
-
-fn take_from_calls(calls: &mut Calls, event: &Event) {
-    let with_that_outcome = match event.outcome {
-        Outcome::Hit => &mut calls.hit,
-        Outcome::Partial => &mut calls.partial,
-        Outcome::Miss => &mut calls.miss,
-        Outcome::Bypassed => &mut calls.bypassed,
-        Outcome::Failed => &mut calls.failed,
-    };
-    subtract(with_that_outcome, 1);
-    subtract(&mut calls.direct, event.direct.into());
-}
-
-/// The totals may have been zeroed since the call was counted.
-fn subtract(total: &mut u64, amount: u64) {
-    *total = total.saturating_sub(amount);
 }

@@ -28,7 +28,7 @@ pub struct Entry {
     pub condition: Option<Blob>,
     /// The result itself, as named blobs.
     pub parts: Vec<(String, Blob)>,
-    /// The entries that this one was made from.
+    /// The entries that this one was made from, which bundles and uploads take along with it.
     pub related: Vec<EntryId>,
 }
 

@@ -12,12 +12,15 @@
 //! about a file, so it stays an ordinary error, and the file is kept.
 
 use std::cell::RefCell;
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::fs::File;
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::sync::Arc;
 
 use zstd::zstd_safe::DCtx;
 
 use super::entry::{EntryList, MAX_BLOB_BYTES, MAX_ENTRIES, MAX_LIST_BYTES};
 use crate::base::codec;
+use crate::base::content::{Content, Encoding, MAX_HELD_BYTES};
 use crate::base::digest::{Blob, Digest};
 
 const MAGIC: &[u8; 4] = b"nvc1";
@@ -40,12 +43,42 @@ pub fn is_damage(error: &io::Error) -> bool {
     error.kind() == ErrorKind::InvalidData
 }
 
-pub fn pack(name: Digest, content: &[u8]) -> io::Result<Vec<u8>> {
+/// Treats a file that was found damaged, and so has been removed, as absent.
+pub fn absent_if_damaged<T>(read: io::Result<Option<T>>) -> io::Result<Option<T>> {
+    match read {
+        Err(error) if is_damage(&error) => Ok(None),
+        read => read,
+    }
+}
+
+fn pack(name: Digest, content: &[u8]) -> io::Result<Vec<u8>> {
     let mut compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
     compressor.include_checksum(true)?;
     let compressed = compressor.compress(content)?;
-    let length = (content.len() as u64).to_le_bytes();
-    Ok([MAGIC, name.as_ref(), &length, &compressed].concat())
+    Ok([header_bytes(name, content.len() as u64), compressed].concat())
+}
+
+/// Packs a blob into `file`, without holding content that is not held already.
+pub fn pack_into(blob: Blob, content: &Content, file: &mut File) -> io::Result<()> {
+    if blob.size > MAX_BLOB_BYTES {
+        return Err(io::Error::other("an output is over the size limit"));
+    }
+    if content.size() <= MAX_HELD_BYTES {
+        return file.write_all(&pack(blob.digest, &content.bytes()?)?);
+    }
+    file.write_all(&header_bytes(blob.digest, content.size()))?;
+    if let Some(mut frame) = content.packed_frame() {
+        return io::copy(&mut frame, file).map(drop);
+    }
+    let mut encoder = zstd::Encoder::new(file, COMPRESSION_LEVEL)?;
+    encoder.include_checksum(true)?;
+    encoder.set_pledged_src_size(Some(content.size()))?;
+    content.write_to(&mut encoder)?;
+    encoder.finish().map(drop)
+}
+
+fn header_bytes(name: Digest, content_bytes: u64) -> Vec<u8> {
+    [MAGIC, name.as_ref(), &content_bytes.to_le_bytes()].concat()
 }
 
 /// Returns the most bytes that this much content can take when it is packed. Content that does not
@@ -76,7 +109,7 @@ pub fn unpack(expected: Blob, packed: &[u8]) -> io::Result<Vec<u8>> {
     // zstd writes no more than the vector's capacity, so the header bounds the memory used.
     let mut content = Vec::new();
     content.try_reserve_exact(expected.size as usize)?;
-    // In a single pass zstd allocates nothing, so each of its errors is about the bytes.
+    // In a single pass zstd allocates nothing, so each of its errors means damage.
     let size = DECOMPRESSOR
         .with_borrow_mut(|decompressor| decompressor.decompress(&mut content, compressed));
     if size != Ok(expected.size as usize) {
@@ -85,13 +118,29 @@ pub fn unpack(expected: Blob, packed: &[u8]) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
-/// Unpacks a blob and also checks its digest. Use this for bytes that come from elsewhere.
-pub fn unpack_checked(expected: Blob, packed: &[u8]) -> io::Result<Vec<u8>> {
-    let content = unpack(expected, packed)?;
-    if Digest::of(&content) != expected.digest {
-        return Err(damage());
+/// Returns the content of a packed blob that came from elsewhere, after checking its digest.
+pub fn unpack_foreign(expected: Blob, packed: Content) -> io::Result<Content> {
+    let (found, content) = match &packed {
+        Content::Held(bytes) => {
+            let content = unpack(expected, bytes)?;
+            (Blob::of(&content), content.into())
+        }
+        Content::InFile { file, .. } => {
+            let found = check_digest(packed.reader()?)?;
+            (found, left_packed(expected, file.clone()))
+        }
+    };
+    (found == expected).then_some(content).ok_or_else(damage)
+}
+
+/// Describes the content of a blob's file, which is unpacked each time that it is read.
+pub fn left_packed(blob: Blob, file: Option<Arc<File>>) -> Content {
+    let start = HEADER_BYTES as u64;
+    Content::InFile {
+        file,
+        encoding: Encoding::Packed { start },
+        size: blob.size,
     }
-    Ok(content)
 }
 
 /// Finds the damage that [`unpack`] would, without holding the content.
@@ -103,14 +152,16 @@ pub fn check(expected: Blob, packed: impl Read) -> io::Result<()> {
     (header == expected).then_some(()).ok_or_else(damage)
 }
 
-/// Finds the damage that [`unpack_checked`] would, without holding the content.
-pub fn check_digest(expected: Digest, packed: impl Read) -> io::Result<()> {
+/// Checks that a packed blob's content has the digest in its header, and returns the header.
+pub fn check_digest(packed: impl Read) -> io::Result<Blob> {
     let (header, digest) = stream(packed, |content| Digest::of_reader(content))?;
-    let is_right = header.digest == expected && digest == expected;
-    is_right.then_some(()).ok_or_else(damage)
+    (digest == header.digest)
+        .then_some(header)
+        .ok_or_else(damage)
 }
 
-/// Unpacks a file a piece at a time, for `read_to_end`. Returns the header with that one's result.
+/// Gives `read_to_end` the content of a packed file as a stream. Returns the file's header, and
+/// what `read_to_end` returned.
 fn stream<T>(
     mut packed: impl Read,
     read_to_end: impl FnOnce(&mut dyn Read) -> io::Result<T>,
@@ -186,10 +237,10 @@ mod tests {
             let mut packed = pack(blob.digest, &content).unwrap();
             prop_assert!(packed.len() as u64 <= packed_limit(blob.size));
             prop_assert_eq!(unpack(blob, &packed)?, content.clone());
-            check_digest(blob.digest, &packed[..])?;
+            prop_assert_eq!(check_digest(&packed[..])?, blob);
             let at = at.index(packed.len());
             prop_assert!(content.is_empty() || is_damaged(unpack(blob, &packed[..at])));
-            prop_assert!(is_damaged(check_digest(blob.digest, &packed[..at])));
+            prop_assert!(is_damaged(check_digest(&packed[..at])));
             packed[at] ^= 1_u8 << bit;
             match unpack(blob, &packed) {
                 Ok(read) => prop_assert_eq!(read, content),
@@ -237,7 +288,7 @@ mod tests {
         let packed = pack(blob.digest, b"content").unwrap();
         for length in 0..=packed.len() {
             let file = || packed[..length].chain(FailingDisk);
-            for result in [check(blob, file()), check_digest(blob.digest, file())] {
+            for result in [check(blob, file()), check_digest(file()).map(drop)] {
                 assert_eq!(result.unwrap_err().raw_os_error(), Some(nix::libc::EIO));
             }
         }

@@ -1,12 +1,33 @@
 //! This file names the store's files. The local store and remote object stores use the same names.
 
+use std::path::{Path, PathBuf};
+
 use crate::base::digest::Digest;
 
 /// The directory that holds this version of the store's format.
 pub const ROOT: &str = "v1";
-/// The log that stands beside that directory, and the name that it gets when it is full.
+/// The log stands beside [`ROOT`], and gets the second name when it is full.
 pub const LOG: &str = "nvcache.log";
 pub const OLDER_LOG: &str = "nvcache.log.1";
+/// This file's modification time is when the last import began. Its lines name the entries taken.
+pub const IMPORTED: &str = "imported";
+/// This file exists if a build has failed since the last import.
+pub const BUILD_FAILED: &str = "build-failed";
+
+/// Returns the directory that holds everything of a cache except its log.
+pub fn root(cache_dir: &Path) -> PathBuf {
+    cache_dir.join(ROOT)
+}
+
+/// Returns the directory in which files are written before they are renamed into place.
+pub fn staging(cache_dir: &Path) -> PathBuf {
+    root(cache_dir).join("tmp")
+}
+
+/// Returns the directory that holds the upload queue of each remote cache.
+pub fn upload_queues(cache_dir: &Path) -> PathBuf {
+    root(cache_dir).join("uploads")
+}
 
 /// The two kinds of file that the store holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,69 +2,54 @@
 //! nothing of CUDA.
 //!
 //! A key leads to a short list of entries, and each entry names its content as blobs. No operation
-//! of [`Store`] fails: a fault counts as a miss, and is noted in [`Usage`] for the caller to
+//! of [`Store`] fails: a fault counts as a miss, and is kept in [`Usage`] for the caller to
 //! report.
+//!
+//! `local` is the cache directory, `remote` the remote cache, and `bundle` the export and import of
+//! entries. All three hold the same `entry` lists and blobs, packed by `frame`. `net` has the
+//! network code that the executor shares, and `notes` the disposable files beside the store.
 
-mod background;
 #[cfg(feature = "cli")]
 mod bundle;
-mod disk;
 mod entry;
-mod eviction;
-mod evictions;
 mod frame;
-mod import_mark;
-#[cfg(feature = "cli")]
-mod large;
 mod layout;
-mod ledger;
+mod local;
 #[cfg(feature = "cli")]
 pub mod net;
-mod notes;
-mod patience;
+pub mod notes;
 #[cfg(feature = "cli")]
 pub mod remote;
 mod remote_tier;
 pub mod signing;
-mod transfer;
-mod upkeep;
 
-use std::collections::HashSet;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-#[cfg(feature = "cli")]
 use crate::base::content::Content;
-pub use crate::base::digest::Blob;
-use crate::base::digest::Digest;
+use crate::base::digest::{Blob, Digest};
 use crate::base::os::lock;
-use crate::config::{Config, Key};
-#[cfg(feature = "cli")]
-pub use background::UPKEEP_FLAG;
-pub use background::Upkeep;
-pub use disk::{Access, Disk};
+use crate::config::{Config, Ed25519Key};
 pub use entry::{Entry, EntryId};
 #[cfg(feature = "cli")]
-pub use evictions::Evictions;
-#[cfg(feature = "cli")]
 pub use layout::LOG;
-use patience::Patience;
-use remote_tier::{Need, Upload};
-pub use remote_tier::{RemoteFault, RemoteTier};
+pub use layout::root;
+pub use local::{Access, Claim, Disk, Upkeep};
+#[cfg(feature = "cli")]
+pub use local::{Evictions, UPKEEP_FLAG};
+pub use remote_tier::{RemoteTier, ServiceFault};
+use remote_tier::{Upload, UploadReason};
 use signing::Trust;
 
 /// One call's view of the store.
 pub struct Store {
     pub disk: Disk,
-    remote: Option<Arc<dyn RemoteTier>>,
+    remote: Option<Box<dyn RemoteTier>>,
     uploads: bool,
-    patience: Patience,
-    /// The keys that the remote lacked. A stage may look twice, but need not wait twice.
-    absent_remotely: Mutex<HashSet<Digest>>,
-    signing_key: Option<Key>,
+    signing_key: Option<Ed25519Key>,
     trust: Trust,
     usage: Mutex<Usage>,
 }
@@ -87,31 +72,21 @@ pub struct Usage {
 }
 
 /// An entry that [`Store::find`] found, with its content.
-pub struct Found<T, P = Vec<u8>> {
+pub struct Found<T> {
     pub entry: Entry,
     /// What the caller's `applies` function returned for the entry's condition.
     pub verdict: T,
-    /// The contents of `entry.parts`, in the same order.
-    pub parts: Vec<P>,
+    /// The contents of `entry.parts`, in the same order. A large one stays in a file.
+    pub parts: Vec<Content>,
 }
 
-/// A way to read a blob from the local store.
-type ReadPart<P> = fn(&Disk, Blob) -> io::Result<Option<P>>;
-
 impl Store {
-    pub fn new(config: &Config, remote: Option<Arc<dyn RemoteTier>>) -> Self {
+    pub fn new(config: &Config, remote: Option<Box<dyn RemoteTier>>) -> Self {
         let access = Access::read_only_if(config.readonly);
         Self {
             disk: Disk::new(&config.dir, config.max_size, access),
             remote,
             uploads: config.uploads(),
-            patience: Patience::new(
-                config
-                    .remote
-                    .as_ref()
-                    .map_or(Duration::ZERO, |it| it.timeout),
-            ),
-            absent_remotely: Mutex::default(),
             signing_key: config.signing_key,
             trust: Trust::of(config),
             usage: Mutex::default(),
@@ -122,7 +97,7 @@ impl Store {
         lock(&self.usage).clone()
     }
 
-    /// Returns the message about an earlier call's failed upload, if nobody has been told of it.
+    /// Returns the message about an earlier call's failed upload, unless a call has taken it.
     pub fn take_upload_fault(&self) -> Option<String> {
         self.remote.as_ref()?.take_upload_fault()
     }
@@ -130,7 +105,7 @@ impl Store {
     /// Says whether the call has left work for [`Upkeep`].
     pub fn needs_upkeep(&self) -> bool {
         let has_grown = lock(&self.usage).writes > 0;
-        (has_grown && self.disk.exceeded_limit().is_some()) || self.disk.are_notes_due()
+        self.disk.needs_upkeep(has_grown)
     }
 
     /// Returns the first complete entry under `key` that applies, from the local store if it has
@@ -143,26 +118,8 @@ impl Store {
         key: Digest,
         mut applies: impl FnMut(&Entry, &[u8]) -> Option<T>,
     ) -> Option<Found<T>> {
-        self.find_local(key, &mut applies, Disk::blob)
+        self.find_local(key, &mut applies)
             .or_else(|| self.find_remote(key, &mut applies))
-    }
-
-    /// Like [`Self::find`], but large parts stay in their files.
-    #[cfg(feature = "cli")]
-    pub fn find_parts<T>(
-        &self,
-        key: Digest,
-        mut applies: impl FnMut(&Entry, &[u8]) -> Option<T>,
-    ) -> Option<Found<T, Content>> {
-        if let Some(found) = self.find_local(key, &mut applies, Disk::part) {
-            return Some(found);
-        }
-        let found = self.find_remote(key, &mut applies)?;
-        Some(Found {
-            entry: found.entry,
-            verdict: found.verdict,
-            parts: found.parts.into_iter().map(Content::from).collect(),
-        })
     }
 
     /// Stores an entry and starts its upload. Returns `None` if nothing was stored.
@@ -173,17 +130,17 @@ impl Store {
         key: Digest,
         entry: &Entry,
         condition: &[u8],
-        parts: &[impl AsRef<[u8]>],
+        parts: &[Content],
     ) -> Option<EntryId> {
         let signed = self.signing_key.map(|it| signing::signed(&it, key, entry));
         let id = self.put_local(key, signed.as_ref().unwrap_or(entry), condition, parts)?;
-        self.upload(id, Need::Certain);
+        self.upload(id, UploadReason::New);
         Some(id)
     }
 
-    fn upload(&self, id: EntryId, need: Need) {
+    fn upload(&self, id: EntryId, reason: UploadReason) {
         if let Some(remote) = self.remote.as_ref().filter(|_| self.uploads) {
-            remote.upload(Upload { id, need });
+            remote.upload(Upload { id, reason });
             lock(&self.usage).queued_uploads += 1;
         }
     }
@@ -195,23 +152,23 @@ impl Store {
             let removed = self.disk.update_list(id.key, |list| {
                 list.entries.retain(|entry| entry.variant != id.variant);
             });
-            self.note_disk_fault(removed);
+            self.ok_on_disk(removed);
         }
     }
 
-    fn find_local<T, P>(
+    fn find_local<T>(
         &self,
         key: Digest,
         applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
-        read_part: ReadPart<P>,
-    ) -> Option<Found<T, P>> {
+    ) -> Option<Found<T>> {
         let list = self.found_on_disk(self.disk.list(key))?;
         for (position, entry) in list.entries.into_iter().enumerate() {
-            // A signer vouches for what it builds on, and anything may have filled this store.
+            // A signed entry vouches for the entries that it was built from, and the local store
+            // may hold entries from anywhere.
             if self.signing_key.is_some() && !self.trust.accepts(key, &entry) {
                 continue;
             }
-            let Some(found) = self.try_local_entry(entry, applies, read_part) else {
+            let Some(found) = self.try_local_entry(entry, applies) else {
                 continue;
             };
             if position > 0 && self.disk.is_writable() {
@@ -219,19 +176,18 @@ impl Store {
                 let entry = found.entry.clone();
                 let _ = self.disk.update_list(key, |list| list.put_first(entry));
             }
-            self.upload(found.entry.id_under(key), Need::IfMissing);
+            self.upload(found.entry.id_under(key), UploadReason::Used);
             return Some(found);
         }
         None
     }
 
     /// Reads the entry's parts, if its condition applies and none of its blobs was evicted.
-    fn try_local_entry<T, P>(
+    fn try_local_entry<T>(
         &self,
         entry: Entry,
         applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
-        read_part: ReadPart<P>,
-    ) -> Option<Found<T, P>> {
+    ) -> Option<Found<T>> {
         // A condition counts as used only if it applies. Otherwise every look-up would protect
         // the conditions of stale entries from eviction.
         let condition = match entry.condition {
@@ -244,7 +200,7 @@ impl Store {
         }
         let parts = entry
             .part_blobs()
-            .map(|blob| self.found_on_disk(read_part(&self.disk, blob)))
+            .map(|blob| self.found_on_disk(self.disk.blob(blob)))
             .collect::<Option<_>>()?;
         Some(Found {
             entry,
@@ -263,14 +219,7 @@ impl Store {
         applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
     ) -> Option<Found<T>> {
         let remote = self.remote.as_deref()?;
-        if lock(&self.absent_remotely).contains(&key) {
-            return None;
-        }
-        let answer = self.patience.wait(0, |limit| remote.list(key, limit));
-        if let Ok(None) = answer {
-            lock(&self.absent_remotely).insert(key);
-        }
-        let mut list = self.note_remote_fault(answer).flatten()?;
+        let mut list = self.ok_remotely(remote.list(key)).flatten()?;
         list.entries.retain(|entry| self.trust.accepts(key, entry));
         if list.entries.is_empty() {
             tracing::debug!("the remote has no entry with a trusted signature");
@@ -282,16 +231,17 @@ impl Store {
         for entry in list.entries {
             let condition = match entry.condition {
                 Some(_) => conditions.next().flatten(),
-                None => Some(Vec::new()),
+                None => Some(Vec::new().into()),
             };
             let Some(condition) = condition else {
                 continue;
             };
+            let condition = self.ok_on_disk(condition.bytes())?;
             let Some(verdict) = applies(&entry, &condition) else {
                 continue;
             };
             let fetched = self.fetch(remote, entry.part_blobs())?;
-            let parts: Vec<Vec<u8>> = fetched.into_iter().collect::<Option<_>>()?;
+            let parts: Vec<Content> = fetched.into_iter().collect::<Option<_>>()?;
             lock(&self.usage).remote_hits += 1;
             self.put_local(key, &entry, &condition, &parts);
             return Some(Found {
@@ -309,22 +259,19 @@ impl Store {
         &self,
         remote: &dyn RemoteTier,
         blobs: impl Iterator<Item = Blob>,
-    ) -> Option<Vec<Option<Vec<u8>>>> {
+    ) -> Option<Vec<Option<Content>>> {
         let mut contents = Vec::new();
         let mut missing = Vec::new();
         for blob in blobs {
-            let content = self.local_blob(blob);
+            let content = self.found_on_disk(self.disk.blob(blob));
             if content.is_none() {
                 missing.push(blob);
             }
             contents.push(content);
         }
         if !missing.is_empty() {
-            let bytes = Blob::total_size(&missing);
-            let answer = self
-                .patience
-                .wait(bytes, |limit| remote.blobs(&missing, limit));
-            let downloads = self.note_remote_fault(answer)?;
+            let answer = remote.blobs(&missing, &self.disk.spool_directory());
+            let downloads = self.ok_remotely(answer)?;
             let gaps = contents.iter_mut().filter(|content| content.is_none());
             for (gap, download) in gaps.zip(downloads) {
                 *gap = download;
@@ -338,13 +285,13 @@ impl Store {
         key: Digest,
         entry: &Entry,
         condition: &[u8],
-        parts: &[impl AsRef<[u8]>],
+        parts: &[Content],
     ) -> Option<EntryId> {
         if !self.disk.is_writable() {
             return None;
         }
         let started = Instant::now();
-        let written = self.note_disk_fault(self.write_entry(key, entry, condition, parts));
+        let written = self.ok_on_disk(self.write_entry(key, entry, condition, parts));
         let mut usage = lock(&self.usage);
         usage.write_time += started.elapsed();
         if written.is_none() {
@@ -360,14 +307,14 @@ impl Store {
         key: Digest,
         entry: &Entry,
         condition: &[u8],
-        parts: &[impl AsRef<[u8]>],
+        parts: &[Content],
     ) -> io::Result<()> {
         // The blobs go first, so that a list never names a blob that has not been written yet.
         if let Some(blob) = entry.condition {
-            self.disk.put_blob(blob, condition)?;
+            self.disk.put_blob(blob, &condition.to_vec().into())?;
         }
         for (blob, content) in entry.part_blobs().zip(parts) {
-            self.disk.put_blob(blob, content.as_ref())?;
+            self.disk.put_blob(blob, content)?;
         }
         self.disk
             .update_list(key, |list| list.put_first(entry.clone()))?;
@@ -378,16 +325,13 @@ impl Store {
         Ok(())
     }
 
-    fn local_blob(&self, blob: Blob) -> Option<Vec<u8>> {
-        self.found_on_disk(self.disk.blob(blob))
-    }
-
-    /// Treats a fault while reading like a file that is absent, after noting it.
+    /// Treats a fault while reading like a file that is absent, after adding it to the usage.
     fn found_on_disk<T>(&self, read: io::Result<Option<T>>) -> Option<T> {
-        self.note_disk_fault(read).flatten()
+        self.ok_on_disk(read).flatten()
     }
 
-    fn note_disk_fault<T>(&self, result: io::Result<T>) -> Option<T> {
+    /// Returns the value, or else adds its error to the usage.
+    fn ok_on_disk<T>(&self, result: io::Result<T>) -> Option<T> {
         let error = match result {
             Ok(value) => return Some(value),
             Err(error) => error,
@@ -404,14 +348,15 @@ impl Store {
         None
     }
 
-    fn note_remote_fault<T>(&self, result: Result<T, RemoteFault>) -> Option<T> {
+    /// Returns the value, or else adds its fault to the usage.
+    fn ok_remotely<T>(&self, result: Result<T, ServiceFault>) -> Option<T> {
         match result {
             Ok(value) => Some(value),
-            Err(RemoteFault::New(fault)) => {
+            Err(ServiceFault::New(fault)) => {
                 lock(&self.usage).remote_faults.push(fault);
                 None
             }
-            Err(RemoteFault::Resting) => None,
+            Err(ServiceFault::Resting) => None,
         }
     }
 }

@@ -1,121 +1,215 @@
-//! This file bounds and clears what the cache holds beside the store: notes that are safe to lose.
+//! Notes are the small files beside the store that are safe to lose. This file reads, writes and
+//! bounds them. No operation fails: a note that cannot be read is absent.
 //!
-//! Their writers limit the number of files in each directory. The limit on their bytes is here.
+//! Each topic has a directory and a budget. Writers only keep a tally, and the upkeep removes the
+//! oldest notes that are over the budget, so no call scans a directory.
 
 use std::cmp::Reverse;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use super::disk::Disk;
+use super::layout;
 use crate::base::files;
+use crate::config::Limit;
 
-/// These directories grow with the number of outputs. Together they get a twentieth of the limit.
-const GROWING: [&str; 3] = ["history", "hints", "churn"];
+/// A topic's budget is a twentieth of the cache's limit, within these bounds.
 const PARTS_OF_LIMIT: u64 = 20;
 const LEAST_BUDGET: u64 = 256 << 10;
 const MOST_BUDGET: u64 = 256 << 20;
-/// The notes are trimmed each time that this part of their budget has been written.
+/// The notes are trimmed this many times while a whole budget is written.
 const TRIMS_PER_BUDGET: u64 = 8;
-/// These hold a few small files, or files of the moment.
-const SMALL: [&str; 4] = ["digests", "resting", "tmp", "uploads"];
-
 /// This file gets a byte for each block of notes that is written. Appending needs no lock.
 const TALLY: &str = "notes-written";
 const BLOCK_BYTES: u64 = 4096;
-/// This file exists once the notes have lost something that they knew.
-const FORGOT: &str = "notes-dropped";
-/// A staged file that is this old belongs to a writer that died before it could rename it.
-const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+/// This file exists once a note of the history has been trimmed or cleared.
+const DROPPED: &str = "notes-dropped";
 
-struct Note {
-    path: PathBuf,
-    modified: SystemTime,
-    blocks: u64,
+/// What a directory of notes is about.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Topic {
+    /// The last call for each output.
+    History,
+    /// What the last compile of each source took.
+    Hints,
+    /// The outputs that keep missing.
+    Churn,
+    /// The digests of large files.
+    Digests,
+    /// The services that are resting after a failure.
+    Resting,
 }
 
-impl Disk {
-    /// Counts a note of this length towards the next trimming.
-    pub fn count_note(&self, bytes: usize) {
-        let marks = vec![b'.'; bytes.div_ceil(BLOCK_BYTES as usize)];
-        let tally = files::open_or_create(&self.root.join(TALLY), OpenOptions::new().append(true));
+impl Topic {
+    const ALL: [Self; 5] = [
+        Self::History,
+        Self::Hints,
+        Self::Churn,
+        Self::Digests,
+        Self::Resting,
+    ];
+
+    fn directory(self) -> &'static str {
+        match self {
+            Self::History => "history",
+            Self::Hints => "hints",
+            Self::Churn => "churn",
+            Self::Digests => "digests",
+            Self::Resting => "resting",
+        }
+    }
+}
+
+/// The notes of one topic. A note's name starts with at least two hexadecimal digits.
+pub struct Notes {
+    cache_dir: PathBuf,
+    topic: Topic,
+}
+
+impl Notes {
+    pub fn new(cache_dir: &Path, topic: Topic) -> Self {
+        let cache_dir = cache_dir.to_owned();
+        Self { cache_dir, topic }
+    }
+
+    fn directory(&self) -> PathBuf {
+        layout::root(&self.cache_dir).join(self.topic.directory())
+    }
+
+    /// The topics that have a note for every output are spread over 256 subdirectories.
+    pub fn path(&self, name: &str) -> PathBuf {
+        match self.topic {
+            Topic::History | Topic::Hints => self.directory().join(&name[..2]).join(name),
+            Topic::Churn | Topic::Digests | Topic::Resting => self.directory().join(name),
+        }
+    }
+
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
+        fs::read(self.path(name)).ok()
+    }
+
+    pub fn read_all(&self) -> impl Iterator<Item = Vec<u8>> {
+        let files = files_under(&self.directory()).into_iter();
+        files.filter_map(|(path, _metadata)| fs::read(path).ok())
+    }
+
+    pub fn write(&self, name: &str, bytes: &[u8]) {
+        // Some file systems flush a file that is renamed over another, which is slow.
+        self.remove(name);
+        let staging = layout::staging(&self.cache_dir);
+        let _ = files::write_atomically(&self.path(name), &staging, bytes);
+
+        let marks = vec![b'.'; blocks(bytes.len() as u64) as usize];
+        let tally = files::open_or_create(&tally(&self.cache_dir), OpenOptions::new().append(true));
         let _ = tally.and_then(|mut tally| tally.write_all(&marks));
     }
 
-    pub fn has_dropped_notes(&self) -> bool {
-        self.root.join(FORGOT).exists()
+    pub fn remove(&self, name: &str) {
+        let _ = fs::remove_file(self.path(name));
     }
 
-    pub(super) fn are_notes_due(&self) -> bool {
-        let tally = self.root.join(TALLY).metadata();
-        tally.is_ok_and(|tally| tally.len() > self.budget_blocks() / TRIMS_PER_BUDGET)
-    }
-
-    fn budget_blocks(&self) -> u64 {
-        self.limit.share(PARTS_OF_LIMIT, LEAST_BUDGET, MOST_BUDGET) / BLOCK_BYTES
+    pub fn clear(&self) {
+        let _ = fs::remove_dir_all(self.directory());
+        self.mark_dropped();
     }
 
     /// Removes the oldest notes that are over the budget.
-    pub(super) fn trim_notes(&self) {
-        let _ = fs::remove_file(self.root.join(TALLY));
-        let mut notes = self.notes_in(&GROWING);
+    fn trim(&self, budget_blocks: u64) {
         let now = SystemTime::now();
-        notes.sort_by_key(|note| Reverse(files::recency(note.modified, now)));
-        let budget = self.budget_blocks();
-        let mut blocks = 0;
-        for note in notes {
-            blocks += note.blocks;
-            if blocks > budget {
-                let _ = fs::remove_file(note.path);
+        let mut notes = files_under(&self.directory());
+        notes.sort_by_key(|(_path, metadata)| {
+            let modified = metadata.modified().ok();
+            Reverse(modified.map(|time| files::recency(time, now)))
+        });
+        let mut total_blocks = 0;
+        for (path, metadata) in notes {
+            total_blocks += blocks(metadata.len());
+            if total_blocks > budget_blocks {
+                let _ = fs::remove_file(path);
             }
         }
-        if blocks > budget {
-            self.mark_notes_dropped();
+        if total_blocks > budget_blocks {
+            self.mark_dropped();
         }
     }
 
-    pub(super) fn remove_abandoned_files(&self) {
-        let now = SystemTime::now();
-        for file in self.notes_in(&["tmp"]) {
-            if files::recency(file.modified, now) + ABANDONED_AFTER < now {
-                let _ = fs::remove_file(file.path);
-            }
+    fn mark_dropped(&self) {
+        if self.topic == Topic::History {
+            let marker = layout::root(&self.cache_dir).join(DROPPED);
+            let _ = files::open_or_create(&marker, OpenOptions::new().write(true));
         }
     }
+}
 
-    /// Removes every note.
-    pub fn clear_notes(&self) {
-        for directory in GROWING.iter().chain(&SMALL) {
-            let _ = fs::remove_dir_all(self.root.join(directory));
-        }
-        let _ = fs::remove_file(self.root.join(TALLY));
-        self.mark_notes_dropped();
+pub fn has_dropped_history(cache_dir: &Path) -> bool {
+    layout::root(cache_dir).join(DROPPED).exists()
+}
+
+pub fn need_trimming(cache_dir: &Path, limit: Limit) -> bool {
+    let tally = tally(cache_dir).metadata();
+    tally.is_ok_and(|tally| tally.len() > budget_blocks(limit) / TRIMS_PER_BUDGET)
+}
+
+pub fn trim_all(cache_dir: &Path, limit: Limit) {
+    let _ = fs::remove_file(tally(cache_dir));
+    for topic in Topic::ALL {
+        Notes::new(cache_dir, topic).trim(budget_blocks(limit));
     }
+}
 
-    fn mark_notes_dropped(&self) {
-        let _ = files::open_or_create(&self.root.join(FORGOT), OpenOptions::new().write(true));
+pub fn clear_all(cache_dir: &Path) {
+    let _ = fs::remove_file(tally(cache_dir));
+    for topic in Topic::ALL {
+        Notes::new(cache_dir, topic).clear();
     }
+}
 
-    fn notes_in(&self, directories: &[&str]) -> Vec<Note> {
-        let mut notes = Vec::new();
-        let mut unread: Vec<_> = directories.iter().map(|it| self.root.join(it)).collect();
-        while let Some(directory) = unread.pop() {
-            for child in files::children(&directory) {
-                let Ok(metadata) = child.metadata() else {
-                    continue;
-                };
-                if metadata.is_dir() {
-                    unread.push(child.path());
-                } else {
-                    notes.push(Note {
-                        path: child.path(),
-                        modified: metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH),
-                        blocks: metadata.len().div_ceil(BLOCK_BYTES),
-                    });
-                }
-            }
+fn tally(cache_dir: &Path) -> PathBuf {
+    layout::root(cache_dir).join(TALLY)
+}
+
+fn budget_blocks(limit: Limit) -> u64 {
+    limit.share(PARTS_OF_LIMIT, LEAST_BUDGET, MOST_BUDGET) / BLOCK_BYTES
+}
+
+/// An empty note counts as a block too, so that the budget also bounds the number of notes.
+fn blocks(bytes: u64) -> u64 {
+    bytes.div_ceil(BLOCK_BYTES).max(1)
+}
+
+fn files_under(directory: &Path) -> Vec<(PathBuf, fs::Metadata)> {
+    let mut found = Vec::new();
+    for child in files::children(directory) {
+        match child.metadata() {
+            Ok(metadata) if metadata.is_dir() => found.extend(files_under(&child.path())),
+            Ok(metadata) => found.push((child.path(), metadata)),
+            Err(_) => {}
         }
-        notes
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_topic_over_its_budget_loses_its_oldest_notes_and_no_others() {
+        let cache = tempfile::tempdir().unwrap();
+        let limit = Limit::WithUnit(LEAST_BUDGET);
+        let [hints, digests] =
+            [Topic::Hints, Topic::Digests].map(|it| Notes::new(cache.path(), it));
+        digests.write("00", b"small");
+        hints.write("01", &[1; LEAST_BUDGET as usize]);
+        let older = fs::File::open(hints.path("01")).unwrap();
+        older.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        hints.write("02", b"newer");
+
+        assert!(need_trimming(cache.path(), limit));
+        trim_all(cache.path(), limit);
+        assert!(!need_trimming(cache.path(), limit));
+        assert_eq!(Vec::from_iter(hints.read_all()), [b"newer"]);
+        assert_eq!(digests.read("00").unwrap(), b"small");
     }
 }

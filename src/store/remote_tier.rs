@@ -2,20 +2,26 @@
 //!
 //! It is a trait so that the library can be built without the network code in `store::remote`.
 
-use std::time::Duration;
+use std::path::Path;
 
 use super::entry::{EntryId, EntryList};
+use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 
-/// A store that is shared with other machines. It checks everything before it returns it, and
-/// takes no longer than the `limit` that it is given.
+/// One call's view of a store that is shared with other machines. It checks everything before it
+/// returns it, and limits the time that the call waits.
 pub trait RemoteTier: Send + Sync {
     /// Fetches the entries under `key`, if the remote has any.
-    fn list(&self, key: Digest, limit: Duration) -> Result<Option<EntryList>, RemoteFault>;
+    fn list(&self, key: Digest) -> Result<Option<EntryList>, ServiceFault>;
 
     /// Fetches the blobs in one round trip. The result has one item for each blob, in order, and
-    /// that item is `None` if the remote lacks the blob.
-    fn blobs(&self, blobs: &[Blob], limit: Duration) -> Result<Vec<Option<Vec<u8>>>, RemoteFault>;
+    /// that item is `None` if the remote lacks the blob. A large blob goes to an unnamed file in
+    /// `spool_directory`.
+    fn blobs(
+        &self,
+        blobs: &[Blob],
+        spool_directory: &Path,
+    ) -> Result<Vec<Option<Content>>, ServiceFault>;
 
     /// Queues an entry of the local store, to be sent in the background.
     fn upload(&self, upload: Upload);
@@ -27,20 +33,20 @@ pub trait RemoteTier: Send + Sync {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct Upload {
     pub id: EntryId,
-    pub need: Need,
+    pub reason: UploadReason,
 }
 
-/// Whether the remote needs an entry.
+/// Why an entry is to be uploaded.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub enum Need {
+pub enum UploadReason {
     /// The entry was just made, so the remote lacks it or has a damaged one.
-    Certain,
-    /// The entry gave a local hit, so the remote was not asked.
-    IfMissing,
+    New,
+    /// The entry gave a local hit, so the remote was not asked, and may lack it.
+    Used,
 }
 
 /// Why a remote cache or an executor gave no result.
-pub enum RemoteFault {
+pub enum ServiceFault {
     /// The service has just failed. The text is for the user, and holds no credentials.
     New(String),
     /// The service failed a short while ago and is being left alone. The user has been told.

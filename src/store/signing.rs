@@ -2,14 +2,14 @@
 //!
 //! An entry is signed when it is made, and never later: a machine must not vouch for what it only
 //! passes on. The signature covers the key and the entry, which names its content by digests. It is
-//! kept at the end of the entry's `kind`, where release 0.1.0 carries it along unread.
+//! stored at the end of the entry's `kind`, because the stored form of an entry has no field for it.
 
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 
 use super::entry::Entry;
 use crate::base::codec;
 use crate::base::digest::Digest;
-use crate::config::{Config, Key};
+use crate::config::{Config, Ed25519Key};
 
 const SEPARATOR: &str = " ed25519:";
 const DOMAIN: &str = "nvcache entry 1";
@@ -18,11 +18,12 @@ const DOMAIN: &str = "nvcache entry 1";
 #[derive(Clone, PartialEq)]
 pub enum Trust {
     Anyone,
-    Only(Vec<Key>),
+    Only(Vec<Ed25519Key>),
 }
 
 impl Trust {
-    /// A machine that signs builds on what it takes, so it must not take just anything.
+    /// A machine with a signing key never trusts everyone, because the entries that it signs may be
+    /// built from the entries that it fetched.
     pub fn of(config: &Config) -> Self {
         let own_key = config.signing_key.as_ref().map(public_key);
         match (&config.trusted_keys, own_key) {
@@ -51,7 +52,7 @@ impl Trust {
     }
 }
 
-pub fn signed(private_key: &Key, key: Digest, entry: &Entry) -> Entry {
+pub fn signed(private_key: &Ed25519Key, key: Digest, entry: &Entry) -> Entry {
     let signature = key_pair(private_key).sign(&message(key, entry));
     Entry {
         kind: format!("{}{SEPARATOR}{}", entry.kind, hex::encode(signature)),
@@ -64,13 +65,13 @@ pub fn is_signed(entry: &Entry) -> bool {
     entry.kind.contains(SEPARATOR)
 }
 
-pub fn public_key(private_key: &Key) -> Key {
+pub fn public_key(private_key: &Ed25519Key) -> Ed25519Key {
     let pair = key_pair(private_key);
     let bytes = pair.public_key().as_ref();
     bytes.try_into().expect("a public key has 32 bytes")
 }
 
-fn key_pair(private_key: &Key) -> Ed25519KeyPair {
+fn key_pair(private_key: &Ed25519Key) -> Ed25519KeyPair {
     Ed25519KeyPair::from_seed_unchecked(private_key).expect("any 32 bytes are a seed")
 }
 

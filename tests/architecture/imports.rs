@@ -16,6 +16,7 @@ pub type Segments = Vec<String>;
 pub struct SourceFile {
     /// The file's path under `src`.
     pub name: String,
+    pub text: String,
     pub module: Segments,
     pub imports: Vec<Segments>,
 }
@@ -38,6 +39,7 @@ pub fn read_crate(src: &Path) -> Vec<SourceFile> {
         reader.visit_file(&syn::parse_file(&text).unwrap());
         files.push(SourceFile {
             name: name.display().to_string(),
+            text,
             module,
             imports: reader.absolute_paths(),
         });

@@ -1,8 +1,19 @@
-//! The rules for imports.
+//! The rules for imports, and for the words that a layer may use.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::imports::{Segments, SourceFile};
+
+/// The folders of `src/`, from the top down. Each may import only those after it.
+pub const LAYERS: [&str; 13] = [
+    "cli", "daemon", "drivers", "engine", "run", "plan", "inputs", "cpp", "library", "report",
+    "store", "config", "base",
+];
+
+/// Only a driver may know these.
+const TOOL_NAMES: [&str; 10] = [
+    "nvcc", "gcc", "g++", "clang", "cudafe", "cicc", "ptxas", "nvlink", "fatbin", "tileiras",
+];
 
 /// For each part of a folder, the parts that it imports, each with one import as an example.
 type Graph = BTreeMap<String, BTreeMap<String, String>>;
@@ -99,18 +110,41 @@ pub fn burdens_the_shim(module: &[String], import: &[String]) -> bool {
         && !allowed.iter().any(|prefix| starts_with(import, prefix))
 }
 
+pub fn goes_upwards(module: &[String], import: &[String]) -> bool {
+    let depth = |path: &[String]| {
+        let is_in = |layer: &&str| starts_with(path, &format!("crate::{layer}"));
+        LAYERS.iter().position(is_in)
+    };
+    depth(module)
+        .zip(depth(import))
+        .is_some_and(|(own, other)| other < own)
+}
+
+/// A stand-in for the runner must see every program that the engine or a driver wants to run.
 pub fn goes_around_the_runner(module: &[String], import: &[String]) -> bool {
-    if !starts_with(module, "crate::engine") || starts_with(module, "crate::engine::runner") {
-        return false;
-    }
     // A glob would bring the reserved names in unseen.
     let reserved = [
-        "crate::exec::process",
-        "crate::exec::slots",
+        "crate::run::process::child",
+        "crate::run::process::slots",
+        "crate::run::process::*",
+        "crate::run::executor",
         "std::process",
-        "crate::exec::*",
-        "crate::store::*",
     ];
-    let is_store = starts_with(import, "crate::store") && import.iter().any(|one| one == "Store");
-    is_store || reserved.iter().any(|prefix| starts_with(import, prefix))
+    (starts_with(module, "crate::engine") || starts_with(module, "crate::drivers"))
+        && reserved.iter().any(|prefix| starts_with(import, prefix))
+}
+
+/// Describes each tool that the engine or the runner names outside its tests, even in a comment.
+pub fn named_tools(files: &[SourceFile]) -> Vec<String> {
+    let is_neutral = |file: &&SourceFile| {
+        starts_with(&file.module, "crate::engine") || starts_with(&file.module, "crate::run")
+    };
+    let mut found = Vec::new();
+    for file in files.iter().filter(is_neutral) {
+        let before_tests = file.text.split("#[cfg(test)]\nmod tests {").next();
+        let text = before_tests.unwrap_or_default().to_lowercase();
+        let named = TOOL_NAMES.iter().filter(|name| text.contains(*name));
+        found.extend(named.map(|name| format!("{} names {name}", file.name)));
+    }
+    found
 }

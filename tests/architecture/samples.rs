@@ -3,7 +3,9 @@
 use std::fs;
 
 use crate::imports::{SourceFile, read_crate};
-use crate::rules::{burdens_the_shim, cycles, goes_around_the_runner, violations};
+use crate::rules::{
+    burdens_the_shim, cycles, goes_around_the_runner, goes_upwards, named_tools, violations,
+};
 
 fn sample(files: &[(&str, &str)]) -> Vec<SourceFile> {
     let src = tempfile::tempdir().unwrap();
@@ -72,32 +74,36 @@ fn a_cycle_is_found_between_a_folders_mod_file_and_its_sub_folder() {
 }
 
 #[test]
-fn forbidden_imports_are_found() {
+fn forbidden_imports_and_names_are_found() {
     let files = sample(&[
-        ("lib.rs", "mod shim; mod engine;"),
-        ("shim.rs", "use crate::os; fn f() { crate::report::now(); }"),
+        ("lib.rs", "mod daemon; mod drivers; mod engine; mod run;"),
+        ("daemon/mod.rs", "mod shim;"),
         (
-            "engine/mod.rs",
-            "mod runner; mod stage; use std::{fs, process};",
+            "daemon/shim.rs",
+            "use crate::base::os; fn f() { crate::report::now(); }",
+        ),
+        ("drivers.rs", "// This runs cicc.\nuse std::{fs, process};"),
+        (
+            "engine.rs",
+            "// This runs cicc.\nuse crate::{drivers::X, run::process::slots};",
         ),
         (
-            "engine/runner.rs",
-            "use crate::{exec::slots, store::Store};",
-        ),
-        (
-            "engine/stage.rs",
-            "use crate::store; fn f(_: store::Blob, _: store::Store) {}",
+            "run.rs",
+            "use std::process;\n#[cfg(test)]\nmod tests { struct Nvcc; }",
         ),
     ]);
+    let found = |rule| Vec::from_iter(violations(&files, rule));
     assert_eq!(
-        Vec::from_iter(violations(&files, burdens_the_shim)),
-        ["shim.rs imports crate::report::now"]
+        found(burdens_the_shim),
+        ["daemon/shim.rs imports crate::report::now"]
     );
+    assert_eq!(found(goes_upwards), ["engine.rs imports crate::drivers::X"]);
     assert_eq!(
-        Vec::from_iter(violations(&files, goes_around_the_runner)),
+        found(goes_around_the_runner),
         [
-            "engine/mod.rs imports std::process",
-            "engine/stage.rs imports crate::store::Store"
+            "drivers.rs imports std::process",
+            "engine.rs imports crate::run::process::slots"
         ]
     );
+    assert_eq!(named_tools(&files), ["engine.rs names cicc"]);
 }

@@ -107,15 +107,6 @@ fn a_lack_of_memory_is_no_damage() {
     assert!(with_little_memory("export bundle").contains("1 entry"));
     project.cli("clear");
     assert!(with_little_memory("import bundle").contains("1 entry"));
-
-    // A file that is itself too large to hold stops the export, and stays.
-    let blob = &files_under(&project.cache.join("v1/blobs"))[0];
-    let file = fs::OpenOptions::new().write(true).open(blob).unwrap();
-    file.set_len(200 << 20).unwrap();
-    let mut shell = project.command("sh", r#"-c 'ulimit -d 100000; exec $0 export bundle'"#);
-    let refusal = text(&shell.arg(nvcache()).output().unwrap().stderr);
-    assert!(refusal.contains("bundle is unchanged"), "{refusal}");
-    assert!(refusal.contains("out of memory") && blob.exists());
 }
 
 /// A link to itself cannot be opened, even by root, and a link to a directory cannot be read.
@@ -243,4 +234,28 @@ fn an_export_that_is_killed_leaves_nothing_behind() {
         assert!(!export.wait().unwrap().success());
         assert!(contents(&project.dir) == before, "{ending}");
     }
+}
+
+#[test]
+fn a_blob_larger_than_the_memory_is_exported_imported_and_verified() {
+    const MEMORY_BYTES: usize = 24 << 20;
+    let with_little_memory = |project: &Project, args: &str| {
+        let mut command = project.command("prlimit", format!("--data={MEMORY_BYTES}"));
+        text(&succeed(command.arg(nvcache()).args(args.split(' '))).stdout)
+    };
+    let mut noise = vec![0; MEMORY_BYTES + 1];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    let artifacts = Artifacts::new().with("cubin", noise);
+    let compilation = Compilation::new("k", "compiler", "1");
+
+    let [first, second] = [(); 2].map(|()| Project::without_toolkit());
+    let compile = || Ok::<_, ()>(artifacts.clone());
+    let stored = Cache::open_in(&first.cache).get_or_compile(&compilation, compile);
+    with_little_memory(&first, "export bundle");
+    fs::rename(first.path("bundle"), second.path("bundle")).unwrap();
+    with_little_memory(&second, "import bundle");
+    let verified = with_little_memory(&second, "verify");
+    assert_eq!(verified, "Checked 2 files: 0 damaged and removed.\n");
+    let found = Cache::open_in(&second.cache).get_or_compile(&compilation, || Err(()));
+    assert!(found == stored);
 }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use serde_json::Value;
+
 use crate::support::oracle::{Observation, assert_same, observe_output};
 use crate::support::which;
 use crate::support::{Project, files_under, nvcache, nvcc, text, the_warning};
@@ -68,7 +70,11 @@ fn a_missing_directory_is_no_hit() {
             assert_same(&expected, &got, args);
             assert_not_delivered(&project, "No such file or directory");
         }
-        assert_eq!(project.calls().len(), 3);
+        // `explain` shows each corrected call once.
+        let explained: Value = serde_json::from_str(&project.cli("explain --format json")).unwrap();
+        let calls = explained["calls"].as_array().unwrap();
+        let outcomes: Vec<_> = calls.iter().map(|call| &call["outcome"]).collect();
+        assert_eq!(outcomes, ["miss", "bypassed", "bypassed"]);
     }
 }
 

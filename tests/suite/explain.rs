@@ -136,21 +136,37 @@ fn under_auto_it_shows_the_bases_and_names_a_header_once() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
-fn a_file_that_someone_keeps_editing_is_not_flagged() {
-    let project = Project::new("");
-    for divisor in 1..=5 {
-        project.write("a.cu", KERNEL.replace('7', &divisor.to_string()));
-        project.build(PTX);
+fn a_flag_that_keeps_changing_has_its_entries_evicted_first_but_an_edited_file_does_not() {
+    for (changes_flag, input) in [(true, "flag -DGAIN"), (false, "file a.cu")] {
+        let mut project = Project::new(KERNEL);
+        project.write("steady.cu", KERNEL.replace("amplify", "steady"));
+        project.build("-arch=sm_80 -ptx steady.cu");
+        project.age_stored_files(1);
+        for gain in 11..=15 {
+            if changes_flag {
+                project.build(&format!("-DGAIN={gain} {PTX}"));
+            } else {
+                project.write("a.cu", KERNEL.replace('7', &gain.to_string()));
+                project.build(PTX);
+            }
+        }
+        let stats = project.stats();
+        assert_eq!(stats["keeps_missing"][0]["inputs"][0], input);
+
+        let limit = stats["cache_size"].as_u64().unwrap() * 6 / 10;
+        project
+            .set("NVCACHE_MAX_SIZE", format!("{limit}B"))
+            .cli("trim");
+        // The steady entry is the oldest, so it outlasts only entries that were demoted.
+        project.build("-arch=sm_80 -ptx steady.cu");
+        assert_eq!(project.last_call()["direct"], changes_flag, "{input}");
     }
-    assert_eq!(project.stats()["keeps_missing"], serde_json::json!([]));
 }
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_generator_that_shuffles_its_declarations() {
     let project = Project::new("#include \"kernels.h\"\n");
-    project.write("steady.cu", KERNEL);
-    project.build("-arch=sm_80 -ptx steady.cu");
     let mut kernels: Vec<_> = (0..5)
         .map(|number| format!("__global__ void k{number}() {{}}\n"))
         .collect();
@@ -172,18 +188,6 @@ fn a_generator_that_shuffles_its_declarations() {
         .unwrap();
     assert!(text(&doctor.stdout).contains("file kernels.h"));
 
-    // The steady entry is the oldest, and still outlasts the others.
-    let limit = project.stats()["cache_size"].as_u64().unwrap() * 6 / 10;
-    succeed(
-        project
-            .launcher("-arch=sm_80 -DNEW -ptx a.cu")
-            .env("NVCACHE_MAX_SIZE", limit.to_string()),
-    );
-    // Stopping waits for the eviction, which the call did not.
-    project.cli("--stop-server");
-    project.build("-arch=sm_80 -ptx steady.cu");
-    project.assert_direct_hit();
-    project.build(PTX);
     project.build(PTX);
     assert_eq!(project.stats()["keeps_missing"], serde_json::json!([]));
 }

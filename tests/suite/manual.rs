@@ -69,7 +69,7 @@ fn every_subcommand_and_option_is_documented() {
 
 #[test]
 fn every_bypass_reason_is_documented() {
-    let source = read("src/bypass.rs");
+    let source = read("src/base/bypass.rs");
     let names = source
         .lines()
         .filter_map(|line| line.split_once("=> \"")?.1.strip_suffix("\","));

@@ -228,7 +228,7 @@ fn something_else_on_the_socket() {
 }
 
 #[test]
-fn oversized_and_foreign_requests_are_refused() {
+fn oversized_and_malformed_requests_are_refused() {
     let project = Project::without_toolkit();
     let server = project.server();
     for request in [&b"\xff\xff\xff\x7f"[..], b"\x05\0\0\0\x030.0\x03"] {

@@ -65,9 +65,11 @@ fn a_limit_in_doubt_evicts_nothing_and_says_why() {
         assert!(warning.contains(cause), "{warning}");
         assert!(warning.contains("nothing is evicted"), "{warning}");
         project.cli("export ../bundle");
-        project.cli("import ../bundle");
+        let import = project.command(nvcache(), "import ../bundle").output();
+        let has_mistake = warning.contains("until this is fixed");
+        assert_eq!(import.unwrap().status.success(), !has_mistake, "{file}");
         project.cli("--stop-server");
-        assert!(stored_bytes(&project) > 50_000_000_000, "{file}");
+        assert!(stored_bytes(&project) >= 50_000_000_000, "{file}");
     }
 }
 

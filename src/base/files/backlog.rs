@@ -1,6 +1,6 @@
 //! A backlog holds the changes to a total that could not be made because its file was locked.
 //!
-//! Whoever finds the lock held appends the change here, as a line of JSON, and goes on. Readers add
+//! A process that finds the lock held appends the change here, as a line of JSON, and goes on. Readers add
 //! the backlog to the total, and the next holder of the lock moves it there.
 
 use std::fs::{self, OpenOptions, TryLockError};
@@ -17,7 +17,7 @@ use super::locks::Locked;
 
 /// A lock can stay held for days, so the backlog needs a limit.
 const MAX_BYTES: u64 = 16 << 20;
-/// A writer waits this often, and this long each time, while the backlog is being emptied.
+/// While the backlog is being emptied, a writer waits for up to `PAUSES` times `PAUSE`.
 const PAUSES: usize = 20;
 const PAUSE: Duration = Duration::from_millis(1);
 

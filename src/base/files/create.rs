@@ -20,8 +20,8 @@ pub const PRIVATE_FILE: u32 = 0o600;
 /// private. Without write access for the group, it cannot become shared by accident.
 const PLAIN_DIRECTORY: u32 = 0o755;
 
-/// Takes away the access of everyone but the owner, and the group if the directory is shared or
-/// `path` is. This closes what is there already, whoever made it.
+/// Closes an existing file or directory to everyone but its owner. The group keeps its access if
+/// `path` or its parent is a shared directory.
 pub fn keep_private(path: &Path) {
     let Ok(metadata) = path.metadata() else {
         return;
@@ -43,10 +43,19 @@ pub fn keep_private(path: &Path) {
 ///
 /// The bytes are first written in the directory `staging`, which must be on the same file system.
 pub fn write_atomically(path: &Path, staging: &Path, bytes: &[u8]) -> io::Result<()> {
+    stream_atomically(path, staging, |file| file.write_all(bytes))
+}
+
+/// Like [`write_atomically`], for the content that `write` writes. `write` may be called twice.
+pub fn stream_atomically(
+    path: &Path,
+    staging: &Path,
+    mut write: impl FnMut(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
     // `nvcache clear` may remove the staged file, so a second attempt starts from the beginning.
     creating_directory(staging, || {
         let mut file = temporary_file(staging)?;
-        file.write_all(bytes)?;
+        write(file.as_file_mut())?;
         let mut staged = file.into_temp_path();
         creating_parent(path, || fs::rename(&staged, path))?;
         staged.disable_cleanup(true);
@@ -62,7 +71,7 @@ pub fn open_or_create(path: &Path, options: &OpenOptions) -> io::Result<File> {
     }
     creating_parent(path, || {
         if let Some(directory) = path.parent().filter(|parent| is_shared(parent)) {
-            // This fails if another process has just made the file, which is as good.
+            // If another process has just made the file, this fails and that file is opened below.
             let _ = temporary_file(directory)?.persist_noclobber(path);
         }
         options.clone().create(true).mode(PRIVATE_FILE).open(path)

@@ -1,6 +1,5 @@
 //! This file lists directories, and deals with the modification times by which files are ranked.
 
-use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -36,21 +35,5 @@ pub fn recency(modified: SystemTime, now: SystemTime) -> SystemTime {
         SystemTime::UNIX_EPOCH
     } else {
         modified
-    }
-}
-
-/// Removes all but the newest `count` files of a directory.
-pub fn keep_newest(directory: &Path, count: usize) {
-    let mut files: Vec<_> = children(directory).collect();
-    if files.len() <= count {
-        return;
-    }
-    let now = SystemTime::now();
-    files.sort_by_cached_key(|file| {
-        let modified = file.metadata().and_then(|metadata| metadata.modified());
-        Reverse(modified.ok().map(|modified| recency(modified, now)))
-    });
-    for old_file in &files[count..] {
-        let _ = fs::remove_file(old_file.path());
     }
 }

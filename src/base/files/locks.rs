@@ -18,7 +18,7 @@ use crate::base::digest::Digest;
 
 /// How long to wait for a lock that the caller cannot do without.
 const LONG_WAIT: Duration = Duration::from_secs(3);
-/// Locks are normally held for microseconds, so this outlasts a holder that is running.
+/// Locks are normally held for microseconds, so this wait outlasts a holder that is running.
 const BRIEF_WAIT: Duration = Duration::from_millis(1);
 /// The pause between two attempts to lock starts at this length, and doubles up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_micros(20);
@@ -49,7 +49,7 @@ pub fn open_locked(path: &Path) -> io::Result<Locked> {
     locked.ok_or_else(|| io::Error::other(format!("{} stays locked", path.display())))
 }
 
-/// Like [`open_locked`], for a caller that has another way. Returns `None` if the lock is held.
+/// Like [`open_locked`], for a caller that need not wait. Returns `None` if the lock is held.
 pub fn lock_if_free(path: &Path) -> io::Result<Option<Locked>> {
     lock_within(path, BRIEF_WAIT)
 }

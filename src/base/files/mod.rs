@@ -9,14 +9,18 @@ mod locks;
 mod replace;
 
 pub use backlog::Backlog;
-pub use create::{keep_private, open_or_create, write_atomically};
-pub use listing::{children, keep_newest, recency, touch};
-pub use locks::{KeyLock, Locked, lock_if_free};
+pub use create::{
+    create_directories, keep_private, open_or_create, stream_atomically, write_atomically,
+};
+pub use listing::{children, recency, touch};
+pub use locks::{KeyLock, lock_if_free};
 
 #[cfg(feature = "cli")]
-pub use create::{PRIVATE_FILE, create_directories, creating_parent};
+pub use create::{PRIVATE_FILE, creating_parent};
 #[cfg(feature = "cli")]
 pub use listing::age;
+#[cfg(feature = "cli")]
+pub use locks::Locked;
 #[cfg(any(feature = "cli", test))]
 pub use locks::open_locked;
 #[cfg(feature = "cli")]

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
-use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::linkat;
 use tempfile::NamedTempFile;
 
 use super::create::{PRIVATE_FILE, set_mode};
+use crate::base::os::with_signals_blocked;
 
 /// The kernel follows no more links than this.
 const MAX_LINKS: usize = 40;
@@ -35,18 +35,17 @@ pub fn replace<T>(
     // A network file system reports a full disk no earlier than this.
     unnamed.sync_data()?;
 
-    // Signals wait while the file has its temporary name.
-    let old_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let renamed = with_name(unnamed, &directory).and_then(|staged| {
+    // A signal must not end the process while the file has its temporary name.
+    with_signals_blocked(|| {
+        let staged = with_name(unnamed, &directory)?;
         let mode = match path.metadata() {
             Ok(old) => take_over_owner(staged.as_file(), &old),
             Err(_) => mode_if_new,
         };
         set_mode(staged.as_file(), mode);
-        Ok(staged.persist(&path)?)
-    });
-    old_mask.thread_set_mask()?;
-    renamed.map(|_file| result)
+        staged.persist(&path)?;
+        Ok(result)
+    })
 }
 
 /// Unlike `canonicalize`, this also follows a link to a file that does not exist yet.

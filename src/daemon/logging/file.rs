@@ -24,7 +24,7 @@ pub fn append(path: &Path, line: &[u8], max_bytes: u64) -> io::Result<()> {
     if !metadata.is_file() || names_descriptor(path) {
         return file.write_all(line);
     }
-    // The file is retired early, which leaves room for what others write in the meantime.
+    // The file is renamed before it is full, because other processes go on writing meanwhile.
     let retirement_size = max_bytes - max_bytes / 16;
     if metadata.len() >= retirement_size {
         // If that fails, the check below still holds the limit.

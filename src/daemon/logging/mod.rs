@@ -7,9 +7,9 @@
 //!
 //! No subscriber is installed until a call asks for a log. Until then a line costs one comparison.
 
-mod destination;
 mod file;
 mod subscriber;
+mod target;
 
 use std::backtrace::Backtrace;
 use std::collections::VecDeque;
@@ -21,7 +21,7 @@ use tracing::Span;
 use crate::base::os::lock;
 use crate::config::Config;
 use crate::plan::CallId;
-use destination::Log;
+use target::Log;
 
 /// The logs that this process was asked for, the latest last. Lines about the process as a whole
 /// go to all of them.
@@ -49,7 +49,7 @@ fn open(config: &Config, heading: String) -> Span {
 
 fn remember(log: &Log) {
     let mut known = lock(&KNOWN_LOGS);
-    known.retain(|other| other.destination != log.destination);
+    known.retain(|other| other.target != log.target);
     known.push_back(log.clone());
     if known.len() > MAX_KNOWN_LOGS {
         known.pop_front();
@@ -67,7 +67,7 @@ fn process_heading() -> String {
 pub fn in_every_log(write_lines: impl Fn()) {
     let known = lock(&KNOWN_LOGS).clone();
     for log in known {
-        if log.destination.exists() {
+        if log.target.exists() {
             subscriber::root_span(log, process_heading()).in_scope(&write_lines);
         }
     }

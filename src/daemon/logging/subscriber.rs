@@ -3,7 +3,7 @@
 use std::sync::Once;
 use std::time::SystemTime;
 
-use tracing::span::{Attributes, Id, Record};
+use tracing::span::{Attributes, Id};
 use tracing::subscriber::Interest;
 use tracing::{Event, Metadata, Span};
 use tracing_subscriber::Registry;
@@ -12,14 +12,14 @@ use tracing_subscriber::fmt::format::{DefaultFields, FormatFields, Writer};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
-use super::destination::Log;
+use super::target::Log;
 
 /// A longer line is cut, so that no single line can fill a log.
 const MAX_LINE_BYTES: usize = 256 << 10;
 
 /// This is attached to a span that has a log, and to each span inside it.
 #[derive(Clone)]
-struct Route {
+struct SpanLog {
     log: Log,
     /// What stands before each message, such as `call 5f0c2a91d3 > stage tool="cicc"`.
     heading: String,
@@ -29,19 +29,20 @@ struct Route {
 pub fn root_span(log: Log, heading: String) -> Span {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
-        let _ = tracing::subscriber::set_global_default(Registry::default().with(Router));
-        // Another thread may just have noted, for good, that nobody listens to one of its lines.
+        let _ = tracing::subscriber::set_global_default(Registry::default().with(SpanLogs));
+        // tracing remembers for each line whether any subscriber wants it, and another thread may
+        // just have found that none does.
         tracing::callsite::rebuild_interest_cache();
     });
     let span = tracing::error_span!(parent: None, "root");
     with_data_of(&span, |data| {
-        data.extensions_mut().insert(Route { log, heading });
+        data.extensions_mut().insert(SpanLog { log, heading });
     });
     span
 }
 
 pub fn current_span_has_log() -> bool {
-    with_data_of(&Span::current(), route_of).flatten().is_some()
+    with_data_of(&Span::current(), log_of).flatten().is_some()
 }
 
 /// Runs `action` on what the subscriber stores for `span`. Returns `None` for a disabled span.
@@ -52,8 +53,8 @@ fn with_data_of<T>(span: &Span, action: impl FnOnce(SpanRef<Registry>) -> T) -> 
     })?
 }
 
-fn route_of(span: SpanRef<Registry>) -> Option<Route> {
-    span.extensions().get::<Route>().cloned()
+fn log_of(span: SpanRef<Registry>) -> Option<SpanLog> {
+    span.extensions().get::<SpanLog>().cloned()
 }
 
 /// Other crates log their requests, credentials included, so only nvcache's own lines are taken.
@@ -67,9 +68,9 @@ fn format_fields(fields: impl RecordFields) -> String {
     text
 }
 
-struct Router;
+struct SpanLogs;
 
-impl Layer<Registry> for Router {
+impl Layer<Registry> for SpanLogs {
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
         if is_ours(metadata) {
             Interest::sometimes()
@@ -88,8 +89,8 @@ impl Layer<Registry> for Router {
         }
         context.lookup_current().is_some_and(|span| {
             let extensions = span.extensions();
-            let route = extensions.get::<Route>();
-            route.is_some_and(|route| *metadata.level() <= route.log.level)
+            let span_log = extensions.get::<SpanLog>();
+            span_log.is_some_and(|span_log| *metadata.level() <= span_log.log.level)
         })
     }
 
@@ -97,35 +98,26 @@ impl Layer<Registry> for Router {
         let Some(span) = context.span(id) else {
             return;
         };
-        let Some(mut route) = span.parent().and_then(route_of) else {
+        let Some(mut span_log) = span.parent().and_then(log_of) else {
             return;
         };
         let title = format!("{} {}", span.name(), format_fields(attributes));
-        route.heading = format!("{} > {}", route.heading, title.trim_end());
-        span.extensions_mut().insert(route);
-    }
-
-    fn on_record(&self, id: &Id, values: &Record, context: Context<Registry>) {
-        if let Some(span) = context.span(id)
-            && let Some(mut route) = context.span(id).and_then(route_of)
-        {
-            route.heading = format!("{} {}", route.heading, format_fields(values));
-            span.extensions_mut().replace(route);
-        }
+        span_log.heading = format!("{} > {}", span_log.heading, title.trim_end());
+        span.extensions_mut().insert(span_log);
     }
 
     fn on_event(&self, event: &Event, context: Context<Registry>) {
-        let Some(route) = context.event_span(event).and_then(route_of) else {
+        let Some(span_log) = context.event_span(event).and_then(log_of) else {
             return;
         };
         let time = humantime::format_rfc3339_micros(SystemTime::now());
         let level = event.metadata().level();
         let message = format_fields(event);
-        let line = format!("{time} {level:<5} {}: {message}", route.heading);
+        let line = format!("{time} {level:<5} {}: {message}", span_log.heading);
         // The further lines of a message are indented, so that they do not pass for new ones.
         let mut line = line.trim_end().replace('\n', "\n    ");
         line.truncate(line.floor_char_boundary(MAX_LINE_BYTES));
         line.push('\n');
-        route.log.destination.write(&line);
+        span_log.log.target.write(&line);
     }
 }

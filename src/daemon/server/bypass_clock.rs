@@ -14,7 +14,7 @@ use tokio::io::unix::AsyncFd;
 
 use crate::report::stats;
 
-/// Call this before the shim has its answer, while the id is surely still the shim's.
+/// Call this before the shim has its answer. Later, its process id may belong to another process.
 pub fn start(cache_dir: PathBuf, caller: Pid, reason: &'static str) -> io::Result<()> {
     let caller = process::Pid::from_raw(caller.as_raw()).ok_or(io::ErrorKind::NotFound)?;
     let process = process::pidfd_open(caller, PidfdFlags::empty())?;

@@ -16,12 +16,13 @@ use crate::base::watchdog;
 use crate::config::Config;
 use crate::daemon::logging;
 use crate::daemon::wire::protocol::{Command, Reply, Status};
+use crate::drivers;
 use crate::engine::{self, Engine};
 use crate::plan::{CallId, Request, Response};
 
-/// This holds until the first call brings its own setting.
+/// The server uses this timeout until the first call brings its own setting.
 const FIRST_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
-/// Eviction is slow in a large cache.
+/// The watchdog excuses a wait for eviction this long, because that is slow in a large cache.
 const LONGEST_EVICTION: Duration = Duration::from_secs(900);
 
 pub struct Server {
@@ -31,7 +32,7 @@ pub struct Server {
     /// The setting of the latest call.
     idle_timeout: Mutex<Duration>,
     pub stop_requested: Notify,
-    /// A call was stuck, so the state that the calls share is in doubt.
+    /// A stuck call may hold a lock that all calls share, so the server stops after one.
     pub found_stuck: Notify,
 }
 
@@ -39,7 +40,7 @@ impl Server {
     pub fn new(cache_dir: &Path) -> Self {
         Self {
             cache_dir: cache_dir.into(),
-            engine: Engine::new(cache_dir),
+            engine: Engine::new(cache_dir, drivers::choose),
             calls_in_progress: AtomicUsize::new(0),
             idle_timeout: Mutex::new(FIRST_IDLE_TIMEOUT),
             stop_requested: Notify::new(),

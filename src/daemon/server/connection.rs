@@ -54,14 +54,10 @@ async fn read_command(stream: &mut UnixStream) -> io::Result<Command> {
     stream.read_exact(&mut header).await?;
     let mut body = vec![0; protocol::length(header, protocol::MAX_REQUEST_BYTES)?];
     stream.read_exact(&mut body).await?;
-    let (build, command): (String, Command) = protocol::parse(&body)?;
-    if build != protocol::BUILD {
-        return Err(io::Error::other("the client is of another version"));
-    }
-    Ok(command)
+    protocol::parse(&body)
 }
 
-/// Returns `None` if there is nothing to say: the work was cancelled, or is stuck and is no call.
+/// Returns `None` if the work was cancelled, or if a command other than a call got stuck.
 async fn work_with_heartbeats(
     server: Arc<Server>,
     command: Command,

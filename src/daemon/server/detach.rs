@@ -1,14 +1,12 @@
 //! This file frees a new server from what it inherited from the build that started it. The server
 //! outlives that build, and works for others that have different limits.
 
-use std::path::Path;
-
 use nix::sched::{self, CpuSet};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::unistd::Pid;
 
-use crate::base::files;
+use crate::base::procfs;
 
 /// This must be the server's first act, before it opens a file or starts a thread.
 pub fn detach() {
@@ -21,9 +19,7 @@ pub fn detach() {
 /// A pipe or a jobserver that stayed open here would keep `make | tee` from ending.
 fn close_inherited_descriptors() {
     // The list is collected first, because reading it takes a descriptor too.
-    let descriptors: Vec<i32> = files::children(Path::new("/proc/self/fd"))
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect();
+    let descriptors: Vec<i32> = procfs::numbers_in("/proc/self/fd").collect();
     for descriptor in descriptors {
         if descriptor > nix::libc::STDERR_FILENO {
             // SAFETY: Nothing in this process owns a descriptor yet.

@@ -12,6 +12,7 @@ use super::memory;
 use super::panics::fall_back_on_panic;
 use crate::base::headroom::Tasks;
 use crate::config::Config;
+use crate::drivers;
 use crate::engine::Engine;
 use crate::plan::{INTERNAL_ERROR, Request, Response};
 
@@ -33,7 +34,7 @@ pub fn compile(request: &Request, config: &Config) -> Response {
         return Response::after_fault(Tasks::NEARLY_USED_UP, request.compiler);
     }
     memory::spare_address_space();
-    let engine = Engine::new(&config.dir);
+    let engine = Engine::new(&config.dir, drivers::choose);
     // If the build ignores SIGCHLD, the kernel discards the exit status of each stage.
     set_handler(Signal::SIGCHLD, SigHandler::SigDfl);
 

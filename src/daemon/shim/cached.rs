@@ -7,12 +7,11 @@ use std::path::Path;
 use bstr::BString;
 use tracing::Span;
 
-use super::printed::{Outcome, Printed};
-use super::warning::OneWarning;
+use super::printed::{NextStep, OneWarning, Printed};
 use super::{deliver, link};
 use crate::base::os::{Env, as_path};
 use crate::config::Config;
-use crate::daemon::wire::client::Client;
+use crate::daemon::wire::client::ServerClient;
 use crate::daemon::wire::protocol::{self, Command};
 use crate::plan::{Answer, CallId, Delivery, Receipt, Request, Response};
 
@@ -38,7 +37,7 @@ pub fn compile(
     services: Services,
     warning: &OneWarning,
     printed: &Printed,
-) -> Outcome {
+) -> NextStep {
     let id = CallId::random();
     let _in_call = (services.call_span)(config, id).entered();
     tracing::info!(
@@ -56,9 +55,9 @@ pub fn compile(
     {
         warning.give(text);
     }
-    let outcome = match response.answer {
+    let next_step = match response.answer {
         Answer::Deliver(delivery) => match finish(&delivery, request, printed) {
-            Ok(status) => Outcome::Finished(status),
+            Ok(status) => NextStep::Exit(status),
             // The real compiler has its own words and its own exit status for what went wrong.
             Err(error) => {
                 tracing::info!("{error}");
@@ -66,13 +65,13 @@ pub fn compile(
                 printed.give_up(error)
             }
         },
-        Answer::RunCompiler | Answer::RunInProcess => Outcome::RunCompiler,
+        Answer::RunCompiler | Answer::RunInProcess => NextStep::RunCompiler,
     };
-    match outcome {
-        Outcome::Finished(status) => tracing::debug!("finished with status {status}"),
-        Outcome::RunCompiler => tracing::debug!("running {} itself", request.program),
+    match next_step {
+        NextStep::Exit(status) => tracing::debug!("finished with status {status}"),
+        NextStep::RunCompiler => tracing::debug!("running {} itself", request.program),
     }
-    outcome
+    next_step
 }
 
 /// Returns the call's words, quoted so that a reader of the log can paste them into a shell.
@@ -90,7 +89,7 @@ fn get_response(id: CallId, request: &Request, config: &Config, services: Servic
     if config.no_daemon {
         return compile_here();
     }
-    let client = match Client::connect_or_start(config, &request.env) {
+    let client = match ServerClient::connect_or_start(config, &request.env) {
         Ok(client) => client,
         // Near a limit on processes, doing without a server is no fault.
         Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => return compile_here(),
@@ -133,7 +132,7 @@ fn note_undelivered(
     let cause = error.to_string();
     let command = Command::Undelivered(receipt.clone(), cause.clone());
     if !config.no_daemon
-        && let Ok(Some(client)) = Client::connect(config, &request.env)
+        && let Ok(Some(client)) = ServerClient::connect(config, &request.env)
         && client.ask(&command).is_ok()
     {
         return;

@@ -8,16 +8,23 @@
 
 use std::io::{self, Write};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
-
 use super::destination::Destination;
 use super::printed::Printed;
+use crate::base::os::with_signals_blocked;
 use crate::plan::{Messages, Output, Stream};
+
+type Prepared<'a> = Vec<(&'a Output, Destination)>;
 
 /// The text of an error names the output.
 pub fn write_outputs(outputs: &[Output], printed: &Printed) -> io::Result<()> {
     // Ctrl-C has to wait until the files are whole.
-    let blocked = BlockedSignals::new()?;
+    let pipes = with_signals_blocked(|| write_all_but_pipes(outputs, printed))?;
+    // A pipe can keep the call waiting for good, so Ctrl-C must work here.
+    commit_each(pipes, printed)
+}
+
+/// Returns the outputs that go to pipes, and are still to be written.
+fn write_all_but_pipes<'a>(outputs: &'a [Output], printed: &Printed) -> io::Result<Prepared<'a>> {
     let mut devices = Vec::new();
     let mut files = Vec::new();
     let mut pipes = Vec::new();
@@ -32,14 +39,13 @@ pub fn write_outputs(outputs: &[Output], printed: &Printed) -> io::Result<()> {
     }
 
     // A device may still refuse its output, while a file that has been prepared hardly can.
-    for (output, destination) in devices.into_iter().chain(files) {
-        destination
-            .commit(output, printed)
-            .map_err(naming(output))?;
-    }
-    // A pipe can keep the call waiting for good, so Ctrl-C must work.
-    drop(blocked);
-    for (output, destination) in pipes {
+    commit_each(devices, printed)?;
+    commit_each(files, printed)?;
+    Ok(pipes)
+}
+
+fn commit_each(prepared: Prepared, printed: &Printed) -> io::Result<()> {
+    for (output, destination) in prepared {
         destination
             .commit(output, printed)
             .map_err(naming(output))?;
@@ -49,24 +55,6 @@ pub fn write_outputs(outputs: &[Output], printed: &Printed) -> io::Result<()> {
 
 fn naming(output: &Output) -> impl Fn(io::Error) -> io::Error {
     |error| io::Error::other(format!("cannot write {}: {error}", output.path))
-}
-
-/// Holds back this thread's signals until it is dropped.
-struct BlockedSignals {
-    previous_mask: SigSet,
-}
-
-impl BlockedSignals {
-    fn new() -> io::Result<Self> {
-        let previous_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        Ok(Self { previous_mask })
-    }
-}
-
-impl Drop for BlockedSignals {
-    fn drop(&mut self) {
-        let _ = self.previous_mask.thread_set_mask();
-    }
 }
 
 /// Prints the messages in their order. As with a compiler, a closed stream is no error.

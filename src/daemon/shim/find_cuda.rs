@@ -12,11 +12,13 @@ use bstr::{BString, ByteSlice};
 use crate::base::locate::{FIND_CUDA_VARIABLE, MIRRORS};
 use crate::base::os::{Env, as_path, concat};
 
-const PROBE: [&str; 2] = ["-v", "__cmake_determine_cuda"];
+/// With these arguments, FindCUDA asks nvcc where its toolkit is.
+const QUESTION: [&str; 2] = ["-v", "__cmake_determine_cuda"];
 
-/// The real nvcc answers afterwards, and CMake takes the first answer.
-pub fn answer_probe(named: &[u8], args: &[BString], env: &Env) {
-    if args == PROBE
+/// Names the mirror if the call is FindCUDA's question. The real nvcc answers afterwards, but CMake
+/// takes the first answer.
+pub fn answer_question(named: &[u8], args: &[BString], env: &Env) {
+    if args == QUESTION
         && let Some(mirror) = env.get(FIND_CUDA_VARIABLE)
         && mirror.contains_str(MIRRORS)
         && as_path(named) == as_path(mirror).join("bin/nvcc")

@@ -2,15 +2,14 @@
 //! They are never cached.
 
 use std::os::unix::fs::FileTypeExt;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use bstr::BString;
 
 use super::printed::Printed;
-use crate::base::os::{self, Env, as_path};
+use crate::base::os::{self, Env, as_path, shell_status};
 use crate::plan::{Link, LinkCommand};
 
 /// Runs the commands in order. Returns the status of the first that fails, or else 0. There is an
@@ -58,16 +57,10 @@ fn remove_archive(archive: &Path) {
     }
 }
 
-/// nvcc starts its commands through the shell. So does this, and a program that is missing or
-/// cannot be run then gives the same message and status. The words are the shell's arguments, and
+/// The command goes through the shell, as under nvcc, so that a program that is missing or
+/// cannot be run gives the same message and status. The words are the shell's arguments, and
 /// never part of its script.
 fn command(argv: &[BString], env: &Env, cwd: &Path) -> Command {
     let shell = ["sh", "-c", r#""$@""#, "sh"].map(BString::from);
     os::command(Path::new("/bin/sh"), &[&shell, argv].concat(), cwd, env)
-}
-
-/// Returns the status as a shell reports it: 128 plus the number of the signal, if one killed it.
-fn shell_status(status: ExitStatus) -> u8 {
-    let of_signal = status.signal().map(|signal| 128 + signal);
-    status.code().or(of_signal).unwrap_or(1) as u8
 }

@@ -12,28 +12,28 @@ mod link;
 pub mod other_caches;
 mod plain;
 mod printed;
-mod warning;
 mod wrappers;
 
+use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use bstr::{BString, ByteSlice};
+use rustix::termios::tcgetwinsize;
 
 use crate::base::locate;
-use crate::base::os::{Env, as_bytes, as_path, file_name, terminal_width};
+use crate::base::os::{Env, as_bytes, as_path, current_umask, file_name};
 use crate::config::Config;
 use crate::plan::{Compiler, INTERNAL_ERROR, Request};
 pub use cached::Services;
 pub use plain::run_past_nvcache;
-use printed::{Outcome, Printed};
-use warning::OneWarning;
-pub use warning::warn;
-use wrappers::Wrapper;
+pub use printed::warn;
+use printed::{NextStep, OneWarning, Printed};
+use wrappers::NvccScript;
 
 /// A call, as the build made it.
-struct Call {
+struct IncomingCall {
     /// The name of the other cache, if the build called nvcache in its place.
     stand_in: Option<BString>,
     /// How the build named the compiler: by a path, or by a name to look for.
@@ -58,13 +58,13 @@ pub fn compiler_named(word: &[u8]) -> Option<Compiler> {
 
 /// Handles one call. `words` are a compiler and its arguments.
 pub fn run(words: Vec<BString>, services: Services) -> ExitCode {
-    handle(&Call::of_this_process(words), services)
+    handle(&IncomingCall::of_this_process(words), services)
 }
 
 /// Handles a call of a link that has another cache's name. `words` start with that name.
 pub fn run_as_stand_in(words: Vec<BString>, services: Services) -> ExitCode {
     if let Some(call) = words.get(1..).filter(|rest| !rest.is_empty()) {
-        let mut call = Call::of_this_process(call.to_vec());
+        let mut call = IncomingCall::of_this_process(call.to_vec());
         if compiler_named(&call.named).is_some() {
             call.stand_in = Some(words[0].clone());
             return handle(&call, services);
@@ -73,39 +73,44 @@ pub fn run_as_stand_in(words: Vec<BString>, services: Services) -> ExitCode {
     plain::run_past_nvcache(&words[0], &words[1..])
 }
 
-fn handle(call: &Call, services: Services) -> ExitCode {
+fn handle(call: &IncomingCall, services: Services) -> ExitCode {
     (services.log_panics)();
-    let outcome = surviving_panics(call, services, &OneWarning::default());
+    let next_step = surviving_panics(call, services, &OneWarning::default());
     // Nothing is left to fall back to after this point, so a panic has to be visible again.
     drop(panic::take_hook());
-    match (outcome, compiler_named(&call.named)) {
-        (Outcome::Finished(status), _) => status.into(),
-        (Outcome::RunCompiler, Some(Compiler::Nvcc | Compiler::Ptxas)) => {
+    match (next_step, compiler_named(&call.named)) {
+        (NextStep::Exit(status), _) => status.into(),
+        (NextStep::RunCompiler, Some(Compiler::Nvcc | Compiler::Ptxas)) => {
             plain::run_real_compiler(&call.named, &call.args, &call.env, &call.cwd)
         }
-        (Outcome::RunCompiler, Some(Compiler::Host)) => {
+        (NextStep::RunCompiler, Some(Compiler::Host)) => {
             plain::run_past_nvcache(&call.named, &call.args)
         }
-        (Outcome::RunCompiler, None) => plain::run_program(&call.named, &call.args),
+        (NextStep::RunCompiler, None) => plain::run_program(&call.named, &call.args),
     }
 }
 
-fn surviving_panics(call: &Call, services: Services, warning: &OneWarning) -> Outcome {
+fn surviving_panics(call: &IncomingCall, services: Services, warning: &OneWarning) -> NextStep {
     let printed = Printed::default();
     let attempt = AssertUnwindSafe(|| try_cache(call, services, warning, &printed));
     panic::catch_unwind(attempt).unwrap_or_else(|_| {
-        let outcome = printed.give_up(INTERNAL_ERROR);
-        if outcome == Outcome::RunCompiler {
+        let next_step = printed.give_up(INTERNAL_ERROR);
+        if next_step == NextStep::RunCompiler {
             let compiler = file_name(&call.named);
             warning.give(&format!(
                 "{INTERNAL_ERROR}; running {compiler} without the cache"
             ));
         }
-        outcome
+        next_step
     })
 }
 
-fn try_cache(call: &Call, services: Services, warning: &OneWarning, printed: &Printed) -> Outcome {
+fn try_cache(
+    call: &IncomingCall,
+    services: Services,
+    warning: &OneWarning,
+    printed: &Printed,
+) -> NextStep {
     let config = Config::load(&call.env, &call.cwd);
     let compiler = compiler_named(&call.named);
     if let Some((cache, compiler)) = call.stand_in.as_ref().zip(compiler)
@@ -114,23 +119,23 @@ fn try_cache(call: &Call, services: Services, warning: &OneWarning, printed: &Pr
         plain::try_other_cache(cache, &call.named, &call.args);
     }
     if config.disable {
-        return Outcome::RunCompiler;
+        return NextStep::RunCompiler;
     }
     let is_cached = |found: &Compiler| *found != Compiler::Host || config.caches_host_compilers();
     let Some(compiler) = compiler.filter(is_cached) else {
         if let Some(delegate) = &config.delegate {
             plain::try_delegate(delegate, &call.named, &call.args);
         }
-        return Outcome::RunCompiler;
+        return NextStep::RunCompiler;
     };
     if compiler == Compiler::Host && call.args.iter().any(|arg| arg.contains_str(NVCC_TEMPORARY)) {
-        return Outcome::RunCompiler;
+        return NextStep::RunCompiler;
     }
     let Some(mut request) = call.request(compiler) else {
-        return Outcome::RunCompiler;
+        return NextStep::RunCompiler;
     };
     if compiler == Compiler::Nvcc {
-        find_cuda::answer_probe(&call.named, &call.args, &call.env);
+        find_cuda::answer_question(&call.named, &call.args, &call.env);
         look_into_script(&mut request, &config, services);
     }
     plain::prepare_for_lack_of_memory(&request);
@@ -142,11 +147,11 @@ fn look_into_script(request: &mut Request, config: &Config, services: Services) 
     let program = as_path(&request.program);
     match wrappers::examine(program) {
         None => {}
-        Some(Wrapper::HandsOver(mut words)) => {
+        Some(NvccScript::HandsOver(mut words)) => {
             request.program = words.remove(0);
             request.args.splice(0..0, words);
         }
-        Some(Wrapper::Other(code)) => {
+        Some(NvccScript::Other(code)) => {
             if let Some(delegate) = &config.delegate
                 && !program.ends_with("nvcc")
             {
@@ -159,7 +164,7 @@ fn look_into_script(request: &mut Request, config: &Config, services: Services) 
     }
 }
 
-impl Call {
+impl IncomingCall {
     fn of_this_process(mut words: Vec<BString>) -> Self {
         // A call that is wrapped twice, as in `nvcache ccache nvcc`, is cached once.
         while starts_with_needless_launcher(&words) {
@@ -193,8 +198,8 @@ impl Call {
             args: self.args.clone(),
             cwd: as_bytes(&self.cwd).into(),
             env: self.env.clone(),
-            umask: crate::base::os::current_umask(),
-            terminal: terminal_width(),
+            umask: current_umask(),
+            terminal: tcgetwinsize(io::stderr()).ok().map(|size| size.ws_col),
         })
     }
 }
@@ -203,7 +208,7 @@ fn starts_with_needless_launcher(words: &[BString]) -> bool {
     let [first, second, ..] = words else {
         return false;
     };
-    // Whoever puts another cache before gcc or clang wants that one for C and C++.
+    // Another cache before gcc or clang stays, because the user has chosen it for C and C++.
     let is_of_toolkit = matches!(
         compiler_named(second),
         Some(Compiler::Nvcc | Compiler::Ptxas)
@@ -228,7 +233,7 @@ mod tests {
         let mut env = Env::default();
         env.set("HOME", as_bytes(directory.path()));
         env.set("NVCACHE_NO_DAEMON", "1");
-        let call = Call {
+        let call = IncomingCall {
             stand_in: None,
             named: "./nvcc".into(),
             args: Vec::new(),
@@ -248,8 +253,8 @@ mod tests {
         };
         for services in [broken_engine, broken_log] {
             let warning = OneWarning::default();
-            let outcome = surviving_panics(&call, services, &warning);
-            assert_eq!(outcome, Outcome::RunCompiler);
+            let next_step = surviving_panics(&call, services, &warning);
+            assert_eq!(next_step, NextStep::RunCompiler);
             let expected = format!("{INTERNAL_ERROR}; running nvcc without the cache");
             assert_eq!(warning.given.get(), Some(&expected));
         }
@@ -264,7 +269,7 @@ mod tests {
             ("nvcache", "nvcache"),
         ] {
             let words = line.split(' ').map(Into::into).collect();
-            assert_eq!(Call::of_this_process(words).named, compiler);
+            assert_eq!(IncomingCall::of_this_process(words).named, compiler);
         }
     }
 }

@@ -32,7 +32,7 @@ pub fn is_stand_in(program: &[u8]) -> bool {
     WITH_STAND_INS.iter().any(|name| file_name(program) == name)
 }
 
-/// Whether the text holds the path of another cache, as `-DCMAKE_C_COMPILER_LAUNCHER=/bin/ccache` does.
+/// Returns whether the text holds the path of another cache, as `-DCMAKE_C_COMPILER_LAUNCHER=/bin/ccache` does.
 pub fn is_named_by_path_in(text: &[u8]) -> bool {
     let mut words = text.split(|byte| b" =;'\"".contains(byte));
     words.any(|word| word.starts_with(b"/") && is_stand_in(word) && is_executable(as_path(word)))
@@ -56,7 +56,7 @@ pub fn chosen_for(compiler: Compiler, env: &Env) -> Vec<(&'static str, &BStr)> {
     chosen
 }
 
-/// Whether a call of a stand-in is for nvcache to cache.
+/// Returns whether a call of a stand-in is for nvcache to cache.
 pub(super) fn is_ours(stand_in: &BString, compiler: Compiler, config: &Config, env: &Env) -> bool {
     let mut chosen = chosen_for(compiler, env).into_iter();
     let is_chosen = chosen.any(|(_, cache)| cache == file_name(stand_in));

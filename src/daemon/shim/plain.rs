@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode};
 use bstr::{BString, ByteSlice};
 
 use super::last_resort;
-use super::warning::warn;
+use super::printed::warn;
 use crate::base::locate::{self, TRIED_VARIABLE};
 use crate::base::os::{
     Env, as_bytes, as_os_str, as_path, concat, file_name, has_memory_limit, is_script,
@@ -43,7 +43,8 @@ fn past_nvcache(named: &[u8], env: &Env) -> Option<PathBuf> {
     locate::which(named, env, Path::new(""))
 }
 
-/// Runs the request's program with more variables. A failure shows when it is run as it was.
+/// Runs the request's program with more variables. If it cannot be started, the call goes on, and
+/// the fallback reports the failure.
 pub fn try_script(request: &Request, variables: &Env) {
     let mut command = compiler_command(&request.program, &request.args, &request.env);
     let _ = command.envs(variables.pairs()).exec();

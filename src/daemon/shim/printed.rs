@@ -1,14 +1,16 @@
-//! This file decides whether a call can still fall back to the real compiler. Once the build has
-//! been shown some of the call's text, it cannot: the compiler would print that text again.
+//! This file prints nvcache's own warnings, and keeps track of what a call has printed.
+//!
+//! Once the build has been shown some of the call's text, the call cannot fall back to the real
+//! compiler, because that would print the text again.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fmt::Display;
 use std::io::{self, Write};
 
 #[derive(PartialEq, Debug)]
-pub enum Outcome {
+pub enum NextStep {
     /// The call is done, with this exit status.
-    Finished(u8),
+    Exit(u8),
     /// The compiler has to run without the cache.
     RunCompiler,
 }
@@ -23,11 +25,32 @@ impl Printed {
     }
 
     /// Returns how a call ends that nvcache cannot finish.
-    pub fn give_up(&self, cause: impl Display) -> Outcome {
+    pub fn give_up(&self, cause: impl Display) -> NextStep {
         if !self.0.get() {
-            return Outcome::RunCompiler;
+            return NextStep::RunCompiler;
         }
         let _ = writeln!(io::stderr(), "nvcache: {cause}");
-        Outcome::Finished(1)
+        NextStep::Exit(1)
+    }
+}
+
+/// Prints a warning with a single write, so that parallel calls do not mix their lines.
+pub fn warn(warning: &str) {
+    let line = format!("nvcache: warning: {warning}\n");
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// A call prints at most one warning, however much goes wrong. The log gets all of them.
+#[derive(Default)]
+pub struct OneWarning {
+    pub given: OnceCell<String>,
+}
+
+impl OneWarning {
+    pub fn give(&self, warning: &str) {
+        tracing::warn!("warning for the user: {warning}");
+        if self.given.set(warning.into()).is_ok() {
+            warn(warning);
+        }
     }
 }

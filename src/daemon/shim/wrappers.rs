@@ -2,7 +2,7 @@
 //! or Kokkos's `nvcc_wrapper`.
 //!
 //! A script can do anything, so it runs each time. But it is led to a mirror of the toolkit, and its
-//! own calls of nvcc are cached. Only those are counted.
+//! own calls of nvcc are cached. The statistics count only those calls.
 
 use std::fs;
 use std::path::Path;
@@ -12,18 +12,19 @@ use bstr::{BString, ByteSlice};
 use crate::base::os::{as_path, file_name, is_script};
 use crate::base::{locate, script};
 
-/// nvcc_wrapper has 25 kB.
+/// A larger script is not examined. Kokkos's `nvcc_wrapper` has 25 kB.
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
-pub enum Wrapper {
+pub enum NvccScript {
     /// The script only runs this nvcc with these flags, so the call can do that itself.
     HandsOver(Vec<BString>),
     /// This is the script's text without its comments.
     Other(BString),
 }
 
-/// `None` if the program is no script, or one that the engine sees through.
-pub fn examine(program: &Path) -> Option<Wrapper> {
+/// Returns `None` if the program is no script, or only runs nvcc with no flags of its own. The engine
+/// follows such a script by itself.
+pub fn examine(program: &Path) -> Option<NvccScript> {
     if !is_script(program) || program.metadata().ok()?.len() > MAX_SCRIPT_BYTES {
         return None;
     }
@@ -33,9 +34,9 @@ pub fn examine(program: &Path) -> Option<Wrapper> {
         && locate::is_nvcc(file_name(&words[0]))
         && !is_script(as_path(&words[0]))
     {
-        return (words.len() > 1).then_some(Wrapper::HandsOver(words));
+        return (words.len() > 1).then_some(NvccScript::HandsOver(words));
     }
     let is_code = |line: &&[u8]| !line.trim_ascii_start().starts_with(b"#");
     let code = bstr::join("\n", text.lines().filter(is_code));
-    Some(Wrapper::Other(code.into()))
+    Some(NvccScript::Other(code.into()))
 }

@@ -7,34 +7,33 @@ use std::os::unix::net::UnixStream;
 use nix::unistd::Pid;
 
 use super::address::{self, Address, SILENCE_LIMIT};
-use super::protocol::{self, Command, Reply};
+use super::protocol::{self, Command, Reply, Status};
 use super::{descriptor, launch};
 use crate::base::content::Content;
 use crate::base::os::Env;
+use crate::base::procfs::{ProcFile, ProcessState};
 use crate::config::Config;
-use crate::plan::{Answer, Response};
-use crate::plan::{CallId, Request};
+use crate::plan::{Answer, CallId, Request, Response};
 
 /// How many silences in a row are excused if the server is only waiting for a CPU.
 const MAX_EXCUSED_SILENCES: u32 = 12;
-/// The most memory that is set aside on the word of the server, before the bytes arrive.
+/// A length in a message may be wrong, so no more than this is allocated before the bytes arrive.
 const MAX_PREALLOCATION: u64 = 16 << 20;
+const NOT_UNDERSTOOD: &str = "the server's answer is not understood";
 
 /// A connection to the server, which is good for one command.
-pub struct Client {
+pub struct ServerClient {
     stream: UnixStream,
     address: Address,
     server: Pid,
 }
 
-impl Client {
+impl ServerClient {
     /// Returns `None` if no server is running.
     pub fn connect(config: &Config, env: &Env) -> io::Result<Option<Self>> {
         let address = Address::of(&config.dir, env)?;
-        match address.connect() {
-            Ok(stream) => Self::new(stream, address).map(Some),
-            Err(_) => Ok(None),
-        }
+        let stream = address.connect().ok();
+        stream.map(|stream| Self::new(stream, address)).transpose()
     }
 
     pub fn connect_or_start(config: &Config, env: &Env) -> io::Result<Self> {
@@ -58,14 +57,22 @@ impl Client {
 
     /// Has the server handle a call.
     pub fn compile(self, id: CallId, request: &Request) -> io::Result<Response> {
-        match self.ask(&Command::Compile(id, request.clone()))? {
+        match self.send(&Command::Compile(id, request.clone()))? {
             Reply::Compiled(response, _) => Ok(response),
-            _ => Err(io::Error::other("the server's answer is not understood")),
+            _ => Err(io::Error::other(NOT_UNDERSTOOD)),
+        }
+    }
+
+    /// Sends any command but a call. The server answers those with its status.
+    pub fn ask(self, command: &Command) -> io::Result<Status> {
+        match self.send(command)? {
+            Reply::Status(status) => Ok(status),
+            _ => Err(io::Error::other(NOT_UNDERSTOOD)),
         }
     }
 
     /// Sends the command and waits for the reply. The text of an error is fit for a warning.
-    pub fn ask(mut self, command: &Command) -> io::Result<Reply> {
+    fn send(mut self, command: &Command) -> io::Result<Reply> {
         let socket = self.address.socket_id();
         self.exchange(command).map_err(|error| match error.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => {
@@ -82,8 +89,7 @@ impl Client {
     }
 
     fn exchange(&mut self, command: &Command) -> io::Result<Reply> {
-        let message = protocol::frame(&(protocol::BUILD, command));
-        self.stream.write_all(&message)?;
+        self.stream.write_all(&protocol::frame(command))?;
         let mut reply = self.read_message()?;
         while matches!(reply, Reply::Heartbeat) {
             reply = self.read_message()?;
@@ -145,11 +151,9 @@ impl Client {
     }
 }
 
-/// Returns whether the process is running, or waiting for a CPU or the disk. A process that is
-/// stopped or deadlocked is neither.
-fn is_runnable(process: Pid) -> bool {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
-    status.contains("State:\tR") || status.contains("State:\tD")
+/// A server that is stopped or deadlocked is not runnable.
+fn is_runnable(server: Pid) -> bool {
+    ProcFile::status_of(server).state() == Some(ProcessState::Runnable)
 }
 
 /// Asks the kernel for all of a fresh buffer's pages at once. That is several times cheaper than

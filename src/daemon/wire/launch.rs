@@ -2,13 +2,14 @@
 
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{fs, io};
 
 use nix::errno::Errno;
-use nix::{libc, unistd};
+use nix::libc;
 
 use super::address::Address;
+use crate::base::background;
 use crate::base::headroom::Tasks;
 use crate::base::os::{Env, as_os_str};
 use crate::config::Config;
@@ -57,13 +58,8 @@ pub fn connect_or_start(address: &Address, config: &Config, env: &Env) -> io::Re
 }
 
 fn server_command(address: &Address, config: &Config, env: &Env) -> io::Result<Command> {
-    // If an upgrade has deleted this program's file, only the link in `/proc` still leads to it.
-    let program = std::env::current_exe()?.canonicalize();
-    let mut command = Command::new(program.unwrap_or("/proc/self/exe".into()));
-    command.arg0("nvcache");
-    command.arg(FLAG).arg(&config.dir).arg(&address.0);
-    command.current_dir("/");
-    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let mut command = background::command(FLAG)?;
+    command.arg(&config.dir).arg(&address.0);
 
     command.env_clear();
     for name in INHERITED_VARIABLES {
@@ -71,19 +67,17 @@ fn server_command(address: &Address, config: &Config, env: &Env) -> io::Result<C
             command.env(name, as_os_str(value));
         }
     }
-    // The server notes its start in the starter's log.
+    // The server logs its start to the log of the call that started it.
     let log = config.log.as_ref().map_or(&b"off"[..], |setting| setting);
     command.env("NVCACHE_LOG", as_os_str(log));
 
-    let prepare_server = || {
-        // In a session of its own, the server gets neither the build's Ctrl-C nor its hang-up.
-        unistd::setsid()?;
-        // The kernel tells each client that its peer is the process that made this call.
+    let listen = || {
+        // The kernel names the process that called `listen` as each client's peer.
         // SAFETY: The call takes no pointers.
         Errno::result(unsafe { libc::listen(libc::STDIN_FILENO, libc::SOMAXCONN) })?;
         Ok(())
     };
-    // SAFETY: The closure only makes system calls, as is required after a fork.
-    unsafe { command.pre_exec(prepare_server) };
+    // SAFETY: The closure only makes a system call, as is required after a fork.
+    unsafe { command.pre_exec(listen) };
     Ok(command)
 }

@@ -11,12 +11,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::base::codec;
-use crate::plan::{Answer, Output, Receipt, Response};
-use crate::plan::{CallId, Request};
+use crate::plan::{Answer, CallId, Output, Receipt, Request, Response};
 use crate::report::Running;
 
-/// Identifies this build of nvcache. Only a client and a server of the same build talk to each
-/// other: this is part of the socket's name, and is checked again in each command.
+/// Identifies this build of nvcache. It is part of the socket's name, so a client meets only a
+/// server of the same build, and the messages need no version.
 pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("NVCACHE_BUILD"));
 /// This is more than Linux lets a process have as arguments and environment.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;

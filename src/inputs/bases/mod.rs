@@ -31,7 +31,7 @@ pub const AUTO: &str = "auto";
 /// Every token is this, a number, perhaps some letters, and `>`.
 pub const TOKEN_START: &str = "<nvcache-base-";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Bases {
     list: Vec<(&'static str, BString)>,
     /// The longest comes first, so that a base inside another one wins.
@@ -49,6 +49,7 @@ pub struct Pin {
 
 /// One way to write a base. Each base has two: as it was given, and with its links resolved.
 /// A base with a byte outside ASCII also has the garbled form of each.
+#[derive(Clone)]
 struct Spelling {
     path: BString,
     token: String,

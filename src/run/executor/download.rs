@@ -4,9 +4,9 @@
 use bstr::BString;
 use futures::future::try_join_all;
 
-use super::job::RemoteResult;
+use super::job::JobOutputs;
 use crate::base::digest::Blob;
-use crate::store::net::Failure;
+use crate::store::net::NetFailure;
 use crate::store::net::reapi::{self, Connection, api};
 
 /// Fetches the messages and the `wanted` files of a result, all at once.
@@ -14,7 +14,7 @@ pub async fn outputs(
     connection: &Connection,
     result: &api::ActionResult,
     wanted: &[BString],
-) -> Result<RemoteResult, Failure> {
+) -> Result<JobOutputs, NetFailure> {
     let mut files = Vec::new();
     for file in &result.output_files {
         // Files that were not asked for are ignored, so a server cannot add a path of its choice.
@@ -25,7 +25,7 @@ pub async fn outputs(
     let stdout = fetch(connection, &result.stdout_digest, &result.stdout_raw);
     let stderr = fetch(connection, &result.stderr_digest, &result.stderr_raw);
     let (files, stdout, stderr) = tokio::try_join!(try_join_all(files), stdout, stderr)?;
-    Ok(RemoteResult {
+    Ok(JobOutputs {
         stdout,
         stderr,
         outputs: files.into_iter().collect(),
@@ -36,7 +36,7 @@ pub async fn outputs(
 async fn fetch_file(
     connection: &Connection,
     file: &api::OutputFile,
-) -> Result<(BString, Vec<u8>), Failure> {
+) -> Result<(BString, Vec<u8>), NetFailure> {
     let content = fetch(connection, &file.digest, &file.contents).await?;
     Ok((file.path.as_str().into(), content))
 }
@@ -46,11 +46,11 @@ async fn fetch(
     connection: &Connection,
     digest: &Option<api::Digest>,
     inline: &[u8],
-) -> Result<Vec<u8>, Failure> {
+) -> Result<Vec<u8>, NetFailure> {
     let Some(digest) = digest else {
         return Ok(inline.to_vec());
     };
-    let blob = reapi::from_api(digest).ok_or_else(|| Failure::other("a digest is not valid"))?;
+    let blob = reapi::from_api(digest).ok_or_else(|| NetFailure::other("a digest is not valid"))?;
     let content = if inline.is_empty() {
         connection.read(blob).await?
     } else {
@@ -58,6 +58,6 @@ async fn fetch(
     };
     match content {
         Some(content) if Blob::of(&content) == blob => Ok(content),
-        _ => Err(Failure::other("an output is missing or damaged")),
+        _ => Err(NetFailure::other("an output is missing or damaged")),
     }
 }

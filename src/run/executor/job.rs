@@ -13,7 +13,7 @@ use crate::base::os::Env;
 pub const WORK_DIRECTORY: &str = "nvcache-work";
 
 /// One run of a program on an executor.
-pub struct RemoteJob<'a> {
+pub struct Job<'a> {
     /// The program's path on this machine.
     pub program: &'a Path,
     /// Local files that the program expects in a `libdevice` directory beside its own directory.
@@ -32,14 +32,18 @@ pub struct RemoteJob<'a> {
     pub digest_of: &'a dyn Fn(&Path) -> Option<Digest>,
 }
 
-pub enum Ending {
-    Succeeded(RemoteResult),
-    /// This may be the worker's fault, so only a local run may report that a compile failed.
+pub enum JobEnding {
+    Succeeded(JobOutputs),
+    /// The program failed. That may be the worker's fault, so only a local run may report it.
     Failed,
+    /// The job cannot be sent, it was cancelled, or the executor is resting after a fault.
+    NotRun,
+    /// The executor has failed, and starts to rest. The text is a warning for the user.
+    Fault(String),
 }
 
 /// What a job that succeeded has written.
-pub struct RemoteResult {
+pub struct JobOutputs {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     /// The content of each of the job's outputs that the program wrote, by its path.

@@ -16,17 +16,15 @@ use std::sync::{Arc, Mutex};
 use crate::base::cancel::Cancelled;
 use crate::base::os::lock;
 use crate::config::{Config, Service};
-use crate::store::RemoteFault;
 use crate::store::net::breaker::{Breaker, Trip};
 use crate::store::net::reapi::Connection;
-use crate::store::net::{self, Failure, RUNTIME};
-pub use job::{Ending, RemoteJob, WORK_DIRECTORY};
+use crate::store::net::{self, NetFailure, RUNTIME};
+pub use job::{Job, JobEnding, WORK_DIRECTORY};
 use package::Package;
 
 /// What the service is called in messages.
 const ROLE: &str = "executor";
-/// With this many executors, all are forgotten. Short-lived tokens would otherwise make them pile
-/// up.
+/// The list of executors is emptied at this length, because each short-lived token adds one.
 const MAX_EXECUTORS: usize = 8;
 
 /// The executors that calls have asked for. Calls with the same settings share a connection.
@@ -38,7 +36,7 @@ pub struct Executor {
     /// The platform properties, by which the cluster chooses a worker.
     properties: Vec<(String, String)>,
     /// Settings that are not valid are kept as a failure, which the first job reports.
-    connection: Result<Connection, Failure>,
+    connection: Result<Connection, NetFailure>,
     breaker: Breaker,
     /// This is held while tool files are uploaded, so that jobs which start together do not all
     /// send the same compiler.
@@ -51,7 +49,7 @@ impl Executors {
         let service = config.executor.as_ref()?;
         let properties = &config.executor_properties;
         let mut executors = lock(&self.0);
-        // What kept a connection from being set up may have been put right since.
+        // A connection that could not be set up is tried again, since its cause may be gone.
         executors.retain(|executor| executor.connection.is_ok());
         for executor in executors.iter() {
             if executor.service == *service && executor.properties == *properties {
@@ -80,49 +78,47 @@ impl Executor {
     }
 
     /// Runs a job and waits for its outputs.
-    ///
-    /// Returns `None` if the job cannot be sent, or was cancelled.
-    pub fn run(
-        &self,
-        job: &RemoteJob,
-        cancelled: Cancelled,
-    ) -> Result<Option<Ending>, RemoteFault> {
+    pub fn run(&self, job: &Job, cancelled: Cancelled) -> JobEnding {
         let _span = tracing::debug_span!("executor").entered();
         if self.breaker.is_resting() {
             tracing::debug!("not asking the executor, which is resting after a failure");
-            return Err(RemoteFault::Resting);
+            return JobEnding::NotRun;
         }
         let Some(package) = Package::new(job, &self.properties) else {
             tracing::debug!("this program or its arguments cannot be sent to an executor");
-            return Ok(None);
+            return JobEnding::NotRun;
         };
         RUNTIME
             .block_on(self.run_package(job, &package, cancelled))
-            .map_err(|failure| self.rest(&failure))
+            .unwrap_or_else(|failure| self.rest(&failure))
     }
 
     async fn run_package(
         &self,
-        job: &RemoteJob<'_>,
+        job: &Job<'_>,
         package: &Package<'_>,
         cancelled: Cancelled<'_>,
-    ) -> Result<Option<Ending>, Failure> {
-        let connection = self.connection.as_ref().map_err(Failure::clone)?;
+    ) -> Result<JobEnding, NetFailure> {
+        let connection = self.connection.as_ref().map_err(NetFailure::clone)?;
         tokio::select! {
             uploaded = self.upload(connection, package) => uploaded?,
-            () = operation::until(cancelled) => return Ok(None),
+            () = operation::until(cancelled) => return Ok(JobEnding::NotRun),
         }
         let Some(result) = operation::execute(connection, package.action, cancelled).await? else {
-            return Ok(None);
+            return Ok(JobEnding::NotRun);
         };
         if result.exit_code != 0 {
-            return Ok(Some(Ending::Failed));
+            return Ok(JobEnding::Failed);
         }
         let outputs = download::outputs(connection, &result, &job.outputs).await?;
-        Ok(Some(Ending::Succeeded(outputs)))
+        Ok(JobEnding::Succeeded(outputs))
     }
 
-    async fn upload(&self, connection: &Connection, package: &Package<'_>) -> Result<(), Failure> {
+    async fn upload(
+        &self,
+        connection: &Connection,
+        package: &Package<'_>,
+    ) -> Result<(), NetFailure> {
         self.upload_tool_files(connection, package).await?;
         let contents = package
             .contents
@@ -136,7 +132,7 @@ impl Executor {
         &self,
         connection: &Connection,
         package: &Package<'_>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), NetFailure> {
         let find_missing = || connection.missing(package.tool_files.keys().copied());
         if find_missing().await?.is_empty() {
             return Ok(());
@@ -147,20 +143,20 @@ impl Executor {
             let path = package.tool_files.get(&blob);
             let content = path
                 .and_then(|path| std::fs::read(path).ok())
-                .ok_or_else(|| Failure::other("a tool cannot be read"))?;
+                .ok_or_else(|| NetFailure::other("a tool cannot be read"))?;
             connection.write(blob, content).await?;
         }
         Ok(())
     }
 
-    /// Stops using the executor for a minute, and returns the fault to report.
-    fn rest(&self, failure: &Failure) -> RemoteFault {
+    /// Stops using the executor for a minute. Only the first job to fail gives a warning.
+    fn rest(&self, failure: &NetFailure) -> JobEnding {
         match self.breaker.trip() {
             Trip::First => {
                 let problem = format!("{failure}; compiling here for a minute");
-                RemoteFault::New(net::service::describe(ROLE, &self.service, problem))
+                JobEnding::Fault(net::service::describe(ROLE, &self.service, problem))
             }
-            Trip::Repeated => RemoteFault::Resting,
+            Trip::Repeated => JobEnding::NotRun,
         }
     }
 }
@@ -171,11 +167,11 @@ pub fn check(service: &Service) -> Result<(), String> {
     check_capabilities(service).map_err(|failure| net::service::describe(ROLE, service, failure))
 }
 
-fn check_capabilities(service: &Service) -> Result<(), Failure> {
+fn check_capabilities(service: &Service) -> Result<(), NetFailure> {
     let connection = Connection::new(service)?;
     let capabilities = RUNTIME.block_on(connection.capabilities())?;
     match capabilities.execution_capabilities {
         Some(execution) if execution.exec_enabled => Ok(()),
-        _ => Err(Failure::other("it does not execute actions")),
+        _ => Err(NetFailure::other("it does not execute actions")),
     }
 }

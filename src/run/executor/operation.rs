@@ -16,7 +16,7 @@ use crate::base::digest::Blob;
 use crate::base::os::lock;
 use crate::base::watchdog;
 use crate::store::net::reapi::{self, Connection, api};
-use crate::store::net::{Failure, Request};
+use crate::store::net::{Exchange, NetFailure};
 use api::execution_client::ExecutionClient;
 
 /// The most reconnections in a row that may bring no update.
@@ -30,7 +30,7 @@ const MAX_TOTAL_TIME: Duration = Duration::from_secs(3600);
 const CANCEL_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What the service last said about the operation.
-enum Progress {
+enum OperationState {
     /// The service has not named an operation yet, or has forgotten it.
     Unknown,
     Queued {
@@ -41,7 +41,7 @@ enum Progress {
     },
 }
 
-impl Progress {
+impl OperationState {
     fn of(update: &Operation) -> Self {
         let name = update.name.clone();
         if let Some(encoded) = &update.metadata
@@ -75,16 +75,16 @@ pub async fn execute(
     connection: &Connection,
     action: Blob,
     cancelled: Cancelled<'_>,
-) -> Result<Option<api::ActionResult>, Failure> {
+) -> Result<Option<api::ActionResult>, NetFailure> {
     let execution = Execution {
         connection,
         action,
-        progress: Mutex::new(Progress::Unknown),
+        state: Mutex::new(OperationState::Unknown),
     };
-    let request = Request::new("execute").about(action.digest);
+    let request = Exchange::new("execute").about(action.digest);
     let result = tokio::select! {
         result = execution.follow() => result.map(Some),
-        failure = execution.watchdog() => Err(failure),
+        failure = execution.until_stalled() => Err(failure),
         () = until(cancelled) => Ok(None),
     };
     match &result {
@@ -104,7 +104,7 @@ pub async fn execute(
 /// Completes when the work is no longer wanted.
 pub async fn until(cancelled: Cancelled<'_>) {
     while !cancelled() {
-        // Whatever this races against has a time limit of its own.
+        // The request that runs beside this loop has its own time limit, so the call is not stuck.
         watchdog::note();
         tokio::time::sleep(POLL).await;
     }
@@ -114,12 +114,12 @@ pub async fn until(cancelled: Cancelled<'_>) {
 struct Execution<'a> {
     connection: &'a Connection,
     action: Blob,
-    progress: Mutex<Progress>,
+    state: Mutex<OperationState>,
 }
 
 impl Execution<'_> {
     /// Starts the action and waits for its result, reconnecting when the stream of updates breaks.
-    async fn follow(&self) -> Result<api::ActionResult, Failure> {
+    async fn follow(&self) -> Result<api::ActionResult, NetFailure> {
         let mut failures_in_a_row = 0;
         let mut has_restarted = false;
         loop {
@@ -131,7 +131,7 @@ impl Execution<'_> {
             if status.code() == Code::NotFound && !has_restarted {
                 tracing::debug!("the executor has forgotten the operation; starting it again");
                 has_restarted = true;
-                *lock(&self.progress) = Progress::Unknown;
+                *lock(&self.state) = OperationState::Unknown;
             } else if is_transient(status.code()) && failures_in_a_row <= MAX_RECONNECTS {
                 tracing::debug!(code = ?status.code(), "the stream of updates broke; reconnecting");
                 tokio::time::sleep(BACKOFF_UNIT * 2_u32.pow(failures_in_a_row)).await;
@@ -147,7 +147,7 @@ impl Execution<'_> {
         let mut updates = self.open_stream().await?;
         while let Some(update) = updates.message().await? {
             *failures_in_a_row = 0;
-            *lock(&self.progress) = Progress::of(&update);
+            *lock(&self.state) = OperationState::of(&update);
             if update.done {
                 return Ok(update);
             }
@@ -159,7 +159,7 @@ impl Execution<'_> {
     async fn open_stream(&self) -> Result<Streaming<Operation>, Status> {
         let connection = self.connection;
         let mut client = ExecutionClient::new(connection.channel.clone());
-        let operation_name = lock(&self.progress).operation_name();
+        let operation_name = lock(&self.state).operation_name();
         let response = if let Some(name) = operation_name {
             let message = connection.with_headers(api::WaitExecutionRequest { name });
             client.wait_execution(message).await?
@@ -180,24 +180,24 @@ impl Execution<'_> {
     ///
     /// A healthy operation may send no update for minutes, so its stream cannot have a timeout.
     /// This sends a cheap request from time to time instead. Any answer will do, even an error.
-    async fn watchdog(&self) -> Failure {
+    async fn until_stalled(&self) -> NetFailure {
         let started = Instant::now();
         loop {
             tokio::time::sleep(self.connection.timeout).await;
-            if let Err(silence @ Failure::NoAnswer(_)) = self.connection.capabilities().await {
+            if let Err(silence @ NetFailure::NoAnswer(_)) = self.connection.capabilities().await {
                 return silence;
             }
             let elapsed = started.elapsed();
-            if elapsed > lock(&self.progress).time_limit() {
+            if elapsed > lock(&self.state).time_limit() {
                 let seconds = elapsed.as_secs();
-                return Failure::other(format!("an action is not done after {seconds} s"));
+                return NetFailure::other(format!("an action is not done after {seconds} s"));
             }
         }
     }
 
     /// Tells the service that nobody waits for the result any more, so that it frees the worker.
     async fn cancel(&self) {
-        let Some(name) = lock(&self.progress).operation_name() else {
+        let Some(name) = lock(&self.state).operation_name() else {
             return;
         };
         let exchange = || async {
@@ -206,7 +206,7 @@ impl Execution<'_> {
             let response = client.cancel_operation(self.connection.with_headers(message));
             response.await.map_err(reapi::status_failure)
         };
-        let request = Request::new("cancel").about(self.action.digest);
+        let request = Exchange::new("cancel").about(self.action.digest);
         let _ = request.send(CANCEL_TIMEOUT, exchange).await;
     }
 }
@@ -225,8 +225,8 @@ fn is_transient(code: Code) -> bool {
 }
 
 /// Takes the action's result out of an operation that is done.
-fn result_of(done: Operation) -> Result<api::ActionResult, Failure> {
-    let no_result = || Failure::other("an operation ended without a result");
+fn result_of(done: Operation) -> Result<api::ActionResult, NetFailure> {
+    let no_result = || NetFailure::other("an operation ended without a result");
     let encoded = match done.result {
         Some(operation::Result::Response(encoded)) => encoded,
         Some(operation::Result::Error(status)) => return Err(reapi::code_failure(status.code)),

@@ -18,8 +18,8 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use prost::Message;
 
-use super::job::{RemoteJob, WORK_DIRECTORY};
-use super::tree::{FileMode, Tree};
+use super::job::{Job, WORK_DIRECTORY};
+use super::tree::{FileMode, InputTree};
 use crate::base::digest::Blob;
 use crate::base::os::{self, as_path};
 use crate::inputs::libraries;
@@ -44,7 +44,7 @@ pub struct Package<'a> {
 /// A file of this machine, and where it goes in the input root.
 struct ToolFile {
     local_path: PathBuf,
-    remote_path: String,
+    worker_path: String,
 }
 
 impl<'a> Package<'a> {
@@ -52,15 +52,15 @@ impl<'a> Package<'a> {
     ///
     /// Returns `None` if the job cannot be sent: the program is a script or is statically linked,
     /// one of its files is gone, or some text is not UTF-8, which the protocol requires.
-    pub fn new(job: &'a RemoteJob, properties: &[(String, String)]) -> Option<Self> {
-        let mut input_root = Tree::default();
+    pub fn new(job: &'a Job, properties: &[(String, String)]) -> Option<Self> {
+        let mut input_root = InputTree::default();
         let mut tool_files = HashMap::new();
         for file in list_tool_files(job)? {
             let blob = Blob {
                 digest: (job.digest_of)(&file.local_path)?,
                 size: file.local_path.metadata().ok()?.len(),
             };
-            input_root.insert(&file.remote_path, blob, FileMode::Executable);
+            input_root.insert(&file.worker_path, blob, FileMode::Executable);
             tool_files.insert(blob, file.local_path);
         }
         let mut contents = HashMap::new();
@@ -94,7 +94,7 @@ impl<'a> Package<'a> {
     }
 }
 
-fn list_tool_files(job: &RemoteJob) -> Option<Vec<ToolFile>> {
+fn list_tool_files(job: &Job) -> Option<Vec<ToolFile>> {
     let list = |loader: &Path, argv: &[BString]| {
         let listed = os::command(loader, argv, Path::new("/"), job.local_env).output();
         let succeeded = listed.ok().filter(|listed| listed.status.success());
@@ -103,11 +103,11 @@ fn list_tool_files(job: &RemoteJob) -> Option<Vec<ToolFile>> {
     let libraries = libraries::of(job.program, list).ok()?;
     let loader = ToolFile {
         local_path: libraries.loader?,
-        remote_path: LOADER.into(),
+        worker_path: LOADER.into(),
     };
     let program = ToolFile {
         local_path: job.program.into(),
-        remote_path: remote_program_path(job)?,
+        worker_path: program_on_worker(job)?,
     };
     let mut files = vec![loader, program];
     for (name, path) in &libraries.needed {
@@ -115,20 +115,20 @@ fn list_tool_files(job: &RemoteJob) -> Option<Vec<ToolFile>> {
         if !name.contains(&b'/') {
             files.push(ToolFile {
                 local_path: as_path(path).into(),
-                remote_path: format!("{LIBRARY_DIRECTORY}/{}", utf8(name)?),
+                worker_path: format!("{LIBRARY_DIRECTORY}/{}", utf8(name)?),
             });
         }
     }
     for path in job.data_files {
         files.push(ToolFile {
             local_path: path.clone(),
-            remote_path: format!("{DATA_DIRECTORY}/{}", file_name(path)?),
+            worker_path: format!("{DATA_DIRECTORY}/{}", file_name(path)?),
         });
     }
     Some(files)
 }
 
-fn remote_program_path(job: &RemoteJob) -> Option<String> {
+fn program_on_worker(job: &Job) -> Option<String> {
     Some(format!("{PROGRAM_DIRECTORY}/{}", file_name(job.program)?))
 }
 
@@ -143,12 +143,12 @@ fn platform(properties: &[(String, String)]) -> api::Platform {
     api::Platform { properties }
 }
 
-fn command(job: &RemoteJob, platform: &api::Platform) -> Option<api::Command> {
+fn command(job: &Job, platform: &api::Platform) -> Option<api::Command> {
     let mut arguments = vec![
         format!("./{LOADER}"),
         "--library-path".into(),
         LIBRARY_DIRECTORY.into(),
-        format!("./{}", remote_program_path(job)?),
+        format!("./{}", program_on_worker(job)?),
     ];
     for argument in &job.args {
         arguments.push(utf8(argument)?);
@@ -167,7 +167,7 @@ fn command(job: &RemoteJob, platform: &api::Platform) -> Option<api::Command> {
     Some(command)
 }
 
-fn environment(job: &RemoteJob) -> Option<Vec<api::command::EnvironmentVariable>> {
+fn environment(job: &Job) -> Option<Vec<api::command::EnvironmentVariable>> {
     let mut env = job.env.clone();
     env.set("NVVMIR_LIBRARY_DIR", DATA_DIRECTORY);
     env.set("TMPDIR", WORK_DIRECTORY);

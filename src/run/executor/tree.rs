@@ -12,9 +12,9 @@ use crate::store::net::reapi::{self, api};
 
 /// One directory. The protocol requires names in sorted order, which the maps provide.
 #[derive(Default)]
-pub struct Tree {
+pub struct InputTree {
     files: BTreeMap<String, (Blob, FileMode)>,
-    directories: BTreeMap<String, Tree>,
+    directories: BTreeMap<String, InputTree>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +23,7 @@ pub enum FileMode {
     Executable,
 }
 
-impl Tree {
+impl InputTree {
     /// Adds a file at a relative path, together with the directories that lead to it.
     pub fn insert(&mut self, path: &str, blob: Blob, mode: FileMode) {
         if let Some((name, rest)) = path.split_once('/') {

@@ -8,9 +8,11 @@ use nix::sched::{self, CpuSet};
 use nix::sys::resource::{self, Resource};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
+use rustix::process::{getpriority_process, setpriority_process};
 use serde::{Deserialize, Serialize};
 
 use crate::base::headroom::Headroom;
+use crate::base::procfs::ProcFile;
 
 const LIMITS: [Resource; 9] = [
     Resource::RLIMIT_AS,
@@ -36,7 +38,7 @@ const CREDENTIALS: [&str; 6] = [
 ];
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Limit {
+struct ResourceLimit {
     soft: u64,
     hard: u64,
 }
@@ -54,7 +56,7 @@ pub struct Caller {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Inheritance {
     /// These are in the order of `LIMITS`.
-    limits: [Limit; LIMITS.len()],
+    limits: [ResourceLimit; LIMITS.len()],
     niceness: i32,
     /// The numbers of the CPUs that the caller may use.
     affinity: Vec<usize>,
@@ -64,7 +66,7 @@ pub struct Inheritance {
 impl Caller {
     /// Returns `None` if this process cannot give its children what the caller's would get.
     pub fn of(pid: Pid, umask: u32, terminal: Option<u16>) -> Option<Self> {
-        let mut limits = [Limit::default(); LIMITS.len()];
+        let mut limits = [ResourceLimit::default(); LIMITS.len()];
         for (resource, limit) in LIMITS.into_iter().zip(&mut limits) {
             *limit = limit_of(pid, resource)?;
             // A process cannot raise a hard limit.
@@ -73,11 +75,11 @@ impl Caller {
                 return None;
             }
         }
-        let niceness = niceness_of(pid);
+        let niceness = niceness_of(pid)?;
         let this = Pid::this();
         if pid != this {
-            // Nor can it lower its niceness.
-            let is_more_urgent = niceness < niceness_of(this);
+            // A process cannot lower its niceness either.
+            let is_more_urgent = niceness < niceness_of(this)?;
             if is_more_urgent || confinement_of(pid)? != confinement_of(this)? {
                 return None;
             }
@@ -118,8 +120,7 @@ impl Inheritance {
         for (resource, limit) in LIMITS.into_iter().zip(self.limits) {
             resource::setrlimit(resource, limit.soft, limit.hard)?;
         }
-        // SAFETY: The call takes no pointers.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, self.niceness) };
+        let _ = setpriority_process(None, self.niceness);
         // The owner's bits are left out, because the server must be able to read what the stage
         // writes. The stage writes only to a private scratch directory.
         umask(Mode::from_bits_truncate(self.umask & 0o077));
@@ -133,34 +134,30 @@ impl Inheritance {
     }
 }
 
-fn limit_of(pid: Pid, resource: Resource) -> Option<Limit> {
+/// rustix and nix can read the limits of another process only by setting them, or not at all.
+fn limit_of(pid: Pid, resource: Resource) -> Option<ResourceLimit> {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
         rlim_max: 0,
     };
     // SAFETY: The null pointer means that nothing is set, and `limit` outlives the call.
     let status = unsafe { libc::prlimit(pid.as_raw(), resource as _, ptr::null(), &mut limit) };
-    (status == 0).then_some(Limit {
+    (status == 0).then_some(ResourceLimit {
         soft: limit.rlim_cur,
         hard: limit.rlim_max,
     })
 }
 
-fn niceness_of(pid: Pid) -> i32 {
-    // SAFETY: The call takes no pointers.
-    unsafe { libc::getpriority(libc::PRIO_PROCESS, pid.as_raw() as _) }
+fn niceness_of(pid: Pid) -> Option<i32> {
+    getpriority_process(rustix::process::Pid::from_raw(pid.as_raw())).ok()
 }
 
 /// Returns the credentials and the cgroups of a process, as text to compare.
-fn confinement_of(pid: Pid) -> Option<Vec<String>> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let mut confinement: Vec<String> = String::from_utf8_lossy(&status)
-        .lines()
-        .filter(|line| CREDENTIALS.iter().any(|name| line.starts_with(name)))
-        .map(String::from)
-        .collect();
-    if let Ok(cgroups) = fs::read_to_string(format!("/proc/{pid}/cgroup")) {
-        confinement.push(cgroups);
-    }
-    Some(confinement)
+fn confinement_of(pid: Pid) -> Option<Vec<Option<String>>> {
+    let status = ProcFile::status_of(pid);
+    // Without `/proc`, any two processes would look alike.
+    status.value("Uid:")?;
+    let credentials = CREDENTIALS.map(|label| status.value(label).map(String::from));
+    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok();
+    Some(credentials.into_iter().chain([cgroups]).collect())
 }

@@ -2,14 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use nix::fcntl::{self, OFlag};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::pty;
 use nix::sys::stat::Mode;
 use nix::sys::termios;
-use nix::{libc, pty};
+use rustix::termios::{Winsize, tcsetwinsize};
 
 /// Our end of one of a program's output streams.
 pub struct Capture {
@@ -38,14 +39,13 @@ impl Capture {
         termios::cfmakeraw(&mut settings);
         termios::tcsetattr(&theirs, termios::SetArg::TCSANOW, &settings)?;
 
-        let size = pty::Winsize {
+        let size = Winsize {
             ws_row: 24,
             ws_col: columns,
             ws_xpixel: 0,
             ws_ypixel: 0,
         };
-        // SAFETY: The request reads a `winsize`, and `size` is one.
-        unsafe { libc::ioctl(theirs.as_raw_fd(), libc::TIOCSWINSZ, &size) };
+        tcsetwinsize(&theirs, size)?;
         Ok((Self::of(ours.into()), theirs))
     }
 

@@ -1,6 +1,6 @@
 //! This file recognises a tool that failed because a resource ran out.
 //!
-//! Such a failure says nothing about the source. The real compiler has fewer processes and files in
+//! Such a failure says nothing about the source. The plain compiler has fewer processes and files in
 //! flight than nvcache, so it may still succeed. If a source merely quotes one of these phrases in
 //! an error, the cost is one more compile.
 

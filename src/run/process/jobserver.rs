@@ -5,7 +5,7 @@
 //! `MAKEFLAGS` names it by a path or by the numbers of two descriptors. Those descriptors are the
 //! caller's and not the server's, so the pipe is opened anew through `/proc`.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
@@ -17,6 +17,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
 use crate::base::os::{Env, as_path};
+use crate::base::procfs::ProcFile;
 
 pub struct Jobserver {
     pipe: File,
@@ -35,7 +36,7 @@ pub struct Handover {
     pub make_flags: BString,
 }
 
-/// Returns whether the words tell nvcc or one of its tools to use the jobserver.
+/// Returns whether the words tell a compiler or one of its tools to use the jobserver.
 pub fn is_requested(words: &[BString]) -> bool {
     let mut flags = words
         .iter()
@@ -120,10 +121,9 @@ impl Handover {
 
 /// Opens one of the caller's descriptors anew, with the same direction and the same way to block.
 fn reopen(caller: Pid, descriptor: u32) -> io::Result<File> {
-    let details = fs::read_to_string(format!("/proc/{caller}/fdinfo/{descriptor}"))?;
-    let octal = details.lines().find_map(|line| line.strip_prefix("flags:"));
-    let bits =
-        i32::from_str_radix(octal.unwrap_or_default().trim(), 8).map_err(io::Error::other)?;
+    let details = ProcFile::read(format!("/proc/{caller}/fdinfo/{descriptor}"));
+    let octal = details.value("flags:").ok_or(io::ErrorKind::NotFound)?;
+    let bits = i32::from_str_radix(octal, 8).map_err(io::Error::other)?;
     let kept = OFlag::from_bits_truncate(bits) & (OFlag::O_ACCMODE | OFlag::O_NONBLOCK);
     let path = descriptor_path(caller, descriptor);
     Ok(fcntl::open(&path, kept | OFlag::O_CLOEXEC, Mode::empty())?.into())

@@ -1,8 +1,8 @@
 //! This file decides when a stage may start. A stage runs only while it holds a slot.
 //!
-//! People choose `-j` so that their build stays inside memory. A call therefore owns only what
-//! nvcc would have used: one slot, or as many as its `--threads`. Any further slot is an extra. An
-//! extra needs a free CPU, free memory and, if the build has a jobserver, a token.
+//! People choose `-j` so that their build stays inside memory. A call therefore owns only what the
+//! plain compiler would have used: one slot for each of its threads. Any further slot is an extra.
+//! An extra needs a free CPU, free memory and, if the build has a jobserver, a token.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex};
@@ -44,14 +44,14 @@ pub struct Share<'a> {
     /// This and `extras_in_use` change only while `slots.load` is locked.
     owned_in_use: AtomicUsize,
     extras_in_use: AtomicUsize,
-    /// This wakes only the call's own stages, or each program's end would cost more as `-j` grows.
-    /// Those of other calls see a free extra at their next poll.
+    /// Each call has its own condition variable, because waking the stages of all calls would cost
+    /// more as `-j` grows. The stages of other calls see a free extra at their next poll.
     changed: Condvar,
 }
 
 /// What a stage needs in order to run.
 #[derive(Clone, Copy)]
-pub struct Need {
+pub struct Demand {
     /// The expected peak, in bytes.
     pub memory: u64,
     /// Whether no other stage of the call may be running when this one starts. A stage asks for
@@ -62,7 +62,7 @@ pub struct Need {
 /// The right to run one stage. Dropping it frees the slot.
 pub struct Slot<'a> {
     share: &'a Share<'a>,
-    need: Need,
+    demand: Demand,
     pub is_extra: bool,
     _token: Option<Token<'a>>,
 }
@@ -74,7 +74,7 @@ enum Vacancy<'a> {
 }
 
 impl Slots {
-    /// Returns the share of a new call. As for nvcc, 0 `threads` means one for each CPU.
+    /// Returns the share of a new call. If `threads` is 0, the call owns a slot for each CPU.
     pub fn share(
         &self,
         caller: &Caller,
@@ -103,32 +103,32 @@ impl Share<'_> {
     /// is, this stage takes no slot.
     pub fn acquire(
         &self,
-        need: Need,
+        demand: Demand,
         outranked: impl Fn() -> bool,
         cancelled: Cancelled,
     ) -> Option<Slot<'_>> {
         let mut load = lock(&self.slots.load);
         while !cancelled() {
             if !outranked()
-                && let Some(vacancy) = self.find_vacancy(&load, need)
+                && let Some(vacancy) = self.find_vacancy(&load, demand)
             {
-                return Some(self.occupy(vacancy, &mut load, need));
+                return Some(self.occupy(vacancy, &mut load, demand));
             }
             load = watchdog::wait_for_thread(&self.changed, load, POLL);
         }
         None
     }
 
-    fn find_vacancy(&self, load: &Load, need: Need) -> Option<Vacancy<'_>> {
+    fn find_vacancy(&self, load: &Load, demand: Demand) -> Option<Vacancy<'_>> {
         let owned_in_use = self.owned_in_use.load(Relaxed);
-        if need.alone {
+        if demand.alone {
             let is_call_idle = owned_in_use + self.extras_in_use.load(Relaxed) == 0;
             return is_call_idle.then_some(Vacancy::Owned);
         }
         if owned_in_use < self.owned {
             return Some(Vacancy::Owned);
         }
-        if !self.has_room_for_extra(load, need) {
+        if !self.has_room_for_extra(load, demand) {
             return None;
         }
         let token = match &self.jobserver {
@@ -138,25 +138,25 @@ impl Share<'_> {
         Some(Vacancy::Extra(token))
     }
 
-    fn has_room_for_extra(&self, load: &Load, need: Need) -> bool {
+    fn has_room_for_extra(&self, load: &Load, demand: Demand) -> bool {
         load.running < self.cpus
             && load.extras < self.max_extras
             && load.alone == 0
             && machine::has_idle_cpu()
-            && machine::free_memory() >= need.memory + load.promised_memory
+            && machine::free_memory() >= demand.memory + load.promised_memory
     }
 
     /// Counts the slot as taken. Dropping the slot undoes each of these steps.
-    fn occupy<'s>(&'s self, vacancy: Vacancy<'s>, load: &mut Load, need: Need) -> Slot<'s> {
+    fn occupy<'s>(&'s self, vacancy: Vacancy<'s>, load: &mut Load, demand: Demand) -> Slot<'s> {
         let is_extra = matches!(vacancy, Vacancy::Extra(_));
         self.counter(is_extra).fetch_add(1, Relaxed);
         load.running += 1;
         load.extras += usize::from(is_extra);
-        load.alone += usize::from(need.alone);
-        load.promised_memory += need.memory;
+        load.alone += usize::from(demand.alone);
+        load.promised_memory += demand.memory;
         Slot {
             share: self,
-            need,
+            demand,
             is_extra,
             _token: match vacancy {
                 Vacancy::Owned => None,
@@ -187,8 +187,8 @@ impl Drop for Slot<'_> {
         self.share.counter(self.is_extra).fetch_sub(1, Relaxed);
         load.running -= 1;
         load.extras -= usize::from(self.is_extra);
-        load.alone -= usize::from(self.need.alone);
-        load.promised_memory -= self.need.memory;
+        load.alone -= usize::from(self.demand.alone);
+        load.promised_memory -= self.demand.memory;
         self.share.changed.notify_all();
     }
 }
@@ -202,7 +202,7 @@ mod tests {
         let slots = Slots::default();
         let caller = Caller::of(nix::unistd::Pid::this(), 0, None).unwrap();
         let share = slots.share(&caller, &Env::default(), 2, None);
-        let huge = Need {
+        let huge = Demand {
             memory: 1 << 60,
             alone: false,
         };
@@ -211,7 +211,7 @@ mod tests {
         assert!(!first.is_extra && !second.is_extra);
         assert!(share.find_vacancy(&Load::default(), huge).is_none());
 
-        let alone = Need {
+        let alone = Demand {
             memory: 0,
             alone: true,
         };

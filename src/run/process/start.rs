@@ -104,7 +104,8 @@ impl Start {
     }
 }
 
-/// Is the new process of [`Start::spawn`]. Returns only if the program cannot be started.
+/// This is the entry of the nvcache that [`Start::spawn`] starts. It returns only if the program
+/// cannot be started.
 pub fn become_program() -> ExitCode {
     let mut description = Vec::new();
     let read = io::stdin().read_to_end(&mut description);

@@ -3,7 +3,7 @@
 //!
 //! A marker file in the cache directory tells other processes to do the same.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -12,14 +12,15 @@ use crate::base::os::lock;
 use crate::base::{codec, files};
 use crate::config::Service;
 use crate::config::settings::without_credentials;
+use crate::store::notes::{Notes, Topic};
 
 /// How long a service rests after a failure.
 const REST: Duration = Duration::from_secs(60);
-const MAX_MARKERS: usize = 64;
 
 pub struct Breaker {
-    /// This file's modification time is the time of the last failure in any process.
-    marker: PathBuf,
+    notes: Notes,
+    /// The name of the note whose modification time is that of the last failure in any process.
+    marker: String,
     /// The last failure in this process. It also works when the marker cannot be written.
     last_failure: Mutex<Option<Instant>>,
 }
@@ -39,12 +40,13 @@ impl Breaker {
         let public_url = without_credentials(&service.url);
         let fingerprint = [secrets_fingerprint(service, credentials)];
         let mut parts = vec![role.as_bytes(), public_url.as_bytes(), &fingerprint];
-        // A user who corrects a certificate need not wait for the rest to end.
+        // A changed certificate gives another marker, so a user who corrects one need not wait.
         let tls_version = service.tls_changed.map(|time| codec::encode(&time));
         parts.extend(tls_version.as_deref());
         let name = Digest::of_parts(parts);
         Self {
-            marker: cache_dir.join("v1/resting").join(name.short()),
+            notes: Notes::new(cache_dir, Topic::Resting),
+            marker: name.short(),
             last_failure: Mutex::default(),
         }
     }
@@ -53,17 +55,18 @@ impl Breaker {
     /// and the first client whose set-up succeeds does not find the service resting.
     pub fn after<T, E>(mut self, set_up: &Result<T, E>) -> Self {
         if set_up.is_err() {
-            self.marker.set_extension("set-up");
+            self.marker += ".set-up";
         }
         self
     }
 
     pub fn is_resting(&self) -> bool {
         let failed_here = lock(&self.last_failure).is_some_and(|time| time.elapsed() < REST);
-        failed_here || files::age(&self.marker).is_some_and(|age| age < REST)
+        let marker_age = || files::age(&self.notes.path(&self.marker));
+        failed_here || marker_age().is_some_and(|age| age < REST)
     }
 
-    /// Notes a failure, and so starts the rest or extends it.
+    /// Starts the rest after a failure, or extends it.
     pub fn trip(&self) -> Trip {
         let mut last_failure = lock(&self.last_failure);
         let trip = match *last_failure {
@@ -71,10 +74,7 @@ impl Breaker {
             _ => Trip::First,
         };
         *last_failure = Some(Instant::now());
-        if let Some(directory) = self.marker.parent() {
-            let _ = files::write_atomically(&self.marker, directory, b"\n");
-            files::keep_newest(directory, MAX_MARKERS);
-        }
+        self.notes.write(&self.marker, b"\n");
         trip
     }
 }

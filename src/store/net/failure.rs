@@ -1,4 +1,4 @@
-//! This file defines why a request to a remote service failed.
+//! This file defines why a request to a service failed.
 
 use std::error::Error;
 use std::time::Duration;
@@ -6,8 +6,9 @@ use std::{fmt, io, iter};
 
 /// Why a request failed. Its text goes to the user and the log, so it must hold no credentials.
 #[derive(Clone, Debug)]
-pub enum Failure {
-    /// The service did not answer within this time. Asking again would mean waiting again.
+pub enum NetFailure {
+    /// The service did not answer within this time. It is not asked again, which would double the
+    /// wait.
     NoAnswer(Duration),
     /// The service is under load, or dropped the connection. It expects to be asked again.
     Passing(String),
@@ -15,9 +16,17 @@ pub enum Failure {
     TooLarge,
     /// The service refused, answered wrongly or cannot be reached, or its settings are not valid.
     Other(String),
+    /// A file on this machine could not be read or written, which says nothing about the service.
+    Local(String),
 }
 
-impl Failure {
+impl From<io::Error> for NetFailure {
+    fn from(error: io::Error) -> Self {
+        Self::Local(format!("cannot use a local file: {error}"))
+    }
+}
+
+impl NetFailure {
     pub fn other(text: impl Into<String>) -> Self {
         Self::Other(text.into())
     }
@@ -27,7 +36,7 @@ impl Failure {
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for NetFailure {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::NoAnswer(limit) => {
@@ -36,7 +45,9 @@ impl fmt::Display for Failure {
                 write!(formatter, "no answer in {limit}")
             }
             Self::TooLarge => formatter.write_str("an entry is larger than the server allows"),
-            Self::Passing(text) | Self::Other(text) => formatter.write_str(text),
+            Self::Passing(text) | Self::Other(text) | Self::Local(text) => {
+                formatter.write_str(text)
+            }
         }
     }
 }
@@ -45,14 +56,16 @@ impl fmt::Display for Failure {
 ///
 /// A library's own message may quote URLs, headers and responses, and so credentials. The operating
 /// system's message is safe to show.
-pub fn system_cause(error: &(dyn Error + 'static)) -> Option<Failure> {
+pub fn system_cause(error: &(dyn Error + 'static)) -> Option<NetFailure> {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
 
     let mut causes = iter::successors(Some(error), |error| (*error).source());
     let io_error = causes.find_map(|cause| cause.downcast_ref::<io::Error>())?;
     let text = io_error.to_string();
     Some(match io_error.kind() {
-        BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof => Failure::Passing(text),
-        _ => Failure::Other(text),
+        BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof => {
+            NetFailure::Passing(text)
+        }
+        _ => NetFailure::Other(text),
     })
 }

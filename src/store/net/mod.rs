@@ -1,12 +1,10 @@
-//! This module holds the network code that the remote cache and the remote executor share.
+//! This module holds the network code that the remote cache and the executor share.
 
 pub mod breaker;
+mod exchange;
 mod failure;
 pub mod reapi;
-mod request;
-mod runtime;
 pub mod service;
 
-pub use failure::{Failure, system_cause};
-pub use request::Request;
-pub use runtime::RUNTIME;
+pub use exchange::{Exchange, RUNTIME, transfer_time};
+pub use failure::{NetFailure, system_cause};

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
-use super::failure::Failure;
+use super::failure::NetFailure;
 use crate::config::Service;
 use crate::config::settings::{self, without_credentials};
 
@@ -18,9 +18,9 @@ pub fn describe(role: &str, service: &Service, problem: impl Display) -> String 
     format!("{role} {}: {problem}", without_credentials(&service.url))
 }
 
-pub fn parse_url(service: &Service) -> Result<Url, Failure> {
+pub fn parse_url(service: &Service) -> Result<Url, NetFailure> {
     Url::parse(&service.url)
-        .map_err(|error| Failure::other(format!("the URL is not valid: {error}")))
+        .map_err(|error| NetFailure::other(format!("the URL is not valid: {error}")))
 }
 
 /// Returns the value of an option in the URL's query. It is empty for one such as `?anonymous`.
@@ -39,12 +39,12 @@ pub fn percent_decode(text: &str) -> String {
 }
 
 /// Reads the certificates that the user trusts for this service, if the settings name a file.
-pub fn read_ca(service: &Service) -> Result<Option<Vec<u8>>, Failure> {
+pub fn read_ca(service: &Service) -> Result<Option<Vec<u8>>, NetFailure> {
     service.tls_ca.as_deref().map(read).transpose()
 }
 
 /// Reads the client's certificate and its key as one PEM text, if the settings name a certificate.
-pub fn read_identity(service: &Service) -> Result<Option<Vec<u8>>, Failure> {
+pub fn read_identity(service: &Service) -> Result<Option<Vec<u8>>, NetFailure> {
     let Some(certificate) = &service.tls_cert else {
         return Ok(None);
     };
@@ -54,14 +54,14 @@ pub fn read_identity(service: &Service) -> Result<Option<Vec<u8>>, Failure> {
     ))
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, Failure> {
+fn read(path: &Path) -> Result<Vec<u8>, NetFailure> {
     std::fs::read(path)
-        .map_err(|error| Failure::other(format!("cannot read {}: {error}", path.display())))
+        .map_err(|error| NetFailure::other(format!("cannot read {}: {error}", path.display())))
 }
 
 /// Returns the headers to send with every request.
-pub fn headers(service: &Service) -> Result<HeaderMap, Failure> {
-    let invalid = || Failure::other("a header is not valid");
+pub fn headers(service: &Service) -> Result<HeaderMap, NetFailure> {
+    let invalid = || NetFailure::other("a header is not valid");
     let mut headers = HeaderMap::new();
     for (name, value) in &service.headers {
         let name: HeaderName = name.parse().map_err(|_| invalid())?;

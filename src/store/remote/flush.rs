@@ -2,26 +2,23 @@
 //! build, and for calls that have no server.
 
 use std::collections::HashSet;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::backend::Backend;
-use super::client::{Client, Sender};
-use super::credentials;
-use super::queue::{Notice, Queue};
-use super::uploads::{UploadListener, Uploads};
+use super::backend::{Backend, credentials};
+use super::client::{RemoteClient, Sender};
+use super::uploads::{Notice, UploadListener, UploadQueue, Uploads};
+use crate::base::background;
 use crate::base::os::Env;
 use crate::config::{Config, Service};
-use crate::store::net::Failure;
+use crate::store::net::NetFailure;
 use crate::store::remote_tier::Upload;
 
 /// The only argument of the process that sends the queue. Its settings are in its environment.
 pub const SENDER_FLAG: &str = "--internal-upload";
 const POLL: Duration = Duration::from_millis(10);
-/// A service that only throttles gets this many more rounds, of some seconds each, to take something.
+/// If a throttling service takes nothing in a round, it gets this many more, of some seconds each.
 const RETRIES_WHILE_THROTTLED: u32 = 4;
 
 /// What is left in the queue after a wait.
@@ -32,9 +29,9 @@ pub struct Unsent {
     pub fault: Option<String>,
 }
 
-fn queue_of<'a>(config: &'a Config, env: &Env) -> Option<(&'a Service, Queue)> {
+fn queue_of<'a>(config: &'a Config, env: &Env) -> Option<(&'a Service, UploadQueue)> {
     let service = config.remote.as_ref().filter(|_| config.uploads())?;
-    let queue = Queue::of(&config.dir, credentials::place(service, env));
+    let queue = UploadQueue::of(&config.dir, credentials::place(service, env));
     Some((service, queue))
 }
 
@@ -52,14 +49,14 @@ pub fn flush(
     };
     let mut fault = None;
     if !queue.list().is_empty() {
-        let client = Client::new(config, service, env, Sender::ThisProcess, listener);
+        let client = RemoteClient::new(config, service, env, Sender::ThisProcess, listener);
         let failure = match client.backend() {
             Ok(backend) => send_in_rounds(&client.uploads, backend, deadline, progress),
             Err(failure) => Some(failure.clone()),
         };
         fault = failure.map(|failure| client.uploads.describe(&failure));
     }
-    // The result says more than any warning about a failure that still waits to be given.
+    // The caller reports what is unsent, so a waiting warning about a failure would repeat that.
     queue.take(Notice::Failure);
     let entries = queue.list().len();
     let fault = fault.filter(|_| entries > 0);
@@ -75,7 +72,7 @@ fn send_in_rounds(
     backend: &Arc<Backend>,
     deadline: Instant,
     progress: impl Fn(u64, u64),
-) -> Option<Failure> {
+) -> Option<NetFailure> {
     let queued = || HashSet::<Upload>::from_iter(uploads.queue.list());
     let mut waiting = queued();
     let total = waiting.len();
@@ -96,15 +93,14 @@ fn send_in_rounds(
             0
         };
         let latest = uploads.take_failure();
-        let is_throttled = latest.as_ref().is_some_and(Failure::is_passing);
+        let is_throttled = latest.as_ref().is_some_and(NetFailure::is_passing);
         failure = latest.or(failure);
-        if fruitless_rounds
-            > if is_throttled {
-                RETRIES_WHILE_THROTTLED
-            } else {
-                0
-            }
-        {
+        let allowed_rounds = if is_throttled {
+            RETRIES_WHILE_THROTTLED
+        } else {
+            0
+        };
+        if fruitless_rounds > allowed_rounds {
             break;
         }
     }
@@ -120,24 +116,22 @@ pub fn start_sender(config: &Config, env: &Env) -> io::Result<()> {
     {
         return Ok(());
     }
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg0("nvcache").arg(SENDER_FLAG).current_dir("/");
+    let mut command = background::command(SENDER_FLAG)?;
     command.envs(config.sources.path_variables().pairs());
-    command.stdin(Stdio::null());
-    command.stdout(Stdio::null()).stderr(Stdio::null());
-    // A build system may wait for the process group of a call, or kill it.
-    command.process_group(0).spawn()?;
+    command.spawn()?;
     Ok(())
 }
 
-/// This is the work of that process. It ends when the queue is empty, or gets no shorter.
+/// Sends the queue, in the process that [`start_sender`] starts. It ends when the queue is empty,
+/// or gets no shorter.
 pub fn send_queue(config: &Config, env: &Env, listener: UploadListener) {
     let Some((service, queue)) = queue_of(config, env) else {
         return;
     };
-    let client = Client::new(config, service, env, Sender::ThisProcess, listener);
+    let client = RemoteClient::new(config, service, env, Sender::ThisProcess, listener);
     let mut tried = Vec::new();
-    // The queue is read while the lock is free, so that it cannot get an upload that nobody sends.
+    // A call that finds the lock held starts no sender. So the queue is read again after each
+    // release of the lock, or that call's upload would be left behind.
     while let (Ok(backend), waiting) = (client.backend(), queue.list())
         && waiting != tried
         && let Some(_lock) = queue.lock_for_sender()

@@ -1,37 +1,28 @@
 //! This module is the remote cache. This file keeps the clients that calls share.
 //!
-//! From the top down: `client` decides when a service may be asked, `uploads` works through the
-//! `queue`, `courier` sends one entry, `backend` picks the protocol, and `objects` and `action_cache` speak one family of
-//! protocols each.
+//! A call has a `view` of a `client`, which decides when the service may be asked. `uploads` sends
+//! entries in the background, and `flush` sends what is left. `backend` speaks the protocols.
 
-mod action_cache;
 mod backend;
 mod client;
-mod clouds;
-mod courier;
-mod credentials;
 mod flush;
-mod objects;
-mod operators;
-mod queue;
-mod redis;
-mod speed;
 mod uploads;
+mod view;
 
 use std::sync::{Arc, Mutex};
 
-use super::disk::Access;
-use super::net::{self, Failure, RUNTIME};
+use super::local::Access;
+use super::net::{self, NetFailure, RUNTIME};
 use super::remote_tier::RemoteTier;
 use super::signing::Trust;
 use crate::base::os::{Env, lock};
 use crate::config::{Config, Service};
-use backend::{Backend, Download, ROLE};
-use client::Client;
+use backend::{Backend, Download, ROLE, credentials};
+use client::RemoteClient;
 pub use client::Sender;
 pub use flush::{SENDER_FLAG, flush, send_queue, start_sender};
-pub use queue::count_all as queued_uploads;
-pub use uploads::UploadListener;
+pub use uploads::{UploadListener, count_all as queued_uploads};
+use view::RemoteView;
 
 /// With this many clients, the unused ones are dropped. Short-lived credentials would otherwise
 /// make them pile up.
@@ -39,7 +30,7 @@ const MAX_CLIENTS: usize = 8;
 
 /// The remote caches that calls have asked for. Each call's settings and credentials choose one.
 pub struct Remotes {
-    clients: Mutex<Vec<Arc<Client>>>,
+    clients: Mutex<Vec<Arc<RemoteClient>>>,
     listener: UploadListener,
 }
 
@@ -52,26 +43,37 @@ impl Remotes {
     }
 
     /// Returns the remote cache for a call, if its settings name one.
-    pub fn get(&self, config: &Config, env: &Env, sender: Sender) -> Option<Arc<dyn RemoteTier>> {
+    pub fn get(&self, config: &Config, env: &Env, sender: Sender) -> Option<Box<dyn RemoteTier>> {
         let service = config.remote.as_ref()?;
+        let client = self.client(config, service, env, sender);
+        Some(Box::new(RemoteView::new(client, service.timeout)))
+    }
+
+    fn client(
+        &self,
+        config: &Config,
+        service: &Service,
+        env: &Env,
+        sender: Sender,
+    ) -> Arc<RemoteClient> {
         let credentials = credentials::of(env);
         let trust = Trust::of(config);
         let mut clients = lock(&self.clients);
-        // What kept a client from being set up may have been put right since.
+        // A client whose set-up failed is made again, since the user may have fixed the cause.
         clients.retain(|client| client.backend().is_ok());
         for client in clients.iter() {
             if client.is_for(service, &credentials, &trust) {
-                return Some(client.clone());
+                return client.clone();
             }
         }
         if clients.len() >= MAX_CLIENTS {
             // Every call that uses a client holds a reference to it.
             clients.retain(|it| Arc::strong_count(it) > 1 || it.uploads.in_progress() > 0);
         }
-        let client = Client::new(config, service, env, sender, self.listener.clone());
+        let client = RemoteClient::new(config, service, env, sender, self.listener.clone());
         let client = Arc::new(client);
         clients.push(client.clone());
-        Some(client)
+        client
     }
 
     /// Returns the number of uploads that have not ended.
@@ -92,14 +94,14 @@ pub fn check(service: &Service, env: &Env, access: Access) -> Result<(), String>
         .map_err(|failure| net::service::describe(ROLE, service, failure))
 }
 
-async fn read_and_write(backend: &Backend, access: Access) -> Result<(), Failure> {
+async fn read_and_write(backend: &Backend, access: Access) -> Result<(), NetFailure> {
     let key = Backend::test_key();
     backend.list(key).await?;
     if access == Access::ReadWrite {
         backend.put_test_list().await?;
         // A bucket that may not be read looks like an empty one.
         if !matches!(backend.list(key).await?, Download::Intact(_)) {
-            return Err(Failure::other("what was written cannot be read back"));
+            return Err(NetFailure::other("what was written cannot be read back"));
         }
     }
     Ok(())

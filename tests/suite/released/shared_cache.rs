@@ -1,5 +1,5 @@
-//! Release 0.1.0 and the current program share one cache: each reuses the stages that the other
-//! stored. The release's records of whole calls were unsound, and are not used.
+//! After an upgrade, the current program reuses the stages that a release's program stored. The
+//! records of whole calls from 0.1.0 were unsound, and are not used.
 
 use std::path::Path;
 
@@ -33,9 +33,8 @@ fn enter_checkout(project: &mut Project, name: &str) -> String {
 }
 
 /// The current program finds each stage of a call, before and after an edit.
-fn assert_shared(mut project: Project, later_checkout: &str) {
-    let released = released_program();
-    switch_to(&mut project, &released);
+fn assert_reused(mut project: Project, later_checkout: &str) {
+    switch_to(&mut project, &released_program());
     let args = enter_checkout(&mut project, "first");
     compile(&project, &args);
     assert_eq!(project.ran(), EVERY_COMPILER);
@@ -51,24 +50,12 @@ fn assert_shared(mut project: Project, later_checkout: &str) {
     assert_same(&expected, &compile(&project, &args), "the comment edit");
     assert_eq!(project.reused(), EVERY_COMPILER);
     assert!(project.ran().is_empty(), "{}", project.last_call());
-
-    switch_to(&mut project, &released);
-    assert_same(&expected, &compile(&project, &args), "back in the release");
-    assert_eq!(project.reused(), EVERY_COMPILER);
-
-    // The release reads the entries that the current program writes.
-    project.write("a.cu", KERNEL.replace("7.f", "9.f"));
-    switch_to(&mut project, &nvcache());
-    let expected = compile(&project, &args);
-    switch_to(&mut project, &released);
-    assert_same(&expected, &compile(&project, &args), "the new entries");
-    assert_eq!(project.reused(), EVERY_COMPILER);
 }
 
 #[test]
 #[ignore = "needs a CUDA toolkit and the program of release 0.1.0: run integration/test"]
 fn in_one_directory() {
-    assert_shared(Project::new(""), "first");
+    assert_reused(Project::new(""), "first");
 }
 
 #[test]
@@ -78,7 +65,7 @@ fn across_checkouts_with_base_directories() {
     project.write("../first/.git/HEAD", "");
     project.write("../second/.git/HEAD", "");
     project.set("NVCACHE_BASEDIRS", "auto");
-    assert_shared(project, "second");
+    assert_reused(project, "second");
 }
 
 /// Line numbers and paths enter these keys, so a comment edit would miss.
@@ -151,20 +138,17 @@ fn ptxas_called_directly() {
 /// The release reached Redis through another library, which chose the names of the keys.
 #[test]
 #[ignore = "needs a CUDA toolkit, servers and the program of release 0.1.0: run integration/test"]
-fn through_redis_in_both_directions() {
-    let released = released_program();
-    for (writer, reader) in [(&released, &nvcache()), (&nvcache(), &released)] {
-        let service = Service::start(Kind::Redis);
-        let on_fresh_machine = |program: &Path| {
-            let mut project = Project::new(KERNEL);
-            let base = project.dir.clone();
-            service.serve(project.set("NVCACHE_BASEDIRS", base));
-            switch_to(&mut project, program);
-            (compile(&project, OBJECT), project.reused())
-        };
-        let (expected, _) = on_fresh_machine(writer);
-        let (got, reused) = on_fresh_machine(reader);
-        assert_same(&expected, &got, "the other program's entries");
-        assert_eq!(reused, EVERY_COMPILER);
-    }
+fn through_redis() {
+    let service = Service::start(Kind::Redis);
+    let on_fresh_machine = |program: &Path| {
+        let mut project = Project::new(KERNEL);
+        let base = project.dir.clone();
+        service.serve(project.set("NVCACHE_BASEDIRS", base));
+        switch_to(&mut project, program);
+        (compile(&project, OBJECT), project.reused())
+    };
+    let (expected, _) = on_fresh_machine(&released_program());
+    let (got, reused) = on_fresh_machine(&nvcache());
+    assert_same(&expected, &got, "the release's entries");
+    assert_eq!(reused, EVERY_COMPILER);
 }

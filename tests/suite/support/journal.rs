@@ -12,11 +12,16 @@ impl Project {
     pub fn calls(&self) -> Vec<Value> {
         let journal = fs::read(self.cache.join("v1/journal.jsonl")).unwrap_or_default();
         // Some tests overwrite the journal with noise.
-        journal
-            .split(|&byte| byte == b'\n')
-            .filter(|line| line.starts_with(b"{"))
-            .map(|line| serde_json::from_slice(line).unwrap())
-            .collect()
+        let lines = journal.split(|&byte| byte == b'\n');
+        let mut calls: Vec<Value> = Vec::new();
+        for line in lines.filter(|line| line.starts_with(b"{")) {
+            let call: Value = serde_json::from_slice(line).unwrap();
+            if call["is_correction"] == true {
+                calls.retain(|earlier| earlier["start"] != call["start"]);
+            }
+            calls.push(call);
+        }
+        calls
     }
 
     #[track_caller]

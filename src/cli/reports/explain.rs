@@ -1,0 +1,247 @@
+//! This file implements `nvcache explain`. Each call worked out the causes of its miss when it ran,
+//! so this code only finds the call in the journal and shows them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use anstream::println;
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::summary;
+use crate::base::bypass::Reason;
+use crate::base::os::normalized;
+use crate::cli::args::ReportFormat;
+use crate::cli::style::{self, BAD, BOLD, DIM, GOOD, NOTABLE, paint, printable};
+use crate::config::Config;
+use crate::report::stats::Stats;
+use crate::report::{Base, CallOutcome, Event, RefusedShortcut, StageEvent, StageOutcome, journal};
+
+/// The text shows no more than this many of a build's misses. The JSON has them all.
+const MAX_MISSES_SHOWN: usize = 10;
+
+/// Explains the last call for `file`, or the misses of the last build if no file is given.
+pub fn explain(config: &Config, file: Option<&Path>, format: ReportFormat) -> Result<()> {
+    let mut calls = match file {
+        Some(file) => vec![last_call_for(&journal::read(&config.dir, ""), file)?.clone()],
+        None => journal::last_build(&config.dir),
+    };
+    let mut totals = Stats::default();
+    for call in &mut calls {
+        totals.count(call);
+        for path in [&mut call.source, &mut call.output] {
+            *path = normalized(Path::new(path)).display().to_string();
+        }
+    }
+    match (format, file) {
+        (ReportFormat::Json, _) => {
+            let calls: Vec<_> = calls.iter().map(to_json).collect();
+            println!("{}", json!({ "calls": calls }));
+        }
+        (ReportFormat::Text, Some(_)) => calls.iter().for_each(print_call),
+        (ReportFormat::Text, None) if calls.is_empty() => println!(
+            "No call has reached the cache in {}. Is the build using nvcache? \
+             Try `nvcache run -- COMMAND`.",
+            config.dir.display()
+        ),
+        (ReportFormat::Text, None) => print_build(&calls, &totals),
+    }
+    Ok(())
+}
+
+/// Scripts rely on these field names. The journal's other fields are left out, so that they can change.
+fn to_json(call: &Event) -> serde_json::Value {
+    let stages = call.stages.iter().map(|stage| {
+        json!({
+            "name": stage.name(),
+            "outcome": stage.outcome,
+            "micros": stage.micros,
+            "causes": stage.causes,
+        })
+    });
+    json!({
+        "output": call.output,
+        "source": call.source,
+        "outcome": call.outcome,
+        "direct": call.direct,
+        "micros": call.micros,
+        "bypass_reason": call.bypass_reason,
+        "causes": call.causes,
+        "stages": stages.collect::<Vec<_>>(),
+        "refused_shortcuts": call.refused_shortcuts,
+        "bases": call.bases,
+    })
+}
+
+/// Prints the misses, the latest first, and then the totals. Only the latest call for each output
+/// is shown.
+fn print_build(calls: &[Event], totals: &Stats) {
+    let mut seen_outputs = HashSet::new();
+    let latest = calls
+        .iter()
+        .rev()
+        .filter(|call| seen_outputs.insert(&call.output));
+    let misses: Vec<_> = latest.filter(|call| is_missed_compile(call)).collect();
+    if misses.is_empty() {
+        println!("No recent compile missed.");
+    }
+    misses
+        .iter()
+        .copied()
+        .take(MAX_MISSES_SHOWN)
+        .for_each(print_call);
+    if let Some(others) = misses.get(MAX_MISSES_SHOWN..).filter(|it| !it.is_empty()) {
+        print_commonest_causes(others);
+    }
+    println!(
+        "\n{} {}",
+        paint(BOLD, "The last build:"),
+        summary::of(totals)
+    );
+}
+
+fn print_commonest_causes(misses: &[&Event]) {
+    let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+    for call in misses {
+        let cause = call.causes.first().map_or("compile error", String::as_str);
+        *counts.entry(cause).or_default() += 1;
+    }
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|&(_, count)| Reverse(count));
+    println!(
+        "\n{}",
+        paint(
+            BOLD,
+            format_args!("And {} more, mostly because:", misses.len())
+        )
+    );
+    for (cause, count) in counts.into_iter().take(MAX_MISSES_SHOWN) {
+        println!("{count:>7}  {}", printable(cause));
+    }
+}
+
+fn is_missed_compile(call: &Event) -> bool {
+    let never_cached = [Reason::NotACompile, Reason::ConfigureCheck].map(Reason::name);
+    let reason = call.bypass_reason.as_deref().unwrap_or_default();
+    call.outcome != CallOutcome::Hit && !never_cached.contains(&reason)
+}
+
+/// Looks for the file at exactly this path first, and then for any path that ends like it.
+fn last_call_for<'a>(calls: &'a [Event], file: &Path) -> Result<&'a Event> {
+    let absolute = as_in_journal(&normalized(&std::path::absolute(file)?));
+    let ending = as_in_journal(file);
+    last_call_where(calls, |path| normalized(path) == absolute)
+        .or_else(|| last_call_where(calls, |path| path.ends_with(&ending)))
+        .with_context(|| format!("no recent call wrote or compiled {}", file.display()))
+}
+
+/// Finds the last call whose output matches, or else the last whose source does.
+fn last_call_where(calls: &[Event], matches: impl Fn(&Path) -> bool) -> Option<&Event> {
+    let by_output = calls.iter().rfind(|call| matches(Path::new(&call.output)));
+    by_output.or_else(|| calls.iter().rfind(|call| matches(Path::new(&call.source))))
+}
+
+/// The journal is UTF-8, so it holds any other path with replacement characters.
+fn as_in_journal(path: &Path) -> PathBuf {
+    path.to_string_lossy().into_owned().into()
+}
+
+fn print_call(call: &Event) {
+    let outcome = match call.outcome {
+        CallOutcome::Hit if call.direct => paint(GOOD, "hit"),
+        CallOutcome::Hit => paint(GOOD, "hit after preprocessing"),
+        CallOutcome::Partial => paint(NOTABLE, "partly reused"),
+        CallOutcome::Miss => paint(BAD, "miss"),
+        CallOutcome::Bypassed => paint(NOTABLE, "bypassed"),
+        CallOutcome::Failed => paint(BAD, "compile error, which is never cached"),
+    };
+    let age = style::time_since(call.start);
+    let duration = style::micros(call.micros);
+    let timing = paint(DIM, format_args!("({age} ago, took {duration})"));
+    let mut causes = call.causes.iter();
+    let main_cause = causes
+        .next()
+        .map(|cause| printable(format_args!(": {cause}")));
+    let output = paint(BOLD, &call.output);
+    println!(
+        "{output}: {outcome}{} {timing}",
+        main_cause.unwrap_or_default()
+    );
+    for cause in causes {
+        println!("  - {}", printable(cause));
+    }
+    for stage in &call.stages {
+        print_stage(stage);
+    }
+    for refusal in describe_refusals(&call.refused_shortcuts) {
+        println!("    {}", printable(refusal));
+    }
+    if !call.bases.is_empty() {
+        println!("    NVCACHE_BASEDIRS stood for:");
+    }
+    for Base { role, path } in &call.bases {
+        println!("      {:<18}{}", printable(role), printable(path));
+    }
+}
+
+fn print_stage(stage: &StageEvent) {
+    let duration = style::micros(stage.micros);
+    let mut outcome = match stage.outcome {
+        StageOutcome::Hit => paint(GOOD, "reused"),
+        StageOutcome::Miss => format!("ran for {duration}"),
+        StageOutcome::OnExecutor => format!("ran remotely for {duration}"),
+        StageOutcome::Uncached => return,
+    };
+    if !stage.causes.is_empty() {
+        outcome += ": ";
+        outcome += &printable(stage.causes.join("; "));
+    }
+    println!("    {:<20}{outcome}", stage.name());
+}
+
+/// Returns one line for each pair of a shortcut and a reason.
+fn describe_refusals(refusals: &[RefusedShortcut]) -> Vec<String> {
+    let mut stages: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
+    for refusal in refusals {
+        let pair = (&refusal.shortcut, &refusal.reason);
+        stages.entry(pair).or_default().insert(&refusal.stage);
+    }
+    let describe = |((shortcut, reason), stages)| {
+        let stages = Vec::from_iter(stages).join(", ");
+        format!("shortcut {shortcut} was refused for {stages}: {reason}")
+    };
+    stages.into_iter().map(describe).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(shortcut: &str, stage: &str, reason: &str) -> RefusedShortcut {
+        RefusedShortcut {
+            shortcut: shortcut.into(),
+            stage: stage.into(),
+            reason: reason.into(),
+        }
+    }
+
+    #[test]
+    fn stages_that_share_a_shortcut_and_a_reason_share_a_line() {
+        let refusals = [
+            refusal("one", "cicc compute_80", "debug"),
+            refusal("two", "cudafe++", "debug"),
+            refusal("one", "host compile", "clang"),
+            refusal("one", "cicc compute_90", "debug"),
+            refusal("one", "cicc compute_80", "debug"),
+        ];
+        assert_eq!(
+            describe_refusals(&refusals),
+            [
+                "shortcut one was refused for host compile: clang",
+                "shortcut one was refused for cicc compute_80, cicc compute_90: debug",
+                "shortcut two was refused for cudafe++: debug",
+            ]
+        );
+    }
+}

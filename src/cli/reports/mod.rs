@@ -1,0 +1,7 @@
+//! This module shows what the cache has done, and what it is doing now.
+
+pub mod explain;
+pub mod show_stats;
+pub mod summary;
+pub mod top;
+pub mod trace;

@@ -1,0 +1,336 @@
+//! This file implements `--show-stats`, as a table for people and as JSON for scripts.
+
+use std::time::Duration;
+
+use anstream::println;
+use anstyle::Style;
+use serde_json::json;
+
+use super::summary;
+use crate::cli::args::ReportFormat;
+use crate::cli::style::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, paint, printable};
+use crate::config::settings::without_credentials;
+use crate::config::{Config, Service};
+use crate::daemon::shim;
+use crate::report::history::{self, Churn};
+use crate::report::stats::Stats;
+use crate::report::{C_COMPILER, CXX_COMPILER};
+use crate::store::{Access, Disk, Evictions};
+
+/// The table lists stages in the order in which a compile runs them.
+const STAGE_ORDER: &[&str] = &[
+    "preprocess",
+    "cudafe++",
+    "probe",
+    "cicc",
+    "ptxas",
+    "tileiras",
+    "nvlink",
+    "fatbinary",
+    "host compile",
+    "assemble",
+];
+
+/// How much of the statistics a table shows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Usual,
+    Advanced,
+}
+
+/// Everything that the statistics are made from.
+struct Facts {
+    stats: Stats,
+    churning: Vec<Churn>,
+    size: u64,
+    evictions: Evictions,
+    lack_of_room: Option<String>,
+}
+
+pub fn show(config: &Config, format: ReportFormat, detail: Detail) {
+    let disk = Disk::new(&config.dir, config.max_size, Access::ReadOnly);
+    let facts = Facts {
+        stats: Stats::read(&config.dir),
+        churning: history::churning(&config.dir),
+        size: disk.size(),
+        evictions: disk.evictions(),
+        lack_of_room: summary::lack_of_room_for_last_build(config),
+    };
+    if let Some(doubt) = config.max_size.doubt(facts.size) {
+        shim::warn(&doubt);
+    }
+    match format {
+        ReportFormat::Text => print_table(config, &facts, detail),
+        ReportFormat::Json => println!("{}", to_json(config, &facts)),
+    }
+}
+
+/// The `stats` object has sccache's field names, so that scripts written for sccache can read it.
+/// Its numbers count calls, not stages.
+fn to_json(config: &Config, facts: &Facts) -> serde_json::Value {
+    let stats = &facts.stats;
+    let by_language = stats.calls_by_language();
+    let mut host = by_language["C"].clone();
+    host.add(&by_language["C++"]);
+    // sccache counts C and C++ as one language, and leaves out a count of zero.
+    let counts = |all: u64, of_host: u64| match of_host {
+        0 => json!({ "counts": { "CUDA": all } }),
+        _ => json!({ "counts": { "CUDA": all.saturating_sub(of_host), "C/C++": of_host } }),
+    };
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "cache_location": format!("Local disk: {:?}", config.dir),
+        "cache_size": facts.size,
+        "max_cache_size": config.max_size.bytes(),
+        "stats": {
+            "compile_requests": stats.calls.total(),
+            "requests_executed": stats.calls.total() - stats.calls.bypassed,
+            "cache_writes": stats.calls_stored,
+            "cache_write_errors": stats.calls_not_stored,
+            "cache_hits": counts(stats.calls.hit, host.hit),
+            "cache_misses": counts(stats.calls.miss + stats.calls.partial, host.miss + host.partial),
+            "cache_errors": counts(stats.cache_faults, stats.host_cache_faults),
+            "cache_write_duration": Duration::from_micros(stats.write_micros),
+            "cache_read_hit_duration": Duration::from_micros(stats.hit_micros),
+            "compiler_write_duration": Duration::from_micros(stats.compile_micros),
+        },
+        "calls": stats.calls,
+        "calls_by_compiler": stats.calls_by_compiler,
+        "calls_by_language": by_language,
+        "bypass_reasons": stats.bypass_reasons,
+        "stages": stats.stages,
+        "time_saved_millis": stats.time_saved_millis,
+        "verify_mismatches": stats.verify_mismatches,
+        "remote": stats.remote,
+        "executor": stats.executor,
+        "keeps_missing": facts.churning,
+        "bypass_micros": stats.bypass_micros,
+        "evictions": { "files": facts.evictions.files, "bytes": facts.evictions.bytes },
+        "too_small": facts.lack_of_room.is_some(),
+    })
+}
+
+fn print_table(config: &Config, facts: &Facts, detail: Detail) {
+    let stats = &facts.stats;
+    print_calls(stats);
+    print_stages(stats);
+    if detail == Detail::Advanced {
+        print_languages(stats);
+        print_times(stats);
+    }
+    println!();
+    print_totals(config, facts);
+    print_remote_cache(config, stats);
+    print_executor(config, stats);
+    if let Some(warning) = &facts.lack_of_room {
+        println!("\n{} {warning}", paint(NOTABLE, "Warning:"));
+    }
+    if !facts.churning.is_empty() {
+        println!("\n{}", paint(NOTABLE, "Outputs that keep missing"));
+        for line in describe_churn(&facts.churning) {
+            println!("  {}", printable(line));
+        }
+    }
+}
+
+fn print_calls(stats: &Stats) {
+    let calls = &stats.calls;
+    let row_with_share = |style, label, count| {
+        print_row(
+            style,
+            label,
+            count,
+            &style::percent(count, calls.cacheable()),
+        );
+    };
+    print_row(BOLD, "Calls", calls.total(), "");
+    row_with_share(GOOD, "  hit", calls.hit);
+    let indirect_hits = calls.hit.saturating_sub(calls.direct);
+    if indirect_hits > 0 {
+        print_row(PLAIN, "    after preprocessing", indirect_hits, "");
+    }
+    row_with_share(NOTABLE, "  partly reused", calls.partial);
+    row_with_share(BAD, "  miss", calls.miss);
+    print_row(PLAIN, "  compile error", calls.failed, "");
+    let took = |micros: Option<u64>| {
+        micros.map_or(String::new(), |it| format!("took {}", style::micros(it)))
+    };
+    let all_bypasses = stats
+        .bypass_micros
+        .values()
+        .copied()
+        .reduce(u64::saturating_add);
+    print_row(PLAIN, "  bypassed", calls.bypassed, &took(all_bypasses));
+    for (reason, count) in &stats.bypass_reasons {
+        let time = took(stats.bypass_micros.get(reason).copied());
+        print_row(PLAIN, &format!("    {reason}"), count, &time);
+    }
+    for (compiler, calls) in &stats.calls_by_compiler {
+        let name = match compiler.as_str() {
+            C_COMPILER => "C",
+            CXX_COMPILER => "C++",
+            other => other,
+        };
+        if compiler != "nvcc" || stats.calls_by_compiler.len() > 1 {
+            let label = format!("  of them {name} calls");
+            print_row(PLAIN, &label, calls.total(), &format!("{} hit", calls.hit));
+        }
+    }
+}
+
+fn print_stages(stats: &Stats) {
+    if stats.stages.is_empty() {
+        return;
+    }
+    let heading = format!(
+        "{:<18}{:>10}{:>10}{:>14}{:>14}",
+        "Stage", "reused", "run", "time spent", "time saved"
+    );
+    println!("\n{}", paint(BOLD, heading));
+    for &name in STAGE_ORDER {
+        let Some(stage) = stats.stages.get(name) else {
+            continue;
+        };
+        let spent = style::millis(stage.run_millis);
+        let saved = style::millis(stage.saved_millis);
+        println!(
+            "  {name:<16}{:>10}{:>10}{spent:>14}{saved:>14}",
+            stage.hits, stage.runs
+        );
+    }
+}
+
+fn print_languages(stats: &Stats) {
+    let heading = format!(
+        "{:<18}{:>10}{:>10}{:>10}{:>10}{:>10}",
+        "Language", "hit", "partly", "miss", "error", "bypassed"
+    );
+    println!("\n{}", paint(BOLD, heading));
+    for (language, calls) in stats.calls_by_language() {
+        println!(
+            "  {language:<16}{:>10}{:>10}{:>10}{:>10}{:>10}",
+            calls.hit, calls.partial, calls.miss, calls.failed, calls.bypassed
+        );
+    }
+}
+
+fn print_times(stats: &Stats) {
+    let calls = &stats.calls;
+    println!("\n{}", paint(BOLD, "Time spent"));
+    for (label, micros, count) in [
+        ("  in hits", stats.hit_micros, calls.hit),
+        (
+            "  in other calls",
+            stats.compile_micros,
+            calls.total() - calls.hit,
+        ),
+        (
+            "  in writing the cache",
+            stats.write_micros,
+            stats.calls_stored,
+        ),
+    ] {
+        let average = micros
+            .checked_div(count)
+            .map(|it| format!("{} each", style::micros(it)));
+        print_row(
+            PLAIN,
+            label,
+            style::micros(micros),
+            &average.unwrap_or_default(),
+        );
+    }
+    print_row(BOLD, "Calls that wrote", stats.calls_stored, "");
+    print_row(
+        BOLD,
+        "Calls that could not write",
+        stats.calls_not_stored,
+        "",
+    );
+}
+
+fn print_totals(config: &Config, facts: &Facts) {
+    let stats = &facts.stats;
+    let time_saved = style::millis(stats.time_saved_millis);
+    print_row(BOLD, "Time saved", time_saved, "");
+    let limit = style::limit(config.max_size);
+    let limit_and_place = format!("of {limit} in {}", config.dir.display());
+    print_row(BOLD, "Size", style::size(facts.size), &limit_and_place);
+    let evicted_files = style::count(facts.evictions.files, "file", "files");
+    print_row(
+        BOLD,
+        "Evicted",
+        style::size(facts.evictions.bytes),
+        &evicted_files,
+    );
+    if stats.cache_faults > 0 {
+        print_row(BAD, "Cache faults", stats.cache_faults, "");
+    }
+    if stats.verify_mismatches > 0 {
+        print_row(BAD, "Verify mismatches", stats.verify_mismatches, "");
+    }
+}
+
+fn print_remote_cache(config: &Config, stats: &Stats) {
+    let remote = &stats.remote;
+    let was_used = remote.hits + remote.uploads + remote.errors > 0;
+    if config.remote.is_some() || was_used {
+        print_service_heading("Remote cache", config.remote.as_ref());
+        print_row(PLAIN, "  entries fetched", remote.hits, "");
+        print_row(PLAIN, "  entries uploaded", remote.uploads, "");
+        if remote.untrusted > 0 {
+            print_row(
+                NOTABLE,
+                "  without a trusted signature",
+                remote.untrusted,
+                "",
+            );
+        }
+        print_errors(remote.errors, remote.last_error.as_deref());
+    }
+}
+
+fn print_executor(config: &Config, stats: &Stats) {
+    let executor = &stats.executor;
+    let was_used = executor.stages + executor.errors > 0;
+    if config.executor.is_some() || was_used {
+        print_service_heading("Executor", config.executor.as_ref());
+        print_row(PLAIN, "  stages run", executor.stages, "");
+        print_row(PLAIN, "  failed, and run here", executor.failed_stages, "");
+        print_errors(executor.errors, executor.last_error.as_deref());
+    }
+}
+
+fn print_service_heading(label: &str, service: Option<&Service>) {
+    let url = service.map(|service| without_credentials(&service.url));
+    print_row(BOLD, label, "", &url.unwrap_or_default());
+}
+
+fn print_errors(count: u64, last_error: Option<&str>) {
+    let style = if count > 0 { BAD } else { PLAIN };
+    print_row(style, "  errors", count, last_error.unwrap_or_default());
+}
+
+fn print_row(style: Style, label: &str, value: impl ToString, note: &str) {
+    let label = paint(style, format_args!("{label:<28}"));
+    let row = format!("{label}{:>10}  {}", value.to_string(), printable(note));
+    println!("{}", row.trim_end());
+}
+
+/// Returns a line for each of the first few outputs that miss in every build.
+pub fn describe_churn(churning: &[Churn]) -> Vec<String> {
+    const MAX_SHOWN: usize = 10;
+    let mut lines = Vec::new();
+    for churn in churning.iter().take(MAX_SHOWN) {
+        lines.push(format!(
+            "{}: {} misses in a row; what keeps changing: {}",
+            churn.output,
+            churn.misses,
+            churn.inputs.join(", ")
+        ));
+    }
+    if churning.len() > MAX_SHOWN {
+        lines.push(format!("and {} more", churning.len() - MAX_SHOWN));
+    }
+    lines
+}

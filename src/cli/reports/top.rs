@@ -1,0 +1,55 @@
+//! This file implements `nvcache top`, a live view of the stages that the server is running.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anstream::{print, println};
+use anyhow::Result;
+
+use crate::base::os::Env;
+use crate::cli::cache::control;
+use crate::cli::style::{self, BOLD, paint, printable};
+use crate::config::Config;
+use crate::daemon::wire::protocol::{Command, Status};
+
+const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
+const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[J";
+
+pub fn show(config: &Config, env: &Env, once: bool) -> Result<()> {
+    loop {
+        let screen = match control::ask_if_running(config, env, &Command::Status)? {
+            Some(status) => render(status),
+            None => "No server is running.\n".into(),
+        };
+        if once || !io::stdout().is_terminal() {
+            print!("{screen}");
+            return Ok(());
+        }
+        // This avoids `anstream`, which would drop the sequence under `NO_COLOR`.
+        io::stdout().write_all(CLEAR_SCREEN)?;
+        println!("{screen}\nCtrl-C ends this view.");
+        std::thread::sleep(REFRESH_INTERVAL);
+    }
+}
+
+fn render(mut status: Status) -> String {
+    let summary = format!(
+        "{} calls, {} stages running, {} uploads waiting",
+        status.calls,
+        status.running.len(),
+        status.waiting_uploads
+    );
+    let heading = paint(BOLD, row("TIME", "STAGE", "SLOT", "SOURCE"));
+    let mut screen = format!("{summary}\n\n{heading}\n");
+    status.running.sort_by_key(|running| running.start);
+    for running in status.running {
+        let time = style::time_since(running.start);
+        screen += &row(&time, &running.stage, &running.place, &running.source);
+        screen.push('\n');
+    }
+    screen
+}
+
+fn row(time: &str, stage: &str, slot: &str, source: &str) -> String {
+    format!("{time:>11}  {stage:<22}{slot:<8}{}", printable(source))
+}

@@ -1,0 +1,8 @@
+//! This layer reads preprocessed C and C++. Everything here is a pure function of bytes.
+
+pub mod clock;
+pub mod lexer;
+pub mod markers;
+pub mod named_lines;
+pub mod position_builtins;
+pub mod positions;

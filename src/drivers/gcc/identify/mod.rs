@@ -1,0 +1,291 @@
+//! This module identifies gcc or clang by its *self-report*: it compiles an empty file with `-v`, and
+//! so shows which programs it runs, what it passes to them, and where it searches for headers.
+
+mod installation;
+mod self_report;
+mod wrapper;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+use std::{fs, io};
+
+use bstr::{BString, ByteSlice};
+use serde::Serialize;
+
+use super::compiler::{HostCompiler, Wrapper, compiler_of};
+use super::flags::{self, Traits};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::codec;
+use crate::base::digest::Digest;
+use crate::base::fields::Label;
+use crate::base::os::{Env, as_bytes, as_path, concat, file_name, without_extension};
+use crate::drivers::common::arguments::{self, PREPROCESSOR_FLAGS};
+use crate::drivers::common::inquiry::Inquiry;
+use crate::drivers::common::{loaded, named_files};
+use crate::engine::Site;
+use crate::inputs::bases::prefix_maps;
+use crate::inputs::{self, includes};
+use crate::plan::{HeaderSearch, Identity, Stage};
+use crate::run::{Answered, Query};
+use self_report::{OwnDirectories, SelfReport};
+pub use wrapper::is_opaque_script;
+
+/// The passes over a source differ only in these flags, so one self-report serves them all.
+const PER_PASS_FLAGS: &[&str] = &["-D", "-U", "-include"];
+
+/// Identifies the compilers in the stages of one plan, and asks no question twice.
+pub struct Identifier<'a> {
+    site: Site<'a>,
+    answered: HashMap<Question, Identity>,
+}
+
+/// All that the compiler is asked, apart from the place and the environment.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+struct Question {
+    /// What the plan calls the compiler by.
+    name: BString,
+    flags: Vec<BString>,
+    /// The ending of the source's name, if the driver is to tell the language from that.
+    extension: Option<BString>,
+}
+
+impl<'a> Identifier<'a> {
+    pub fn new(site: Site<'a>) -> Self {
+        let answered = HashMap::new();
+        Self { site, answered }
+    }
+
+    pub fn identify(&mut self, stage: &Stage) -> Result<Identity, Bypass> {
+        let mut flags = arguments::flags_of(stage);
+        flags.retain(|flag| flag != "-E" && flag != "-c");
+        let source = stage.source().filter(|_| !stage.has("-x"));
+        let question = Question {
+            name: stage.program.clone(),
+            flags: arguments::without(&flags::without_side_files(&flags), PER_PASS_FLAGS),
+            extension: source.map(|source| source[without_extension(source).len()..].into()),
+        };
+        if !self.answered.contains_key(&question) {
+            let identity = recall_or_ask(self.site, &question)?;
+            self.answered.insert(question.clone(), identity);
+        }
+        for_pass(self.site, self.answered[&question].clone(), &flags)
+    }
+}
+
+/// A pipe could be read only once, and a source is read several times.
+pub fn check_source(cwd: &Path, source: &BString) -> Result<(), Bypass> {
+    if !cwd.join(as_path(source)).is_file() {
+        return Err(Reason::SpecialFile.because(format!("{source} is no regular file")));
+    }
+    Ok(())
+}
+
+fn recall_or_ask(site: Site, question: &Question) -> Result<Identity, Bypass> {
+    let view = site.view;
+    let place = (as_bytes(view.cwd), view.bases.identity_with_tokens());
+    let digest = Digest::of(&codec::encode(&(question, place, view.env, site.env)));
+    let identify = || identify_afresh(site, question);
+    site.identities
+        .answer(digest, view, site.call.cancelled, identify)
+}
+
+fn identify_afresh(site: Site, question: &Question) -> Result<Identity, Bypass> {
+    let flags = &question.flags;
+    let mut inquiry = Inquiry::new(site);
+    let program = inquiry.add_program(&question.name)?;
+    if site.env.which(&question.name, site.view.cwd).as_ref() != Some(&program) {
+        inquiry.identity.called_by = Some(as_bytes(&program).into());
+    }
+    let name = &inquiry
+        .identity
+        .called_by
+        .clone()
+        .unwrap_or_else(|| question.name.clone());
+    let mut all_flags = named_files::add(&mut inquiry, flags)?;
+    flags::check_cacheable(&all_flags)?;
+    flags::check_known(&all_flags)?;
+    let started = SystemTime::now();
+
+    let (mut report, own_directories) = ask_for_report(site, &program, name, question)?;
+    add_programs(&mut inquiry, &report)?;
+    let wrapper = wrapper::around(&inquiry, &program, &report);
+    let is_wrapped = wrapper != Wrapper::None;
+    if wrapper == Wrapper::Opaque {
+        let why = format!("nvcache cannot tell what the wrapper {name} does without running it");
+        inquiry.observer.distrust(why);
+    }
+
+    // This shows what the driver made of the flags: `-march=native` resolved, and what a wrapper added.
+    let passed_on = passed_on(site, &report);
+    let named = named_files::possible_paths(&passed_on);
+    inputs::check_none_was_written(site.view.cwd, &named, started)?;
+    // A configuration file can include others and expand variables, so it is as free as a wrapper.
+    let is_configured = !report.configuration_files.is_empty();
+    let has_added_flags = is_wrapped || is_configured;
+    if has_added_flags {
+        let with_option_files = named_files::add(&mut inquiry, &passed_on)?;
+        flags::check_cacheable(&with_option_files)?;
+    }
+    let digest = |words: &[BString]| {
+        Digest::of_parts(words.iter().map(|word| site.view.bases.portable(word)))
+    };
+    // The paths that a driver adds by itself lead to headers, which keys hold by their content.
+    let mut shaping = arguments::without(&passed_on, PREPROCESSOR_FLAGS);
+    shaping.retain(|word| has_added_flags || !word.contains(&b'/'));
+    let label = "what the host compiler's driver passes on";
+    inquiry
+        .identity
+        .fields
+        .content(Label::Input, label, digest(&shaping));
+
+    let signature =
+        digest(&[&passed_on[..], &report.search.quoted, &report.search.angled].concat());
+    installation::observe(
+        &mut inquiry.observer,
+        &report,
+        own_directories,
+        name,
+        &passed_on,
+    );
+    let mut requested = requested_directories(site, &passed_on);
+    requested.extend(installation::optional_include_directories(
+        &report, &passed_on,
+    ));
+    report.search.add_requested(requested);
+    all_flags.extend(passed_on);
+    let traits = Traits::of(&all_flags);
+    let compiler = HostCompiler {
+        is_clang: report.is_clang,
+        wrapper,
+        traits,
+        prefix_maps: prefix_maps::find(&all_flags),
+    };
+    Ok(Identity {
+        program,
+        is_wrapped,
+        is_volatile: has_added_flags || traits.chooses_programs,
+        headers: Some(HeaderSearch {
+            path: report.search,
+            forced: flags::forced_includes(&all_flags),
+            signature,
+        }),
+        details: Some(Arc::new(compiler)),
+        ..inquiry.finish()
+    })
+}
+
+/// Adds what the flags of one pass bring, which the shared question left out.
+fn for_pass(site: Site, mut shared: Identity, flags: &[BString]) -> Result<Identity, Bypass> {
+    if flags.iter().any(flags::asks_for_side_file)
+        && let Some(mut compiler) = compiler_of(&shared).cloned()
+    {
+        compiler.traits.writes_side_files = true;
+        compiler.traits.uses_positions = true;
+        shared.details = Some(Arc::new(compiler));
+    }
+    let mut inquiry = Inquiry::resume(site, shared);
+    let observer = &mut inquiry.observer;
+    if let Some(flag) = flags.iter().find(|flag| flag.contains_str("__has_include")) {
+        observer.distrust(format!("a flag uses __has_include: {flag}"));
+    }
+    if let Some(headers) = &mut inquiry.identity.headers {
+        headers.forced.extend(flags::forced_includes(flags));
+        let forced = &headers.forced;
+        if let Some(path) = includes::precompiled_header(observer, forced) {
+            return Err(Reason::UntrackedInput.because(format!("the precompiled header {path}")));
+        }
+    }
+    Ok(inquiry.finish())
+}
+
+fn ask_for_report(
+    site: Site,
+    program: &Path,
+    name: &BString,
+    question: &Question,
+) -> Result<(SelfReport, OwnDirectories), Bypass> {
+    let mut env = site.env.clone();
+    env.set("LC_ALL", "C");
+    // A cache around the compiler would replay an old answer.
+    env.set("CCACHE_DISABLE", "1");
+    env.set("SCCACHE_RECACHE", "1");
+    let unknown = || {
+        Reason::UnknownCompiler.because(format!("{name} is not gcc or clang, or refuses its flags"))
+    };
+    let ask = |last_words: &[&[u8]], env: &Env| -> Result<Answered, Bypass> {
+        let mut argv = vec![name.clone()];
+        argv.extend_from_slice(&question.flags);
+        argv.extend(last_words.iter().map(|&word| word.into()));
+        let query = Query {
+            program,
+            argv: &argv,
+            env,
+            has_terminal: false,
+        };
+        Some(site.ask(&query)?)
+            .filter(|reply| reply.succeeded)
+            .ok_or_else(unknown)
+    };
+    let object = site.scratch.join("empty.o");
+    let source = empty_source(site, question)?;
+    let compile: [&[u8]; 6] = [b"-v", b"-w", b"-c", &source, b"-o", as_bytes(&object)];
+    let compiled = ask(&compile, &env)?;
+    let report = SelfReport::parse(&compiled.stderr).ok_or_else(unknown)?;
+    // This variable differs from job to job. A stand-in shows where the driver looks below it.
+    env.set("LIBRARY_PATH", as_bytes(site.scratch));
+    let listing = ask(&[b"-print-search-dirs"], &env)?.stdout;
+    let directories = OwnDirectories::parse(&listing, as_bytes(site.scratch));
+    Ok((report, directories.ok_or_else(unknown)?))
+}
+
+fn empty_source(site: Site, question: &Question) -> io::Result<BString> {
+    let Some(extension) = &question.extension else {
+        return Ok("/dev/null".into());
+    };
+    let path = concat(&[as_bytes(site.scratch), b"/empty", extension]);
+    fs::write(as_path(&path), "")?;
+    Ok(path)
+}
+
+/// The directories that flags and variables add to the search for headers.
+fn requested_directories(site: Site, flags: &[BString]) -> Vec<BString> {
+    let mut directories = flags::include_directories(flags);
+    for variable in ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"] {
+        let list = site.env.get(variable).unwrap_or_default();
+        directories.extend(
+            list.split_str(":")
+                .filter(|path| !path.is_empty())
+                .map(BString::from),
+        );
+    }
+    directories
+}
+
+/// Adds the driver, the programs that it ran, their libraries, and its configuration files.
+fn add_programs(inquiry: &mut Inquiry, report: &SelfReport) -> Result<(), Bypass> {
+    let mut programs = vec![report.driver()];
+    programs.extend(report.commands.iter().map(|command| &command[0]));
+    programs.dedup();
+    for program in programs {
+        let program = inquiry.add_program(program)?;
+        loaded::add_libraries(inquiry, &program)?;
+    }
+    for file in &report.configuration_files {
+        inquiry.add_tool(file_name(file), file)?;
+    }
+    Ok(())
+}
+
+/// The arguments that the driver gave its programs, less those that belong to the empty compile.
+fn passed_on(site: Site, report: &SelfReport) -> Vec<BString> {
+    let is_of_question = |word: &BString| {
+        word == "-v" || word.ends_with(b".s") || word.contains_str(as_bytes(site.scratch))
+    };
+    let words = report.commands.iter().flat_map(|command| &command[1..]);
+    words
+        .filter(|word| !is_of_question(word))
+        .cloned()
+        .collect()
+}

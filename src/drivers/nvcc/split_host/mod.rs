@@ -1,0 +1,126 @@
+//! `split-host-compile`: the fatbin's data is no part of the host compile's key, and goes into the
+//! result afterwards. So the compile is reused after a kernel edit, and can often run beside ptxas.
+//!
+//! This is sound because the data stands in an `asm` statement, which a compiler hands to its
+//! assembler without reading it. The C around the data must be the same as was compiled.
+
+mod fatbin;
+mod halves;
+mod host_source;
+mod object_file;
+
+use std::sync::Arc;
+
+use super::line_numbers::host_compile;
+use super::tools::FATBIN_SOURCE;
+use crate::base::bypass::Reason;
+use crate::drivers::gcc::compile;
+use crate::drivers::gcc::compiler::HostCompiler;
+use crate::engine::Task;
+use crate::plan::{Artifact, Decision, FileId, Outcome, Stop};
+use halves::{Method, SHORTCUT, StandIn};
+
+/// `None` if the stage has to be compiled whole.
+pub fn try_compile(task: &mut Task, compiler: &HostCompiler) -> Result<Option<Outcome>, Stop> {
+    let context = task.context;
+    let mut fatbins = context.stage().reads.clone();
+    fatbins.retain(|&file| context.format_of(file) == FATBIN_SOURCE);
+    let Some(&fatbin) = fatbins.first() else {
+        return Ok(None);
+    };
+    let decision = match halves::decide(compiler, &fatbins, task.mode.shortcuts) {
+        Decision::Taken(Method::Overwrite) => compile_or_overwrite(task, compiler, fatbin)?,
+        Decision::Taken(Method::OnStandIn(kind)) => {
+            compile_in_halves(task, compiler, kind, fatbin)?
+        }
+        Decision::Refused(reason) => Decision::Refused(reason),
+    };
+    let Some(mut outcome) = task.consider(SHORTCUT, decision) else {
+        return Ok(None);
+    };
+    // An entry says nothing of the data that went in afterwards.
+    let names_base = outcome
+        .windows()
+        .any(|bytes| context.call.bases.is_named_in(bytes));
+    outcome.evidence.names_checkout |= names_base;
+    Ok(Some(outcome))
+}
+
+/// Compiles with the real fatbin, or takes an object that was compiled with one of the same size.
+fn compile_or_overwrite(
+    task: &mut Task,
+    compiler: &HostCompiler,
+    fatbin: FileId,
+) -> Result<Decision<Outcome>, Stop> {
+    let context = task.context;
+    let inputs = task.wait_for_inputs()?;
+    let real = task.wait_for_one(fatbin)?;
+    let mut prepared = host_compile::prepare(task, compile::action(context, compiler, inputs))?;
+    halves::leave_out_device_code(context, &mut prepared.action);
+    halves::leave_out_data(&mut prepared.action, &real);
+    let compiled = host_compile::run(task, prepared)?;
+    Ok(match compiled.run {
+        Some(_) => Decision::Taken(compiled),
+        None => halves::fill_object(context.call, compiled, real.bytes(), real.bytes()),
+    })
+}
+
+fn compile_in_halves(
+    task: &mut Task,
+    compiler: &HostCompiler,
+    kind: StandIn,
+    fatbin: FileId,
+) -> Result<Decision<Outcome>, Stop> {
+    let context = task.context;
+    let inputs = task.wait_for_all_but(fatbin)?;
+    let model = match any_fatbin_source(task, fatbin) {
+        Err(Stop::CompileError(_)) => return Ok(Decision::refused("fatbinary needs its images")),
+        model => model?,
+    };
+    let stand_in = match halves::stand_in(kind, model.bytes()) {
+        Decision::Taken(stand_in) => stand_in,
+        Decision::Refused(reason) => return Ok(Decision::Refused(reason)),
+    };
+    let whole = compile::action(context, compiler, inputs);
+    let first_half = halves::first_half(kind, whole, fatbin, &stand_in);
+    let mut prepared = host_compile::prepare(task, first_half)?;
+    halves::leave_out_device_code(context, &mut prepared.action);
+    let compiled = match host_compile::run(task, prepared) {
+        Err(Stop::CompileError(error)) => {
+            return match halves::error_of_whole(context, kind, error) {
+                Decision::Taken(error) => Err(Stop::CompileError(error)),
+                Decision::Refused(reason) => Ok(Decision::Refused(reason)),
+            };
+        }
+        compiled => compiled?,
+    };
+
+    let real = task.wait_for_one(fatbin)?;
+    let real = real.bytes();
+    if let Decision::Refused(reason) = halves::confirm(kind, &stand_in, real) {
+        return Ok(Decision::Refused(reason));
+    }
+    if kind == StandIn::Zeros {
+        return Ok(halves::fill_object(context.call, compiled, &stand_in, real));
+    }
+    match halves::assembling(context, &compiled, real) {
+        Decision::Taken(assembling) => match task.run(&assembling) {
+            // The whole compile will say it in nvcc's words.
+            Err(Stop::CompileError(_)) => Ok(Decision::refused("the assembler failed")),
+            assembled => Ok(halves::join(compiled, assembled?)),
+        },
+        Decision::Refused(reason) => Ok(Decision::Refused(reason)),
+    }
+}
+
+/// The real fatbin's source if it is there already, or else the source of one with no images.
+fn any_fatbin_source(task: &mut Task, fatbin: FileId) -> Result<Arc<Artifact>, Stop> {
+    if let Some(real) = task.board.file(fatbin) {
+        return Ok(real.clone());
+    }
+    let context = task.context;
+    let missing = || Reason::Fault.because("no stage makes the fatbin");
+    let fatbinary = context.at(context.plan.producer(fatbin).ok_or_else(missing)?);
+    let outcome = task.run(&halves::fatbinary_without_images(fatbinary, context.index))?;
+    Ok(outcome.file(fatbin).ok_or_else(missing)?.clone())
+}

@@ -1,4 +1,0 @@
-//! The key of a call.
-
-pub mod call;
-mod cpu;

@@ -1,0 +1,123 @@
+//! The board is what the threads of one call's stages share: the files made so far, and who is ready
+//! to run.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
+
+use crate::base::cancel::{Cancelled, POLL};
+use crate::base::os::lock;
+use crate::base::watchdog;
+use crate::plan::{Artifact, FileId, Plan};
+
+#[derive(Clone, PartialEq, Debug)]
+pub enum State {
+    /// The stage will ask for a slot as soon as these files exist.
+    Needs(Vec<FileId>),
+    Running,
+    /// The stage is done, or waits for another call that runs the same action.
+    Idle,
+}
+
+impl State {
+    /// The stage has its inputs, and is about to ask for a slot.
+    pub const READY: Self = Self::Needs(Vec::new());
+}
+
+pub struct Board {
+    files: Vec<OnceLock<Arc<Artifact>>>,
+    states: Mutex<Vec<State>>,
+    changed: Condvar,
+    /// For each stage, the time from its start to the end of the call. The longest goes first.
+    ranks: Vec<u64>,
+    /// For each stage, the round in which the compiler would run it.
+    rounds: Vec<usize>,
+    /// The stages from this round on are no longer wanted.
+    cutoff: AtomicUsize,
+    /// The kernel killed a stage, which now waits until it can run alone.
+    has_lone_rerun: AtomicBool,
+}
+
+impl Board {
+    pub fn new(plan: &Plan, ranks: Vec<u64>, rounds: Vec<usize>) -> Self {
+        let stages = plan.stages.iter();
+        let states = stages.map(|stage| State::Needs(stage.reads.clone()));
+        Self {
+            files: plan.files.iter().map(|_| OnceLock::new()).collect(),
+            states: Mutex::new(states.collect()),
+            changed: Condvar::new(),
+            ranks,
+            rounds,
+            cutoff: AtomicUsize::new(usize::MAX),
+            has_lone_rerun: AtomicBool::new(false),
+        }
+    }
+
+    pub fn file(&self, file: FileId) -> Option<&Arc<Artifact>> {
+        self.files[file].get()
+    }
+
+    pub fn has_all(&self, files: &[FileId]) -> bool {
+        files.iter().all(|&file| self.file(file).is_some())
+    }
+
+    /// Hands a file to the stages that read it. The first content given for a file stays.
+    pub fn publish(&self, file: FileId, artifact: &Arc<Artifact>) {
+        // The lock keeps the news from falling between a waiter's check and its sleep.
+        let _states = lock(&self.states);
+        self.files[file].get_or_init(|| artifact.clone());
+        self.changed.notify_all();
+    }
+
+    pub fn set_state(&self, stage: usize, state: State) {
+        lock(&self.states)[stage] = state;
+        self.changed.notify_all();
+    }
+
+    /// Waits until `is_ready` holds for the stages' states, or until the wait is cancelled.
+    pub fn wait_until(&self, is_ready: impl Fn(&[State]) -> bool, cancelled: Cancelled) {
+        let mut states = lock(&self.states);
+        while !cancelled() && !is_ready(&states) {
+            states = watchdog::wait_for_thread(&self.changed, states, POLL * 4);
+        }
+    }
+
+    /// Whether a stage on a longer path is ready, even if its thread has not yet asked for a slot.
+    pub fn is_outranked(&self, stage: usize) -> bool {
+        let is_ready = |state: &State| matches!(state, State::Needs(files) if self.has_all(files));
+        let states = lock(&self.states);
+        let mut others = states.iter().zip(&self.ranks);
+        others.any(|(state, &rank)| rank > self.ranks[stage] && is_ready(state))
+    }
+
+    pub fn is_running(&self, stage: usize) -> bool {
+        lock(&self.states)[stage] == State::Running
+    }
+
+    pub fn note_lone_rerun(&self) {
+        self.has_lone_rerun.store(true, Relaxed);
+    }
+
+    pub fn has_lone_rerun(&self) -> bool {
+        self.has_lone_rerun.load(Relaxed)
+    }
+
+    /// Cancels all that the compiler would have started after this stage. The others go on, because the compiler
+    /// would have printed their messages.
+    pub fn cut_off_after(&self, stage: usize) {
+        self.cut_off_from_round(self.rounds[stage] + 1);
+    }
+
+    pub fn cut_off_all(&self) {
+        self.cut_off_from_round(0);
+    }
+
+    fn cut_off_from_round(&self, round: usize) {
+        self.cutoff.fetch_min(round, Relaxed);
+        self.changed.notify_all();
+    }
+
+    pub fn is_cut_off(&self, stage: usize) -> bool {
+        self.rounds[stage] >= self.cutoff.load(Relaxed)
+    }
+}

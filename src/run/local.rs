@@ -1,0 +1,160 @@
+//! This file runs an action on this machine, in a slot.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use bstr::ByteSlice;
+use nix::sys::signal::Signal;
+
+use super::activity::Activity;
+use super::board::{Board, State};
+use super::process::child::{Finished, Process};
+use super::process::late_file::LateFile;
+use super::process::slots::Demand;
+use super::session::ProgramRunner;
+use super::workspace::Workspace;
+use crate::base::bypass::Reason;
+use crate::base::cancel::Cancelled;
+use crate::base::os::{as_path, lock};
+use crate::inputs;
+use crate::plan::{Action, Caching, CompileError, Messages, Outcome, Stop, Storing};
+use crate::report::StageOutcome;
+
+pub fn run(
+    runner: &ProgramRunner,
+    action: &Action,
+    board: &Board,
+    cancelled: Cancelled,
+    activity: &mut Activity,
+) -> Result<Outcome, Stop> {
+    let stage = &runner.plan.stages[action.stage];
+    let mut need = Demand {
+        memory: runner.hints.expected_cost(stage).memory,
+        alone: false,
+    };
+    loop {
+        runner.announce(board, action.stage, State::READY);
+        let is_outranked = || board.is_outranked(action.stage);
+        let slot = runner.slots.acquire(need, is_outranked, cancelled);
+        let slot = slot.ok_or(Stop::Cancelled)?;
+
+        runner.announce(board, action.stage, State::Running);
+        let workspace = Workspace::new(runner, action)?;
+        let place = if slot.is_extra { "extra" } else { "local" };
+        let started = SystemTime::now();
+        let work = || run_process(runner, action, &workspace, board, cancelled);
+        let (finished, timing) = runner.timed(action, place, work);
+        // While it counts as ready, this stage keeps the slot from stages on shorter paths, until
+        // its files have made the next stage on its own path ready.
+        runner.announce(board, action.stage, State::READY);
+        let finished = finished?.ok_or(Stop::Cancelled)?;
+
+        if let Some(signal) = killed_by(&finished) {
+            let news = format!("{} was killed by {signal}", action.name);
+            if !slot.is_extra || signal != Signal::SIGKILL.as_str() {
+                return Err(Reason::Killed.because(news).into());
+            }
+            activity.warn(format!(
+                "{news}, perhaps for memory; running it again alone"
+            ));
+            need.alone = true;
+            board.note_lone_rerun();
+            continue;
+        }
+
+        let messages = Messages::new(&finished.stdout, &finished.stderr);
+        if !finished.status.success() {
+            return Err(failure(action, &workspace, &finished, messages));
+        }
+        let must_not_write = &runner.plan.tools[action.stage].must_not_write;
+        inputs::check_none_was_written(runner.call.cwd(), must_not_write, started)?;
+        let mut outcome = workspace.collect(messages)?;
+        let memory = finished.peak_memory;
+        outcome.run = Some(runner.note_run(action, counted_as(action), timing, memory, activity));
+        return Ok(outcome);
+    }
+}
+
+fn counted_as(action: &Action) -> StageOutcome {
+    match &action.caching {
+        Caching::Never => StageOutcome::Uncached,
+        Caching::Keyed(key) if key.storing == Storing::IfSlow => StageOutcome::Uncached,
+        Caching::Keyed(_) | Caching::Unkeyed => StageOutcome::Miss,
+    }
+}
+
+/// `None` if the run was cancelled, or may not have got its late input whole.
+fn run_process(
+    runner: &ProgramRunner,
+    action: &Action,
+    workspace: &Workspace,
+    board: &Board,
+    cancelled: Cancelled,
+) -> io::Result<Option<Finished>> {
+    let (cwd, env) = workspace.directory_and_environment();
+    let argv = workspace.layout.argv();
+    tracing::debug!("running {}", bstr::join(" ", &argv).as_bstr());
+    let process = Process {
+        program: &action.program,
+        argv: &argv,
+        cwd: &cwd,
+        env: &env,
+        inherited: &workspace.memory_files.descriptors(),
+    };
+    let caller = runner.caller;
+    let Some(late_input) = action.late_input else {
+        return process.run(caller, cancelled);
+    };
+
+    let path = workspace.layout.path(late_input);
+    let late_file = Mutex::new(LateFile::new(as_path(&path))?);
+    // The process asks at short intervals whether to give up, which is when the file is fed.
+    let must_give_up = || {
+        let content = board.file(late_input).map(|input| input.bytes());
+        // A stage that must run alone would wait for this one's slot, and this one for that stage.
+        let would_deadlock = content.is_none() && board.has_lone_rerun();
+        cancelled() || would_deadlock || lock(&late_file).offer(content).is_err()
+    };
+    let finished = process.run(caller, &must_give_up)?;
+    Ok(finished.filter(|_| lock(&late_file).is_filled()))
+}
+
+/// A failure is a compile error only if the plain compiler would have failed in a way that we can repeat.
+fn failure(
+    action: &Action,
+    workspace: &Workspace,
+    finished: &Finished,
+    messages: Messages,
+) -> Stop {
+    let status = finished.status.code().unwrap_or(1) as u8;
+    tracing::debug!(status, "{} failed", action.label());
+    let ran_out = finished.ran_out_of_something() || workspace.is_short_of_room();
+    match workspace.changed_outputs() {
+        Some(changed_outputs) if !ran_out => Stop::CompileError(CompileError {
+            status,
+            messages: workspace.layout.portable_messages(messages),
+            changed_outputs,
+        }),
+        _ => Reason::Rejected
+            .because(format!("{} failed", action.name))
+            .into(),
+    }
+}
+
+/// The signal that ended the tool or, by the tool's own report, a program that it ran.
+fn killed_by(finished: &Finished) -> Option<&'static str> {
+    const UNKNOWN: &str = "a signal";
+    let status = finished.status;
+    // A wrapper's shell reports its child's signal as a status.
+    let from_shell = status.code().filter(|code| (129..160).contains(code));
+    if let Some(number) = status.signal().or(from_shell.map(|code| code - 128)) {
+        return Some(Signal::try_from(number).map_or(UNKNOWN, Signal::as_str));
+    }
+    let reports = |text: &str| !status.success() && finished.stderr.contains_str(text);
+    if reports("Killed signal terminated program") || reports("unable to execute command: Killed") {
+        return Some(Signal::SIGKILL.as_str());
+    }
+    reports("signal terminated program").then_some(UNKNOWN)
+}

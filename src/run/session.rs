@@ -1,0 +1,140 @@
+//! This file holds what the runs of one call share, and the bookkeeping around each run.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use super::activity::Activity;
+use super::board::{Board, State};
+use super::executor::Executors;
+use super::hints::Hints;
+use super::process::caller::Caller;
+use super::process::slots::{Share, Slots};
+use crate::base::os::lock;
+use crate::plan::{Action, Call, Cost, Plan, Run};
+use crate::report::{self, Running, StageEvent, StageOutcome};
+
+/// What the runners of all calls share.
+#[derive(Default)]
+pub struct Resources {
+    slots: Slots,
+    running: Mutex<Vec<Running>>,
+    pub(super) executors: Executors,
+}
+
+impl Resources {
+    /// The actions that are running now.
+    pub fn running(&self) -> Vec<Running> {
+        lock(&self.running).clone()
+    }
+}
+
+/// Runs the actions of one call as real programs.
+pub struct ProgramRunner<'a> {
+    pub(super) resources: &'a Resources,
+    pub(super) call: &'a Call<'a>,
+    pub(super) plan: &'a Plan,
+    pub(super) caller: &'a Caller,
+    /// The call's own temporary directory.
+    pub(super) scratch: &'a Path,
+    pub(super) hints: &'a Hints,
+    pub(super) slots: Share<'a>,
+}
+
+/// When a program ran, and for how long.
+pub struct Timing {
+    started: SystemTime,
+    start_micros: u64,
+    micros: u64,
+}
+
+impl<'a> ProgramRunner<'a> {
+    pub fn new(
+        resources: &'a Resources,
+        call: &'a Call<'a>,
+        plan: &'a Plan,
+        caller: &'a Caller,
+        scratch: &'a Path,
+        hints: &'a Hints,
+    ) -> Self {
+        // With a jobserver, the plain compiler needs a token for each further thread, as an extra does.
+        let line = call.command_line;
+        let owned = line.threads.filter(|_| !line.needs_jobserver).unwrap_or(1);
+        let env = &call.request.env;
+        Self {
+            resources,
+            call,
+            plan,
+            caller,
+            scratch,
+            hints,
+            slots: resources.slots.share(caller, env, owned, call.config.jobs),
+        }
+    }
+
+    /// A change of state changes who outranks whom, so the stages that wait for a slot look again.
+    pub(super) fn announce(&self, board: &Board, stage: usize, state: State) {
+        board.set_state(stage, state);
+        self.slots.wake();
+    }
+
+    /// Times `work`, and shows the action in `nvcache top` meanwhile, as running in `place`.
+    pub(super) fn timed<T>(
+        &self,
+        action: &Action,
+        place: &str,
+        work: impl FnOnce() -> T,
+    ) -> (T, Timing) {
+        let started = SystemTime::now();
+        let running = Running {
+            source: self.call.title(self.plan).to_string(),
+            stage: action.label(),
+            place: place.into(),
+            start: report::now(),
+        };
+        lock(&self.resources.running).push(running.clone());
+        let result = work();
+        lock(&self.resources.running).retain(|other| *other != running);
+        let timing = Timing {
+            started,
+            start_micros: running.start,
+            micros: report::now().saturating_sub(running.start),
+        };
+        (result, timing)
+    }
+
+    /// Counts a run that succeeded.
+    pub(super) fn note_run(
+        &self,
+        action: &Action,
+        outcome: StageOutcome,
+        timing: Timing,
+        peak_memory: u64,
+        activity: &mut Activity,
+    ) -> Run {
+        let millis = timing.micros / 1000;
+        tracing::debug!(millis, peak_memory, "{} succeeded", action.label());
+        // A helper run, such as the preprocessing for a key, is no part of the stage's own cost.
+        let stage = &self.plan.stages[action.stage];
+        if action.name == stage.tool.name {
+            let cost = Cost {
+                millis,
+                memory: peak_memory,
+            };
+            self.hints.record_cost(stage, cost);
+            activity.plain_millis += millis;
+        }
+        activity.events.push(StageEvent {
+            tool: action.name.into(),
+            target: action.command.target.clone(),
+            outcome,
+            start: timing.start_micros,
+            micros: timing.micros,
+            ..StageEvent::default()
+        });
+        Run {
+            started: timing.started,
+            millis,
+        }
+    }
+}

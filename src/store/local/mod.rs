@@ -1,0 +1,14 @@
+//! This module is the local store: the files in the cache directory, and their size limit.
+
+mod claim;
+mod disk;
+mod eviction;
+mod ledger;
+mod sweeps;
+mod upkeep;
+
+pub use claim::Claim;
+pub use disk::{Access, Disk};
+pub use upkeep::Upkeep;
+#[cfg(feature = "cli")]
+pub use {disk::JUST_USED, eviction::Evictions, upkeep::UPKEEP_FLAG};

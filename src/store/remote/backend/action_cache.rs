@@ -1,0 +1,182 @@
+//! This file uses a Remote Execution API service as a remote cache.
+//!
+//! Blobs go in the service's content-addressed storage. Its only mutable table is the action cache,
+//! which maps actions to their results. So each key is turned into a placeholder action that is
+//! never run. The result of that action carries the list of entries as its standard output, and
+//! names the entries' blobs as output files, so that the server keeps them together.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use prost::Message;
+use tonic::transport::Channel;
+
+use crate::base::content::Content;
+use crate::base::digest::{Blob, Digest};
+use crate::config::Service;
+use crate::store::entry::{Entry, EntryList, MAX_LIST_BYTES};
+use crate::store::net::reapi::{self, Connection, api};
+use crate::store::net::{Exchange, NetFailure};
+use api::action_cache_client::ActionCacheClient;
+
+pub struct ActionCache {
+    connection: Connection,
+}
+
+/// The encoded messages of the action that stands for a key.
+struct Placeholder {
+    action: Vec<u8>,
+    command: Vec<u8>,
+}
+
+impl Placeholder {
+    fn for_key(key: Digest) -> Self {
+        let command = api::Command {
+            arguments: vec!["nvcache-v1".into(), key.to_string()],
+            ..Default::default()
+        };
+        let command = command.encode_to_vec();
+        let empty_directory = b"";
+        let action = api::Action {
+            command_digest: Some(api_digest(&command)),
+            input_root_digest: Some(api_digest(empty_directory)),
+            ..Default::default()
+        };
+        Self {
+            action: action.encode_to_vec(),
+            command,
+        }
+    }
+}
+
+impl ActionCache {
+    pub fn new(service: &Service) -> Result<Self, NetFailure> {
+        let mut connection = Connection::new(service)?;
+        connection.writes_in_background = true;
+        Ok(Self { connection })
+    }
+
+    pub async fn packed_list(&self, key: Digest) -> Result<Option<Content>, NetFailure> {
+        let Some(result) = self.get_result(key).await? else {
+            return Ok(None);
+        };
+        // A server may ignore `inline_stdout`, and give only its digest.
+        if result.stdout_raw.is_empty()
+            && let Some(blob) = result.stdout_digest.as_ref().and_then(reapi::from_api)
+            && blob.size <= MAX_LIST_BYTES
+        {
+            return Ok(self.connection.read(blob).await?.map(Content::from));
+        }
+        Ok(Some(result.stdout_raw.into()))
+    }
+
+    /// The caller must check the content against the digest.
+    pub async fn blob(
+        &self,
+        blob: Blob,
+        spool_directory: &Path,
+    ) -> Result<Option<Content>, NetFailure> {
+        let new_spool = || Content::spool(blob.size, spool_directory);
+        let spool = self.connection.read_into(blob, new_spool).await?;
+        Ok(spool.map(Content::of_spool).transpose()?)
+    }
+
+    pub async fn has_blob(&self, blob: Blob) -> Result<bool, NetFailure> {
+        Ok(self.connection.missing([blob]).await?.is_empty())
+    }
+
+    pub async fn put_blob(&self, blob: Blob, content: Content) -> Result<(), NetFailure> {
+        if self.has_blob(blob).await? {
+            return Ok(());
+        }
+        self.connection.write(blob, content).await
+    }
+
+    /// Stores a list under `key`. `packed` is the packed form of `list`.
+    pub async fn put_list(
+        &self,
+        key: Digest,
+        list: &EntryList,
+        packed: Vec<u8>,
+    ) -> Result<(), NetFailure> {
+        // The protocol requires the action and its command to be stored before their result is.
+        let placeholder = Placeholder::for_key(key);
+        let mut contents = HashMap::new();
+        for content in [&placeholder.action, &placeholder.command, &packed] {
+            contents.insert(Blob::of(content), content.as_slice());
+        }
+        self.connection.upload(&contents).await?;
+
+        let result = api::ActionResult {
+            output_files: self.output_files(list).await?,
+            stdout_digest: Some(api_digest(&packed)),
+            stdout_raw: packed,
+            ..Default::default()
+        };
+        let message = api::UpdateActionResultRequest {
+            instance_name: self.connection.instance.clone(),
+            action_digest: Some(api_digest(&placeholder.action)),
+            action_result: Some(result),
+            digest_function: reapi::SHA256,
+            ..Default::default()
+        };
+        let attempt = || async {
+            let message = self.connection.with_headers(message.clone());
+            let response = self.client().update_action_result(message).await;
+            response.map_err(reapi::status_failure)
+        };
+        let request = Exchange::new("put entries").about(key);
+        request.send(self.connection.timeout, attempt).await?;
+        Ok(())
+    }
+
+    async fn get_result(&self, key: Digest) -> Result<Option<api::ActionResult>, NetFailure> {
+        let message = api::GetActionResultRequest {
+            instance_name: self.connection.instance.clone(),
+            action_digest: Some(api_digest(&Placeholder::for_key(key).action)),
+            inline_stdout: true,
+            digest_function: reapi::SHA256,
+            ..Default::default()
+        };
+        let attempt = || async {
+            let message = self.connection.with_headers(message.clone());
+            let response = self.client().get_action_result(message).await;
+            reapi::none_if_not_found(response.map(tonic::Response::into_inner))
+        };
+        Exchange::new("get entries")
+            .about(key)
+            .fetch(self.connection.timeout, attempt, |result| {
+                result.encoded_len() as u64
+            })
+            .await
+    }
+
+    /// Describes the list's blobs as output files.
+    ///
+    /// The server may have evicted a blob of an older entry. It would refuse a result that names
+    /// such a blob, so those are left out.
+    async fn output_files(&self, list: &EntryList) -> Result<Vec<api::OutputFile>, NetFailure> {
+        let mut blobs: HashSet<Blob> = list.entries.iter().flat_map(Entry::blobs).collect();
+        for evicted in self.connection.missing(blobs.clone()).await? {
+            blobs.remove(&evicted);
+        }
+        let mut files = Vec::new();
+        for blob in blobs {
+            files.push(api::OutputFile {
+                path: blob.digest.to_string(),
+                digest: Some(reapi::to_api(blob)),
+                ..Default::default()
+            });
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(files)
+    }
+
+    fn client(&self) -> ActionCacheClient<Channel> {
+        ActionCacheClient::new(self.connection.channel.clone())
+    }
+}
+
+fn api_digest(content: &[u8]) -> api::Digest {
+    reapi::to_api(Blob::of(content))
+}
