@@ -1,6 +1,6 @@
 //! The names of the shortcuts, and the setting that turns them on and off.
 //!
-//! What each one does, and why it is sound, is in its own file under `engine/shortcuts`.
+//! What each one does, and why it is sound, is in its own folder, inside the driver that takes it.
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Shortcut {
@@ -132,7 +132,7 @@ mod tests {
 
     #[test]
     fn the_manual_describes_every_shortcut() {
-        let manual = include_str!("../../docs/design.md");
+        let manual = include_str!("../../docs/configuration.md");
         for shortcut in Shortcut::ALL {
             assert!(
                 manual.contains(&format!("| `{}` |", shortcut.name())),
