@@ -71,13 +71,10 @@ impl Reason {
 
     /// Makes a bypass with this reason and an explanation.
     pub fn because(self, detail: impl Display) -> Bypass {
+        let detail = format!("{:.MAX_DETAIL_CHARACTERS$}", detail.to_string());
         Bypass {
             reason: self,
-            detail: detail
-                .to_string()
-                .chars()
-                .take(MAX_DETAIL_CHARACTERS)
-                .collect(),
+            detail,
         }
     }
 

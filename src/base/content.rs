@@ -55,10 +55,7 @@ impl Content {
     ) -> io::Result<Self> {
         let mut spool = SpooledTempFile::new_in(MAX_HELD_BYTES as usize, directory);
         write(&mut spool)?;
-        match spool.into_inner() {
-            SpooledData::InMemory(bytes) => Ok(bytes.into_inner().into()),
-            SpooledData::OnDisk(file) => Self::of_file(file),
-        }
+        Self::of_spool(spool)
     }
 
     /// Makes a spool for content whose size is known. A large one is an unnamed file in `directory`.

@@ -55,20 +55,17 @@ pub struct Fields(pub Vec<Field>);
 impl Fields {
     /// Adds a field whose value may be shown.
     pub fn text(&mut self, label: Label, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
-        self.0.push(Field {
-            label,
-            name: name.as_ref().into(),
-            value: Value::Text(value.as_ref().into()),
-        });
+        self.add(label, name.as_ref(), Value::Text(value.as_ref().into()));
     }
 
     /// Adds a field of whose value only the digest is kept.
     pub fn content(&mut self, label: Label, name: impl AsRef<[u8]>, digest: Digest) {
-        self.0.push(Field {
-            label,
-            name: name.as_ref().into(),
-            value: Value::Content(digest),
-        });
+        self.add(label, name.as_ref(), Value::Content(digest));
+    }
+
+    fn add(&mut self, label: Label, name: &[u8], value: Value) {
+        let name = name.into();
+        self.0.push(Field { label, name, value });
     }
 
     /// Adds a command-line argument.

@@ -23,8 +23,8 @@ pub const COMPILER_LINKS: &str = "/nvcache/compilers/";
 pub const PROXY_PREFIX: &str = "ccache-skips-";
 /// CMake's FindCUDA module looks for nvcc under this directory first.
 pub const FIND_CUDA_VARIABLE: &str = "CUDA_TOOLKIT_ROOT";
-/// A compiler that nvcache has taken the place of has this after its name.
-const RENAMED_SUFFIX: &str = ".real";
+/// A compiler that nvcache has taken the place of has this extension added to its name.
+const RENAMED_EXTENSION: &str = "real";
 const HOST_COMPILERS: &[&str] = &["cc", "c++", "gcc", "g++", "clang", "clang++"];
 const LAUNCHERS: &[&str] = &["nvcache", "ccache", "sccache", "kache", "buildcache"];
 
@@ -126,11 +126,10 @@ pub fn past_nvcache(candidate: PathBuf) -> Option<PathBuf> {
     {
         return is_executable(&real).then_some(real);
     }
-    if is_link && candidate.canonicalize().ok()?.ends_with("nvcache") {
-        return renamed_beside(candidate);
-    }
-    if is_this_program(&candidate) {
-        return renamed_beside(candidate);
+    let is_link_to_nvcache = is_link && candidate.canonicalize().ok()?.ends_with("nvcache");
+    if is_link_to_nvcache || is_this_program(&candidate) {
+        let renamed = candidate.with_added_extension(RENAMED_EXTENSION);
+        return is_executable(&renamed).then_some(renamed);
     }
     is_executable(&candidate).then_some(candidate)
 }
@@ -148,12 +147,6 @@ pub fn behind_proxy(path: &Path) -> Option<PathBuf> {
     let namesake = real.with_file_name(path.file_name()?);
     let is_same_program = namesake.canonicalize().is_ok_and(|it| it == real);
     Some(if is_same_program { namesake } else { real })
-}
-
-fn renamed_beside(nvcache: PathBuf) -> Option<PathBuf> {
-    let mut renamed = nvcache.into_os_string();
-    renamed.push(RENAMED_SUFFIX);
-    Some(PathBuf::from(renamed)).filter(|path| is_executable(path))
 }
 
 fn was_tried(path: &Path, env: &Env) -> bool {
@@ -203,26 +196,11 @@ mod tests {
 
     #[test]
     fn host_compilers_are_known_with_targets_and_versions() {
-        for name in [
-            "cc",
-            "/bin/c++",
-            "gcc-12",
-            "clang++-18.1",
-            "gcc13",
-            "x86_64-conda-linux-gnu-g++",
-        ] {
+        let compilers = "cc /bin/c++ gcc-12 clang++-18.1 gcc13 x86_64-conda-linux-gnu-g++";
+        for name in compilers.split(' ') {
             assert!(is_host_compiler(name.as_bytes()), "{name}");
         }
-        for name in [
-            "nvcc",
-            "hipcc",
-            "rustc",
-            "gcc-ar-12",
-            "c++filt",
-            "clang-tidy",
-            "cc1",
-            "gcc/ld",
-        ] {
+        for name in "nvcc hipcc rustc gcc-ar-12 c++filt clang-tidy cc1 gcc/ld".split(' ') {
             assert!(!is_host_compiler(name.as_bytes()), "{name}");
         }
     }

@@ -21,8 +21,6 @@ pub mod locate;
 #[cfg(feature = "cli")]
 pub mod procfs;
 #[cfg(feature = "cli")]
-pub mod script;
-#[cfg(feature = "cli")]
 pub mod watchdog;
 #[cfg(feature = "cli")]
 pub mod words;

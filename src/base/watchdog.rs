@@ -147,7 +147,7 @@ pub struct Watchdog {
     signs: Arc<SignsOfProgress>,
     seen_step: u64,
     /// What the kernel said of each worker at the last look.
-    seen_workers: Vec<(Pid, Activity)>,
+    seen_workers: Vec<(Pid, ThreadState)>,
     /// The looks that found nothing happening, since the call last did something.
     idle_looks: u32,
     /// The looks since the last step that found only threads at work.
@@ -155,7 +155,7 @@ pub struct Watchdog {
 }
 
 #[derive(Clone, PartialEq)]
-enum Activity {
+enum ThreadState {
     /// The thread is running, or waits for a CPU or the disk.
     Busy,
     /// The number says how often the thread has gone to sleep.
@@ -215,11 +215,11 @@ impl Watchdog {
 
     fn has_any_worker_run(&mut self) -> bool {
         let threads = lock(&self.signs.workers).clone();
-        let with_activity = |thread| (thread, activity_of(thread));
-        let workers: Vec<_> = threads.into_iter().map(with_activity).collect();
+        let with_state = |thread| (thread, state_of(thread));
+        let workers: Vec<_> = threads.into_iter().map(with_state).collect();
         let has_run = workers
             .iter()
-            .any(|worker| worker.1 == Activity::Busy || !self.seen_workers.contains(worker));
+            .any(|worker| worker.1 == ThreadState::Busy || !self.seen_workers.contains(worker));
         self.seen_workers = workers;
         if has_run {
             self.step_for_followers();
@@ -238,15 +238,17 @@ fn is_any_other_thread_busy() -> bool {
     let this_thread = gettid();
     procfs::numbers_in("/proc/self/task")
         .map(Pid::from_raw)
-        .any(|thread| thread != this_thread && activity_of(thread) == Activity::Busy)
+        .any(|thread| thread != this_thread && state_of(thread) == ThreadState::Busy)
 }
 
 /// A thread counts as busy if nothing can be found out about it.
-fn activity_of(thread: Pid) -> Activity {
+fn state_of(thread: Pid) -> ThreadState {
     let status = ProcFile::read(format!("/proc/self/task/{thread}/status"));
     match status.state() {
-        Some(ProcessState::Asleep) => Activity::Asleep(status.number("voluntary_ctxt_switches:")),
-        _ => Activity::Busy,
+        Some(ProcessState::Asleep) => {
+            ThreadState::Asleep(status.number("voluntary_ctxt_switches:"))
+        }
+        _ => ThreadState::Busy,
     }
 }
 

@@ -6,6 +6,8 @@ use std::collections::{BTreeSet, HashSet};
 use aho_corasick::AhoCorasick;
 use bstr::{BString, ByteSlice};
 
+use super::os::file_name;
+
 /// Outside quotes, each of these makes the shell expand, redirect or end a command.
 const SHELL_SYNTAX: &[u8] = b"$`;&|<>()*?[{\n\0";
 
@@ -57,6 +59,23 @@ fn read_double_quoted(bytes: &mut impl Iterator<Item = u8>, word: &mut BString) 
             byte => word.push(byte),
         }
     }
+}
+
+/// Reads the one kind of script whose whole effect shows in its text: `exec WORDS... "$@"`. Returns
+/// the words, or `None` if the script does anything more.
+pub fn handed_over(script: &[u8]) -> Option<Vec<BString>> {
+    let interpreter = script.lines().next()?.strip_prefix(b"#!")?;
+    let is_shell = |word| matches!(&**file_name(word), b"sh" | b"bash" | b"dash");
+    if !interpreter.fields_with(char::is_whitespace).any(is_shell) {
+        return None;
+    }
+    let lines = script.lines().map(<[u8]>::trim_ascii);
+    let mut commands = lines.filter(|line| !line.is_empty() && !line.starts_with(b"#"));
+    let only_command = commands.next().filter(|_| commands.next().is_none())?;
+    let literal = only_command
+        .strip_prefix(b"exec ")?
+        .strip_suffix(b" \"$@\"")?;
+    of_shell_line(literal).filter(|words| !words.is_empty())
 }
 
 /// Returns the words of an option file. `quotes` lists the bytes that quote: nvcc knows only `"`,
@@ -143,6 +162,23 @@ mod tests {
         ] {
             assert_eq!(of_shell_line(line.as_bytes()), None, "{line}");
         }
+    }
+
+    #[test]
+    fn only_a_script_that_just_hands_over_is_understood() {
+        let of = |body: &str| handed_over(format!("#!/bin/sh\n\n{body}\n").as_bytes());
+        assert_eq!(
+            of("exec /a/g++ '-DA B' \"$@\"").unwrap(),
+            ["/a/g++", "-DA B"]
+        );
+        for body in [
+            "exec g++ $FLAGS \"$@\"",
+            "cd /\nexec g++ \"$@\"",
+            "g++ \"$@\"; strip a.o",
+        ] {
+            assert_eq!(of(body), None, "{body}");
+        }
+        assert_eq!(handed_over(b"#!/usr/bin/perl\nexec g++ \"$@\"\n"), None);
     }
 
     #[test]

@@ -81,7 +81,7 @@ impl Config {
                 tls_ca: sources.path("tls_ca"),
                 tls_cert: sources.path("tls_cert"),
                 tls_key: sources.path("tls_key"),
-                tls_changed: time_of_change(&sources, &["tls_ca", "tls_cert", "tls_key"]),
+                tls_changed: tls_changed(&sources),
                 timeout: sources.duration("remote_timeout"),
             })
         };
@@ -155,10 +155,9 @@ fn basedirs(sources: &Sources) -> Vec<BString> {
     items.map(Into::into).collect()
 }
 
-fn time_of_change(sources: &Sources, keys: &[&str]) -> Option<(i64, i64)> {
-    let files = keys
-        .iter()
-        .filter_map(|key| sources.path(key)?.metadata().ok());
+fn tls_changed(sources: &Sources) -> Option<(i64, i64)> {
+    let paths = ["tls_ca", "tls_cert", "tls_key"].map(|key| sources.path(key));
+    let files = paths.into_iter().filter_map(|path| path?.metadata().ok());
     files.map(|file| (file.ctime(), file.ctime_nsec())).max()
 }
 

@@ -204,23 +204,15 @@ mod tests {
 
     #[test]
     fn credentials_are_hidden() {
-        assert_eq!(
-            without_credentials("redis://:p@ss@host:1/0"),
-            "redis://***@host:1/0"
-        );
-        assert_eq!(
-            without_credentials("https://host/path?token=x"),
-            "https://host/path?***"
-        );
-        assert_eq!(without_credentials("http://host/?token=a@b"), "http://***");
-        assert_eq!(without_credentials("http://user:a?b@host"), "http://***");
-        assert_eq!(
-            without_credentials("redis://host:1,password=x"),
-            "redis://host:1,***"
-        );
-        assert_eq!(
-            without_credentials("s3://bucket/prefix"),
-            "s3://bucket/prefix"
-        );
+        for (url, shown) in [
+            ("redis://:p@ss@host:1/0", "redis://***@host:1/0"),
+            ("https://host/path?token=x", "https://host/path?***"),
+            ("http://host/?token=a@b", "http://***"),
+            ("http://user:a?b@host", "http://***"),
+            ("redis://host:1,password=x", "redis://host:1,***"),
+            ("s3://bucket/prefix", "s3://bucket/prefix"),
+        ] {
+            assert_eq!(without_credentials(url), shown);
+        }
     }
 }

@@ -1,6 +1,5 @@
-//! The names of the shortcuts, and the setting that turns them on and off.
-//!
-//! What each one does, and why it is sound, is in its own file under `engine/shortcuts`.
+//! This file names the shortcuts, and reads the setting that turns them on and off. What each one
+//! does, and why it is sound, stands with its code under `drivers`.
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Shortcut {
@@ -104,12 +103,9 @@ impl Switches {
 
     /// The shortcuts that are off, as the setting would list them. `None` if all are on.
     pub fn turned_off(self) -> Option<String> {
-        let off = Shortcut::ALL
-            .into_iter()
-            .filter(|&shortcut| !self.is_on(shortcut));
-        let names: Vec<String> = off
-            .map(|shortcut| format!("-{}", shortcut.name()))
-            .collect();
+        let is_off = |shortcut: &Shortcut| !self.is_on(*shortcut);
+        let off = Shortcut::ALL.into_iter().filter(is_off);
+        let names: Vec<_> = off.map(|it| format!("-{}", it.name())).collect();
         (!names.is_empty()).then(|| names.join(","))
     }
 }

@@ -1,13 +1,5 @@
 //! This file checks the URL of a remote cache or an executor.
 
-const OPTIONS_BY_SCHEME: &[(&str, &[&str])] = &[
-    ("s3", &["endpoint", "region", "addressing", "anonymous"]),
-    ("gs", &["endpoint", "anonymous"]),
-    ("azblob", &["endpoint", "anonymous"]),
-    ("redis", &["expire", "cluster"]),
-    ("rediss", &["expire", "cluster"]),
-];
-
 /// The error never quotes the URL, which may hold credentials.
 pub fn check(url: &str) -> Result<(), String> {
     if is_relative_file_url(url) {
@@ -30,9 +22,12 @@ fn is_relative_file_url(url: &str) -> bool {
 fn unknown_option(url: &str) -> Option<String> {
     let (scheme, rest) = url.trim().split_once("://")?;
     let (_, query) = rest.split_once('?')?;
-    let mut rows = OPTIONS_BY_SCHEME.iter();
-    let known = rows.find(|(name, _)| name.eq_ignore_ascii_case(scheme));
-    let known = known.map_or(&[][..], |(_, options)| options);
+    let known: &[&str] = match scheme.to_ascii_lowercase().as_str() {
+        "s3" => &["endpoint", "region", "addressing", "anonymous"],
+        "gs" | "azblob" => &["endpoint", "anonymous"],
+        "redis" | "rediss" => &["expire", "cluster"],
+        _ => &[],
+    };
 
     let mut names = query.split('&').filter_map(|item| item.split('=').next());
     names.find(|name| !name.is_empty() && !known.contains(name))?;

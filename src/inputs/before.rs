@@ -1,7 +1,5 @@
-//! The state of the searched directories before the preprocessor ran.
-//!
-//! A file that `__has_include` found, and that is gone by the time it is observed, leaves no other
-//! trace.
+//! This file keeps the state of the searched directories from before the preprocessor ran. Only
+//! that can show that `__has_include` found a file which is gone by the time it is observed.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
@@ -20,8 +18,8 @@ pub struct Before {
 }
 
 impl Before {
-    /// Lists the given directories, because builds write to them while they compile. Any other is
-    /// judged by its timestamps.
+    /// Lists the given directories, because builds write to them while they compile. Any other
+    /// directory is judged by its timestamps.
     pub fn take(directories: Vec<PathBuf>) -> Self {
         let mut listings = HashMap::new();
         for directory in directories {

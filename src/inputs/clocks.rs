@@ -1,4 +1,4 @@
-//! Tells whether a file changed before a moment, although its file system may have another clock.
+//! This file tells whether a file changed before a moment, even on a file system with its own clock.
 //!
 //! A file server stamps files by its own clock. If that is behind this machine's, an edit during a
 //! compile looks older than the compile. But no file has changed in the server's future, so each
@@ -36,17 +36,11 @@ impl Clocks {
     fn greatest_lag(&self, path: &Path, stamp: Stamp) -> Duration {
         let (device, _) = stamp.identity();
         let known = lock(&self.0).get(&device).copied();
+        // A link is on the file system of its directory, wherever it leads.
+        let on_device = path.parent().filter(|_| stamp.is_link()).unwrap_or(path);
         let lag = match known {
             Some(Duration::ZERO) => return Duration::ZERO,
-            // A link is on the file system of its directory, wherever it leads.
-            None if listing::has_reliable_times(if stamp.is_link() {
-                path.parent().unwrap_or(path)
-            } else {
-                path
-            }) =>
-            {
-                Duration::ZERO
-            }
+            None if listing::has_reliable_times(on_device) => Duration::ZERO,
             _ => stamp.changed().elapsed().unwrap_or_default(),
         };
         let mut lags = lock(&self.0);

@@ -1,4 +1,4 @@
-//! A condition says what must still be true for a stored entry to apply.
+//! This file defines conditions. A condition says what must still be true for a stored entry to apply.
 //!
 //! These types are stored, so the order and the types of their fields must not change.
 
@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use super::links::Link;
+use super::links::ResolvedPath;
 use super::scan::Scan;
 use super::stamp::Stamp;
 use crate::base::codec;
@@ -36,7 +36,7 @@ pub struct Condition {
 pub struct CallCondition {
     pub files: Condition,
     /// Where the paths of those files lead, sorted.
-    pub links: Vec<Link>,
+    pub links: Vec<ResolvedPath>,
     pub scans: Vec<Scan>,
     pub contents: Vec<Contents>,
 }
@@ -49,12 +49,12 @@ pub struct Contents {
     pub names: Option<Digest>,
 }
 
-/// What a stage's entry says of the line numbers that its key leaves out.
+/// The line numbers that a stage's entry was made with, where its key leaves them out.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Positions {
     /// A digest of the stage's inputs with their line numbers.
     pub inputs: Digest,
-    /// Whether the result depends on them.
+    /// Whether the result depends on the line numbers.
     pub matter: bool,
 }
 

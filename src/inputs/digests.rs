@@ -16,8 +16,7 @@ use super::directives::Directives;
 use super::listing::{self, Listing};
 use super::mappings;
 use super::memo::Memo;
-use super::stamp::Stamp;
-use super::trail::Trail;
+use super::stamp::{Stamp, Trail};
 use crate::base::digest::Digest;
 use crate::base::os::lock;
 use crate::base::{codec, watchdog};
@@ -174,15 +173,11 @@ impl Digests {
 /// files.
 fn note_name(path: &Path, stamp: Stamp) -> Digest {
     let host = nix::unistd::gethostname().unwrap_or_default();
-    Digest::of(&codec::encode(&(
-        NOTE_VERSION,
-        host,
-        path.as_os_str(),
-        stamp,
-    )))
+    let identity = (NOTE_VERSION, host, path.as_os_str(), stamp);
+    Digest::of(&codec::encode(&identity))
 }
 
-/// Reads in pieces, because a compiler can have 100 MB.
+/// The file is read in pieces, because a compiler can have 100 MB.
 fn contains(file: File, text: &str) -> bool {
     let mut window = Vec::new();
     while (&file)

@@ -22,7 +22,7 @@ const SEARCHING: &[&[u8]] = &[b"include", b"include_next", b"import", b"embed", 
 const TESTING: &[&[u8]] = &[b"if", b"elif", b"define"];
 
 /// One search for a header.
-#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Debug)]
 pub struct Lookup {
     pub name: BString,
     /// The name is written as `"name"`, and not as `<name>`.
@@ -33,6 +33,17 @@ pub struct Lookup {
     pub is_test: bool,
     /// The search is in a macro's body, so it can start from any file that expands the macro.
     pub is_in_macro: bool,
+}
+
+impl Lookup {
+    /// The lookup of a plain `#include`.
+    pub fn plain(name: &[u8], is_quoted: bool) -> Self {
+        Self {
+            name: name.into(),
+            is_quoted,
+            ..Self::default()
+        }
+    }
 }
 
 /// What the scan found in one file.
@@ -63,7 +74,7 @@ impl Budget {
         Self(4 * text.len() + (4 << 20))
     }
 
-    /// `None` if too little is left.
+    /// Returns `None` if too little is left.
     fn spend(&mut self, bytes: usize) -> Option<()> {
         self.0 = self.0.checked_sub(bytes)?;
         Some(())
@@ -86,7 +97,7 @@ impl Directives {
         found
     }
 
-    /// `None` if the budget runs out.
+    /// Returns `None` if the budget runs out.
     fn add_directives(&mut self, text: &[u8]) -> Option<()> {
         let mut budget = Budget::for_text(text);
         let has_tests = mentions_test(text);
@@ -321,13 +332,7 @@ fn header_name(text: &[u8]) -> Option<Lookup> {
         _ => return None,
     };
     let (name, _) = rest.split_once_str(closing)?;
-    Some(Lookup {
-        name: name.into(),
-        is_quoted: *opening == b'"',
-        is_next: false,
-        is_test: false,
-        is_in_macro: false,
-    })
+    Some(Lookup::plain(name, *opening == b'"'))
 }
 
 fn is_compilers_own(pragma: &[u8]) -> bool {

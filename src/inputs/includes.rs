@@ -1,5 +1,5 @@
-//! Retraces the preprocessor's search. It observes every file that was read, and every place where
-//! the preprocessor may have looked in vain, since a header that appears there would be read instead.
+//! This file retraces the preprocessor's search. It observes every file that was read, and every
+//! place that may have been tried in vain, since a header that appears there would be read instead.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -43,9 +43,9 @@ pub enum Purpose {
 /// What the files of a pass may have asked the preprocessor to look for.
 #[derive(Default)]
 struct Requests {
-    /// Each with the directory in which the search for a quoted name starts.
+    /// Each lookup comes after the directory in which the search for a quoted name starts.
     lookups: HashSet<(BString, Lookup)>,
-    /// The directories in which a search can start for a name that another file spells, or none does.
+    /// The directories in which the search can start for a name that comes out of a macro.
     other_origins: BTreeSet<BString>,
 }
 
@@ -62,7 +62,7 @@ pub fn observe(observer: &mut Observer, pass: &Retraced) {
         .unordered
         .extend(requests.other_origins.iter().cloned());
 
-    // The compiler has another warning for a file than for a directory that is missing.
+    // The compiler's warning depends on whether such a path is missing or is a file.
     for directory in search.missing.iter().chain(&search.unusable) {
         observer.file(directory.trim_end_with(|c| c == '/'));
     }
@@ -100,7 +100,7 @@ pub fn observe(observer: &mut Observer, pass: &Retraced) {
     }
 }
 
-/// What a look at the files shows that the preprocessor has just read.
+/// What is known of the files that the preprocessor has just read, before its search is retraced.
 #[derive(Default)]
 pub struct Survey {
     /// One of them has an `#include MACRO`.
@@ -117,13 +117,10 @@ pub fn survey(view: View, files: &BTreeSet<BString>) -> Survey {
         let digest = stamp.and_then(|stamp| view.digests.of(&path, stamp));
         let directives = digest.and_then(|digest| view.digests.directives(&path, digest));
         survey.has_computed_include |= directives.is_some_and(|it| it.has_computed_include);
-        if stamp
-            .and_then(|stamp| view.digests.remembered(stamp))
-            .is_none()
-        {
-            survey
-                .unsteady
-                .push((file.clone(), digest.unwrap_or_default()));
+        let remembered = stamp.and_then(|stamp| view.digests.remembered(stamp));
+        if remembered.is_none() {
+            let digest = digest.unwrap_or_default();
+            survey.unsteady.push((file.clone(), digest));
         }
     }
     survey
@@ -174,26 +171,17 @@ fn read_directives(observer: &mut Observer, pass: &Retraced) -> Requests {
             .extend(pass.read.iter().map(directory_of));
     }
 
-    let mut include_from_cwd = |name: &[u8], is_quoted| {
-        let lookup = Lookup {
-            name: name.into(),
-            is_quoted,
-            is_next: false,
-            is_test: false,
-            is_in_macro: false,
-        };
+    let forced = pass.forced.iter().map(|name| Lookup::plain(name, true));
+    // gcc includes this header by itself.
+    let implicit = Lookup::plain(b"stdc-predef.h", false);
+    for lookup in forced.chain([implicit]) {
         requests.lookups.insert((BString::default(), lookup));
-    };
-    for name in pass.forced {
-        include_from_cwd(name, true);
     }
-    // gcc includes this one by itself.
-    include_from_cwd(b"stdc-predef.h", false);
     requests
 }
 
-/// An `#include` that leads to nothing that was read, by name or by content, stands in a branch that
-/// was skipped. It is left out, so that an edit of what it names causes no miss.
+/// Returns the lookups that the preprocessor may have made. An `#include` whose file was read under
+/// no name stands in a branch that was skipped. It is left out, so an edit of that file is no miss.
 fn reached_lookups<'a>(
     observer: &mut Observer,
     pass: &Retraced,
@@ -231,7 +219,7 @@ fn reached_lookups<'a>(
         .filter(|(_, lookup)| names_of_read_contents.contains(&lookup.name));
     reached.extend(joined);
 
-    // That reasoning fails if what an `#include` leads to has changed since the preprocessor ran.
+    // Comparing contents proves nothing if a file has changed since the preprocessor ran.
     trial.require_settled_by(pass.before.moment);
     if let Err(why) = trial.confirm() {
         observer.distrust(why);
@@ -239,8 +227,8 @@ fn reached_lookups<'a>(
     reached
 }
 
-/// Observes the one place that is the lookup's own, and returns the content there. If the search
-/// can go on from there, its name is added to those that are wanted along the search path.
+/// Observes the place where a quoted or absolute name is tried first, and returns the content there.
+/// If the search can go on, the name is added to those that are wanted along the search path.
 fn start_search(
     observer: &mut Observer,
     wanted: &mut Wanted,
@@ -265,7 +253,7 @@ fn start_search(
     found
 }
 
-/// A file that `__has_include` found may have gone again before it could be observed.
+/// Distrusts the pass if `__has_include` may have found a file that is gone by now.
 fn check_test(observer: &mut Observer, pass: &Retraced, directories: &[&BString], name: &[u8]) {
     for directory in directories {
         let path = join(directory, name);
@@ -335,7 +323,7 @@ fn want_precompiled_headers(
 
 fn note_match(observer: &mut Observer, path: &BString) {
     if path.ends_with(PRECOMPILED) {
-        // The compiler refused it this time, but what it accepts depends on more than files.
+        // The compiler did not use this header, but may with other flags or macros.
         observer.distrust(format!(
             "the precompiled header {path} may be used next time"
         ));
@@ -361,7 +349,7 @@ pub fn precompiled_header<'a>(
     None
 }
 
-/// With its final slash, or empty.
+/// Returns the directory with its final slash, or nothing for a bare name.
 fn directory_of(file: &BString) -> BString {
     file[..file.len() - file_name(file).len()].into()
 }
@@ -457,11 +445,7 @@ mod tests {
     #[test]
     fn a_search_that_cannot_be_retraced_gives_no_record() {
         let tree = Tree::new(&[("a.cu", "#if __has_include(NAME)")]);
-        assert!(
-            retrace(&tree, &[])
-                .err()
-                .unwrap()
-                .contains("__has_include of a macro")
-        );
+        let why = retrace(&tree, &[]).err().unwrap();
+        assert!(why.contains("__has_include of a macro"));
     }
 }

@@ -1,4 +1,4 @@
-//! Where a path leads is an input of its own, beside the content that it leads to.
+//! This file notes where a path really leads. That is an input of its own, beside the content there.
 //!
 //! gcc names a system header by its real path if that is shorter, and looks for the header's own
 //! includes there. The module id is made from the source's real path, and programs find their
@@ -16,10 +16,11 @@ use crate::base::os::{as_bytes, normalized};
 
 /// A path whose real path matters. This type is stored.
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
-pub struct Link {
+pub struct ResolvedPath {
     /// Both paths are portable.
     pub path: BString,
     pub target: BString,
+    /// Whether the real path is the shorter one, and so the one that gcc would print.
     is_shorter: bool,
 }
 
@@ -29,8 +30,8 @@ pub fn real_path(opened: &OwnedFd) -> Option<PathBuf> {
     fs::read_link(format!("/proc/self/fd/{}", opened.as_raw_fd())).ok()
 }
 
-impl Link {
-    /// `None` if no compiler can tell `real` from what the spelling of the local `path` says.
+impl ResolvedPath {
+    /// Returns `None` if it makes no difference to a compiler that the local `path` leads to `real`.
     pub fn of(path: &Path, real: &Path, cwd: &Path, bases: &Bases) -> Option<Self> {
         if path == real {
             return None;

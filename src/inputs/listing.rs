@@ -1,4 +1,4 @@
-//! The names in a directory, read once so that many look-ups there cost no system call.
+//! This file reads the names in a directory once, so that look-ups there cost no system call.
 
 use std::fs;
 use std::path::Path;
@@ -12,20 +12,20 @@ use crate::base::digest::Digest;
 use crate::base::os::as_bytes;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum EntryKind {
     Directory,
     File,
 }
 
 pub struct Listing {
-    /// By the hashes of their names.
+    /// The key is the hash of the child's name.
     children: HashMap<u64, Child>,
 }
 
 struct Child {
     name: BString,
     /// `None` if only `stat` can tell: for a link, or for names that differ only in case.
-    kind: Option<Kind>,
+    kind: Option<EntryKind>,
 }
 
 /// A hash that ignores case, since some file systems do.
@@ -43,7 +43,7 @@ pub fn can_be_listed(name: &[u8]) -> bool {
     name.is_ascii() && !matches!(name, b"" | b"." | b"..")
 }
 
-impl From<Stamp> for Kind {
+impl From<Stamp> for EntryKind {
     fn from(stamp: Stamp) -> Self {
         if stamp.is_directory() {
             Self::Directory
@@ -61,8 +61,8 @@ impl Listing {
             let entry = entry.ok()?;
             let name = BString::from(as_bytes(&entry.file_name()));
             let kind = match entry.file_type().ok()? {
-                found if found.is_dir() => Some(Kind::Directory),
-                found if found.is_file() => Some(Kind::File),
+                found if found.is_dir() => Some(EntryKind::Directory),
+                found if found.is_file() => Some(EntryKind::File),
                 _ => None,
             };
             let slot = children.entry(name_hash(&name));
@@ -87,11 +87,11 @@ impl Listing {
         name: &[u8],
         hash: u64,
         look: impl FnOnce() -> Option<Stamp>,
-    ) -> Option<Kind> {
+    ) -> Option<EntryKind> {
         match self.children.get(&hash) {
             Some(child) if child.name == name && child.kind.is_some() => child.kind,
             None if can_be_listed(name) => None,
-            _ => look().map(Kind::from),
+            _ => look().map(EntryKind::from),
         }
     }
 

@@ -1,10 +1,9 @@
-//! Tells whether a file can change through `mmap` while its stamp stays the same.
+//! This file tells whether a file can change through `mmap` while its stamp stays the same.
 //!
 //! The kernel stamps a mapped file only when a clean page is first written to. Further writes leave
 //! no trace until the page has been written back, which a file system in memory never does.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
@@ -12,12 +11,10 @@ use nix::libc;
 use nix::sys::statfs;
 
 use super::stamp::Stamp;
+use crate::base::files::set_lease;
 
 /// By default, the kernel writes a page back some 35 s after it was first written to.
 const WRITTEN_BACK_AFTER: Duration = Duration::from_secs(120);
-
-/// The libc crate does not define this command of `fcntl` for every target.
-const F_SETSIG: i32 = 10;
 
 /// Whether every change of the open file from now on will change `stamp`.
 pub fn stamp_shows_changes(file: &File, stamp: Stamp) -> bool {
@@ -30,14 +27,14 @@ pub fn stamp_shows_changes(file: &File, stamp: Stamp) -> bool {
         .is_ok_and(|age| age > WRITTEN_BACK_AFTER);
     match volume.filesystem_type() {
         statfs::TMPFS_MAGIC => is_program(file),
-        // A mapping holds the file below the overlay, where a lease would not see it.
+        // A writer maps the file of the layer below, so a lease on the overlay's file would miss it.
         statfs::OVERLAYFS_SUPER_MAGIC => is_written_back || is_program(file),
         _ => is_written_back || has_no_writer(file) || is_program(file),
     }
 }
 
-/// Programs and their libraries are too large to read for each call. Whatever maps one to write it
-/// has finished before it can be run.
+/// The stamp of a program or a shared library is always trusted, because it is too large to read for
+/// each call. A linker that maps such a file to write it has finished before the file can run.
 fn is_program(file: &File) -> bool {
     const OBJECT_FILE: u8 = 1;
     let mut header = [0; 17];
@@ -47,10 +44,5 @@ fn is_program(file: &File) -> bool {
 
 /// The kernel grants a read lease only if nobody has the file open or mapped for writing.
 fn has_no_writer(file: &File) -> bool {
-    // SAFETY: These commands take a number, and touch no memory.
-    let fcntl = |command, value: i32| unsafe { libc::fcntl(file.as_raw_fd(), command, value) } == 0;
-    // The kernel announces a writer with SIGIO, which would kill this process. SIGURG is ignored.
-    fcntl(F_SETSIG, libc::SIGURG)
-        && fcntl(libc::F_SETLEASE, libc::F_RDLCK)
-        && fcntl(libc::F_SETLEASE, libc::F_UNLCK)
+    set_lease(file, libc::F_RDLCK).is_ok() && set_lease(file, libc::F_UNLCK).is_ok()
 }

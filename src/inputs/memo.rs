@@ -1,4 +1,4 @@
-//! A bounded table of things that are costly to find out again.
+//! This file holds a bounded table of things that are costly to find out again.
 
 use std::hash::Hash;
 use std::sync::Mutex;
@@ -46,16 +46,11 @@ impl<K: Eq + Hash, V: Clone> Memo<K, V> {
         let table = &mut *lock(&self.table);
         while table.weight + weight > self.capacity && !table.entries.is_empty() {
             // A hash table's order has nothing to do with the order of use.
-            let mut positions = 0..;
-            table.entries.retain(|_, (_, weight)| {
-                let is_kept = positions
-                    .next()
-                    .is_some_and(|position| position % DROP_ONE_IN != 0);
-                if !is_kept {
-                    table.weight -= *weight;
-                }
-                is_kept
-            });
+            let mut is_dropped = (0..DROP_ONE_IN).map(|position| position == 0).cycle();
+            let dropped = table
+                .entries
+                .extract_if(|_, _| is_dropped.next() == Some(true));
+            table.weight -= dropped.map(|(_, (_, weight))| weight).sum::<usize>();
         }
         table.weight += weight;
         if let Some((_, replaced_weight)) = table.entries.insert(key, (value, weight)) {

@@ -1,4 +1,4 @@
-//! What is on disk now, and whether it is what a stored entry saw.
+//! This layer finds out what is on disk now, and whether that is what a stored entry saw.
 //!
 //! An [`observer::Observer`] looks at the files that a compile depends on, and makes a
 //! [`condition::Condition`] of them. Later a [`view::View`] checks that condition against the disk.
@@ -20,7 +20,6 @@ pub mod per_process;
 pub mod scan;
 pub mod search_path;
 pub mod stamp;
-mod trail;
 pub mod view;
 
 #[cfg(test)]
@@ -35,9 +34,8 @@ use crate::base::bypass::{Bypass, Reason};
 use crate::base::os::as_path;
 use stamp::Stamp;
 
-/// Refuses a call whose tool has written one of these files. The tool has run since `started`.
-///
-/// This finds the flags that no table knows, and those that a wrapper or a configuration file adds.
+/// Refuses a call if its tool, which began at `started`, has written one of these files. That catches
+/// side outputs of flags that no table knows, or that a wrapper or a configuration file adds.
 pub fn check_none_was_written(
     cwd: &Path,
     paths: &[BString],
@@ -53,7 +51,7 @@ pub fn check_none_was_written(
     }
 }
 
-/// Refuses any other kind of file: reading a pipe would take its content from the real compiler.
+/// Anything but a regular file is refused, since reading a pipe would take its content from the real compiler.
 pub fn read_regular_file(cwd: &Path, path: &[u8]) -> Result<Vec<u8>, Bypass> {
     let resolved = cwd.join(as_path(path));
     if resolved.is_file()

@@ -1,4 +1,4 @@
-//! Collects what a compile depends on, and notices if any of it changes meanwhile.
+//! This file collects what a compile depends on, and notices if any of it changes meanwhile.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -46,7 +46,7 @@ pub struct Observer<'a> {
 }
 
 impl Observations {
-    /// A copy that only serves to notice a change of the files.
+    /// Returns a copy of only the files, which is enough to notice that one changes.
     pub fn only_files(&self) -> Self {
         Self {
             paths: self.paths.clone(),
@@ -189,7 +189,7 @@ impl<'a> Observer<'a> {
         self.seen.contents.insert(self.view.contents(&portable));
     }
 
-    /// Notes that `text` names the same place in every checkout, although it lies under a base here.
+    /// Pins the bases whose paths `text` spells out, since those paths do not move with a checkout.
     pub(super) fn pin_bases_in(&mut self, text: &[u8]) {
         self.seen.pins.extend(self.view.bases.pins_for(text));
     }
@@ -232,23 +232,22 @@ impl<'a> Observer<'a> {
                 self.distrust(changed(path));
             }
         }
-        self.seen.searches.extend(other.searches.iter().cloned());
-        self.seen.pins.extend(other.pins.iter().cloned());
-        self.seen.contents.extend(other.contents.iter().cloned());
         for scan in &other.scans {
             self.add_scan(scan);
         }
-        self.seen.tools.extend(other.tools.iter().cloned());
-        self.seen
-            .timestamps
-            .extend(other.timestamps.iter().cloned());
+        let seen = &mut self.seen;
+        seen.searches.extend(other.searches.iter().cloned());
+        seen.pins.extend(other.pins.iter().cloned());
+        seen.contents.extend(other.contents.iter().cloned());
+        seen.tools.extend(other.tools.iter().cloned());
+        seen.timestamps.extend(other.timestamps.iter().cloned());
         if let Some(why) = &other.why_untrusted {
             self.distrust(why);
         }
     }
 
-    /// For files that were observed only after a tool had read them. It distrusts any that may have
-    /// changed since `moment`, or that its path may not have led to then.
+    /// Distrusts any file that may have changed or moved since `moment`. This is for files that were
+    /// observed only after a tool had read them.
     pub fn require_settled_by(&mut self, moment: SystemTime) {
         let mut checked = HashSet::new();
         let is_unsettled = |(path, seen): &(&BString, Seen)| {

@@ -1,4 +1,4 @@
-//! Looks for many names in many directories, as a compiler's search does.
+//! This file looks for many names in many directories, as a compiler's search does.
 //!
 //! A condition that listed every name in every directory would grow with their product. A scan holds
 //! each name and each directory once, with a digest of where the names were found. It reads each
@@ -13,9 +13,8 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::digests::Digests;
-use super::listing::{self, Kind, Listing};
-use super::stamp::Stamp;
-use super::trail::Trail;
+use super::listing::{self, EntryKind, Listing};
+use super::stamp::{Stamp, Trail};
 use crate::base::codec;
 use crate::base::digest::Digest;
 use crate::base::os::{as_bytes, as_path};
@@ -41,12 +40,12 @@ pub struct Wanted {
 /// A search and its result. This type is stored.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Scan {
-    /// Their portable paths, with the unordered ones first.
+    /// The paths are portable, with the unordered ones first.
     directories: Vec<BString>,
     unordered_count: usize,
     /// The names whose search ends at the first file. Each ends in a NUL.
     first_file_names: BString,
-    /// The other names.
+    /// The names that count in every directory. Each ends in a NUL.
     everything_names: BString,
     /// For each directory that exists, the index of the first that is the same directory. Compilers
     /// warn of missing directories, and drop repeated ones.
@@ -60,7 +59,7 @@ pub struct Match<'a> {
     pub name: &'a BString,
 }
 
-struct Found {
+struct ScanResult {
     identities: Vec<Option<usize>>,
     /// The index of a name, and that of a directory which has it.
     matches: Vec<(usize, usize)>,
@@ -73,7 +72,7 @@ struct Names<'a> {
     nodes: Vec<Node<'a>>,
     /// The index of each node, by that of its parent and its own component.
     by_component: HashMap<(usize, &'a [u8]), usize>,
-    /// The same by the component's hash, for the nodes that are not irregular.
+    /// The index of each node that is not irregular, by that of its parent and its component's hash.
     by_hash: HashMap<(usize, u64), usize>,
 }
 
@@ -179,7 +178,7 @@ impl Scan {
         directories.filter_map(|(path, identity)| identity.map(|_| path))
     }
 
-    fn search(&self, digests: &Digests, paths: &[PathBuf], trail: &mut Trail) -> Found {
+    fn search(&self, digests: &Digests, paths: &[PathBuf], trail: &mut Trail) -> ScanResult {
         let mut names = Names::new();
         let mut extents = Vec::new();
         for (packed, extent) in [
@@ -203,23 +202,18 @@ impl Scan {
             };
             let first = first_with_identity.entry(stamp.identity()).or_insert(index);
             identities.push(Some(*first));
-            names.walk(
-                digests,
-                path,
-                stamp,
-                trail,
-                &mut |name, kind| match extents[name] {
-                    Extent::Everything => matches.push((name, index)),
-                    Extent::FirstFile if kind == Kind::File && !has_ended[name] => {
-                        matches.push((name, index));
-                        has_ended[name] = index >= self.unordered_count;
-                    }
-                    Extent::FirstFile => {}
-                },
-            );
+            let mut found = |name: usize, kind| match extents[name] {
+                Extent::Everything => matches.push((name, index)),
+                Extent::FirstFile if kind == EntryKind::File && !has_ended[name] => {
+                    matches.push((name, index));
+                    has_ended[name] = index >= self.unordered_count;
+                }
+                Extent::FirstFile => {}
+            };
+            names.walk(digests, path, stamp, trail, &mut found);
         }
         matches.sort_unstable();
-        Found {
+        ScanResult {
             identities,
             matches,
         }
@@ -284,7 +278,7 @@ impl<'a> Names<'a> {
         top: &Path,
         stamp: Stamp,
         trail: &mut Trail,
-        found: &mut impl FnMut(usize, Kind),
+        found: &mut impl FnMut(usize, EntryKind),
     ) {
         let mut unvisited = vec![(ROOT, top.to_owned(), stamp)];
         while let Some((parent, directory, stamp)) = unvisited.pop() {
@@ -298,13 +292,13 @@ impl<'a> Names<'a> {
                 let mut look = || trail.stamp(&path());
                 let kind = match &listing {
                     Some(listing) => listing.kind_of(child.component, child.hash, look),
-                    None => look().map(Kind::from),
+                    None => look().map(EntryKind::from),
                 };
                 let Some(kind) = kind else { continue };
                 if let Some(name) = child.name {
                     found(name, kind);
                 }
-                if kind == Kind::Directory && !child.children.is_empty() {
+                if kind == EntryKind::Directory && !child.children.is_empty() {
                     let path = path();
                     if let Some(stamp) = trail.stamp(&path) {
                         unvisited.push((index, path, stamp));

@@ -1,15 +1,18 @@
-//! What `stat` says of a file, which tells cheaply whether the file has changed.
+//! This file defines stamps. A stamp is what `stat` says of a file, and tells cheaply whether the
+//! file has changed.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use foldhash::HashMap;
 use nix::libc;
 use nix::sys::stat::{self, FileStat};
 use serde::Serialize;
 
 /// The kernel stamps files with a clock that is updated at least this often.
 const TICK: Duration = Duration::from_millis(20);
-/// The same, for a file system that keeps whole or even seconds only.
+/// Some file systems keep only whole seconds, or only even ones, so their tick is this long.
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
 /// A stamp changes whenever its file does, unless the file also changed earlier in the same tick.
@@ -79,5 +82,40 @@ impl Stamp {
     pub fn settled_by(&self, moment: SystemTime) -> bool {
         let tick = if self.ctime.1 == 0 { COARSE_TICK } else { TICK };
         self.changed() + tick < moment
+    }
+}
+
+/// The paths that a search has looked at, with their stamps. While none of those has changed, the
+/// same search would have the same result, and need not be made again.
+#[derive(Default)]
+pub struct Trail {
+    /// `None` for a path that is absent. The keys are no `PathBuf`s, which take `a/.` for `a`.
+    stamps: HashMap<OsString, Option<Stamp>>,
+    /// The search has used something that can change while every stamp stays the same.
+    has_gap: bool,
+}
+
+impl Trail {
+    /// Returns the path's stamp, which is taken only once.
+    pub fn stamp(&mut self, path: &Path) -> Option<Stamp> {
+        if let Some(&known) = self.stamps.get(path.as_os_str()) {
+            return known;
+        }
+        let stamp = Stamp::of(path);
+        self.stamps.insert(path.into(), stamp);
+        stamp
+    }
+
+    pub fn note_gap(&mut self) {
+        self.has_gap = true;
+    }
+
+    pub fn len(&self) -> usize {
+        self.stamps.len()
+    }
+
+    pub fn is_unchanged(&self) -> bool {
+        let mut stamps = self.stamps.iter();
+        !self.has_gap && stamps.all(|(path, stamp)| Stamp::of(path.as_ref()) == *stamp)
     }
 }

@@ -1,4 +1,4 @@
-//! A directory of files for unit tests, and a view of it.
+//! This file gives unit tests a directory of files, and a view of it.
 
 use std::fs;
 use std::path::PathBuf;

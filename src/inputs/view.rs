@@ -1,4 +1,4 @@
-//! The disk as one call sees it, and the check of a condition against it.
+//! This file shows the disk as one call sees it, and checks conditions against that.
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use nix::sys::stat::{self, Mode};
 use super::bases::Bases;
 use super::condition::{CallCondition, Condition, Contents, Directory, Search, Timestamp, Twins};
 use super::digests::Digests;
-use super::links::{self, Link};
+use super::links::{self, ResolvedPath};
 use super::listing;
 use super::scan::{Match, Scan, Wanted};
 use super::stamp::Stamp;
@@ -22,7 +22,8 @@ use crate::base::{locate, watchdog};
 /// A file this large that has no digest yet is hashed in a thread of its own.
 const SLOW_TO_HASH_BYTES: u64 = 8 << 20;
 const MAX_HASHING_THREADS: usize = 16;
-/// The build's own directory changes all the time, so its listing would be read for every call.
+/// Up to this many absent names are checked one by one, and not in a listing. The build's own
+/// directory changes all the time, so its listing would be read anew for every call.
 const TOO_FEW_TO_LIST: usize = 2;
 /// Opens a file without the right to read it, only to ask about it.
 const OPEN_PATH: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
@@ -39,11 +40,11 @@ pub struct View<'a> {
 
 /// What the check of a condition's directories gathers on its way.
 #[derive(Default)]
-struct Walk<'c> {
-    links: Vec<Link>,
+struct DirectoryCheck<'c> {
+    links: Vec<ResolvedPath>,
     unhashed: Vec<Unhashed>,
-    /// By the real path of their directory, the files that need no second check under another
-    /// spelling of it. Links are not among them, since each spelling of a link is noted.
+    /// The files that have passed, by the real path of their directory. They are not checked again
+    /// under another spelling of it. Links are left out, since each spelling of a link is noted.
     checked: HashMap<PathBuf, HashMap<&'c [u8], Digest>>,
 }
 
@@ -111,8 +112,8 @@ impl View<'_> {
         self.links_if_satisfied(condition).is_some()
     }
 
-    /// Finding the links is part of the check, so that a file costs one `stat` for both.
-    pub(super) fn links_if_satisfied(&self, condition: &Condition) -> Option<Vec<Link>> {
+    /// Returns where the condition's paths lead, if it holds. One `stat` of a file serves both ends.
+    pub(super) fn links_if_satisfied(&self, condition: &Condition) -> Option<Vec<ResolvedPath>> {
         let is_for_this_caller = condition
             .presentation
             .is_none_or(|made_for| made_for == self.presentation)
@@ -122,22 +123,22 @@ impl View<'_> {
         let is_same_timestamp = |old: &Timestamp| *old == self.timestamp(&old.path);
         let is_same_search =
             |old: &Search| *old == self.search(&old.variable, &self.bases.local(&old.name));
-        // Compilers that have not been seen before take longest, so they come after the other files.
-        let mut walk = Walk::default();
+        // Large files without a known digest take longest, so they are hashed after all the others.
+        let mut check = DirectoryCheck::default();
         let holds = is_for_this_caller
             && condition.timestamps.iter().all(is_same_timestamp)
             && condition
                 .directories
                 .iter()
-                .all(|old| self.is_unchanged(old, &mut walk))
+                .all(|old| self.is_unchanged(old, &mut check))
             && condition.twins.iter().all(|twins| self.are_as_alike(twins))
-            && self.all_hash_as_expected(&walk.unhashed)
+            && self.all_hash_as_expected(&check.unhashed)
             && condition.searches.iter().all(is_same_search);
-        walk.links.sort_by(|a, b| a.path.cmp(&b.path));
-        holds.then_some(walk.links)
+        check.links.sort_by(|a, b| a.path.cmp(&b.path));
+        holds.then_some(check.links)
     }
 
-    fn is_unchanged<'c>(&self, directory: &'c Directory, walk: &mut Walk<'c>) -> bool {
+    fn is_unchanged<'c>(&self, directory: &'c Directory, check: &mut DirectoryCheck<'c>) -> bool {
         let spelled = self.bases.local(&directory.path);
         let spelled = as_path(&spelled);
         let path = self.cwd.join(spelled);
@@ -147,10 +148,10 @@ impl View<'_> {
         let Ok(opened) = fcntl::open(&path, OPEN_PATH | OFlag::O_DIRECTORY, Mode::empty()) else {
             return false;
         };
-        let Some(real) = self.note_link(spelled, &opened, walk) else {
+        let Some(real) = self.note_link(spelled, &opened, check) else {
             return false;
         };
-        let mut checked = walk.checked.remove(&real).unwrap_or_default();
+        let mut checked = check.checked.remove(&real).unwrap_or_default();
         for (name, expected) in directory.present() {
             if checked.get(name) == Some(&expected) {
                 continue;
@@ -161,7 +162,7 @@ impl View<'_> {
             let mut stamp = Stamp::from(found);
             if !stamp.is_link() {
                 checked.insert(name, expected);
-            } else if let Some(target) = self.follow(&opened, spelled, as_path(name), walk) {
+            } else if let Some(target) = self.follow(&opened, spelled, as_path(name), check) {
                 stamp = target;
             } else {
                 return false;
@@ -170,9 +171,9 @@ impl View<'_> {
             let digest = match self.digests.remembered(stamp) {
                 Some(known) => Some(known),
                 None if stamp.size > SLOW_TO_HASH_BYTES
-                    && walk.unhashed.len() < MAX_HASHING_THREADS =>
+                    && check.unhashed.len() < MAX_HASHING_THREADS =>
                 {
-                    walk.unhashed.push(Unhashed {
+                    check.unhashed.push(Unhashed {
                         path: path.join(name),
                         stamp,
                         expected,
@@ -186,7 +187,7 @@ impl View<'_> {
                 return false;
             }
         }
-        walk.checked.insert(real, checked);
+        check.checked.insert(real, checked);
         self.all_absent(directory, &path)
     }
 
@@ -196,18 +197,24 @@ impl View<'_> {
         directory: &OwnedFd,
         spelled: &Path,
         name: &Path,
-        walk: &mut Walk,
+        check: &mut DirectoryCheck,
     ) -> Option<Stamp> {
         let target = fcntl::openat(directory, name, OPEN_PATH, Mode::empty()).ok()?;
-        self.note_link(&spelled.join(name), &target, walk)?;
+        self.note_link(&spelled.join(name), &target, check)?;
         stat::fstat(&target).ok().map(Stamp::from)
     }
 
-    /// Returns the real path.
-    fn note_link(&self, spelled: &Path, opened: &OwnedFd, walk: &mut Walk) -> Option<PathBuf> {
+    /// Notes where an open file really is, if that matters, and returns its real path.
+    fn note_link(
+        &self,
+        spelled: &Path,
+        opened: &OwnedFd,
+        check: &mut DirectoryCheck,
+    ) -> Option<PathBuf> {
         let real = links::real_path(opened)?;
-        walk.links
-            .extend(Link::of(spelled, &real, self.cwd, self.bases));
+        check
+            .links
+            .extend(ResolvedPath::of(spelled, &real, self.cwd, self.bases));
         Some(real)
     }
 

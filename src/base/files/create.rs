@@ -82,14 +82,8 @@ pub fn open_or_create(path: &Path, options: &OpenOptions) -> io::Result<File> {
 /// creates it and runs the operation once more.
 ///
 /// The cache may be deleted at any moment, so its directories cannot be made once at the start.
-pub fn creating_parent<T>(
-    path: &Path,
-    mut operation: impl FnMut() -> io::Result<T>,
-) -> io::Result<T> {
-    match path.parent() {
-        Some(parent) => creating_directory(parent, operation),
-        None => operation(),
-    }
+pub fn creating_parent<T>(path: &Path, operation: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    creating_directory(path.parent().unwrap_or(path), operation)
 }
 
 fn creating_directory<T>(

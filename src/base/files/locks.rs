@@ -6,6 +6,7 @@
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io;
 use std::ops::Deref;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -116,4 +117,17 @@ impl Drop for KeyLock {
         // A forked child may have a copy of the descriptor, as with `Locked`.
         let _ = self.set(libc::F_UNLCK);
     }
+}
+
+/// Takes or gives up a lease. `kind` is `F_RDLCK`, `F_WRLCK` or `F_UNLCK`.
+pub fn set_lease(file: &File, kind: libc::c_int) -> io::Result<()> {
+    // The libc crate does not define this command for every target.
+    const F_SETSIG: libc::c_int = 10;
+    // The kernel announces a process that waits for the lease with SIGIO, which would kill this
+    // one. SIGURG is ignored by default.
+    for (command, value) in [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, kind)] {
+        // SAFETY: These commands take a number, and touch no memory.
+        Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })?;
+    }
+    Ok(())
 }

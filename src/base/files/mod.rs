@@ -9,19 +9,8 @@ mod locks;
 mod replace;
 
 pub use backlog::Backlog;
-pub use create::{
-    create_directories, keep_private, open_or_create, stream_atomically, write_atomically,
-};
-pub use listing::{children, recency, touch};
-pub use locks::{KeyLock, lock_if_free};
-
-#[cfg(feature = "cli")]
-pub use create::{PRIVATE_FILE, creating_parent};
-#[cfg(feature = "cli")]
-pub use listing::age;
-#[cfg(feature = "cli")]
-pub use locks::Locked;
-#[cfg(any(feature = "cli", test))]
-pub use locks::open_locked;
+pub use create::*;
+pub use listing::*;
+pub use locks::*;
 #[cfg(feature = "cli")]
 pub use replace::replace;

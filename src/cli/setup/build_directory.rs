@@ -194,32 +194,26 @@ mod tests {
 
     #[test]
     fn a_command_is_known_by_its_compiler_and_what_stands_before_that() {
-        let around = |program: &str| Route::Around(program.into());
-        for (line, expected) in [
-            (
-                "/b/nvcache /c/nvcc -c a.cu",
-                Some((Work::CudaCompile, Route::ThroughNvcache)),
-            ),
-            (
-                "/c/nvcc -ccbin g++ -dlink a.o",
-                Some((Work::DeviceLink, around("/c/nvcc"))),
-            ),
-            (
-                "/b/ccache g++ -c a.cc",
-                Some((Work::HostCompile, around("/b/ccache"))),
-            ),
-            (
-                "env CC=/b/gcc cc -c a.c",
-                Some((Work::HostCompile, Route::OnlyUnderRun)),
-            ),
-            ("/b/g++ a.o -o app", None),
-        ] {
+        use {Route::*, Work::*};
+        let of = |line: &str| {
             let words = shlex::bytes::split(line.as_bytes()).unwrap();
-            assert_eq!(
-                classify(&words, Path::new("/"), &Env::default()),
-                expected,
-                "{line}"
-            );
-        }
+            classify(&words, Path::new("/"), &Env::default())
+        };
+        assert_eq!(
+            of("/b/nvcache /c/nvcc -c a.cu"),
+            Some((CudaCompile, ThroughNvcache))
+        );
+        let device_link = of("/c/nvcc -ccbin g++ -dlink a.o");
+        assert_eq!(device_link, Some((DeviceLink, Around("/c/nvcc".into()))));
+        let behind_ccache = of("/b/ccache g++ -c a.cc");
+        assert_eq!(
+            behind_ccache,
+            Some((HostCompile, Around("/b/ccache".into())))
+        );
+        assert_eq!(
+            of("env CC=/b/gcc cc -c a.c"),
+            Some((HostCompile, OnlyUnderRun))
+        );
+        assert_eq!(of("/b/g++ a.o -o app"), None);
     }
 }

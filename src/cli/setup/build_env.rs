@@ -24,9 +24,9 @@ const HOST_LAUNCHERS: &[&str] = &["CMAKE_C_COMPILER_LAUNCHER", "CMAKE_CXX_COMPIL
 
 /// Each of these names a toolkit's directory.
 pub const TOOLKIT_VARIABLES: &[&str] = &["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
+const PTXAS_VARIABLE: &str = "TRITON_PTXAS_PATH";
 /// Triton has a second ptxas, for Blackwell GPUs.
 const BLACKWELL_VARIABLE: &str = "TRITON_PTXAS_BLACKWELL_PATH";
-const BLACKWELL_PTXAS: &str = "ptxas-blackwell";
 
 pub const NVCC_NOT_FOUND: &str = "nvcc is not on PATH, in CUDA_HOME or in /usr/local/cuda";
 const ONLY_LAUNCHERS: &str = "only CMake and FlashInfer will have their CUDA compiles cached";
@@ -170,36 +170,25 @@ fn find_ptxas_programs(
     env: &Env,
     cwd: &Path,
 ) -> Vec<(&'static str, PathBuf)> {
-    let ptxas = find_ptxas(chosen, env, cwd);
-    let for_blackwell = find_blackwell_ptxas(ptxas.as_deref(), env, cwd);
+    let real = |named: &[u8]| locate::real_compiler(named, env, cwd);
+    let beside =
+        |program: &Path, name| Some(program.with_file_name(name)).filter(|it| is_executable(it));
+    // The user's choice comes first, then Triton's ptxas, and then the toolkit's.
+    let ptxas = match chosen.map(as_bytes).or(env.non_empty(PTXAS_VARIABLE)) {
+        Some(named) => real(named),
+        None => real(b"nvcc").and_then(|nvcc| beside(&nvcc, "ptxas")),
+    };
+    let for_blackwell = match env.non_empty(BLACKWELL_VARIABLE) {
+        Some(named) => real(named),
+        None => ptxas.as_ref().and_then(|it| beside(it, "ptxas-blackwell")),
+    };
     if ptxas.is_none() && (chosen.is_some() || for_blackwell.is_none()) {
         shim::warn("ptxas is not found, so its calls will not be cached");
     }
-    let programs = [
-        ("TRITON_PTXAS_PATH", ptxas),
-        (BLACKWELL_VARIABLE, for_blackwell),
-    ];
-    let found = programs.into_iter();
-    found
-        .filter_map(|(name, program)| Some((name, program?)))
-        .collect()
-}
-
-/// Finds the ptxas that the user chose, or else Triton's, or else the toolkit's.
-fn find_ptxas(chosen: Option<&Path>, env: &Env, cwd: &Path) -> Option<PathBuf> {
-    if let Some(named) = chosen.map(as_bytes).or(env.non_empty("TRITON_PTXAS_PATH")) {
-        return locate::real_compiler(named, env, cwd);
-    }
-    let beside_nvcc = locate::real_compiler(b"nvcc", env, cwd)?.with_file_name("ptxas");
-    is_executable(&beside_nvcc).then_some(beside_nvcc)
-}
-
-/// Finds the ptxas that the variable names, or else the one beside Triton's other ptxas.
-fn find_blackwell_ptxas(ptxas: Option<&Path>, env: &Env, cwd: &Path) -> Option<PathBuf> {
-    match env.non_empty(BLACKWELL_VARIABLE) {
-        Some(named) => locate::real_compiler(named, env, cwd),
-        None => Some(ptxas?.with_file_name(BLACKWELL_PTXAS)).filter(|it| is_executable(it)),
-    }
+    let mut programs = Vec::new();
+    programs.extend(ptxas.map(|it| (PTXAS_VARIABLE, it)));
+    programs.extend(for_blackwell.map(|it| (BLACKWELL_VARIABLE, it)));
+    programs
 }
 
 /// Points each variable that names a toolkit at the mirror of that same toolkit. A variable that is

@@ -3,13 +3,12 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, ExitStatus};
 
 use anyhow::Result;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
@@ -68,7 +67,9 @@ pub fn run(config: &Config, env: &Env, setup: &Setup, command: &[OsString]) -> R
     };
     let signals = SignalFd::new(&watched)?;
     let (status, was_interrupted) = wait_and_forward_signals(child, &signals)?;
-    discard_pending(&signals);
+    // A signal that is still pending would end this process, without a summary, once it is unblocked.
+    fcntl(&signals, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    while let Ok(Some(_)) = signals.read_signal() {}
     original_mask.thread_set_mask()?;
 
     // A CI job may end with this command, so uploads get to finish, unless the build was
@@ -103,16 +104,6 @@ fn wait_and_forward_signals(mut build: Child, signals: &SignalFd) -> Result<(Exi
         // `kill`, and that has to be passed on.
         if received.ssi_code == libc::SI_USER {
             signal::kill(Pid::from_raw(build.id() as i32), signal)?;
-        }
-    }
-}
-
-/// A signal that is still pending would end this process, without a summary, once it is unblocked.
-fn discard_pending(signals: &SignalFd) {
-    let mut readable = [PollFd::new(signals.as_fd(), PollFlags::POLLIN)];
-    while poll(&mut readable, PollTimeout::ZERO) == Ok(1) {
-        if signals.read_signal().is_err() {
-            break;
         }
     }
 }

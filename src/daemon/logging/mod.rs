@@ -9,19 +9,20 @@
 
 mod file;
 mod subscriber;
-mod target;
 
 use std::backtrace::Backtrace;
 use std::collections::VecDeque;
 use std::panic::PanicHookInfo;
 use std::sync::Mutex;
 
-use tracing::Span;
+use bstr::ByteSlice;
+use tracing::{Level, Span};
 
-use crate::base::os::lock;
+use crate::base::os::{as_path, lock};
 use crate::config::Config;
 use crate::plan::CallId;
-use target::Log;
+use crate::store;
+use subscriber::Log;
 
 /// The logs that this process was asked for, the latest last. Lines about the process as a whole
 /// go to all of them.
@@ -40,16 +41,32 @@ pub fn server_span(config: &Config) -> Span {
 }
 
 fn open(config: &Config, heading: String) -> Span {
-    let Some(log) = Log::of(config) else {
+    let Some(log) = log_of(config) else {
         return Span::none();
     };
     remember(&log);
     subscriber::root_span(log, heading)
 }
 
+/// Returns `None` if the settings ask for no log.
+fn log_of(config: &Config) -> Option<Log> {
+    let setting = config.log.as_ref()?;
+    let level = match setting.to_str_lossy().trim() {
+        // Here 1 means "on", though tracing would read it as its first level, `error`.
+        "1" => Level::DEBUG,
+        name_or_path => name_or_path.parse().unwrap_or(Level::DEBUG),
+    };
+    let file = match as_path(setting) {
+        path if path.is_absolute() => Some(path.to_owned()),
+        _ if config.no_daemon => None,
+        _ => Some(config.dir.join(store::LOG)),
+    };
+    Some(Log { level, file })
+}
+
 fn remember(log: &Log) {
     let mut known = lock(&KNOWN_LOGS);
-    known.retain(|other| other.target != log.target);
+    known.retain(|other| other.file != log.file);
     known.push_back(log.clone());
     if known.len() > MAX_KNOWN_LOGS {
         known.pop_front();
@@ -67,7 +84,7 @@ fn process_heading() -> String {
 pub fn in_every_log(write_lines: impl Fn()) {
     let known = lock(&KNOWN_LOGS).clone();
     for log in known {
-        if log.target.exists() {
+        if log.file.as_ref().is_none_or(|file| file.exists()) {
             subscriber::root_span(log, process_heading()).in_scope(&write_lines);
         }
     }
@@ -92,7 +109,6 @@ fn log_panic(panic: &PanicHookInfo) {
 mod tests {
     use std::fs;
     use std::path::Path;
-    use std::sync::Barrier;
 
     use super::*;
     use crate::base::os::{Env, as_bytes};
@@ -112,33 +128,6 @@ mod tests {
 
     fn read(directory: &Path, name: &str) -> String {
         fs::read_to_string(directory.join(name)).unwrap()
-    }
-
-    #[test]
-    fn concurrent_calls_each_follow_their_own_setting() {
-        let directory = tempfile::tempdir().unwrap();
-        let directory = directory.path();
-        let calls = [("info", "brief"), ("own.log", "full"), ("", "silent")];
-        let all_started = Barrier::new(calls.len());
-        std::thread::scope(|scope| {
-            for (setting, name) in calls {
-                let all_started = &all_started;
-                scope.spawn(move || {
-                    let _entered = span(directory, setting).entered();
-                    all_started.wait();
-                    tracing::info!("summary of {name}");
-                    tracing::debug!("detail of {name}");
-                });
-            }
-        });
-        let messages = |file| -> Vec<String> {
-            let text = read(directory, file);
-            let of_calls = text.lines().filter(|line| line.contains(" call "));
-            let messages = of_calls.filter_map(|line| line.split_once(": "));
-            messages.map(|(_, message)| message.into()).collect()
-        };
-        assert_eq!(messages("cache/nvcache.log"), ["summary of brief"]);
-        assert_eq!(messages("own.log"), ["summary of full", "detail of full"]);
     }
 
     #[test]

@@ -1,21 +1,31 @@
 //! This file holds the tracing subscriber, which sends each line to the log of its span.
 
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::Once;
 use std::time::SystemTime;
 
 use tracing::span::{Attributes, Id};
 use tracing::subscriber::Interest;
-use tracing::{Event, Metadata, Span};
+use tracing::{Event, Level, Metadata, Span};
 use tracing_subscriber::Registry;
 use tracing_subscriber::field::RecordFields;
 use tracing_subscriber::fmt::format::{DefaultFields, FormatFields, Writer};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
-use super::target::Log;
+use super::file;
 
 /// A longer line is cut, so that no single line can fill a log.
 const MAX_LINE_BYTES: usize = 256 << 10;
+
+#[derive(Clone)]
+pub struct Log {
+    /// The most detailed level that is written.
+    pub level: Level,
+    /// Without a file, the lines go to standard error.
+    pub file: Option<PathBuf>,
+}
 
 /// This is attached to a span that has a log, and to each span inside it.
 #[derive(Clone)]
@@ -118,6 +128,10 @@ impl Layer<Registry> for SpanLogs {
         let mut line = line.trim_end().replace('\n', "\n    ");
         line.truncate(line.floor_char_boundary(MAX_LINE_BYTES));
         line.push('\n');
-        span_log.log.target.write(&line);
+        // A log that cannot be written must not disturb the build, so the line is then lost.
+        let _ = match &span_log.log.file {
+            Some(path) => file::append(path, line.as_bytes(), file::MAX_BYTES),
+            None => io::stderr().write_all(line.as_bytes()),
+        };
     }
 }

@@ -1,7 +1,7 @@
 //! This file holds the state that the server's connections share, and carries out their commands.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,6 @@ use nix::unistd::Pid;
 use tokio::sync::Notify;
 
 use super::bypass_clock;
-use super::panics::fall_back_on_panic;
 use crate::base::cancel::{Cancelled, POLL};
 use crate::base::os::{as_path, lock, names_descriptor};
 use crate::base::watchdog;
@@ -18,7 +17,7 @@ use crate::daemon::logging;
 use crate::daemon::wire::protocol::{Command, Reply, Status};
 use crate::drivers;
 use crate::engine::{self, Engine};
-use crate::plan::{CallId, Request, Response};
+use crate::plan::{CallId, Compiler, INTERNAL_ERROR, Request, Response};
 
 /// The server uses this timeout until the first call brings its own setting.
 const FIRST_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -28,7 +27,9 @@ const LONGEST_EVICTION: Duration = Duration::from_secs(900);
 pub struct Server {
     cache_dir: PathBuf,
     engine: Engine,
-    calls_in_progress: AtomicUsize,
+    /// The connection of each call in progress holds a clone, so the clones count the calls. The
+    /// call's thread cannot hold it, because a thread that is stuck drops nothing.
+    pub call_tickets: Arc<()>,
     /// The setting of the latest call.
     idle_timeout: Mutex<Duration>,
     pub stop_requested: Notify,
@@ -41,7 +42,7 @@ impl Server {
         Self {
             cache_dir: cache_dir.into(),
             engine: Engine::new(cache_dir, drivers::choose),
-            calls_in_progress: AtomicUsize::new(0),
+            call_tickets: Arc::default(),
             idle_timeout: Mutex::new(FIRST_IDLE_TIMEOUT),
             stop_requested: Notify::new(),
             found_stuck: Notify::new(),
@@ -56,8 +57,8 @@ impl Server {
         self.engine.waiting_uploads()
     }
 
-    pub fn has_calls(&self) -> bool {
-        self.calls_in_progress.load(Relaxed) > 0
+    pub fn calls_in_progress(&self) -> usize {
+        Arc::strong_count(&self.call_tickets) - 1
     }
 
     /// Waits for the uploads, for no longer than `limit`, and for an eviction. Uploads that have not
@@ -91,7 +92,12 @@ impl Server {
             Command::Drain(limit) => self.drain(limit),
             Command::Stop(limit) => self.stop(limit),
         }
-        Some(Reply::Status(self.status()))
+        Some(Reply::Status(Status {
+            pid: std::process::id(),
+            calls: self.calls_in_progress(),
+            waiting_uploads: self.waiting_uploads(),
+            running: self.engine.running(),
+        }))
     }
 
     fn compile(
@@ -126,21 +132,12 @@ impl Server {
 
     fn stop(&self, upload_limit: Duration) {
         self.stop_requested.notify_one();
-        while self.has_calls() {
+        while self.calls_in_progress() > 0 {
             // Each of those calls has a watchdog of its own.
             watchdog::note();
             std::thread::sleep(POLL);
         }
         self.drain(upload_limit);
-    }
-
-    fn status(&self) -> Status {
-        Status {
-            pid: std::process::id(),
-            calls: self.calls_in_progress.load(Relaxed),
-            waiting_uploads: self.waiting_uploads(),
-            running: self.engine.running(),
-        }
     }
 }
 
@@ -150,19 +147,28 @@ pub fn logs_to_callers_descriptor(config: &Config) -> bool {
     setting.is_some_and(|log| names_descriptor(as_path(log)))
 }
 
-/// Counts a call as in progress until it is dropped. The connection holds this, because the thread
-/// of a call that is stuck drops nothing.
-pub struct CountedCall(Arc<Server>);
-
-impl CountedCall {
-    pub fn new(server: &Arc<Server>) -> Self {
-        server.calls_in_progress.fetch_add(1, Relaxed);
-        Self(server.clone())
-    }
+/// Returns what `compile` returns. If it panics, the response is to run the real compiler, so that a
+/// bug in nvcache costs the build only a warning. The panic hook has logged the details by then.
+pub fn fall_back_on_panic(
+    compiler: Compiler,
+    compile: impl FnOnce() -> Option<Response>,
+) -> Option<Response> {
+    catch_unwind(AssertUnwindSafe(compile))
+        .unwrap_or_else(|_| Some(Response::after_fault(INTERNAL_ERROR, compiler)))
 }
 
-impl Drop for CountedCall {
-    fn drop(&mut self) {
-        self.0.calls_in_progress.fetch_sub(1, Relaxed);
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Answer;
+
+    #[test]
+    fn a_panic_becomes_a_fallback_and_a_cancellation_does_not() {
+        let response = fall_back_on_panic(Compiler::Ptxas, || panic!("a bug")).unwrap();
+        assert!(matches!(response.answer, Answer::RunCompiler));
+        let warning = response.warning.unwrap();
+        assert!(warning.starts_with("internal error"));
+        assert!(warning.ends_with("running ptxas without the cache"));
+        assert!(fall_back_on_panic(Compiler::Ptxas, || None).is_none());
     }
 }

@@ -11,12 +11,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
-use super::commands::{CountedCall, Server};
+use super::commands::Server;
 use super::termination;
 use crate::base::content::Content;
 use crate::base::watchdog::Watchdog;
+use crate::daemon::wire::address;
 use crate::daemon::wire::protocol::{self, Command, Reply};
-use crate::daemon::wire::{address, descriptor};
 use crate::plan::Response;
 
 /// The cause that a warning gives when the watchdog ends a call.
@@ -43,7 +43,7 @@ async fn send_content(stream: &mut UnixStream, content: &Content) -> io::Result<
         Content::Held(bytes) => stream.write_all(bytes).await,
         Content::InFile { file, .. } => {
             let file = file.as_ref().ok_or(io::ErrorKind::NotFound)?;
-            let send = || descriptor::send(stream, file);
+            let send = || protocol::send_file(stream, file);
             stream.async_io(Interest::WRITABLE, send).await
         }
     }
@@ -68,7 +68,7 @@ async fn work_with_heartbeats(
         Command::Compile(_, request) => Some(request.compiler),
         _ => None,
     };
-    let _counted = compiler.map(|_| CountedCall::new(&server));
+    let _ticket = compiler.map(|_| server.call_tickets.clone());
     let is_abandoned = Arc::new(AtomicBool::new(false));
     let (mut watchdog, progress) = Watchdog::new();
     // If no thread can be started, the work waits for one. The watchdog ends that wait too.

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use nix::sys::signal::{self, SigHandler, Signal};
 use nix::unistd::Pid;
 
+use super::commands::fall_back_on_panic;
 use super::memory;
-use super::panics::fall_back_on_panic;
 use crate::base::headroom::Tasks;
 use crate::config::Config;
 use crate::drivers;

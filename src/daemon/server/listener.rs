@@ -63,7 +63,7 @@ async fn finish(server: &Server, connections: &mut Connections) {
         if let Ok(None) = timeout(POLL, connections.join_next()).await {
             return;
         }
-        if server.has_calls() {
+        if server.calls_in_progress() > 0 {
             last_busy = Instant::now();
             continue;
         }

@@ -11,7 +11,6 @@ mod detach;
 pub mod in_process;
 mod listener;
 mod memory;
-mod panics;
 mod termination;
 
 use std::fs::File;

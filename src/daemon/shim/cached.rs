@@ -7,7 +7,7 @@ use std::path::Path;
 use bstr::BString;
 use tracing::Span;
 
-use super::printed::{NextStep, OneWarning, Printed};
+use super::printed::{NextStep, Printed};
 use super::{deliver, link};
 use crate::base::os::{Env, as_path};
 use crate::config::Config;
@@ -35,7 +35,6 @@ pub fn compile(
     request: &Request,
     config: &Config,
     services: Services,
-    warning: &OneWarning,
     printed: &Printed,
 ) -> NextStep {
     let id = CallId::random();
@@ -48,12 +47,9 @@ pub fn compile(
     );
 
     let response = get_response(id, request, config, services);
-    if let Some(text) = response
-        .warning
-        .as_ref()
-        .or(config.sources.problems.first())
-    {
-        warning.give(text);
+    let first_problem = config.sources.problems.first();
+    if let Some(warning) = response.warning.as_ref().or(first_problem) {
+        printed.warn_once(warning);
     }
     let next_step = match response.answer {
         Answer::Deliver(delivery) => match finish(&delivery, request, printed) {

@@ -13,7 +13,7 @@ use super::printed::Printed;
 use crate::base::os::with_signals_blocked;
 use crate::plan::{Messages, Output, Stream};
 
-type Prepared<'a> = Vec<(&'a Output, Destination)>;
+type PreparedOutputs<'a> = Vec<(&'a Output, Destination)>;
 
 /// The text of an error names the output.
 pub fn write_outputs(outputs: &[Output], printed: &Printed) -> io::Result<()> {
@@ -24,7 +24,10 @@ pub fn write_outputs(outputs: &[Output], printed: &Printed) -> io::Result<()> {
 }
 
 /// Returns the outputs that go to pipes, and are still to be written.
-fn write_all_but_pipes<'a>(outputs: &'a [Output], printed: &Printed) -> io::Result<Prepared<'a>> {
+fn write_all_but_pipes<'a>(
+    outputs: &'a [Output],
+    printed: &Printed,
+) -> io::Result<PreparedOutputs<'a>> {
     let mut devices = Vec::new();
     let mut files = Vec::new();
     let mut pipes = Vec::new();
@@ -44,7 +47,7 @@ fn write_all_but_pipes<'a>(outputs: &'a [Output], printed: &Printed) -> io::Resu
     Ok(pipes)
 }
 
-fn commit_each(prepared: Prepared, printed: &Printed) -> io::Result<()> {
+fn commit_each(prepared: PreparedOutputs, printed: &Printed) -> io::Result<()> {
     for (output, destination) in prepared {
         destination
             .commit(output, printed)

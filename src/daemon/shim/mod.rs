@@ -29,7 +29,7 @@ use crate::plan::{Compiler, INTERNAL_ERROR, Request};
 pub use cached::Services;
 pub use plain::run_past_nvcache;
 pub use printed::warn;
-use printed::{NextStep, OneWarning, Printed};
+use printed::{NextStep, Printed};
 use wrappers::NvccScript;
 
 /// A call, as the build made it.
@@ -75,29 +75,29 @@ pub fn run_as_stand_in(words: Vec<BString>, services: Services) -> ExitCode {
 
 fn handle(call: &IncomingCall, services: Services) -> ExitCode {
     (services.log_panics)();
-    let next_step = surviving_panics(call, services, &OneWarning::default());
+    let next_step = surviving_panics(call, services, &Printed::default());
     // Nothing is left to fall back to after this point, so a panic has to be visible again.
     drop(panic::take_hook());
-    match (next_step, compiler_named(&call.named)) {
-        (NextStep::Exit(status), _) => status.into(),
-        (NextStep::RunCompiler, Some(Compiler::Nvcc | Compiler::Ptxas)) => {
-            plain::run_real_compiler(&call.named, &call.args, &call.env, &call.cwd)
+    if let NextStep::Exit(status) = next_step {
+        return status.into();
+    }
+    match compiler_named(&call.named) {
+        Some(Compiler::Nvcc | Compiler::Ptxas) => {
+            let real = locate::real_compiler(&call.named, &call.env, &call.cwd);
+            plain::run_found(&call.named, real, &call.args, &call.env)
         }
-        (NextStep::RunCompiler, Some(Compiler::Host)) => {
-            plain::run_past_nvcache(&call.named, &call.args)
-        }
-        (NextStep::RunCompiler, None) => plain::run_program(&call.named, &call.args),
+        Some(Compiler::Host) => plain::run_past_nvcache(&call.named, &call.args),
+        None => plain::run_program(&call.named, &call.args),
     }
 }
 
-fn surviving_panics(call: &IncomingCall, services: Services, warning: &OneWarning) -> NextStep {
-    let printed = Printed::default();
-    let attempt = AssertUnwindSafe(|| try_cache(call, services, warning, &printed));
+fn surviving_panics(call: &IncomingCall, services: Services, printed: &Printed) -> NextStep {
+    let attempt = AssertUnwindSafe(|| try_cache(call, services, printed));
     panic::catch_unwind(attempt).unwrap_or_else(|_| {
         let next_step = printed.give_up(INTERNAL_ERROR);
         if next_step == NextStep::RunCompiler {
             let compiler = file_name(&call.named);
-            warning.give(&format!(
+            printed.warn_once(&format!(
                 "{INTERNAL_ERROR}; running {compiler} without the cache"
             ));
         }
@@ -105,12 +105,7 @@ fn surviving_panics(call: &IncomingCall, services: Services, warning: &OneWarnin
     })
 }
 
-fn try_cache(
-    call: &IncomingCall,
-    services: Services,
-    warning: &OneWarning,
-    printed: &Printed,
-) -> NextStep {
+fn try_cache(call: &IncomingCall, services: Services, printed: &Printed) -> NextStep {
     let config = Config::load(&call.env, &call.cwd);
     let compiler = compiler_named(&call.named);
     if let Some((cache, compiler)) = call.stand_in.as_ref().zip(compiler)
@@ -139,7 +134,7 @@ fn try_cache(
         look_into_script(&mut request, &config, services);
     }
     plain::prepare_for_lack_of_memory(&request);
-    cached::compile(&request, &config, services, warning, printed)
+    cached::compile(&request, &config, services, printed)
 }
 
 /// If nvcc is a script whose own calls can be cached, this runs the script and does not return.
@@ -252,11 +247,11 @@ mod tests {
             ..broken_engine
         };
         for services in [broken_engine, broken_log] {
-            let warning = OneWarning::default();
-            let next_step = surviving_panics(&call, services, &warning);
+            let printed = Printed::default();
+            let next_step = surviving_panics(&call, services, &printed);
             assert_eq!(next_step, NextStep::RunCompiler);
             let expected = format!("{INTERNAL_ERROR}; running nvcc without the cache");
-            assert_eq!(warning.given.get(), Some(&expected));
+            assert_eq!(printed.warning.get(), Some(&expected));
         }
     }
 

@@ -20,23 +20,22 @@ use crate::plan::Request;
 /// The status that a shell gives for a command that it cannot find.
 const NOT_FOUND: u8 = 127;
 
-const ONLY_NVCACHE: &str = "there is no such compiler, other than nvcache itself";
-
-/// Runs the real nvcc or ptxas that `named` stands for.
-pub fn run_real_compiler(named: &[u8], args: &[BString], env: &Env, cwd: &Path) -> ExitCode {
-    match locate::real_compiler(named, env, cwd) {
-        Some(program) => cannot_run(as_bytes(&program), become_program(&program, args, env)),
-        None => cannot_run(named, ONLY_NVCACHE),
-    }
+/// Runs the compiler that was found for `named`, or says that there is none.
+pub fn run_found(named: &[u8], found: Option<PathBuf>, args: &[BString], env: &Env) -> ExitCode {
+    let Some(found) = found else {
+        return cannot_run(
+            named,
+            "there is no such compiler, other than nvcache itself",
+        );
+    };
+    let program = as_bytes(&found);
+    cannot_run(program, compiler_command(program, args, env).exec())
 }
 
 /// Runs the program that the build would have got for `named`, had there been no links to nvcache.
 pub fn run_past_nvcache(named: &[u8], args: &[BString]) -> ExitCode {
     let env = Env::of_this_process();
-    match past_nvcache(named, &env) {
-        Some(program) => cannot_run(as_bytes(&program), become_program(&program, args, &env)),
-        None => cannot_run(named, ONLY_NVCACHE),
-    }
+    run_found(named, past_nvcache(named, &env), args, &env)
 }
 
 fn past_nvcache(named: &[u8], env: &Env) -> Option<PathBuf> {
@@ -48,10 +47,6 @@ fn past_nvcache(named: &[u8], env: &Env) -> Option<PathBuf> {
 pub fn try_script(request: &Request, variables: &Env) {
     let mut command = compiler_command(&request.program, &request.args, &request.env);
     let _ = command.envs(variables.pairs()).exec();
-}
-
-fn become_program(program: &Path, args: &[BString], env: &Env) -> io::Error {
-    compiler_command(as_bytes(program), args, env).exec()
 }
 
 fn compiler_command(path: &[u8], args: &[BString], env: &Env) -> Command {
@@ -94,10 +89,9 @@ pub fn run_program(named: &[u8], args: &[BString]) -> ExitCode {
 pub fn try_delegate(delegate: &BString, named: &BString, args: &[BString]) {
     let has_launcher_already = locate::is_launcher(named);
     let would_loop = file_name(delegate) == "nvcache";
-    if has_launcher_already || would_loop {
-        return;
+    if !has_launcher_already && !would_loop {
+        try_other_cache(delegate, named, args);
     }
-    try_other_cache(delegate, named, args);
 }
 
 /// Hands a call to another cache. That must see the real compiler, since it identifies the file

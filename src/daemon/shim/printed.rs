@@ -15,18 +15,30 @@ pub enum NextStep {
     RunCompiler,
 }
 
-/// Whether a message, an output on a pipe or a command of the link may have reached the build.
+/// What a call has shown to the build so far.
 #[derive(Default)]
-pub struct Printed(Cell<bool>);
+pub struct Printed {
+    /// Whether a message, an output on a pipe or a command of the link may have reached the build.
+    has_output: Cell<bool>,
+    pub warning: OnceCell<String>,
+}
 
 impl Printed {
     pub fn note(&self) {
-        self.0.set(true);
+        self.has_output.set(true);
+    }
+
+    /// A call prints at most one warning, however much goes wrong. The log gets all of them.
+    pub fn warn_once(&self, warning: &str) {
+        tracing::warn!("warning for the user: {warning}");
+        if self.warning.set(warning.into()).is_ok() {
+            warn(warning);
+        }
     }
 
     /// Returns how a call ends that nvcache cannot finish.
     pub fn give_up(&self, cause: impl Display) -> NextStep {
-        if !self.0.get() {
+        if !self.has_output.get() {
             return NextStep::RunCompiler;
         }
         let _ = writeln!(io::stderr(), "nvcache: {cause}");
@@ -38,19 +50,4 @@ impl Printed {
 pub fn warn(warning: &str) {
     let line = format!("nvcache: warning: {warning}\n");
     let _ = io::stderr().write_all(line.as_bytes());
-}
-
-/// A call prints at most one warning, however much goes wrong. The log gets all of them.
-#[derive(Default)]
-pub struct OneWarning {
-    pub given: OnceCell<String>,
-}
-
-impl OneWarning {
-    pub fn give(&self, warning: &str) {
-        tracing::warn!("warning for the user: {warning}");
-        if self.given.set(warning.into()).is_ok() {
-            warn(warning);
-        }
-    }
 }

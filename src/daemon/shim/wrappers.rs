@@ -10,7 +10,7 @@ use std::path::Path;
 use bstr::{BString, ByteSlice};
 
 use crate::base::os::{as_path, file_name, is_script};
-use crate::base::{locate, script};
+use crate::base::{locate, words};
 
 /// A larger script is not examined. Kokkos's `nvcc_wrapper` has 25 kB.
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
@@ -29,7 +29,7 @@ pub fn examine(program: &Path) -> Option<NvccScript> {
         return None;
     }
     let text = fs::read(program).ok()?;
-    if let Some(words) = script::handed_over(&text)
+    if let Some(words) = words::handed_over(&text)
         && words[0].starts_with(b"/")
         && locate::is_nvcc(file_name(&words[0]))
         && !is_script(as_path(&words[0]))

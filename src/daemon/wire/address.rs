@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
 use nix::sys::socket::sockopt::PeerCredentials;
@@ -29,14 +29,9 @@ const MAX_PATH_BYTES: usize = 107;
 #[derive(Clone)]
 pub struct Address(pub PathBuf);
 
-/// Tells one server's socket from a later one at the same path. File systems reuse inode numbers,
-/// so the time is part of it.
-#[derive(Clone, Copy, PartialEq)]
-pub struct SocketId {
-    inode: u64,
-    seconds: i64,
-    nanoseconds: i64,
-}
+/// The inode and the mtime of a socket, which tell it from a later one at the same path. The inode
+/// alone would not do, because file systems reuse its number.
+pub type SocketId = (u64, SystemTime);
 
 impl Address {
     pub fn of(cache_dir: &Path, env: &Env) -> io::Result<Self> {
@@ -95,11 +90,7 @@ impl Address {
     /// Identifies the socket that is at this address now, if there is one.
     pub fn socket_id(&self) -> Option<SocketId> {
         let socket = self.0.symlink_metadata().ok()?;
-        Some(SocketId {
-            inode: socket.ino(),
-            seconds: socket.mtime(),
-            nanoseconds: socket.mtime_nsec(),
-        })
+        Some((socket.ino(), socket.modified().ok()?))
     }
 
     /// Removes the `expected` socket, unless another server's has taken its place.

@@ -7,8 +7,8 @@ use std::os::unix::net::UnixStream;
 use nix::unistd::Pid;
 
 use super::address::{self, Address, SILENCE_LIMIT};
+use super::launch;
 use super::protocol::{self, Command, Reply, Status};
-use super::{descriptor, launch};
 use crate::base::content::Content;
 use crate::base::os::Env;
 use crate::base::procfs::{ProcFile, ProcessState};
@@ -101,7 +101,7 @@ impl ServerClient {
                 match &mut output.content {
                     Content::Held(bytes) => *bytes = self.read_bytes(length)?.into(),
                     Content::InFile { file, .. } => {
-                        *file = descriptor::receive(&self.stream)?.map(Into::into)
+                        *file = protocol::receive_file(&self.stream)?.map(Into::into)
                     }
                 }
             }
@@ -122,18 +122,19 @@ impl ServerClient {
         let mut excuses_left = MAX_EXCUSED_SILENCES;
         let received = loop {
             match self.stream.read(&mut header) {
-                Ok(count) => break count,
-                Err(error) => match error.kind() {
-                    ErrorKind::Interrupted => {}
-                    ErrorKind::WouldBlock if excuses_left > 0 && is_runnable(self.server) => {
-                        excuses_left -= 1;
-                    }
-                    _ => return Err(error),
-                },
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if excuses_left > 0 && self.is_only_slow(&error) => excuses_left -= 1,
+                result => break result?,
             }
         };
         self.stream.read_exact(&mut header[received..])?;
         Ok(header)
+    }
+
+    /// A server that is stopped or deadlocked is not runnable.
+    fn is_only_slow(&self, error: &io::Error) -> bool {
+        error.kind() == ErrorKind::WouldBlock
+            && ProcFile::status_of(self.server).state() == Some(ProcessState::Runnable)
     }
 
     fn read_bytes(&mut self, length: u64) -> io::Result<Vec<u8>> {
@@ -149,11 +150,6 @@ impl ServerClient {
         }
         Ok(bytes)
     }
-}
-
-/// A server that is stopped or deadlocked is not runnable.
-fn is_runnable(server: Pid) -> bool {
-    ProcFile::status_of(server).state() == Some(ProcessState::Runnable)
 }
 
 /// Asks the kernel for all of a fresh buffer's pages at once. That is several times cheaper than

@@ -3,6 +3,5 @@
 
 pub mod address;
 pub mod client;
-pub mod descriptor;
 pub mod launch;
 pub mod protocol;

@@ -4,9 +4,12 @@
 //! A message is its length, in 32 bits, and then its encoding. The contents of a call's outputs
 //! follow the reply in their order, each as raw bytes or as the descriptor of a stored file.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::time::Duration;
 
+use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -95,6 +98,32 @@ pub fn length(header: [u8; 4], limit: usize) -> io::Result<usize> {
 /// Decodes what follows a message's header.
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
     codec::decode(body).ok_or_else(|| io::Error::other("a message is not understood"))
+}
+
+/// Passes an open file. A descriptor cannot travel alone, so it is attached to a byte of no meaning.
+pub fn send_file(socket: &impl AsRawFd, file: &File) -> io::Result<()> {
+    let byte = [IoSlice::new(&[0])];
+    let descriptors = [file.as_raw_fd()];
+    let attached = [ControlMessage::ScmRights(&descriptors)];
+    let flags = MsgFlags::MSG_NOSIGNAL;
+    socket::sendmsg::<()>(socket.as_raw_fd(), &byte, &attached, flags, None)?;
+    Ok(())
+}
+
+/// Returns `None` if no descriptor came, as when this process may not open another file.
+pub fn receive_file(socket: &impl AsRawFd) -> io::Result<Option<File>> {
+    let mut byte = [0];
+    let mut buffers = [IoSliceMut::new(&mut byte)];
+    let mut space = nix::cmsg_space!(RawFd);
+    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+    let message = socket::recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
+    let attached = message.cmsgs().ok().and_then(|mut all| all.next());
+    let Some(ControlMessageOwned::ScmRights(descriptors)) = attached else {
+        return Ok(None);
+    };
+    // SAFETY: The kernel has just opened the descriptor for this process, and nothing else owns it.
+    let own = |descriptor: &RawFd| unsafe { File::from_raw_fd(*descriptor) };
+    Ok(descriptors.first().map(own))
 }
 
 #[cfg(test)]

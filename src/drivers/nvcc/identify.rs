@@ -9,7 +9,7 @@ use super::tools::{CICC, DEPFILE_WRITER, NVLINK, TILEIRAS};
 use super::{link_inputs, tools};
 use crate::base::bypass::{Bypass, Reason};
 use crate::base::os::{Env, as_bytes, as_path, concat, is_script};
-use crate::base::{files, script};
+use crate::base::{files, words};
 use crate::drivers::common::inquiry::Inquiry;
 use crate::drivers::common::toolkit;
 use crate::drivers::gcc;
@@ -107,7 +107,7 @@ pub fn observe_nvcc(site: Site<'_>) -> Result<Observer<'_>, Bypass> {
     inquiry.observer.tool(program);
     let mut real = program.clone();
     if is_script(as_path(program)) {
-        let words = script::handed_over(&read_regular_file(site.view.cwd, program)?);
+        let words = words::handed_over(&read_regular_file(site.view.cwd, program)?);
         real = match words.as_deref() {
             Some([path]) if path.starts_with(b"/") => path.clone(),
             _ => return Err(Reason::UnknownCompiler.because(format!("{program} is a script"))),

@@ -54,8 +54,8 @@ struct Spelling {
     path: BString,
     token: String,
     base_number: usize,
-    /// A path such as `/src` or `/io` is found by chance in `./src/a.cu` and `bits/ios_base.h`. Only
-    /// a macro could join it to other text.
+    /// The path is as short as `/src` or `/io`, and so occurs by chance in `./src/a.cu` and
+    /// `bits/ios_base.h`. Such places are ignored, unless a macro may have pasted the path there.
     is_common_word: bool,
 }
 
@@ -159,7 +159,7 @@ impl Bases {
         !self.paths().all(|path| path.iter().all(is_printable))
     }
 
-    /// The tokens that stand for garbled paths. Checkouts share entries only if they have the same.
+    /// Returns the tokens of garbled paths. Checkouts share entries only if these are equal.
     pub fn garbled_tokens(&self) -> String {
         let tokens = self
             .spellings
@@ -260,14 +260,14 @@ impl Bases {
         }
     }
 
-    /// Whether a map concerns a base although the command line does not show it.
+    /// Whether a map applies to a base, but is not on the command line, as when a wrapper adds it.
     pub fn is_mapped_unseen(&self, map: &PrefixMap) -> bool {
         let overlaps = |path: &BString| map.old.starts_with(path) || path.starts_with(&map.old);
         self.paths().any(overlaps) && !self.users_maps.contains(map)
     }
 }
 
-/// What is left of a directory's path when the map has taken its start, if the map fits all of it.
+/// Returns the directory's path without the map's prefix, or `None` if it does not start with that.
 fn rest_after(map: &PrefixMap, directory: &[u8]) -> Option<BString> {
     let with_slash = concat(&[directory, b"/"]);
     with_slash.strip_prefix(&map.old[..]).map(BString::from)

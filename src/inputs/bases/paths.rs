@@ -72,8 +72,8 @@ pub fn can_start_after(before: &[u8], may_be_coloured: bool) -> bool {
     is_flag || (may_end_colour_code && may_be_coloured)
 }
 
-/// Whether `text[found]` is surely no path's beginning. This holds for binary files too, where any
-/// byte can come before a path.
+/// Whether `text[found]` is surely only a part of a longer path or name. The test is safe for binary
+/// files too, where any byte can come before a path.
 pub fn is_inside_longer_path(text: &[u8], found: Range<usize>) -> bool {
     let before = &text[..found.start];
     let name_length = before

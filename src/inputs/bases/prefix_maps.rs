@@ -59,18 +59,12 @@ mod tests {
     fn a_list_of_flags_gives_each_map() {
         let word =
             "-Xcompiler=-ffile-prefix-map=/a=.,-fprofile-prefix-map=/b=.,-fdebug-prefix-map=/c=/d";
-        let found: Vec<_> = find(&[word.into()])
-            .into_iter()
-            .map(|map| (map.target, map.old))
-            .collect();
         let expected = [
-            (Target::Macro, "/a"),
-            (Target::Debug, "/a"),
-            (Target::Debug, "/c"),
+            (Target::Macro, "/a".into()),
+            (Target::Debug, "/a".into()),
+            (Target::Debug, "/c".into()),
         ];
-        assert_eq!(
-            found,
-            expected.map(|(target, old)| (target, BString::from(old)))
-        );
+        let expected = expected.map(|(target, old)| PrefixMap { target, old });
+        assert_eq!(find(&[word.into()]), expected);
     }
 }

@@ -77,7 +77,8 @@ pub fn discover(places: &Places, listed: &[&Path]) -> Vec<(Role, PathBuf)> {
         tops.known.push(top.directory.clone());
         roots.push((Role::Source, top.directory));
     }
-    // The toolkit can be a whole conda environment with a build inside, so it is known only later.
+    // The build's top is found before the toolkit is added to the known tops, because the toolkit
+    // can be a whole conda environment with the build inside.
     let build = tops.above(places.cwd_name);
     let toolkit = places.program.parent().and_then(Path::parent);
     if let Some(toolkit) = toolkit.filter(|toolkit| !tops.is_shared(toolkit)) {
@@ -138,7 +139,7 @@ fn absolute_path_in(word: &[u8]) -> Option<&Path> {
     is_path.then(|| as_path(&rest[..end]))
 }
 
-/// For a file this is its directory, and for a program in `bin` its installation.
+/// Returns the directory that a path stands for: a file's own, or the one above a program's `bin`.
 fn directory_of(path: &Path, places: &Places) -> PathBuf {
     // The answer must be the same before and after the call has written its outputs.
     let is_file = match path.metadata() {

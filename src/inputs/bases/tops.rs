@@ -2,8 +2,8 @@
 //! as a checkout, a build directory or a Python environment.
 //!
 //! The search goes upwards, and the first marker decides. Without one, the outermost project file
-//! does, and without that the directory is its own top. The search never leaves a directory that a
-//! program made for the occasion, because whatever is above that does not move with it.
+//! does, and without that the directory is its own top. The search never leaves a temporary
+//! directory, because what is above that does not move with it.
 
 use std::collections::HashMap;
 use std::fs;
@@ -15,7 +15,7 @@ use bstr::ByteSlice;
 use crate::base::os::{Env, as_bytes, as_path, is_too_long};
 use crate::base::words;
 
-/// Each of these is only ever at the top of a tree. `.git` is too, but not every `.git`.
+/// Each of these is only ever at the top of a tree. `.git` needs more care, in `is_checkout`.
 const MARKERS: &[&str] = &[
     "CMakeCache.txt",
     "meson-private",
@@ -45,7 +45,7 @@ const SHARED: &[&str] = &[
     "/usr",
     "/usr/local",
 ];
-/// What the system has installed is in the same place for everybody.
+/// These need no base, because what the system has installed is in the same place for everybody.
 const SYSTEM: &[&str] = &["/usr", "/lib", "/lib64", "/etc", "/dev", "/proc", "/nix"];
 
 pub struct Top {
@@ -68,7 +68,7 @@ impl Top {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum DirectoryKind {
     Marked,
     Temporary,
     Plain,
@@ -78,8 +78,8 @@ pub struct Tops {
     /// The tops that have been found so far. A search that comes to one of them finds nothing new.
     pub known: Vec<PathBuf>,
     home: Option<PathBuf>,
-    /// The directories of one call have most of their ancestors in common.
-    kinds: HashMap<PathBuf, Kind>,
+    /// Each kind is remembered, because the directories of one call share most of their ancestors.
+    kinds: HashMap<PathBuf, DirectoryKind>,
 }
 
 impl Tops {
@@ -91,7 +91,7 @@ impl Tops {
         }
     }
 
-    /// A home directory may be a repository of settings, which has nothing to do with a build.
+    /// The home directory counts as shared, because a repository there holds settings and no build.
     pub fn is_shared(&self, directory: &Path) -> bool {
         is_shared_by_all(directory) || self.home.as_deref() == Some(directory)
     }
@@ -111,9 +111,9 @@ impl Tops {
             }
             searched.push(directory);
             match self.kind_of(directory) {
-                Kind::Plain => {}
-                Kind::Temporary => break,
-                Kind::Marked => {
+                DirectoryKind::Plain => {}
+                DirectoryKind::Temporary => break,
+                DirectoryKind::Marked => {
                     return Some(Top {
                         directory: directory.into(),
                         reach: directory.into(),
@@ -128,15 +128,15 @@ impl Tops {
         })
     }
 
-    fn kind_of(&mut self, directory: &Path) -> Kind {
+    fn kind_of(&mut self, directory: &Path) -> DirectoryKind {
         let examine = || {
             if is_python_library(directory) || is_checkout(directory) || has_any(directory, MARKERS)
             {
-                Kind::Marked
+                DirectoryKind::Marked
             } else if is_temporary(directory) {
-                Kind::Temporary
+                DirectoryKind::Temporary
             } else {
-                Kind::Plain
+                DirectoryKind::Plain
             }
         };
         *self.kinds.entry(directory.into()).or_insert_with(examine)

@@ -15,13 +15,13 @@ pub async fn outputs(
     result: &api::ActionResult,
     wanted: &[BString],
 ) -> Result<JobOutputs, NetFailure> {
-    let mut files = Vec::new();
-    for file in &result.output_files {
-        // Files that were not asked for are ignored, so a server cannot add a path of its choice.
-        if wanted.iter().any(|path| *path == file.path) {
-            files.push(fetch_file(connection, file));
-        }
-    }
+    // Files that were not asked for are ignored, so a server cannot add a path of its choice.
+    let is_wanted = |file: &&api::OutputFile| wanted.iter().any(|path| *path == file.path);
+    let files = result.output_files.iter().filter(is_wanted);
+    let files = files.map(async |file| {
+        let content = fetch(connection, &file.digest, &file.contents).await?;
+        Ok((BString::from(file.path.as_str()), content))
+    });
     let stdout = fetch(connection, &result.stdout_digest, &result.stdout_raw);
     let stderr = fetch(connection, &result.stderr_digest, &result.stderr_raw);
     let (files, stdout, stderr) = tokio::try_join!(try_join_all(files), stdout, stderr)?;
@@ -30,15 +30,6 @@ pub async fn outputs(
         stderr,
         outputs: files.into_iter().collect(),
     })
-}
-
-/// Returns the path and the content of an output file.
-async fn fetch_file(
-    connection: &Connection,
-    file: &api::OutputFile,
-) -> Result<(BString, Vec<u8>), NetFailure> {
-    let content = fetch(connection, &file.digest, &file.contents).await?;
-    Ok((file.path.as_str().into(), content))
 }
 
 /// Returns one output. A server may give its content inline, its digest, or both.

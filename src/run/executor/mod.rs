@@ -100,8 +100,14 @@ impl Executor {
         cancelled: Cancelled<'_>,
     ) -> Result<JobEnding, NetFailure> {
         let connection = self.connection.as_ref().map_err(NetFailure::clone)?;
+        let upload = async {
+            self.upload_tool_files(connection, package).await?;
+            let contents = package.contents.iter();
+            let contents = contents.map(|(&blob, content)| (blob, content.as_ref()));
+            connection.upload(&contents.collect()).await
+        };
         tokio::select! {
-            uploaded = self.upload(connection, package) => uploaded?,
+            uploaded = upload => uploaded?,
             () = operation::until(cancelled) => return Ok(JobEnding::NotRun),
         }
         let Some(result) = operation::execute(connection, package.action, cancelled).await? else {
@@ -112,20 +118,6 @@ impl Executor {
         }
         let outputs = download::outputs(connection, &result, &job.outputs).await?;
         Ok(JobEnding::Succeeded(outputs))
-    }
-
-    async fn upload(
-        &self,
-        connection: &Connection,
-        package: &Package<'_>,
-    ) -> Result<(), NetFailure> {
-        self.upload_tool_files(connection, package).await?;
-        let contents = package
-            .contents
-            .iter()
-            .map(|(&blob, content)| (blob, content.as_ref()))
-            .collect();
-        connection.upload(&contents).await
     }
 
     async fn upload_tool_files(
@@ -164,14 +156,11 @@ impl Executor {
 /// Tests that the service answers and can run programs. It is asked even if it is resting after a
 /// failure. The error is a message for the user.
 pub fn check(service: &Service) -> Result<(), String> {
-    check_capabilities(service).map_err(|failure| net::service::describe(ROLE, service, failure))
-}
-
-fn check_capabilities(service: &Service) -> Result<(), NetFailure> {
-    let connection = Connection::new(service)?;
-    let capabilities = RUNTIME.block_on(connection.capabilities())?;
-    match capabilities.execution_capabilities {
+    let describe = |failure| net::service::describe(ROLE, service, failure);
+    let connection = Connection::new(service).map_err(describe)?;
+    let capabilities = RUNTIME.block_on(connection.capabilities());
+    match capabilities.map_err(describe)?.execution_capabilities {
         Some(execution) if execution.exec_enabled => Ok(()),
-        _ => Err(NetFailure::other("it does not execute actions")),
+        _ => Err(describe(NetFailure::other("it does not execute actions"))),
     }
 }

@@ -30,42 +30,21 @@ const MAX_TOTAL_TIME: Duration = Duration::from_secs(3600);
 const CANCEL_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What the service last said about the operation.
-enum OperationState {
-    /// The service has not named an operation yet, or has forgotten it.
-    Unknown,
-    Queued {
-        name: String,
-    },
-    Started {
-        name: String,
-    },
+#[derive(Default)]
+struct OperationState {
+    /// This is `None` if the service has not named an operation yet, or has forgotten it.
+    name: Option<String>,
+    has_started: bool,
 }
 
 impl OperationState {
     fn of(update: &Operation) -> Self {
-        let name = update.name.clone();
-        if let Some(encoded) = &update.metadata
-            && let Ok(metadata) = api::ExecuteOperationMetadata::decode(&encoded.value[..])
-            && metadata.stage() == api::execution_stage::Value::Queued
-        {
-            Self::Queued { name }
-        } else {
-            Self::Started { name }
-        }
-    }
-
-    fn operation_name(&self) -> Option<String> {
-        match self {
-            Self::Unknown => None,
-            Self::Queued { name } | Self::Started { name } => Some(name.clone()),
-        }
-    }
-
-    /// Returns how long after its submission an operation may still be in this state.
-    fn time_limit(&self) -> Duration {
-        match self {
-            Self::Unknown | Self::Queued { .. } => MAX_QUEUE_TIME,
-            Self::Started { .. } => MAX_TOTAL_TIME,
+        let decode = |encoded: &[u8]| api::ExecuteOperationMetadata::decode(encoded).ok();
+        let metadata = update.metadata.as_ref().and_then(|it| decode(&it.value));
+        Self {
+            name: Some(update.name.clone()),
+            has_started: metadata
+                .is_none_or(|it| it.stage() != api::execution_stage::Value::Queued),
         }
     }
 }
@@ -76,27 +55,24 @@ pub async fn execute(
     action: Blob,
     cancelled: Cancelled<'_>,
 ) -> Result<Option<api::ActionResult>, NetFailure> {
-    let execution = Execution {
+    let remote = RemoteAction {
         connection,
         action,
-        state: Mutex::new(OperationState::Unknown),
+        state: Mutex::default(),
     };
     let request = Exchange::new("execute").about(action.digest);
     let result = tokio::select! {
-        result = execution.follow() => result.map(Some),
-        failure = execution.until_stalled() => Err(failure),
+        result = remote.follow() => result.map(Some),
+        failure = remote.until_stalled() => Err(failure),
         () = until(cancelled) => Ok(None),
     };
     match &result {
         Ok(Some(finished)) => request.log(format!("exit code {}", finished.exit_code)),
-        Ok(None) => {
-            request.log("cancelled");
-            execution.cancel().await;
-        }
-        Err(failure) => {
-            request.log(failure);
-            execution.cancel().await;
-        }
+        Ok(None) => request.log("cancelled"),
+        Err(failure) => request.log(failure),
+    }
+    if !matches!(result, Ok(Some(_))) {
+        remote.cancel().await;
     }
     result
 }
@@ -111,13 +87,13 @@ pub async fn until(cancelled: Cancelled<'_>) {
 }
 
 /// One action on its way through the service.
-struct Execution<'a> {
+struct RemoteAction<'a> {
     connection: &'a Connection,
     action: Blob,
     state: Mutex<OperationState>,
 }
 
-impl Execution<'_> {
+impl RemoteAction<'_> {
     /// Starts the action and waits for its result, reconnecting when the stream of updates breaks.
     async fn follow(&self) -> Result<api::ActionResult, NetFailure> {
         let mut failures_in_a_row = 0;
@@ -131,7 +107,7 @@ impl Execution<'_> {
             if status.code() == Code::NotFound && !has_restarted {
                 tracing::debug!("the executor has forgotten the operation; starting it again");
                 has_restarted = true;
-                *lock(&self.state) = OperationState::Unknown;
+                *lock(&self.state) = OperationState::default();
             } else if is_transient(status.code()) && failures_in_a_row <= MAX_RECONNECTS {
                 tracing::debug!(code = ?status.code(), "the stream of updates broke; reconnecting");
                 tokio::time::sleep(BACKOFF_UNIT * 2_u32.pow(failures_in_a_row)).await;
@@ -159,7 +135,7 @@ impl Execution<'_> {
     async fn open_stream(&self) -> Result<Streaming<Operation>, Status> {
         let connection = self.connection;
         let mut client = ExecutionClient::new(connection.channel.clone());
-        let operation_name = lock(&self.state).operation_name();
+        let operation_name = lock(&self.state).name.clone();
         let response = if let Some(name) = operation_name {
             let message = connection.with_headers(api::WaitExecutionRequest { name });
             client.wait_execution(message).await?
@@ -188,7 +164,8 @@ impl Execution<'_> {
                 return silence;
             }
             let elapsed = started.elapsed();
-            if elapsed > lock(&self.state).time_limit() {
+            let has_started = lock(&self.state).has_started;
+            if elapsed > MAX_TOTAL_TIME || (elapsed > MAX_QUEUE_TIME && !has_started) {
                 let seconds = elapsed.as_secs();
                 return NetFailure::other(format!("an action is not done after {seconds} s"));
             }
@@ -197,7 +174,7 @@ impl Execution<'_> {
 
     /// Tells the service that nobody waits for the result any more, so that it frees the worker.
     async fn cancel(&self) {
-        let Some(name) = lock(&self.state).operation_name() else {
+        let Some(name) = lock(&self.state).name.clone() else {
             return;
         };
         let exchange = || async {

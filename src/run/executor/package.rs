@@ -19,7 +19,7 @@ use bstr::{BString, ByteSlice};
 use prost::Message;
 
 use super::job::{Job, WORK_DIRECTORY};
-use super::tree::{FileMode, InputTree};
+use super::tree::InputTree;
 use crate::base::digest::Blob;
 use crate::base::os::{self, as_path};
 use crate::inputs::libraries;
@@ -41,12 +41,6 @@ pub struct Package<'a> {
     pub contents: HashMap<Blob, Cow<'a, [u8]>>,
 }
 
-/// A file of this machine, and where it goes in the input root.
-struct ToolFile {
-    local_path: PathBuf,
-    worker_path: String,
-}
-
 impl<'a> Package<'a> {
     /// Packs a job for the workers that have the given platform `properties`.
     ///
@@ -55,18 +49,18 @@ impl<'a> Package<'a> {
     pub fn new(job: &'a Job, properties: &[(String, String)]) -> Option<Self> {
         let mut input_root = InputTree::default();
         let mut tool_files = HashMap::new();
-        for file in list_tool_files(job)? {
+        for (worker_path, local_path) in list_tool_files(job)? {
             let blob = Blob {
-                digest: (job.digest_of)(&file.local_path)?,
-                size: file.local_path.metadata().ok()?.len(),
+                digest: (job.digest_of)(&local_path)?,
+                size: local_path.metadata().ok()?.len(),
             };
-            input_root.insert(&file.worker_path, blob, FileMode::Executable);
-            tool_files.insert(blob, file.local_path);
+            input_root.insert(&worker_path, blob, true);
+            tool_files.insert(blob, local_path);
         }
         let mut contents = HashMap::new();
         for (path, content) in &job.inputs {
             let blob = Blob::of(content);
-            input_root.insert(&utf8(path)?, blob, FileMode::Plain);
+            input_root.insert(&utf8(path)?, blob, false);
             contents.insert(blob, Cow::Borrowed(content.as_ref()));
         }
 
@@ -94,36 +88,28 @@ impl<'a> Package<'a> {
     }
 }
 
-fn list_tool_files(job: &Job) -> Option<Vec<ToolFile>> {
+/// Returns the path in the input root and the local path of each file that the program needs.
+fn list_tool_files(job: &Job) -> Option<Vec<(String, PathBuf)>> {
     let list = |loader: &Path, argv: &[BString]| {
         let listed = os::command(loader, argv, Path::new("/"), job.local_env).output();
         let succeeded = listed.ok().filter(|listed| listed.status.success());
         succeeded.map(|listed| listed.stdout).ok_or(())
     };
     let libraries = libraries::of(job.program, list).ok()?;
-    let loader = ToolFile {
-        local_path: libraries.loader?,
-        worker_path: LOADER.into(),
-    };
-    let program = ToolFile {
-        local_path: job.program.into(),
-        worker_path: program_on_worker(job)?,
-    };
-    let mut files = vec![loader, program];
+    let mut files = vec![
+        (LOADER.into(), libraries.loader?),
+        (program_on_worker(job)?, job.program.into()),
+    ];
     for (name, path) in &libraries.needed {
         // The loader does not search its library path for a name that has a slash.
         if !name.contains(&b'/') {
-            files.push(ToolFile {
-                local_path: as_path(path).into(),
-                worker_path: format!("{LIBRARY_DIRECTORY}/{}", utf8(name)?),
-            });
+            let worker_path = format!("{LIBRARY_DIRECTORY}/{}", utf8(name)?);
+            files.push((worker_path, as_path(path).into()));
         }
     }
     for path in job.data_files {
-        files.push(ToolFile {
-            local_path: path.clone(),
-            worker_path: format!("{DATA_DIRECTORY}/{}", file_name(path)?),
-        });
+        let worker_path = format!("{DATA_DIRECTORY}/{}", file_name(path)?);
+        files.push((worker_path, path.clone()));
     }
     Some(files)
 }

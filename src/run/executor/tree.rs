@@ -13,24 +13,24 @@ use crate::store::net::reapi::{self, api};
 /// One directory. The protocol requires names in sorted order, which the maps provide.
 #[derive(Default)]
 pub struct InputTree {
-    files: BTreeMap<String, (Blob, FileMode)>,
+    files: BTreeMap<String, api::FileNode>,
     directories: BTreeMap<String, InputTree>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum FileMode {
-    Plain,
-    Executable,
 }
 
 impl InputTree {
     /// Adds a file at a relative path, together with the directories that lead to it.
-    pub fn insert(&mut self, path: &str, blob: Blob, mode: FileMode) {
+    pub fn insert(&mut self, path: &str, blob: Blob, is_executable: bool) {
         if let Some((name, rest)) = path.split_once('/') {
             let directory = self.directories.entry(name.into()).or_default();
-            directory.insert(rest, blob, mode);
+            directory.insert(rest, blob, is_executable);
         } else {
-            self.files.insert(path.into(), (blob, mode));
+            let file = api::FileNode {
+                name: path.into(),
+                digest: Some(reapi::to_api(blob)),
+                is_executable,
+                node_properties: None,
+            };
+            self.files.insert(path.into(), file);
         }
     }
 
@@ -38,14 +38,7 @@ impl InputTree {
     /// directory is handed to `add_message`, which keeps it and returns its blob.
     pub fn encode(self, add_message: &mut impl FnMut(Vec<u8>) -> Blob) -> Blob {
         let mut message = api::Directory::default();
-        for (name, (blob, mode)) in self.files {
-            message.files.push(api::FileNode {
-                name,
-                digest: Some(reapi::to_api(blob)),
-                is_executable: mode == FileMode::Executable,
-                node_properties: None,
-            });
-        }
+        message.files.extend(self.files.into_values());
         for (name, directory) in self.directories {
             let blob = directory.encode(add_message);
             message.directories.push(api::DirectoryNode {

@@ -37,12 +37,6 @@ const CREDENTIALS: [&str; 6] = [
     "Seccomp:",
 ];
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct ResourceLimit {
-    soft: u64,
-    hard: u64,
-}
-
 /// The process that made a call.
 #[derive(Clone)]
 pub struct Caller {
@@ -55,8 +49,8 @@ pub struct Caller {
 /// What a child of the caller would inherit from it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Inheritance {
-    /// These are in the order of `LIMITS`.
-    limits: [ResourceLimit; LIMITS.len()],
+    /// The soft and the hard limits, in the order of `LIMITS`.
+    limits: Vec<(u64, u64)>,
     niceness: i32,
     /// The numbers of the CPUs that the caller may use.
     affinity: Vec<usize>,
@@ -66,14 +60,15 @@ pub struct Inheritance {
 impl Caller {
     /// Returns `None` if this process cannot give its children what the caller's would get.
     pub fn of(pid: Pid, umask: u32, terminal: Option<u16>) -> Option<Self> {
-        let mut limits = [ResourceLimit::default(); LIMITS.len()];
-        for (resource, limit) in LIMITS.into_iter().zip(&mut limits) {
-            *limit = limit_of(pid, resource)?;
+        let mut limits = Vec::new();
+        for resource in LIMITS {
+            let (soft, hard) = limit_of(pid, resource)?;
             // A process cannot raise a hard limit.
             let (_, our_hard_limit) = resource::getrlimit(resource).ok()?;
-            if limit.hard > our_hard_limit {
+            if hard > our_hard_limit {
                 return None;
             }
+            limits.push((soft, hard));
         }
         let niceness = niceness_of(pid)?;
         let this = Pid::this();
@@ -109,7 +104,7 @@ impl Caller {
     /// Measures what is left under the limits that bind the caller's stages.
     pub fn headroom(&self) -> Headroom {
         let tasks = limit_of(self.pid, Resource::RLIMIT_NPROC);
-        Headroom::measure(tasks.map_or(u64::MAX, |limit| limit.soft))
+        Headroom::measure(tasks.map_or(u64::MAX, |(soft, _)| soft))
     }
 }
 
@@ -117,8 +112,8 @@ impl Inheritance {
     /// Makes the current process like the caller. This runs between fork and exec, so it may only
     /// make system calls.
     pub(super) fn apply(&self) -> io::Result<()> {
-        for (resource, limit) in LIMITS.into_iter().zip(self.limits) {
-            resource::setrlimit(resource, limit.soft, limit.hard)?;
+        for (resource, &(soft, hard)) in LIMITS.into_iter().zip(&self.limits) {
+            resource::setrlimit(resource, soft, hard)?;
         }
         let _ = setpriority_process(None, self.niceness);
         // The owner's bits are left out, because the server must be able to read what the stage
@@ -135,17 +130,14 @@ impl Inheritance {
 }
 
 /// rustix and nix can read the limits of another process only by setting them, or not at all.
-fn limit_of(pid: Pid, resource: Resource) -> Option<ResourceLimit> {
+fn limit_of(pid: Pid, resource: Resource) -> Option<(u64, u64)> {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
         rlim_max: 0,
     };
     // SAFETY: The null pointer means that nothing is set, and `limit` outlives the call.
     let status = unsafe { libc::prlimit(pid.as_raw(), resource as _, ptr::null(), &mut limit) };
-    (status == 0).then_some(ResourceLimit {
-        soft: limit.rlim_cur,
-        hard: limit.rlim_max,
-    })
+    (status == 0).then_some((limit.rlim_cur, limit.rlim_max))
 }
 
 fn niceness_of(pid: Pid) -> Option<i32> {

@@ -43,11 +43,6 @@ pub struct Finished {
     pub peak_memory: u64,
 }
 
-struct Exit {
-    status: ExitStatus,
-    peak_memory: u64,
-}
-
 impl Finished {
     /// Returns whether the program failed for lack of processes, descriptors, memory or disk.
     pub fn ran_out_of_something(&self) -> bool {
@@ -71,15 +66,12 @@ impl Process<'_> {
         let pid = self.start(caller, their_stdout, their_stderr)?;
 
         let mut captures = [stdout, stderr];
-        let Some(exit) = capture_until_exit(pid, &mut captures, cancelled)? else {
-            return Ok(None);
-        };
-        let [stdout, stderr] = captures;
-        Ok(Some(Finished {
-            status: exit.status,
-            stdout: stdout.bytes,
-            stderr: stderr.bytes,
-            peak_memory: exit.peak_memory,
+        let finished = capture_until_exit(pid, &mut captures, cancelled)?;
+        let [stdout, stderr] = captures.map(|capture| capture.bytes);
+        Ok(finished.map(|silent| Finished {
+            stdout,
+            stderr,
+            ..silent
         }))
     }
 
@@ -110,7 +102,7 @@ impl Process<'_> {
     }
 }
 
-/// Returns `None` if the program was cancelled.
+/// Returns `None` if the program was cancelled. What it printed stays in `captures`.
 ///
 /// It is the program's exit that ends the wait, and not the end of its streams. A daemon that the
 /// program started may keep those open for ever.
@@ -118,7 +110,7 @@ fn capture_until_exit(
     pid: Pid,
     captures: &mut [Capture],
     cancelled: Cancelled,
-) -> io::Result<Option<Exit>> {
+) -> io::Result<Option<Finished>> {
     let mut pause = Duration::from_micros(100);
     while !cancelled() {
         watchdog::note();
@@ -141,7 +133,7 @@ fn capture_until_exit(
 
 /// Collects a program's exit with `wait4`, since the standard library does not give its peak
 /// memory. With `WNOHANG`, this returns `None` if the program is still running.
-fn reap(pid: Pid, flags: i32) -> io::Result<Option<Exit>> {
+fn reap(pid: Pid, flags: i32) -> io::Result<Option<Finished>> {
     let mut status = 0;
     // SAFETY: All zeros is a valid `rusage`.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
@@ -151,9 +143,10 @@ fn reap(pid: Pid, flags: i32) -> io::Result<Option<Exit>> {
         return Ok(None);
     }
     let peak_kilobytes = usage.ru_maxrss as u64;
-    Ok(Some(Exit {
+    Ok(Some(Finished {
         status: ExitStatus::from_raw(status),
         peak_memory: peak_kilobytes * 1024,
+        ..Finished::default()
     }))
 }
 

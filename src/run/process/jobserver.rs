@@ -79,13 +79,9 @@ impl Jobserver {
     pub fn try_take(&self) -> Option<Token<'_>> {
         let mut pipe = &self.pipe;
         let mut buffer = [0];
-        match pipe.read(&mut buffer) {
-            Ok(1) => Some(Token {
-                pipe,
-                byte: buffer[0],
-            }),
-            _ => None,
-        }
+        pipe.read_exact(&mut buffer).ok()?;
+        let [byte] = buffer;
+        Some(Token { pipe, byte })
     }
 }
 
@@ -159,8 +155,6 @@ fn inode_of_pipe(path: &Path) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::fd::AsRawFd;
-
     use super::*;
 
     #[test]

@@ -6,15 +6,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
 use nix::libc;
 
-/// The libc crate does not define this command of `fcntl` for every target.
-const F_SETSIG: i32 = 10;
+use crate::base::files::set_lease;
 
 pub struct LateFile {
     /// This is `None` once the file is filled.
@@ -29,10 +26,7 @@ impl LateFile {
     pub fn new(path: &Path) -> io::Result<Self> {
         let deadline = Instant::now() + lease_break_time()? / 2;
         let file = File::create_new(path)?;
-        // The kernel announces a waiting reader with SIGIO, which would kill this process. SIGURG
-        // is ignored by default.
-        fcntl(&file, F_SETSIG, libc::SIGURG)?;
-        fcntl(&file, libc::F_SETLEASE, libc::F_WRLCK)?;
+        set_lease(&file, libc::F_WRLCK)?;
         Ok(Self {
             leased: Some(file),
             deadline,
@@ -55,7 +49,7 @@ impl LateFile {
             return Err(io::ErrorKind::TimedOut.into());
         }
         if content.is_some() {
-            fcntl(file, libc::F_SETLEASE, libc::F_UNLCK)?;
+            set_lease(file, libc::F_UNLCK)?;
             self.leased = None;
         }
         Ok(())
@@ -71,12 +65,6 @@ fn lease_break_time() -> io::Result<Duration> {
     let text = fs::read_to_string("/proc/sys/fs/lease-break-time")?;
     let seconds = text.trim().parse().map_err(io::Error::other)?;
     Ok(Duration::from_secs(seconds))
-}
-
-fn fcntl(file: &File, command: i32, value: i32) -> io::Result<()> {
-    // SAFETY: The commands that this file uses take a number, and touch no memory.
-    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })?;
-    Ok(())
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 pub mod caller;
 mod capture;
 pub mod child;
-pub mod exhaustion;
+mod exhaustion;
 pub mod jobserver;
 pub mod late_file;
 mod machine;

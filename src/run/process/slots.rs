@@ -67,12 +67,6 @@ pub struct Slot<'a> {
     _token: Option<Token<'a>>,
 }
 
-/// A slot that is free for a stage, but not yet counted as taken.
-enum Vacancy<'a> {
-    Owned,
-    Extra(Option<Token<'a>>),
-}
-
 impl Slots {
     /// Returns the share of a new call. If `threads` is 0, the call owns a slot for each CPU.
     pub fn share(
@@ -110,32 +104,42 @@ impl Share<'_> {
         let mut load = lock(&self.slots.load);
         while !cancelled() {
             if !outranked()
-                && let Some(vacancy) = self.find_vacancy(&load, demand)
+                && let Some(slot) = self.try_take(&mut load, demand)
             {
-                return Some(self.occupy(vacancy, &mut load, demand));
+                return Some(slot);
             }
             load = watchdog::wait_for_thread(&self.changed, load, POLL);
         }
         None
     }
 
-    fn find_vacancy(&self, load: &Load, demand: Demand) -> Option<Vacancy<'_>> {
+    /// Takes a slot if one is free, and counts it. Dropping the slot undoes the counting.
+    fn try_take(&self, load: &mut Load, demand: Demand) -> Option<Slot<'_>> {
         let owned_in_use = self.owned_in_use.load(Relaxed);
-        if demand.alone {
-            let is_call_idle = owned_in_use + self.extras_in_use.load(Relaxed) == 0;
-            return is_call_idle.then_some(Vacancy::Owned);
+        let is_call_idle = owned_in_use + self.extras_in_use.load(Relaxed) == 0;
+        if demand.alone && !is_call_idle {
+            return None;
         }
-        if owned_in_use < self.owned {
-            return Some(Vacancy::Owned);
-        }
-        if !self.has_room_for_extra(load, demand) {
+        let is_extra = !demand.alone && owned_in_use >= self.owned;
+        if is_extra && !self.has_room_for_extra(load, demand) {
             return None;
         }
         let token = match &self.jobserver {
-            Some(jobserver) => Some(jobserver.try_take()?),
-            None => None,
+            Some(jobserver) if is_extra => Some(jobserver.try_take()?),
+            _ => None,
         };
-        Some(Vacancy::Extra(token))
+
+        self.counter(is_extra).fetch_add(1, Relaxed);
+        load.running += 1;
+        load.extras += usize::from(is_extra);
+        load.alone += usize::from(demand.alone);
+        load.promised_memory += demand.memory;
+        Some(Slot {
+            share: self,
+            demand,
+            is_extra,
+            _token: token,
+        })
     }
 
     fn has_room_for_extra(&self, load: &Load, demand: Demand) -> bool {
@@ -144,25 +148,6 @@ impl Share<'_> {
             && load.alone == 0
             && machine::has_idle_cpu()
             && machine::free_memory() >= demand.memory + load.promised_memory
-    }
-
-    /// Counts the slot as taken. Dropping the slot undoes each of these steps.
-    fn occupy<'s>(&'s self, vacancy: Vacancy<'s>, load: &mut Load, demand: Demand) -> Slot<'s> {
-        let is_extra = matches!(vacancy, Vacancy::Extra(_));
-        self.counter(is_extra).fetch_add(1, Relaxed);
-        load.running += 1;
-        load.extras += usize::from(is_extra);
-        load.alone += usize::from(demand.alone);
-        load.promised_memory += demand.memory;
-        Slot {
-            share: self,
-            demand,
-            is_extra,
-            _token: match vacancy {
-                Vacancy::Owned => None,
-                Vacancy::Extra(token) => token,
-            },
-        }
     }
 
     fn counter(&self, is_extra: bool) -> &AtomicUsize {
@@ -206,18 +191,19 @@ mod tests {
             memory: 1 << 60,
             alone: false,
         };
-        let first = share.acquire(huge, || false, &|| false).unwrap();
-        let second = share.acquire(huge, || false, &|| false).unwrap();
+        let take = |demand| share.try_take(&mut lock(&slots.load), demand);
+        let first = take(huge).unwrap();
+        let second = take(huge).unwrap();
         assert!(!first.is_extra && !second.is_extra);
-        assert!(share.find_vacancy(&Load::default(), huge).is_none());
+        assert!(take(huge).is_none());
 
         let alone = Demand {
             memory: 0,
             alone: true,
         };
         drop(first);
-        assert!(share.find_vacancy(&Load::default(), alone).is_none());
+        assert!(take(alone).is_none());
         drop(second);
-        assert!(share.find_vacancy(&Load::default(), alone).is_some());
+        assert!(take(alone).is_some());
     }
 }

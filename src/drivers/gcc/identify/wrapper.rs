@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::self_report::SelfReport;
 use crate::base::os::{as_bytes, file_name, is_script};
-use crate::base::{locate, script};
+use crate::base::{locate, words};
 use crate::drivers::common::inquiry::Inquiry;
 use crate::drivers::gcc::compiler::Wrapper;
 
@@ -35,7 +35,7 @@ pub fn around(inquiry: &Inquiry, program: &Path, report: &SelfReport) -> Wrapper
 
 /// Whether the program is a script that no self-report could make transparent.
 pub fn is_opaque_script(program: &Path) -> bool {
-    is_script(program) && fs::read(program).is_ok_and(|text| script::handed_over(&text).is_none())
+    is_script(program) && fs::read(program).is_ok_and(|text| words::handed_over(&text).is_none())
 }
 
 /// A driver runs whatever it finds under the names of its compiler proper and its assembler.
@@ -77,7 +77,7 @@ fn behind(inquiry: &Inquiry, program: &Path) -> Option<PathBuf> {
         return locate::real_compiler(file_name(as_bytes(program)), env, cwd);
     }
     let text = is_script(program).then(|| fs::read(program).ok())??;
-    let words = script::handed_over(&text)?;
+    let words = words::handed_over(&text)?;
     let first = locate::which(&words[0], env, cwd)?;
     match words.get(1) {
         Some(second) if is_cache(&first) => locate::which(second, env, cwd),
