@@ -4,8 +4,8 @@
 //! or for another call that makes progress. Its own work counts too, for two minutes at a stretch.
 //! That work needs no marks in the code, because the kernel tells whether a thread has run.
 //!
-//! Each thread knows the call that it works for. Outside a server there is none, and the functions
-//! here do nothing.
+//! Each thread knows the call that it works for. Outside a server no watchdog looks, so the
+//! functions here have no effect.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -31,7 +31,7 @@ thread_local! {
 
 /// The handle through which a call's threads report to its watchdog. The default has no watchdog.
 #[derive(Clone, Default)]
-pub struct Progress(Option<Arc<SignsOfProgress>>);
+pub struct Progress(Arc<SignsOfProgress>);
 
 #[derive(Default)]
 struct SignsOfProgress {
@@ -65,27 +65,20 @@ impl Progress {
     }
 
     fn add_worker(&self) {
-        if let Some(signs) = &self.0 {
-            lock(&signs.workers).push(gettid());
-        }
+        lock(&self.0.workers).push(gettid());
     }
 
     fn remove_worker(&self) {
-        if let Some(signs) = &self.0 {
-            let this_thread = gettid();
-            lock(&signs.workers).retain(|&thread| thread != this_thread);
-        }
+        let this_thread = gettid();
+        lock(&self.0.workers).retain(|&thread| thread != this_thread);
     }
 
     fn latest_step(&self) -> u64 {
-        let signs = self.0.as_ref();
-        signs.map_or(0, |signs| signs.latest_step.load(Relaxed))
+        self.0.latest_step.load(Relaxed)
     }
 
     fn reach(&self, step: u64) {
-        if let Some(signs) = &self.0 {
-            signs.latest_step.fetch_max(step, Relaxed);
-        }
+        self.0.latest_step.fetch_max(step, Relaxed);
     }
 }
 
@@ -110,19 +103,15 @@ pub fn excuse(limit: Duration) -> Excuse {
     const LONGEST: Duration = Duration::from_secs(86_400);
     let progress = Progress::current();
     let deadline = Instant::now() + limit.min(LONGEST);
-    if let Some(signs) = &progress.0 {
-        lock(&signs.deadlines).push(deadline);
-    }
+    lock(&progress.0.deadlines).push(deadline);
     Excuse { progress, deadline }
 }
 
 impl Drop for Excuse {
     fn drop(&mut self) {
-        if let Some(signs) = &self.progress.0 {
-            let mut deadlines = lock(&signs.deadlines);
-            if let Some(index) = deadlines.iter().position(|&end| end == self.deadline) {
-                deadlines.swap_remove(index);
-            }
+        let mut deadlines = lock(&self.progress.0.deadlines);
+        if let Some(index) = deadlines.iter().position(|&end| end == self.deadline) {
+            deadlines.swap_remove(index);
         }
     }
 }
@@ -143,8 +132,9 @@ pub fn wait_for_thread<'a, T>(
 
 /// A watchdog looks at one call at regular intervals. It counts its looks and not the time, so that
 /// a machine that was suspended does not make every call look stuck.
+#[derive(Default)]
 pub struct Watchdog {
-    signs: Arc<SignsOfProgress>,
+    progress: Progress,
     seen_step: u64,
     /// What the kernel said of each worker at the last look.
     seen_workers: Vec<(Pid, ThreadState)>,
@@ -169,15 +159,9 @@ impl Watchdog {
 
     /// Returns a watchdog, and the progress that it watches.
     pub fn new() -> (Self, Progress) {
-        let signs = Arc::<SignsOfProgress>::default();
-        let watchdog = Self {
-            signs: signs.clone(),
-            seen_step: 0,
-            seen_workers: Vec::new(),
-            idle_looks: 0,
-            busy_looks: 0,
-        };
-        (watchdog, Progress(Some(signs)))
+        let watchdog = Self::default();
+        let progress = watchdog.progress.clone();
+        (watchdog, progress)
     }
 
     /// Takes one look. Call this once in each `INTERVAL`.
@@ -187,7 +171,7 @@ impl Watchdog {
 
     fn look(&mut self, is_process_busy: fn() -> bool) -> bool {
         let has_patience = self.busy_looks < Self::MAX_BUSY_LOOKS;
-        if self.signs.latest_step.load(Relaxed) > self.seen_step || self.is_excused() {
+        if self.progress.latest_step() > self.seen_step || self.is_excused() {
             self.busy_looks = 0;
             self.idle_looks = 0;
         } else if has_patience && self.has_any_worker_run() {
@@ -200,13 +184,14 @@ impl Watchdog {
         } else {
             self.idle_looks += 1;
         }
-        self.seen_step = self.signs.latest_step.load(Relaxed);
+        self.seen_step = self.progress.latest_step();
         self.idle_looks >= Self::MAX_IDLE_LOOKS
     }
 
     fn is_excused(&self) -> bool {
         let now = Instant::now();
-        let is_excused = lock(&self.signs.deadlines).iter().any(|&end| end > now);
+        let deadlines = lock(&self.progress.0.deadlines);
+        let is_excused = deadlines.iter().any(|&end| end > now);
         if is_excused {
             self.step_for_followers();
         }
@@ -214,7 +199,7 @@ impl Watchdog {
     }
 
     fn has_any_worker_run(&mut self) -> bool {
-        let threads = lock(&self.signs.workers).clone();
+        let threads = lock(&self.progress.0.workers).clone();
         let with_state = |thread| (thread, state_of(thread));
         let workers: Vec<_> = threads.into_iter().map(with_state).collect();
         let has_run = workers
@@ -230,7 +215,7 @@ impl Watchdog {
     /// Turns an excuse or a busy thread into a step, because a call that follows this one sees only
     /// steps.
     fn step_for_followers(&self) {
-        self.signs.latest_step.fetch_max(new_step(), Relaxed);
+        self.progress.reach(new_step());
     }
 }
 

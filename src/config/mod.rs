@@ -14,7 +14,6 @@ pub mod settings;
 pub mod shortcuts;
 pub mod sources;
 pub mod spelling;
-mod url;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::shortcuts::Switches;
-use super::url;
 
 pub struct Setting {
     /// The key in the file. The variable is `NVCACHE_` and the key in capitals.
@@ -104,7 +103,7 @@ impl ValueKind {
                 "a list of public keys from `nvcache keygen`"
             }
             Self::Choice(choices) if !choices.contains(&text) => &choices.join(" or "),
-            Self::Url => return url::check(text),
+            Self::Url => return check_url(text),
             _ => return Ok(()),
         };
         Err(format!("\"{}\" is not {expected}", self.display(text)))
@@ -120,6 +119,43 @@ impl ValueKind {
             _ => text.into(),
         }
     }
+}
+
+/// The error never quotes the URL, which may hold credentials.
+fn check_url(url: &str) -> Result<(), String> {
+    if is_relative_file_url(url) {
+        return Err("it needs a whole path with no ~ or $, such as file:///mnt/cache".into());
+    }
+    unknown_option(url).map_or(Ok(()), Err)
+}
+
+/// A URL's parser would take the `~` of `file://~/cache` for a host, and use `/cache`.
+fn is_relative_file_url(url: &str) -> bool {
+    let Some(rest) = url.trim().strip_prefix("file:") else {
+        return false;
+    };
+    let path = rest.strip_prefix("//localhost").or(rest.strip_prefix("//"));
+    let path = path.unwrap_or(rest);
+    !path.starts_with('/') || path.starts_with("/~") || path.contains("/$")
+}
+
+/// Describes the problem if the URL has an option that its service does not take.
+fn unknown_option(url: &str) -> Option<String> {
+    let (scheme, rest) = url.trim().split_once("://")?;
+    let (_, query) = rest.split_once('?')?;
+    let known: &[&str] = match scheme.to_ascii_lowercase().as_str() {
+        "s3" => &["endpoint", "region", "addressing", "anonymous"],
+        "gs" | "azblob" => &["endpoint", "anonymous"],
+        "redis" | "rediss" => &["expire", "cluster"],
+        _ => &[],
+    };
+
+    let mut names = query.split('&').filter_map(|item| item.split('=').next());
+    names.find(|name| !name.is_empty() && !known.contains(name))?;
+    Some(match known {
+        [] => "the URL has options, but its service takes none".into(),
+        _ => format!("the URL's service takes only {}", known.join(", ")),
+    })
 }
 
 /// Some clients of Redis put their options after a comma.

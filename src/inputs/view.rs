@@ -112,7 +112,7 @@ impl View<'_> {
         self.links_if_satisfied(condition).is_some()
     }
 
-    /// Returns where the condition's paths lead, if it holds. One `stat` of a file serves both ends.
+    /// Returns where the condition's paths lead, if it holds. That costs no further `stat`.
     pub(super) fn links_if_satisfied(&self, condition: &Condition) -> Option<Vec<ResolvedPath>> {
         let is_for_this_caller = condition
             .presentation

@@ -6,20 +6,19 @@
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::create::open_or_create;
-use super::locks::Locked;
+use super::locks::{Locked, retry};
 
 /// A lock can stay held for days, so the backlog needs a limit.
 const MAX_BYTES: u64 = 16 << 20;
-/// While the backlog is being emptied, a writer waits for up to `PAUSES` times `PAUSE`.
-const PAUSES: usize = 20;
-const PAUSE: Duration = Duration::from_millis(1);
+/// A writer waits this long for a backlog that is being emptied.
+const PATIENCE: Duration = Duration::from_millis(20);
 
 pub struct Backlog(pub PathBuf);
 
@@ -31,12 +30,9 @@ impl Backlog {
 
         let file = open_or_create(&self.0, OpenOptions::new().read(true).append(true))?;
         // Writers share the lock, which only keeps `take` from cutting off a line that is new.
-        for _ in 0..PAUSES {
-            match file.try_lock_shared() {
-                Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE),
-                _ => break,
-            }
-        }
+        let started = Instant::now();
+        let try_lock = || !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        retry(try_lock, || started.elapsed() < PATIENCE);
         let mut file = Locked(file);
         if file.metadata()?.len() > MAX_BYTES {
             return Err(io::Error::other(format!("{} is full", self.0.display())));

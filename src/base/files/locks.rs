@@ -64,7 +64,7 @@ fn lock_within(path: &Path, limit: Duration) -> io::Result<Option<Locked>> {
 }
 
 /// Returns whether an attempt succeeded before `should_wait` said no.
-fn retry(attempt: impl Fn() -> bool, mut should_wait: impl FnMut() -> bool) -> bool {
+pub(super) fn retry(attempt: impl Fn() -> bool, mut should_wait: impl FnMut() -> bool) -> bool {
     let mut pause = FIRST_PAUSE;
     while !attempt() {
         if !should_wait() {

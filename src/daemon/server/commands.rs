@@ -1,14 +1,17 @@
 //! This file holds the state that the server's connections share, and carries out their commands.
 
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
+use rustix::process::{self, PidfdFlags};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 
-use super::bypass_clock;
 use crate::base::cancel::{Cancelled, POLL};
 use crate::base::os::{as_path, lock, names_descriptor};
 use crate::base::watchdog;
@@ -18,6 +21,7 @@ use crate::daemon::wire::protocol::{Command, Reply, Status};
 use crate::drivers;
 use crate::engine::{self, Engine};
 use crate::plan::{CallId, Compiler, INTERNAL_ERROR, Request, Response};
+use crate::report::stats;
 
 /// The server uses this timeout until the first call brings its own setting.
 const FIRST_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -123,7 +127,7 @@ impl Server {
             tracing::info!("cancelled, because the caller went away or the server is ending");
         }
         if let Some(reason) = response.as_ref().and_then(|it| it.bypass_reason)
-            && let Err(error) = bypass_clock::start(self.cache_dir.clone(), caller, reason)
+            && let Err(error) = time_bypass(self.cache_dir.clone(), caller, reason)
         {
             tracing::debug!("the time of this bypass will not be counted: {error}");
         }
@@ -139,6 +143,26 @@ impl Server {
         }
         self.drain(upload_limit);
     }
+}
+
+/// Measures how long a bypassed call takes, by watching for the end of the shim's process. The shim
+/// becomes the compiler, since waiting for it as a child would change how signals reach it.
+///
+/// Call this before the shim has its answer. Later, its process id may belong to another process.
+fn time_bypass(cache_dir: PathBuf, caller: Pid, reason: &'static str) -> io::Result<()> {
+    let caller = process::Pid::from_raw(caller.as_raw()).ok_or(io::ErrorKind::NotFound)?;
+    let process = process::pidfd_open(caller, PidfdFlags::empty())?;
+    // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
+    let process = unsafe { AsyncFd::register_with_interest(process, Interest::READABLE) }?;
+    let started = Instant::now();
+    tokio::spawn(async move {
+        if process.readable().await.is_ok() {
+            let time = started.elapsed();
+            // The disk may be slow, and this thread serves every connection.
+            tokio::task::spawn_blocking(move || stats::count_bypass_time(&cache_dir, reason, time));
+        }
+    });
+    Ok(())
 }
 
 /// A log such as `/dev/stderr` or `/dev/fd/5` would be some other file in the server.

@@ -4,7 +4,6 @@
 //! `listener` accepts connections, `connection` talks to one client, and `commands` does what the
 //! client asks. `in_process` runs the engine for a call that no server can take.
 
-mod bypass_clock;
 mod commands;
 mod connection;
 mod detach;

@@ -38,10 +38,8 @@ impl ServerClient {
 
     pub fn connect_or_start(config: &Config, env: &Env) -> io::Result<Self> {
         let address = Address::of(&config.dir, env)?;
-        let stream = match address.connect() {
-            Ok(stream) => stream,
-            Err(_) => launch::connect_or_start(&address, config, env)?,
-        };
+        let start = |_| launch::connect_or_start(&address, config, env);
+        let stream = address.connect().or_else(start)?;
         Self::new(stream, address)
     }
 

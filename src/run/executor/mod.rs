@@ -1,14 +1,12 @@
 //! This module runs a program on an executor, which is a cluster that speaks Bazel's Remote
 //! Execution API.
 //!
-//! A job is packed (`package`), uploaded, run (`operation`), and its outputs are fetched
-//! (`download`). Whenever that gives no result, the caller runs the program on this machine.
+//! A job is packed (`package`), uploaded and run (`operation`). Whenever that gives no result, the
+//! caller runs the program on this machine.
 
-mod download;
 mod job;
 mod operation;
 mod package;
-mod tree;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -116,7 +114,7 @@ impl Executor {
         if result.exit_code != 0 {
             return Ok(JobEnding::Failed);
         }
-        let outputs = download::outputs(connection, &result, &job.outputs).await?;
+        let outputs = operation::fetch_outputs(connection, &result, &job.outputs).await?;
         Ok(JobEnding::Succeeded(outputs))
     }
 

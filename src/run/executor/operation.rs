@@ -1,4 +1,4 @@
-//! This file asks the service to run an action, and follows it to its result.
+//! This file asks the service to run an action, follows it to its result, and fetches the outputs.
 //!
 //! The service calls a running action an operation, and streams updates about it. An operation has
 //! a name, by which it can be followed again after a dropped connection, or be cancelled.
@@ -8,9 +8,12 @@ use std::time::{Duration, Instant};
 
 use bazel_remote_apis::google::longrunning::operations_client::OperationsClient;
 use bazel_remote_apis::google::longrunning::{CancelOperationRequest, Operation, operation};
+use bstr::BString;
+use futures::future::try_join_all;
 use prost::Message;
 use tonic::{Code, Status, Streaming};
 
+use super::job::JobOutputs;
 use crate::base::cancel::{Cancelled, POLL};
 use crate::base::digest::Blob;
 use crate::base::os::lock;
@@ -215,5 +218,50 @@ fn result_of(done: Operation) -> Result<api::ActionResult, NetFailure> {
         0 => response.result.ok_or_else(no_result),
         code @ 1.. => Err(reapi::code_failure(code)),
         _ => Err(no_result()),
+    }
+}
+
+/// Fetches the messages and the `wanted` files of a result, all at once.
+pub async fn fetch_outputs(
+    connection: &Connection,
+    result: &api::ActionResult,
+    wanted: &[BString],
+) -> Result<JobOutputs, NetFailure> {
+    // Files that were not asked for are ignored, so a server cannot add a path of its choice.
+    let is_wanted = |file: &&api::OutputFile| wanted.iter().any(|path| *path == file.path);
+    let files = result.output_files.iter().filter(is_wanted);
+    let files = files.map(async |file| {
+        let content = fetch(connection, &file.digest, &file.contents).await?;
+        Ok((BString::from(file.path.as_str()), content))
+    });
+    let stdout = fetch(connection, &result.stdout_digest, &result.stdout_raw);
+    let stderr = fetch(connection, &result.stderr_digest, &result.stderr_raw);
+    let (files, stdout, stderr) = tokio::try_join!(try_join_all(files), stdout, stderr)?;
+    Ok(JobOutputs {
+        stdout,
+        stderr,
+        outputs: files.into_iter().collect(),
+    })
+}
+
+/// Returns one output, checked against its digest. A server may give its content inline, its digest,
+/// or both.
+async fn fetch(
+    connection: &Connection,
+    digest: &Option<api::Digest>,
+    inline: &[u8],
+) -> Result<Vec<u8>, NetFailure> {
+    let Some(digest) = digest else {
+        return Ok(inline.to_vec());
+    };
+    let blob = reapi::from_api(digest).ok_or_else(|| NetFailure::other("a digest is not valid"))?;
+    let content = if inline.is_empty() {
+        connection.read(blob).await?
+    } else {
+        Some(inline.to_vec())
+    };
+    match content {
+        Some(content) if Blob::of(&content) == blob => Ok(content),
+        _ => Err(NetFailure::other("an output is missing or damaged")),
     }
 }

@@ -12,14 +12,13 @@
 //! ```
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 use prost::Message;
 
 use super::job::{Job, WORK_DIRECTORY};
-use super::tree::InputTree;
 use crate::base::digest::Blob;
 use crate::base::os::{self, as_path};
 use crate::inputs::libraries;
@@ -174,4 +173,45 @@ fn utf8(bytes: &BString) -> Option<String> {
 
 fn file_name(path: &Path) -> Option<&str> {
     path.file_name()?.to_str()
+}
+
+/// One directory of the input root. The protocol wants a Merkle tree: a message for each directory,
+/// which names its files and subdirectories by their digests, in sorted order.
+#[derive(Default)]
+struct InputTree {
+    files: BTreeMap<String, api::FileNode>,
+    directories: BTreeMap<String, InputTree>,
+}
+
+impl InputTree {
+    /// Adds a file at a relative path, together with the directories that lead to it.
+    fn insert(&mut self, path: &str, blob: Blob, is_executable: bool) {
+        if let Some((name, rest)) = path.split_once('/') {
+            let directory = self.directories.entry(name.into()).or_default();
+            directory.insert(rest, blob, is_executable);
+        } else {
+            let file = api::FileNode {
+                name: path.into(),
+                digest: Some(reapi::to_api(blob)),
+                is_executable,
+                node_properties: None,
+            };
+            self.files.insert(path.into(), file);
+        }
+    }
+
+    /// Encodes this directory and all below it, and returns the blob of this one. Each encoded
+    /// directory is handed to `add_message`, which keeps it and returns its blob.
+    fn encode(self, add_message: &mut impl FnMut(Vec<u8>) -> Blob) -> Blob {
+        let mut message = api::Directory::default();
+        message.files.extend(self.files.into_values());
+        for (name, directory) in self.directories {
+            let blob = directory.encode(add_message);
+            message.directories.push(api::DirectoryNode {
+                name,
+                digest: Some(reapi::to_api(blob)),
+            });
+        }
+        add_message(message.encode_to_vec())
+    }
 }

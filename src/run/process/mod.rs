@@ -6,6 +6,5 @@ pub mod child;
 mod exhaustion;
 pub mod jobserver;
 pub mod late_file;
-mod machine;
 pub mod slots;
 pub mod start;
