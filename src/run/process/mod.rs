@@ -3,9 +3,8 @@
 pub mod caller;
 mod capture;
 pub mod child;
-pub mod exhaustion;
+mod exhaustion;
 pub mod jobserver;
 pub mod late_file;
-mod machine;
 pub mod slots;
 pub mod start;

@@ -4,14 +4,17 @@
 //! plain compiler would have used: one slot for each of its threads. Any further slot is an extra.
 //! An extra needs a free CPU, free memory and, if the build has a jobserver, a token.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex};
 
+use nix::unistd::{SysconfVar, sysconf};
+
 use super::caller::Caller;
 use super::jobserver::{Jobserver, Token};
-use super::machine;
 use crate::base::cancel::{Cancelled, POLL};
 use crate::base::os::{Env, lock};
+use crate::base::procfs::{self, ProcFile};
 use crate::base::watchdog;
 
 /// The slots of all the calls that one engine is working on.
@@ -67,12 +70,6 @@ pub struct Slot<'a> {
     _token: Option<Token<'a>>,
 }
 
-/// A slot that is free for a stage, but not yet counted as taken.
-enum Vacancy<'a> {
-    Owned,
-    Extra(Option<Token<'a>>),
-}
-
 impl Slots {
     /// Returns the share of a new call. If `threads` is 0, the call owns a slot for each CPU.
     pub fn share(
@@ -110,59 +107,50 @@ impl Share<'_> {
         let mut load = lock(&self.slots.load);
         while !cancelled() {
             if !outranked()
-                && let Some(vacancy) = self.find_vacancy(&load, demand)
+                && let Some(slot) = self.try_take(&mut load, demand)
             {
-                return Some(self.occupy(vacancy, &mut load, demand));
+                return Some(slot);
             }
             load = watchdog::wait_for_thread(&self.changed, load, POLL);
         }
         None
     }
 
-    fn find_vacancy(&self, load: &Load, demand: Demand) -> Option<Vacancy<'_>> {
+    /// Takes a slot if one is free, and counts it. Dropping the slot undoes the counting.
+    fn try_take(&self, load: &mut Load, demand: Demand) -> Option<Slot<'_>> {
         let owned_in_use = self.owned_in_use.load(Relaxed);
-        if demand.alone {
-            let is_call_idle = owned_in_use + self.extras_in_use.load(Relaxed) == 0;
-            return is_call_idle.then_some(Vacancy::Owned);
+        let is_call_idle = owned_in_use + self.extras_in_use.load(Relaxed) == 0;
+        if demand.alone && !is_call_idle {
+            return None;
         }
-        if owned_in_use < self.owned {
-            return Some(Vacancy::Owned);
-        }
-        if !self.has_room_for_extra(load, demand) {
+        let is_extra = !demand.alone && owned_in_use >= self.owned;
+        if is_extra && !self.has_room_for_extra(load, demand) {
             return None;
         }
         let token = match &self.jobserver {
-            Some(jobserver) => Some(jobserver.try_take()?),
-            None => None,
+            Some(jobserver) if is_extra => Some(jobserver.try_take()?),
+            _ => None,
         };
-        Some(Vacancy::Extra(token))
+
+        self.counter(is_extra).fetch_add(1, Relaxed);
+        load.running += 1;
+        load.extras += usize::from(is_extra);
+        load.alone += usize::from(demand.alone);
+        load.promised_memory += demand.memory;
+        Some(Slot {
+            share: self,
+            demand,
+            is_extra,
+            _token: token,
+        })
     }
 
     fn has_room_for_extra(&self, load: &Load, demand: Demand) -> bool {
         load.running < self.cpus
             && load.extras < self.max_extras
             && load.alone == 0
-            && machine::has_idle_cpu()
-            && machine::free_memory() >= demand.memory + load.promised_memory
-    }
-
-    /// Counts the slot as taken. Dropping the slot undoes each of these steps.
-    fn occupy<'s>(&'s self, vacancy: Vacancy<'s>, load: &mut Load, demand: Demand) -> Slot<'s> {
-        let is_extra = matches!(vacancy, Vacancy::Extra(_));
-        self.counter(is_extra).fetch_add(1, Relaxed);
-        load.running += 1;
-        load.extras += usize::from(is_extra);
-        load.alone += usize::from(demand.alone);
-        load.promised_memory += demand.memory;
-        Slot {
-            share: self,
-            demand,
-            is_extra,
-            _token: match vacancy {
-                Vacancy::Owned => None,
-                Vacancy::Extra(token) => token,
-            },
-        }
+            && has_idle_cpu()
+            && free_memory() >= demand.memory + load.promised_memory
     }
 
     fn counter(&self, is_extra: bool) -> &AtomicUsize {
@@ -193,6 +181,43 @@ impl Drop for Slot<'_> {
     }
 }
 
+/// Returns whether a CPU has nothing to do, counting every process of the machine. If that cannot
+/// be found out, the answer is yes.
+fn has_idle_cpu() -> bool {
+    let cpus = sysconf(SysconfVar::_NPROCESSORS_ONLN);
+    match (procfs::runnable_and_all_threads(), cpus) {
+        // One of the runnable threads is the one that is asking.
+        (Some((runnable, _)), Ok(Some(cpus))) => runnable <= cpus as u64,
+        _ => true,
+    }
+}
+
+/// Returns the free bytes of the machine, or of an enclosing cgroup if that has fewer.
+fn free_memory() -> u64 {
+    let kilobytes = ProcFile::read("/proc/meminfo").number::<u64>("MemAvailable:");
+    procfs::enclosing_cgroups("memory")
+        .iter()
+        .filter_map(|group| free_in_cgroup(group))
+        .fold(kilobytes.unwrap_or(0) * 1024, u64::min)
+}
+
+/// Returns `None` if the cgroup has no limit. The two versions of cgroups name their files
+/// differently, so both names are tried.
+fn free_in_cgroup(group: &Path) -> Option<u64> {
+    let read = |name: &str| procfs::number_in(&group.join(name));
+    // The kernel kills at `memory.max`, and throttles at `memory.high`.
+    let limits = ["memory.max", "memory.high", "memory.limit_in_bytes"];
+    let limit = limits.into_iter().filter_map(read).min()?;
+    let usage = read("memory.current").or_else(|| read("memory.usage_in_bytes"))?;
+
+    // The kernel can drop cached files to make room.
+    let details = ProcFile::read(group.join("memory.stat"));
+    let labels = ["total_inactive_file ", "inactive_file "];
+    let cached = labels.iter().find_map(|label| details.number(label));
+    let needed = usage.saturating_sub(cached.unwrap_or(0));
+    Some(limit.saturating_sub(needed))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -206,18 +231,34 @@ mod tests {
             memory: 1 << 60,
             alone: false,
         };
-        let first = share.acquire(huge, || false, &|| false).unwrap();
-        let second = share.acquire(huge, || false, &|| false).unwrap();
+        let take = |demand| share.try_take(&mut lock(&slots.load), demand);
+        let first = take(huge).unwrap();
+        let second = take(huge).unwrap();
         assert!(!first.is_extra && !second.is_extra);
-        assert!(share.find_vacancy(&Load::default(), huge).is_none());
+        assert!(take(huge).is_none());
 
         let alone = Demand {
             memory: 0,
             alone: true,
         };
         drop(first);
-        assert!(share.find_vacancy(&Load::default(), alone).is_none());
+        assert!(take(alone).is_none());
         drop(second);
-        assert!(share.find_vacancy(&Load::default(), alone).is_some());
+        assert!(take(alone).is_some());
+    }
+
+    #[test]
+    fn the_lowest_limit_of_a_cgroup_counts_and_cached_files_are_free() {
+        let group = tempfile::tempdir().unwrap();
+        for (file, text, free) in [
+            ("memory.current", "700", None),
+            ("memory.max", "max", None),
+            ("memory.max", "1000", Some(300)),
+            ("memory.stat", "anon 1\ninactive_file 200\n", Some(500)),
+            ("memory.high", "900", Some(400)),
+        ] {
+            std::fs::write(group.path().join(file), text).unwrap();
+            assert_eq!(free_in_cgroup(group.path()), free, "{file}");
+        }
     }
 }
