@@ -60,7 +60,8 @@ fn read_inputs(call: &Call, plan: &mut Plan) -> Result<(), Bypass> {
         observer.expect_file(path, Digest::of(text));
     }
     for file in plan.read_files() {
-        if plan.producer(file).is_some() {
+        let is_read = plan.inputs.iter().any(|(known, _)| *known == file);
+        if is_read || plan.producer(file).is_some() {
             continue;
         }
         let path = &plan.files[file].path;

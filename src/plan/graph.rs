@@ -34,7 +34,8 @@ pub struct Plan {
     pub stages: Vec<Stage>,
     /// The identity of each stage's program, in the order of the stages.
     pub tools: Vec<Identity>,
-    /// The contents of the files that no stage writes. The engine reads them.
+    /// The contents of the files that no stage writes. The engine reads those that are missing
+    /// here, and only those are in the condition of a record.
     pub inputs: Files,
     pub link: Option<LinkPlan>,
     /// The caller's environment, with what the compiler adds for its tools.

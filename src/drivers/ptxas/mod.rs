@@ -11,7 +11,8 @@ use crate::base::os::file_name;
 use crate::engine::{Driver, Site, Task};
 use crate::inputs::read_regular_file;
 use crate::plan::{
-    Arg, CANONICAL_PREFIX, CommandLine, File, FileId, Format, Outcome, Plan, Request, Stage, Stop,
+    Arg, Artifact, CANONICAL_PREFIX, CommandLine, File, FileId, Format, Outcome, Plan, Request,
+    Stage, Stop,
 };
 use crate::run::process::jobserver;
 use stage::{PTX, PTXAS};
@@ -45,7 +46,9 @@ impl Driver for Ptxas {
             path.ends_with(b".ptx") || read(path).is_ok_and(|text| stage::looks_like_ptx(&text))
         };
         let mut plan = plan(&request.program, &request.args, is_ptx)?;
-        plan.title = Some(first_kernel(&read(&plan.files[INPUT].path)?));
+        let ptx = read(&plan.files[INPUT].path)?;
+        plan.title = Some(first_kernel(&ptx));
+        plan.inputs.push((INPUT, Artifact::new(ptx)));
         plan.env = site.env.clone();
         let mut inquiry = toolkit::inquire(site, &plan.stages[0])?;
         toolkit::add_flags(&mut inquiry, &plan.stages[0])?;

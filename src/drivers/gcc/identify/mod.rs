@@ -35,6 +35,10 @@ pub use wrapper::is_opaque_script;
 /// The passes over a source differ only in these flags, so one self-report serves them all.
 const PER_PASS_FLAGS: &[&str] = &["-D", "-U", "-include"];
 
+/// The name of the empty source and of its object. gcc passes it on after `-dumpbase`, and clang
+/// after `-main-file-name`, so another name would change the key of every compile.
+const EMPTY_FILE_STEM: &str = "probe";
+
 /// Identifies the compilers in the stages of one plan, and asks no question twice.
 pub struct Identifier<'a> {
     site: Site<'a>,
@@ -228,7 +232,7 @@ fn ask_for_report(
             .filter(|reply| reply.succeeded)
             .ok_or_else(unknown)
     };
-    let object = site.scratch.join("empty.o");
+    let object = site.scratch.join(format!("{EMPTY_FILE_STEM}.o"));
     let source = empty_source(site, question)?;
     let compile: [&[u8]; 6] = [b"-v", b"-w", b"-c", &source, b"-o", as_bytes(&object)];
     let compiled = ask(&compile, &env)?;
@@ -244,7 +248,7 @@ fn empty_source(site: Site, question: &Question) -> io::Result<BString> {
     let Some(extension) = &question.extension else {
         return Ok("/dev/null".into());
     };
-    let path = concat(&[as_bytes(site.scratch), b"/empty", extension]);
+    let path = concat(&[as_bytes(&site.scratch.join(EMPTY_FILE_STEM)), extension]);
     fs::write(as_path(&path), "")?;
     Ok(path)
 }
