@@ -26,17 +26,12 @@ pub fn at(text: &[u8], start: usize) -> Option<Marker<'_>> {
     let rest = text.get(start..)?;
     let line_length = rest.find_byte(b'\n').unwrap_or(rest.len());
     let line = &rest[..line_length];
-    let after_hash = line
-        .strip_prefix(b"# ")
-        .or_else(|| line.strip_prefix(b"#line "))?;
-    let digit_count = after_hash
-        .iter()
-        .take_while(|byte| byte.is_ascii_digit())
-        .count();
+    let numbered = after_hash(line)?;
+    let digit_count = numbered.iter().position(|byte| !byte.is_ascii_digit())?;
     if digit_count == 0 {
         return None;
     }
-    let after_quote = after_hash[digit_count..].strip_prefix(b" \"")?;
+    let after_quote = numbered[digit_count..].strip_prefix(b" \"")?;
     let (name, flags) = after_quote.rsplit_once_str("\"")?;
     if !flags.iter().all(|byte| b" 1234".contains(byte)) {
         return None;
@@ -50,12 +45,13 @@ pub fn at(text: &[u8], start: usize) -> Option<Marker<'_>> {
     })
 }
 
+fn after_hash(line: &[u8]) -> Option<&[u8]> {
+    line.strip_prefix(b"# ").or(line.strip_prefix(b"#line "))
+}
+
 /// The number that a line gives to the next, if it is a marker with or without a file name.
 pub(super) fn line_number(line: &[u8]) -> Option<u64> {
-    let after_hash = line
-        .strip_prefix(b"# ")
-        .or_else(|| line.strip_prefix(b"#line "))?;
-    let digits = after_hash.split(u8::is_ascii_whitespace).next()?;
+    let digits = after_hash(line)?.split(u8::is_ascii_whitespace).next()?;
     digits.to_str().ok()?.parse().ok()
 }
 
@@ -66,6 +62,16 @@ pub fn all(text: &[u8]) -> impl Iterator<Item = Marker<'_>> {
     iter::once(0)
         .chain(later_starts)
         .filter_map(|start| at(text, start))
+}
+
+/// Returns each name that a marker gives, as it is written.
+pub fn names(text: &[u8]) -> HashSet<&[u8]> {
+    all(text).map(|marker| marker.name).collect()
+}
+
+/// Returns the name of the source as it is written. It is empty if the text has no marker.
+pub fn source_name(text: &[u8]) -> &[u8] {
+    all(text).next().map_or(b"", |marker| marker.name)
 }
 
 /// Returns the marker of the source, and then one for each time that a file was included.
@@ -81,8 +87,7 @@ pub fn entered(text: &[u8]) -> impl Iterator<Item = Marker<'_>> {
 
 /// Returns the unescaped name of every file that a position in the text can refer to.
 pub fn named_files(text: &[u8]) -> HashSet<BString> {
-    let names: HashSet<&[u8]> = all(text).map(|marker| marker.name).collect();
-    names
+    names(text)
         .into_iter()
         .filter(|name| !is_built_in(name) && !is_working_directory(name))
         .map(unescape)

@@ -70,18 +70,11 @@ mod tests {
     fn many_messages_are_compared_with_the_lines_of_many_files() {
         let file = |number| format!("# 1 \"h{number}.h\"\nint x;\n");
         let text: String = (0..20_000).map(file).collect();
-        let mut messages: String = (0..20_000)
-            .map(|number| format!("h{number}.h:2: e\n"))
-            .collect();
-        assert!(!names_any(
-            messages.as_bytes(),
-            lexer::code_lines(text.as_bytes())
-        ));
-        messages += "h19999.h:1: e";
-        assert!(names_any(
-            messages.as_bytes(),
-            lexer::code_lines(text.as_bytes())
-        ));
+        let error = |number| format!("h{number}.h:2: e\n");
+        let messages: String = (0..20_000).map(error).collect();
+        let is_named = |it: &str| names_any(it.as_bytes(), lexer::code_lines(text.as_bytes()));
+        assert!(!is_named(&messages));
+        assert!(is_named(&(messages + "h19999.h:1: e")));
     }
 
     proptest! {

@@ -97,11 +97,9 @@ pub fn code_of_files(text: &[u8], files: &BTreeSet<BString>) -> Vec<u8> {
 /// Returns the highest line that the markers name in each file.
 pub fn last_marked_lines(text: &[u8]) -> BTreeMap<BString, u64> {
     let mut last_lines = BTreeMap::new();
-    for Line {
-        holds, position, ..
-    } in lexer::lines(text)
-    {
-        if holds == Holds::Marker && !position.file.is_empty() {
+    for line in lexer::lines(text) {
+        let position = line.position;
+        if line.holds == Holds::Marker && !position.file.is_empty() {
             let last = last_lines.entry(position.file.into()).or_default();
             *last = position.line.max(*last);
         }

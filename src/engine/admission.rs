@@ -5,14 +5,14 @@ use std::path::Path;
 use bstr::{BStr, ByteSlice};
 use nix::unistd::Pid;
 
-use super::detour::Detour;
 use crate::base::bypass::{Bypass, Reason};
 use crate::base::os::as_path;
 use crate::inputs::per_process;
-use crate::plan::{Call, CommandLine, OWN_CWD, Request, variables};
+use crate::plan::{Call, CommandLine, Detour, OWN_CWD, Request, variables};
 use crate::run::process::jobserver;
 
-/// Looks at the request alone. A server must not even read an option file such as `/dev/fd/3`.
+/// Refuses a request before a driver reads it, because a server must not open an option file such
+/// as `/dev/fd/3`.
 pub fn check_request(request: &Request, caller: Pid) -> Result<(), Detour> {
     if caller != Pid::this() && names_per_process_paths(request) {
         return Err(Detour::ToCallersProcess);
@@ -21,11 +21,7 @@ pub fn check_request(request: &Request, caller: Pid) -> Result<(), Detour> {
 }
 
 pub fn check_call(call: &Call) -> Result<(), Detour> {
-    let Call {
-        request,
-        command_line,
-        ..
-    } = call;
+    let (request, command_line) = (call.request, call.command_line);
     let mut words = command_line.words.iter();
     let has_per_process_path = words.any(|word| per_process::is_named_in(word));
     // The linker writes the output itself, so it must be the caller's child.
@@ -33,7 +29,7 @@ pub fn check_call(call: &Call) -> Result<(), Detour> {
         return Err(Detour::ToCallersProcess);
     }
     check_descriptors(command_line, request)?;
-    // Without a jobserver the tools warn or fail, and no key says which.
+    // Tools that find no jobserver warn or fail, and the keys hold only for tools that find one.
     if command_line.needs_jobserver && !jobserver::works_for_tools(call.caller, &request.env) {
         let detail = "--jobserver, but the build gives no jobserver";
         return Err(Reason::UnsupportedOption.because(detail).into());
@@ -65,13 +61,7 @@ fn names_per_process_paths(request: &Request) -> bool {
 /// A descriptor can be a pipe, whose content goes to whichever program reads it first, and stages
 /// have no standard input. So a descriptor is accepted only as an output, which the shim writes.
 fn check_descriptors(command_line: &CommandLine, request: &Request) -> Result<(), Bypass> {
-    let outputs = [&command_line.output, &command_line.depfile];
-    let is_output = |word: &BStr| {
-        outputs
-            .into_iter()
-            .flatten()
-            .any(|output| word.ends_with(output))
-    };
+    let is_output = |word: &BStr| command_line.outputs().any(|path| word.ends_with(path));
     let words = command_line.words.iter().map(|word| word.as_bstr());
     let mut inputs = words
         .filter(|word| !is_output(word))

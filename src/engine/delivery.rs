@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 use tempfile::TempDir;
 
-use super::driver::{Driver, StoredOutput};
+use super::driver::{Driver, Ended, StoredOutput};
 use super::execution::Execution;
 use crate::base::bypass::{Bypass, Reason};
 use crate::base::content::Content;
@@ -21,7 +22,7 @@ use crate::plan::{
 pub struct Written<'a> {
     pub id: FileId,
     pub file: &'a File,
-    pub artifact: &'a Artifact,
+    pub artifact: &'a Arc<Artifact>,
     pub placeholder: Option<&'a BString>,
 }
 
@@ -58,17 +59,11 @@ pub fn of_execution(
     for written in written_files(plan, execution) {
         let is_linked = |link: &LinkPlan| link.inputs.contains(&written.id);
         if written.file.is_output || plan.link.as_ref().is_some_and(is_linked) {
-            outputs.push(fresh_output(
-                written.file,
-                written.artifact,
-                written.placeholder,
-            )?);
+            let output = fresh_output(written.file, written.artifact, written.placeholder)?;
+            outputs.push(output);
         }
     }
-    let errors = execution
-        .ended
-        .iter()
-        .filter_map(|ended| ended.result.as_ref().err());
+    let errors = execution.ended.iter().filter_map(Ended::error);
     for (file, left) in errors.flat_map(|error| &error.changed_outputs) {
         let file = &plan.files[*file];
         outputs.push(match left {
@@ -77,10 +72,7 @@ pub fn of_execution(
         });
     }
     let mut delivery = assemble(call, messages(call, plan, execution), outputs)?;
-    delivery.status = execution
-        .failure
-        .as_ref()
-        .map_or(0, |failure| failure.status);
+    delivery.status = execution.status();
     Ok(delivery)
 }
 
@@ -124,8 +116,8 @@ pub fn assemble(call: &Call, messages: Messages, mut outputs: Vec<Output>) -> io
     })
 }
 
-/// Refuses a call that would write over one of its operands, or write one file twice. Each tool has
-/// its own rule for that: some refuse, and others go on with what is left of the file.
+/// Refuses a call that would write over one of its operands, or write one file twice. Some tools
+/// fail in that case, and others go on with what is left of the file.
 pub fn check_destinations(call: &Call, delivery: &Delivery) -> Result<(), Bypass> {
     let regular_file = |path: &[u8]| {
         let stamp = Stamp::of(&call.cwd().join(as_path(path)));

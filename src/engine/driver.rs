@@ -1,12 +1,18 @@
-//! This file defines all that the engine asks of a compiler.
+//! This file defines all that the engine asks of a driver, and what it gives one to plan with.
+
+use std::path::Path;
 
 use bstr::BString;
 
-use super::site::Site;
+use super::identities::Identities;
 use super::task::Task;
 use crate::base::bypass::Bypass;
 use crate::base::content::Content;
+use crate::base::os::Env;
+use crate::inputs::view::View;
 use crate::plan::{Call, CommandLine, CompileError, Form, Messages, Outcome, Plan, Request, Stop};
+use crate::run::process::caller::Caller;
+use crate::run::{Answered, Query};
 
 /// Reads a request's command line. It starts no process.
 pub type ChooseDriver = fn(&Request) -> Result<Box<dyn Driver>, Bypass>;
@@ -41,13 +47,7 @@ pub trait Driver: Sync {
     /// Whether the command line itself calls for a file at `path`. A record may come from another
     /// machine, so it is not trusted to name any other file.
     fn may_write(&self, path: &[u8]) -> bool {
-        let CommandLine {
-            output, depfile, ..
-        } = self.command_line();
-        [output, depfile]
-            .into_iter()
-            .flatten()
-            .any(|named| named == path)
+        self.command_line().outputs().any(|named| named == path)
     }
 
     /// An output as this caller gets it. `None` if what was stored is not understood.
@@ -70,6 +70,12 @@ pub struct Ended {
     pub result: Result<Outcome, CompileError>,
 }
 
+impl Ended {
+    pub fn error(&self) -> Option<&CompileError> {
+        self.result.as_ref().err()
+    }
+}
+
 /// How the plain compiler ends after a compile error.
 pub struct Failure {
     pub status: u8,
@@ -81,5 +87,29 @@ impl Failure {
     pub fn silent(status: u8) -> Self {
         let messages = Messages::default();
         Self { status, messages }
+    }
+}
+
+/// What a driver has at hand while it makes its plan.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub call: &'a Call<'a>,
+    pub view: View<'a>,
+    /// The environment of the tools.
+    pub env: &'a Env,
+    /// The call's own temporary directory.
+    pub scratch: &'a Path,
+    pub identities: &'a Identities,
+    pub(super) caller: &'a Caller,
+}
+
+impl<'a> Site<'a> {
+    pub fn with_env(self, env: &'a Env) -> Self {
+        Self { env, ..self }
+    }
+
+    /// Runs a program in the caller's directory.
+    pub fn ask(&self, query: &Query) -> Result<Answered, Bypass> {
+        crate::run::ask(self.call, self.caller, query)
     }
 }

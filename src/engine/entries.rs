@@ -14,18 +14,18 @@ use crate::inputs::condition::Condition;
 use crate::inputs::observer::Observer;
 use crate::inputs::view::View;
 use crate::plan::{
-    Action, Artifact, Call, CheckoutPaths, Decision, Evidence, FileId, Files, Fit, Key, Messages,
-    NewEntry, Outcome, Plan, QuotedInto, Quotes, Run, Wholeness, is_intermediate,
+    Action, Artifact, Call, CheckoutPaths, Evidence, FileId, Files, Fit, Key, Messages, NewEntry,
+    Outcome, Plan, QuotedInto, Quotes, Run, Wholeness, is_intermediate,
 };
 use crate::report::{self, StageEvent, StageOutcome};
 use crate::run::Activity;
-use crate::store::{Entry, Found, Store};
+use crate::store::{Entry, EntryId, Store};
 
 /// The name of an entry's last part, if the tool printed anything. The files come before it.
 const MESSAGES: &str = "messages";
 /// Ends the name of each part that is known to be whole. Release 0.1.0 did not check its parts.
 const CHECKED: &str = ", checked";
-/// A full disk cuts a file at the end of a block, and every file system's blocks are a multiple of this.
+/// A full disk cuts a file at the end of a block, and the size of every block is a multiple of this.
 const SMALLEST_BLOCK_BYTES: u64 = 512;
 
 /// The entries of one call's actions.
@@ -62,12 +62,8 @@ impl Entries<'_> {
             tracing::debug!(key = %key.short(), "{} has no entry that applies", action.label());
             return None;
         };
-        let Found {
-            entry,
-            verdict: (condition, fit),
-            parts,
-        } = found;
-        let mut outcome = self.unpack(action, &entry, parts, fit)?;
+        let (entry, (condition, fit)) = (found.entry, found.verdict);
+        let mut outcome = self.unpack(action, &entry, found.parts, fit)?;
         let is_checked = entry.parts.iter().any(|(name, _)| name.ends_with(CHECKED));
         if !is_checked && !self.unchecked_entry_is_sound(action, &entry, &outcome) {
             tracing::debug!(key = %key.short(), "{} has an old entry that is in doubt", action.label());
@@ -104,15 +100,12 @@ impl Entries<'_> {
         }
         let (condition, terms) = decode(encoded)?;
         let proviso = action.key()?.proviso.as_ref();
-        match proviso.map_or(Decision::Taken(Fit::Exact), |it| {
-            it.judge(&condition, terms)
-        }) {
-            Decision::Taken(fit) => self
-                .call
-                .view()
-                .satisfies(&condition)
-                .then_some((condition, fit)),
-            Decision::Refused(reason) => {
+        match proviso.map_or(Ok(Fit::Exact), |it| it.judge(&condition, terms)) {
+            Ok(fit) => {
+                let holds = self.call.view().satisfies(&condition);
+                holds.then_some((condition, fit))
+            }
+            Err(reason) => {
                 activity.refuse(proviso?.shortcut()?, action.label(), reason);
                 None
             }
@@ -177,9 +170,7 @@ impl Entries<'_> {
             return outcome.evidence.clone();
         };
         activity.keys.push((action.label(), key.fields.clone()));
-        let NewEntry {
-            condition, terms, ..
-        } = match new_entry(self.call.view(), key, outcome, run) {
+        let new = match new_entry(self.call.view(), key, outcome, run) {
             Ok(new) => new,
             Err(why) => {
                 tracing::debug!("{} is not stored: {why}", action.label());
@@ -188,34 +179,53 @@ impl Entries<'_> {
         };
 
         let mut parts = Vec::new();
-        let mut contents = Vec::new();
         for (file, artifact) in &outcome.files {
             let format = self.plan.files[*file].format;
-            parts.push((format!("{}{CHECKED}", format.name), artifact.blob()));
-            contents.push(artifact.content().clone());
+            parts.push((format!("{}{CHECKED}", format.name), artifact.clone()));
         }
         if !outcome.messages.is_empty() {
             let messages = codec::encode(&outcome.messages);
-            parts.push((MESSAGES.into(), Blob::of(&messages)));
-            contents.push(messages.into());
+            parts.push((MESSAGES.into(), Artifact::new(messages)));
         }
-        let encoded = encode(&condition, &terms);
         let entry = Entry {
-            variant: condition.identity(),
-            kind: action.name.into(),
-            source: self.call.title(self.plan),
             millis: run.millis,
-            condition: (!encoded.is_empty()).then(|| Blob::of(&encoded)),
-            parts,
-            related: Vec::new(),
+            ..self.blank(action.name, new.condition.identity())
         };
         let digest = key.fields.key(action.name);
-        if let Some(id) = self.store.put(digest, &entry, &encoded, &contents) {
+        if let Some(id) = self.put(digest, entry, &encode(&new.condition, &new.terms), parts) {
             tracing::debug!(key = %digest.short(), "{} is stored", action.label());
             activity.entries.push(id);
             activity.stored.push(id);
         }
-        Evidence::of_entry(&condition)
+        Evidence::of_entry(&new.condition)
+    }
+
+    /// An entry for this call's source, with no condition and no parts yet.
+    pub fn blank(&self, kind: &str, variant: Digest) -> Entry {
+        Entry {
+            variant,
+            kind: kind.into(),
+            source: self.call.title(self.plan),
+            ..Entry::default()
+        }
+    }
+
+    /// Stores the entry with this condition and these named parts. `None` if the store does not
+    /// take it.
+    pub fn put(
+        &self,
+        key: Digest,
+        mut entry: Entry,
+        condition: &[u8],
+        parts: Vec<(String, Arc<Artifact>)>,
+    ) -> Option<EntryId> {
+        entry.condition = (!condition.is_empty()).then(|| Blob::of(condition));
+        let mut contents = Vec::new();
+        for (name, artifact) in parts {
+            entry.parts.push((name, artifact.blob()));
+            contents.push(artifact.content().clone());
+        }
+        self.store.put(key, &entry, condition, &contents)
     }
 }
 
@@ -235,8 +245,8 @@ fn decode(bytes: &[u8]) -> Option<(Condition, &[u8])> {
     codec::decode_first(bytes)
 }
 
-/// Works out what must hold, beyond the key, for the outcome to be reused. The error says why nothing
-/// would be enough.
+/// Works out what must hold, beyond the key, for the outcome to be reused. The error says why the
+/// outcome must not be stored.
 fn new_entry<'a>(
     view: View<'a>,
     key: &'a Key,
@@ -260,7 +270,8 @@ fn new_entry<'a>(
     }
     observer.require_settled_by(run.started);
     observer.confirm()?;
-    // A base's path in a quoted line is no path of the caller's, and must not move.
+    // A quoted line that spells a base's path would spell the same path in another checkout, so the
+    // entry is for this checkout alone.
     let quotes_base = !observer.pins().is_empty();
 
     let names_checkout = !bases.is_empty()

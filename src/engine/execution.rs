@@ -1,5 +1,5 @@
-//! An execution is what running a call's stages gave, cut down to what the plain compiler would have
-//! run.
+//! This file cuts the results of a call's stages down to those that the plain compiler would have
+//! run. What is left is an *execution*.
 
 use super::driver::{Ended, Failure};
 use crate::inputs::before::Before;
@@ -15,6 +15,10 @@ pub struct Execution {
 }
 
 impl Execution {
+    pub fn status(&self) -> u8 {
+        self.failure.as_ref().map_or(0, |failure| failure.status)
+    }
+
     /// The outcomes of the stages that succeeded.
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
         self.ended
@@ -23,15 +27,15 @@ impl Execution {
     }
 }
 
-/// Keeps the results up to the round in which a stage first stopped. Fails with that stage and its
-/// stop if that is no compile error.
+/// Keeps the results up to the round in which a stage first stopped. If a stage of those rounds
+/// stopped for anything but a compile error, the error names that stage and its stop.
 pub fn keep_plain_part(
     results: Vec<Result<Outcome, Stop>>,
     rounds: &[usize],
 ) -> Result<Vec<Ended>, (usize, Stop)> {
     let mut results: Vec<_> = results.into_iter().enumerate().collect();
     for (stage, result) in &results {
-        // This stop has cancelled the earlier stages too.
+        // This stop cancels the earlier stages too, so their stops would hide it.
         if let Err(Stop::NeedsTruePaths(reason)) = result {
             return Err((*stage, Stop::NeedsTruePaths(reason.clone())));
         }
@@ -39,8 +43,8 @@ pub fn keep_plain_part(
     let stopped = results.iter().filter(|(_, result)| result.is_err());
     if let Some(last_round) = stopped.map(|(stage, _)| rounds[*stage]).min() {
         results.retain(|(stage, _)| rounds[*stage] <= last_round);
-        // A compiler prints a stage's messages when it ends. Had another stage of the round ended before
-        // the error, it would have started the next.
+        // A compiler prints a stage's messages when the stage ends. The error comes first in its
+        // round, because a stage that ended before it would have let the next round begin.
         results.sort_by_key(|(stage, result)| (rounds[*stage], result.is_ok()));
     }
     let ended = |(stage, result)| {

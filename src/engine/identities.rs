@@ -63,7 +63,7 @@ impl Identities {
         identity
     }
 
-    /// An answer holds under the same condition under which a call's record spares the question.
+    /// A remembered identity holds under the same condition that a record would have for it.
     fn recall(&self, question: Digest, view: View) -> Option<Identity> {
         let (identity, condition) = &*self.answers.get(&question)??;
         let holds = identity.observed.confirm(view).is_ok() && view.satisfies_call(condition);
@@ -86,7 +86,7 @@ fn lasting(identity: &Identity, view: View) -> Option<(Remembered, usize)> {
     for directory in search.missing.iter().chain(&search.unusable) {
         observer.file(directory.trim_end_with(|c| c == '/'));
     }
-    // A scan for no names notes which directories exist, and which are the same.
+    // A scan for no names still observes which directories exist, and which are the same.
     observer.scan(&Wanted {
         unordered: directories,
         ..Wanted::default()

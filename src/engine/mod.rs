@@ -1,7 +1,7 @@
 //! The engine takes one call from its request to its response. It knows no compiler: a [`Driver`]
 //! tells it all that it needs.
 //!
-//! [`handle`] is the whole story: look for a record, have a plan made, run the stages, and deliver.
+//! Start at [`handle`], which looks for a record, has a plan made, runs the stages, and delivers.
 
 // The steps of a call.
 mod admission;
@@ -15,11 +15,9 @@ mod verify;
 // What a driver implements, and what it is given.
 mod driver;
 mod identities;
-mod site;
 mod task;
 
 // What the steps share.
-mod detour;
 mod entries;
 mod execution;
 mod stores;
@@ -40,19 +38,18 @@ use crate::base::cancel::Cancelled;
 use crate::base::in_flight::InFlight;
 use crate::config::Config;
 use crate::inputs::digests::Digests;
-use crate::plan::{Call, Delivery, Request, Response};
+use crate::plan::{Call, Delivery, Detour, Request, Response};
 use crate::report::Running;
 use crate::run::{Hints, ProgramRunner, Resources};
 use crate::store::Store;
-use detour::Detour;
-pub use driver::{ChooseDriver, Driver, Ended, Failure, StoredOutput};
+pub use driver::{ChooseDriver, Driver, Ended, Failure, Site, StoredOutput};
+pub use entries::Entries;
 use identities::Identities;
 use planning::Planned;
 use record::{Hit, Record};
 use report::Report;
 pub use report::note_undelivered;
 use schedule::Schedule;
-pub use site::Site;
 use stores::Stores;
 pub use task::{Mode, Task};
 
@@ -126,11 +123,11 @@ impl Engine {
     }
 
     pub fn waiting_uploads(&self) -> usize {
-        self.stores.waiting_uploads()
+        self.stores.remotes.waiting_uploads()
     }
 
     pub fn wait_for_upkeep(&self) {
-        self.stores.wait_for_upkeep();
+        self.stores.upkeep.wait();
     }
 }
 

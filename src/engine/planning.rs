@@ -4,19 +4,18 @@ use bstr::BString;
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::detour::Detour;
-use super::driver::Driver;
+use super::driver::{Driver, Site};
 use super::identities::Identities;
-use super::site::Site;
 use crate::base::bypass::{Bypass, Reason};
 use crate::base::digest::Digest;
 use crate::inputs::observer::Observer;
 use crate::inputs::read_regular_file;
-use crate::plan::{Arg, Artifact, Call, Plan};
+use crate::plan::{Arg, Artifact, Call, Detour, Plan};
 use crate::run::make_scratch;
 use crate::run::process::caller::Caller;
 
-/// With this set, a link to nvcache only hands over. A tool may run another compiler through one.
+/// A tool may run a compiler through a link to nvcache. This variable has that link run the real
+/// compiler at once.
 const DISABLING_VARIABLE: &str = "NVCACHE_DISABLE";
 
 /// A plan, and what its programs need in order to run.
@@ -52,7 +51,7 @@ pub fn plan(call: &Call, driver: &dyn Driver, identities: &Identities) -> Result
     })
 }
 
-/// Reads the files that no stage writes, and notes them and the option files for the record.
+/// Reads the files that no stage writes, and makes the record depend on them and on the option files.
 fn read_inputs(call: &Call, plan: &mut Plan) -> Result<(), Bypass> {
     let mut observer = Observer::new(call.view());
     observer.merge(&plan.observed);
@@ -99,11 +98,8 @@ pub fn volatile_signature(call: &Call, plan: &Plan) -> Option<Digest> {
     let portable = |arg: &Arg| call.bases.portable(arg.text().map_or(b"", |text| text));
     let mut parts: Vec<BString> = args.map(portable).collect();
     parts.extend(plan.warnings.0.iter().map(|(_, text)| text.clone()));
-    parts.extend(
-        plan.tools
-            .iter()
-            .map(|tool| tool.fields.key("tool").0.into()),
-    );
+    let tools = plan.tools.iter().map(|tool| tool.fields.key("tool"));
+    parts.extend(tools.map(|digest| digest.0.into()));
     let searches = plan.tools.iter().filter_map(|tool| tool.headers.as_ref());
     parts.extend(searches.map(|search| search.signature.0.into()));
     Some(Digest::of_parts(parts))

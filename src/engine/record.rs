@@ -1,7 +1,8 @@
-//! The record of a whole call lets the next such call finish without starting a process.
+//! This file finds and stores the *record* of a whole call, which lets the next such call finish
+//! without starting a process.
 //!
-//! Its key has to be made without one too. So the contents of sources, headers and tools are not in
-//! it: the condition of each entry under the key covers those.
+//! Only a process can say which headers and tools a call uses, so their contents are not in the
+//! record's key. The condition of each entry under the key covers them.
 
 use std::collections::BTreeSet;
 
@@ -10,17 +11,20 @@ use serde::{Deserialize, Serialize};
 
 use super::delivery;
 use super::driver::{Driver, StoredOutput};
+use super::entries::Entries;
 use super::execution::Execution;
 use crate::base::codec;
 use crate::base::content::Content;
-use crate::base::digest::{Blob, Digest};
+use crate::base::digest::Digest;
 use crate::base::fields::{Fields, Label};
 use crate::base::os::file_name;
 use crate::inputs::bases::Pin;
 use crate::inputs::condition::CallCondition;
-use crate::inputs::includes::{self, Purpose, Retraced};
+use crate::inputs::includes::{self, Retraced};
 use crate::inputs::observer::Observer;
-use crate::plan::{Call, Delivery, Evidence, Form, HeaderSearch, Messages, Plan, variables};
+use crate::plan::{
+    Artifact, Call, Delivery, Evidence, File, Form, HeaderSearch, Messages, Pass, Plan, variables,
+};
 use crate::store::{Entry, EntryId, Store};
 
 const KIND: &str = "call";
@@ -45,7 +49,7 @@ struct Manifest {
 
 /// Which checkouts a record is for. A record's stored condition is this and a [`CallCondition`].
 #[derive(Serialize, Deserialize)]
-enum Scope {
+enum Checkouts {
     /// Every checkout that has these bases in the same place.
     Shared(BTreeSet<Pin>),
     /// The checkout with this identity. The stages ran without bases, so no path is portable.
@@ -103,13 +107,13 @@ impl<'a> Record<'a> {
         }
         let key = self.fields.key(KEY_DOMAIN);
         let applies = |_: &Entry, encoded: &[u8]| {
-            let (scope, condition) = codec::decode(encoded)?;
-            let holds = match scope {
-                Scope::Shared(pins) => {
+            let (checkouts, condition) = codec::decode(encoded)?;
+            let holds = match checkouts {
+                Checkouts::Shared(pins) => {
                     pins.iter().all(|pin| call.bases.has_in_place(pin))
                         && call.view().satisfies_call(&condition)
                 }
-                Scope::TruePaths(checkout) => {
+                Checkouts::TruePaths(checkout) => {
                     checkout == call.bases.identity()
                         && call.with_true_paths().view().satisfies_call(&condition)
                 }
@@ -123,10 +127,7 @@ impl<'a> Record<'a> {
         tracing::debug!(key = %key.short(), "a record applies");
         Some(Hit {
             delivery: self.unpack(found.parts)?,
-            id: EntryId {
-                key,
-                variant: found.entry.variant,
-            },
+            id: found.entry.id_under(key),
             related: found.entry.related,
             condition: found.verdict,
             saved_millis: found.entry.millis,
@@ -156,8 +157,8 @@ impl<'a> Record<'a> {
         Some(delivery)
     }
 
-    /// Stores the record of an execution, unless something speaks against trusting it. `call` is the one
-    /// that the stages ran for, which may have done without the bases.
+    /// Stores the record of an execution, unless its inputs changed meanwhile or cannot be checked.
+    /// `call` is the one that the stages ran for, and has no bases if they needed the true paths.
     pub fn store(&self, call: &Call, plan: &Plan, execution: &Execution) -> Kept {
         if execution.failure.is_some() || !call.command_line.has_record {
             return Kept::default();
@@ -172,17 +173,17 @@ impl<'a> Record<'a> {
         condition.files.checkout = evidence.names_checkout.then(|| call.bases.identity());
         condition.files.presentation = (!messages.is_empty()).then_some(observer.view.presentation);
 
-        let scope = if call.bases.is_empty() && !self.call.bases.is_empty() {
-            Scope::TruePaths(self.call.bases.identity())
+        let checkouts = if call.bases.is_empty() && !self.call.bases.is_empty() {
+            Checkouts::TruePaths(self.call.bases.identity())
         } else {
-            Scope::Shared(observer.pins())
+            Checkouts::Shared(observer.pins())
         };
 
         let stored = match evidence.why_no_record {
             Some(why) => Err(why),
             None => observer
                 .confirm()
-                .and_then(|()| self.put(call, plan, execution, messages, (&scope, &condition))),
+                .and_then(|()| self.put(call, plan, execution, messages, (&checkouts, &condition))),
         };
         match &stored {
             Ok(Some(id)) => tracing::debug!(key = %id.key.short(), "stored the record"),
@@ -202,60 +203,41 @@ impl<'a> Record<'a> {
         plan: &Plan,
         execution: &Execution,
         messages: Messages,
-        (scope, condition): (&Scope, &CallCondition),
+        (checkouts, condition): (&Checkouts, &CallCondition),
     ) -> Result<Option<EntryId>, String> {
         if call.command_line.links {
             return Err("the call links".into());
         }
+        let mut outputs = Vec::new();
+        let mut parts = Vec::new();
         let written = delivery::written_files(plan, execution);
-        let outputs: Vec<_> = written.filter(|written| written.file.is_output).collect();
-
-        let mut manifest = Manifest {
-            messages,
-            outputs: Vec::new(),
-        };
-        for written in &outputs {
-            let path = &written.file.path;
+        for written in written.filter(|written| written.file.is_output) {
+            let File { path, format, .. } = written.file;
             if !self.driver.may_write(path) {
                 return Err(format!("the name {path} was not expected"));
             }
-            manifest.outputs.push((
-                call.bases.portable(path),
-                written.file.format.form,
-                written.placeholder.cloned(),
-            ));
+            let placeholder = written.placeholder.cloned();
+            outputs.push((call.bases.portable(path), format.form, placeholder));
+            parts.push((file_name(path).to_string(), written.artifact.clone()));
         }
-        let manifest = codec::encode(&manifest);
-        let mut parts = vec![("layout".to_owned(), Blob::of(&manifest))];
-        let mut contents = vec![Content::from(manifest)];
-        for written in &outputs {
-            let name = file_name(&written.file.path).to_string();
-            parts.push((name, written.artifact.blob()));
-            contents.push(written.artifact.content().clone());
-        }
+        let manifest = codec::encode(&Manifest { messages, outputs });
+        parts.insert(0, ("layout".to_owned(), Artifact::new(manifest)));
 
-        let encoded_condition = codec::encode(&(scope, condition));
+        let store = self.store;
+        let entries = Entries { store, call, plan };
+        let variant = Digest::of_parts([&condition.identity().0[..], &codec::encode(checkouts)]);
         let entry = Entry {
-            variant: Digest::of_parts([&condition.identity().0[..], &codec::encode(scope)]),
-            kind: KIND.into(),
-            source: call.title(plan),
             millis: execution.activity.plain_millis,
-            condition: Some(Blob::of(&encoded_condition)),
-            parts,
             related: execution.activity.entries.clone(),
+            ..entries.blank(KIND, variant)
         };
         let key = self.fields.key(KEY_DOMAIN);
-        Ok(self.store.put(key, &entry, &encoded_condition, &contents))
+        Ok(entries.put(key, entry, &codec::encode(&(checkouts, condition)), parts))
     }
 }
 
 fn add_command_line(fields: &mut Fields, call: &Call) {
-    let Call {
-        request,
-        command_line,
-        bases,
-        ..
-    } = call;
+    let (request, command_line, bases) = (call.request, call.command_line, &call.bases);
     call.add_cwd(fields);
     let location = format!("{}'s location", request.compiler.name());
     fields.text(Label::Path, location, bases.portable(&request.program));
@@ -269,7 +251,8 @@ fn add_command_line(fields: &mut Fields, call: &Call) {
     for word in &command_line.words {
         fields.flag(bases.portable(word));
     }
-    // A compiler may split an option file differently than its driver does, so the exact text counts too.
+    // A compiler may split an option file differently than its driver does, so the exact text
+    // counts too.
     for (path, text) in &command_line.option_files {
         let content = Digest::of(&bases.portable(text));
         fields.content(Label::File, bases.portable(path), content);
@@ -289,13 +272,13 @@ fn observe<'a>(
     evidence: &Evidence,
 ) -> Observer<'a> {
     let mut observer = Observer::new(call.view());
-    for group in group_passes(plan, evidence) {
+    for PassGroup { headers, pass } in group_passes(plan, evidence) {
         let pass = Retraced {
-            search: &group.headers.path,
-            read: &group.read,
-            included_names: &group.included_names,
-            forced: &group.headers.forced,
-            purpose: group.purpose,
+            search: &headers.path,
+            read: &pass.read,
+            included_names: &pass.included_names,
+            forced: &headers.forced,
+            purpose: pass.purpose,
             before: &execution.before,
         };
         includes::observe(&mut observer, &pass);
@@ -303,7 +286,8 @@ fn observe<'a>(
     for (path, digest) in &evidence.files {
         observer.expect_file(&call.bases.local(path), *digest);
     }
-    // Those files were seen only after the tools had read them. The rest were seen before.
+    // The files above were hashed only after the tools had read them, so they must be older than
+    // the call. The files below were hashed before the tools ran.
     observer.require_settled_by(execution.before.moment);
     observer.merge(&plan.observed);
     for tool in &plan.tools {
@@ -318,9 +302,8 @@ fn observe<'a>(
 /// Runs of the preprocessor that searched in the same way, and so can be retraced together.
 struct PassGroup<'a> {
     headers: &'a HeaderSearch,
-    purpose: Purpose,
-    read: BTreeSet<BString>,
-    included_names: BTreeSet<BString>,
+    /// What the runs have read between them.
+    pass: Pass,
 }
 
 fn group_passes<'a>(plan: &'a Plan, evidence: &Evidence) -> Vec<PassGroup<'a>> {
@@ -332,21 +315,14 @@ fn group_passes<'a>(plan: &'a Plan, evidence: &Evidence) -> Vec<PassGroup<'a>> {
         let searches_alike = |group: &&mut PassGroup| {
             group.headers.signature == headers.signature
                 && group.headers.forced == headers.forced
-                && group.purpose == pass.purpose
+                && group.pass.purpose == pass.purpose
         };
-        match groups.iter_mut().find(searches_alike) {
-            Some(group) => {
-                group.read.extend(pass.read.iter().cloned());
-                group
-                    .included_names
-                    .extend(pass.included_names.iter().cloned());
-            }
-            None => groups.push(PassGroup {
-                headers,
-                purpose: pass.purpose,
-                read: pass.read.clone(),
-                included_names: pass.included_names.clone(),
-            }),
+        if let Some(PassGroup { pass: all, .. }) = groups.iter_mut().find(searches_alike) {
+            all.read.extend(pass.read.clone());
+            all.included_names.extend(pass.included_names.clone());
+        } else {
+            let pass = pass.clone();
+            groups.push(PassGroup { headers, pass });
         }
     }
     groups

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::detour::Detour;
 use super::execution::Execution;
 use super::record::{Hit, Kept, Record};
 use super::verify::Verdict;
@@ -16,7 +15,7 @@ use crate::base::fields::{Fields, Label};
 use crate::base::os::as_path;
 use crate::config::Config;
 use crate::inputs::condition::CallCondition;
-use crate::plan::{Answer, Call, Delivery, Plan, Receipt, Request, Response};
+use crate::plan::{Answer, Call, Delivery, Detour, Plan, Receipt, Request, Response};
 use crate::report::causes::Wording;
 use crate::report::history::{History, Snapshot};
 use crate::report::{self, Base, CallOutcome, Event};
@@ -52,7 +51,7 @@ impl<'a> Report<'a> {
         self.event.bases = bases.collect();
     }
 
-    /// Activity a hit on the call's record, and returns what the record delivers.
+    /// Reports a hit on the call's record, and returns what the record delivers.
     pub fn direct_hit(&mut self, record: &Record, hit: Hit) -> Delivery {
         self.event.outcome = CallOutcome::Hit;
         self.event.direct = true;
@@ -63,7 +62,7 @@ impl<'a> Report<'a> {
         hit.delivery
     }
 
-    /// Activity what the stages did, and works out why the call was no direct hit.
+    /// Reports what the stages did, and works out why the call was no direct hit.
     pub fn ran_stages(
         &mut self,
         call: &Call,
@@ -91,7 +90,7 @@ impl<'a> Report<'a> {
         let stored = activity.stored.into_iter().chain(kept.id).collect();
         let snapshot = snapshot(&record.fields, &kept.condition, activity.keys);
 
-        // These held for the last call too, so they come first only if nothing has changed since.
+        // These causes held for the last call too, so they come first only if no input has changed.
         let mut lasting_causes = Vec::new();
         if call.config.readonly {
             lasting_causes.push("the cache is read-only, so nothing is stored".to_owned());
@@ -112,7 +111,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    /// Activity why the call has done without its bases.
+    /// Reports why the call ran without its bases.
     pub fn used_true_paths(&mut self, reason: &str) {
         self.event.bases.clear();
         let cause = format!("{reason}, so the result has the true paths and is for this checkout");

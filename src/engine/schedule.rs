@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::SystemTime;
 
-use super::detour::Detour;
 use super::driver::{Driver, Ended};
 use super::entries::Entries;
 use super::execution::{self, Execution};
@@ -16,7 +15,7 @@ use crate::base::in_flight::InFlight;
 use crate::base::os::as_path;
 use crate::base::watchdog::Progress;
 use crate::inputs::before::Before;
-use crate::plan::{Call, Context, Outcome, Plan, Stage, Stop};
+use crate::plan::{Call, Context, Detour, Outcome, Plan, Stage, Stop};
 use crate::run::{Activity, Board, Hints, Runner, State};
 use crate::store::Store;
 
@@ -39,9 +38,7 @@ type Carried = Vec<Option<(Outcome, Activity)>>;
 impl Schedule<'_> {
     /// Runs the stages, and runs them once more if a shortcut fails after it was taken.
     pub fn run(&self, mode: Mode) -> Result<Execution, Detour> {
-        let Self {
-            call, plan, driver, ..
-        } = *self;
+        let (call, plan, driver) = (self.call, self.plan, self.driver);
         let directories = searched_directories(call, plan);
         for directory in &directories {
             call.view().digests.clocks.learn_from(directory);
@@ -70,7 +67,7 @@ impl Schedule<'_> {
             Stop::NeedsTruePaths(reason) => Detour::NeedsTruePaths(reason),
             _ => internal_error().into(),
         })?;
-        let error = ended.iter().find_map(|ended| ended.result.as_ref().err());
+        let error = ended.iter().find_map(Ended::error);
         let failure = error
             .map(|error| driver.failure(call, plan, &ended, error))
             .transpose()?;
@@ -93,19 +90,11 @@ impl Schedule<'_> {
         began: SystemTime,
         carried: Carried,
     ) -> Result<Vec<StageResult>, Bypass> {
-        let Self {
-            call,
-            plan,
-            store,
-            runner,
-            hints,
-            in_flight,
-            ..
-        } = *self;
+        let (call, plan, store, runner) = (self.call, self.plan, self.store, self.runner);
         let stage_count = plan.stages.len();
         let has_threads = runner.allows_threads(stage_count);
         let ranks = if has_threads {
-            ranks(plan, hints)
+            ranks(plan, self.hints)
         } else {
             // The stages run in the plan's order, so none may wait for a later one to go first.
             vec![0; stage_count]
@@ -115,22 +104,23 @@ impl Schedule<'_> {
             board.publish(*file, content);
         }
         let task = |index| Task {
-            context: Context { call, plan, index },
+            context: Context::new(call, plan, index),
             mode,
             board,
             runner,
-            hints,
+            hints: self.hints,
             entries: Entries { store, call, plan },
             began,
             activity: Activity::default(),
-            in_flight,
+            in_flight: self.in_flight,
         };
         let run_one = |index: usize| {
             let (result, activity) = match carried[index].clone() {
                 Some((outcome, activity)) => (Ok(outcome), activity),
                 None => self.carry_out(task(index)),
             };
-            announce(index, &result, runner, board);
+            announce(index, &result, board);
+            runner.set_state(board, index, State::Idle);
             (result, activity)
         };
         if has_threads {
@@ -143,7 +133,7 @@ impl Schedule<'_> {
     fn carry_out(&self, mut task: Task) -> StageResult {
         let result = catch_unwind(AssertUnwindSafe(|| self.driver.carry_out(&mut task)));
         let result = result.unwrap_or_else(|_| Err(internal_error().into()));
-        // A refusal that cost no compile explains nothing.
+        // A refused shortcut is worth reporting only if the stage then had to compile.
         if !task.activity.compiled_anything() {
             task.activity.refused.clear();
         }
@@ -206,7 +196,7 @@ fn run_in_threads(
 }
 
 /// Tells the other stages how this one has ended.
-fn announce(stage: usize, result: &Result<Outcome, Stop>, runner: &dyn Runner, board: &Board) {
+fn announce(stage: usize, result: &Result<Outcome, Stop>, board: &Board) {
     match result {
         Ok(outcome) => {
             for (file, artifact) in &outcome.files {
@@ -216,7 +206,6 @@ fn announce(stage: usize, result: &Result<Outcome, Stop>, runner: &dyn Runner, b
         Err(Stop::NeedsTruePaths(_)) => board.cut_off_all(),
         Err(_) => board.cut_off_after(stage),
     }
-    runner.set_state(board, stage, State::Idle);
 }
 
 /// The directories in which the preprocessor starts to look for headers.
@@ -237,10 +226,7 @@ fn ranks(plan: &Plan, hints: &Hints) -> Vec<u64> {
     let mut ranks = vec![0; plan.stages.len()];
     for (index, stage) in plan.stages.iter().enumerate().rev() {
         let waits_for_stage = |later: &Stage| {
-            let mut needed = stage
-                .writes
-                .iter()
-                .filter(|file| later.reads.contains(file));
+            let mut needed = later.reads.iter().filter(|it| stage.writes.contains(it));
             needed.any(|&file| !plan.files[file].format.is_needed_late)
         };
         let ranked = plan.stages.iter().zip(&ranks);

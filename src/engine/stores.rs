@@ -12,8 +12,8 @@ use crate::store::remote::{self, Remotes, Sender};
 use crate::store::{Store, Upkeep};
 
 pub struct Stores {
-    remotes: Remotes,
-    upkeep: Upkeep,
+    pub remotes: Remotes,
+    pub upkeep: Upkeep,
 }
 
 impl Stores {
@@ -50,14 +50,6 @@ impl Stores {
         } else if let Err(error) = store.disk.start_upkeep_process() {
             tracing::warn!("cannot start a process to evict: {error}");
         }
-    }
-
-    pub fn waiting_uploads(&self) -> usize {
-        self.remotes.waiting_uploads()
-    }
-
-    pub fn wait_for_upkeep(&self) {
-        self.upkeep.wait();
     }
 }
 

@@ -1,5 +1,5 @@
-//! A task is the work on one stage. This file has what a driver can do in it: wait for files, have an
-//! action found or run, and note a shortcut's decision.
+//! This file defines what a driver can do in a *task*, which is the work on one stage: wait for
+//! files, have an action found or run, and report a shortcut's decision.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -10,7 +10,9 @@ use crate::base::digest::Digest;
 use crate::base::in_flight::InFlight;
 use crate::config::Config;
 use crate::config::shortcuts::{Shortcut, Switches};
-use crate::plan::{Action, Artifact, Context, Decision, FileId, Files, Outcome, Stop, Storing};
+use crate::plan::{
+    Action, Artifact, Context, Decision, FileId, Files, Outcome, Setback, Stop, Storing,
+};
 use crate::run::{Activity, Board, Hints, Runner, State};
 
 /// An action that is stored only if it was slow must take this long.
@@ -141,7 +143,8 @@ impl<'a> Task<'a> {
         Ok(self.store(action, outcome))
     }
 
-    /// Runs an action that the plain compiler would not. `None` if it fails, which is no error of the call.
+    /// Runs an action that the plain compiler would not. `None` if it fails, which is no error of
+    /// the call.
     pub fn try_unless(
         &mut self,
         action: &Action,
@@ -164,19 +167,33 @@ impl<'a> Task<'a> {
         outcome
     }
 
-    /// Activity a shortcut's decision for `explain` and the log, and returns what it gives if taken.
+    /// Reports a shortcut's decision to `explain` and the log, and returns what it gives if taken.
     pub fn consider<T>(&mut self, shortcut: Shortcut, decision: Decision<T>) -> Option<T> {
         match decision {
-            Decision::Taken(value) => {
+            Ok(value) => {
                 tracing::debug!("the shortcut {} is taken", shortcut.name());
                 Some(value)
             }
-            Decision::Refused(reason) => {
+            Err(reason) => {
                 let stage = self.context.stage();
-                self.activity
-                    .refuse(shortcut, stage.label(stage.tool.name), reason);
+                let label = stage.label(stage.tool.name);
+                self.activity.refuse(shortcut, label, reason);
                 None
             }
+        }
+    }
+
+    /// Does what [`Self::consider`] does, for a shortcut that has run actions and may have been
+    /// stopped.
+    pub fn conclude<T>(
+        &mut self,
+        shortcut: Shortcut,
+        result: Result<T, Setback>,
+    ) -> Result<Option<T>, Stop> {
+        match result {
+            Ok(value) => Ok(self.consider(shortcut, Ok(value))),
+            Err(Setback::Refused(reason)) => Ok(self.consider(shortcut, Err(reason))),
+            Err(Setback::Stopped(stop)) => Err(stop),
         }
     }
 }

@@ -6,7 +6,6 @@ use std::time::SystemTime;
 
 use bstr::BString;
 
-use super::detour::Detour;
 use super::driver::Driver;
 use super::schedule::Schedule;
 use super::task::Mode;
@@ -32,12 +31,12 @@ pub struct Trial {
     pub activity: Activity,
 }
 
-struct StandIn<'a> {
+struct ScriptedRunner<'a> {
     behaviour: Behaviour<'a>,
     ran: Mutex<Vec<String>>,
 }
 
-impl Runner for StandIn<'_> {
+impl Runner for ScriptedRunner<'_> {
     fn run(
         &self,
         action: &Action,
@@ -77,7 +76,7 @@ pub fn try_plan(
     plan: &Plan,
     behaviour: Behaviour,
 ) -> Result<Trial, String> {
-    let runner = StandIn {
+    let runner = ScriptedRunner {
         behaviour,
         ran: Mutex::default(),
     };
@@ -91,7 +90,7 @@ pub fn try_plan(
         in_flight: &InFlight::default(),
     };
     let execution = schedule.run(Mode::of(call.config));
-    let execution = execution.map_err(|detour: Detour| format!("{detour:?}"))?;
+    let execution = execution.map_err(|detour| format!("{detour:?}"))?;
     let mut ran = runner.ran.into_inner().unwrap();
     ran.sort();
     let last = execution.outcomes().last().and_then(|it| it.files.last());
@@ -101,7 +100,7 @@ pub fn try_plan(
         messages: super::delivery::messages(call, plan, &execution)
             .joined()
             .into(),
-        status: execution.failure.map_or(0, |failure| failure.status),
+        status: execution.status(),
         activity: execution.activity,
     })
 }

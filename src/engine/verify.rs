@@ -1,16 +1,15 @@
-//! Under `NVCACHE_VERIFY`, this file compiles again whatever the cache would have given, and compares the two.
+//! This file implements `NVCACHE_VERIFY`: it compares what the cache gives with a fresh compile.
 
 use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
 
 use super::delivery;
-use super::detour::Detour;
 use super::execution::Execution;
 use super::record::Hit;
 use super::schedule::Schedule;
 use super::task::Mode;
-use crate::plan::{Delivery, Output, TEMPORARY_PREFIX};
+use crate::plan::{Delivery, Detour, Output, TEMPORARY_PREFIX};
 
 pub enum Verdict {
     Same,
@@ -18,15 +17,10 @@ pub enum Verdict {
     Differs(String),
 }
 
-/// Returns an execution that reused nothing. There is a verdict only if the cache had something to give.
+/// Returns an execution that reused nothing. There is a verdict only if the cache had something to
+/// give.
 pub fn run(schedule: &Schedule, hit: Option<&Hit>) -> Result<(Execution, Option<Verdict>), Detour> {
-    let Schedule {
-        call,
-        plan,
-        driver,
-        store,
-        ..
-    } = *schedule;
+    let (call, plan, driver) = (schedule.call, schedule.plan, schedule.driver);
     let from_stages;
     let (cached, suspects) = match hit {
         Some(hit) => (&hit.delivery, [&[hit.id], &hit.related[..]].concat()),
@@ -43,11 +37,10 @@ pub fn run(schedule: &Schedule, hit: Option<&Hit>) -> Result<(Execution, Option<
     let verdict = compare(cached, &delivery::of_execution(call, driver, plan, &fresh)?);
     if matches!(verdict, Verdict::Differs(_)) {
         // Any of the entries may be the wrong one, and the fresh run has not replaced them all.
-        for &suspect in suspects
-            .iter()
-            .filter(|id| !fresh.activity.stored.contains(id))
-        {
-            store.discard(suspect);
+        for suspect in suspects {
+            if !fresh.activity.stored.contains(&suspect) {
+                schedule.store.discard(suspect);
+            }
         }
         // Shortcuts store under keys of their own. A remote would hand those entries back, unless
         // they are made again.

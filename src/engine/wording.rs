@@ -71,15 +71,12 @@ fn without_dots(word: &[u8], cwd: &Path) -> BString {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::testing::{Setting, toy_command_line};
+    use crate::plan::testing::CallFixture;
 
     #[test]
     fn no_token_temporary_name_or_dots_are_left() {
-        let (setting, command_line) = (
-            Setting::new(&[("NVCACHE_BASEDIRS", "/src")]),
-            toy_command_line(),
-        );
-        let call = setting.call(&command_line);
+        let fixture = CallFixture::new(&[("NVCACHE_BASEDIRS", "/src")]);
+        let call = fixture.call();
         let scratch_file = format!("{WORKSPACE_TOKEN}/{CANONICAL_PREFIX}a.ptx");
         for (inside, plain) in [
             ("<nvcache-base-0>/a/../b.h", "/src/b.h"),

@@ -1,4 +1,5 @@
-//! An action says what to run, on which inputs, and under which key a stored result will do.
+//! This file defines an *action*: what to run, on which inputs, and under which key a stored result
+//! can be reused.
 //!
 //! It is plain data. A driver makes actions, its shortcuts vary them, and the runner runs them.
 
@@ -44,7 +45,7 @@ pub struct Aside {
 /// How a tool sees the paths that lie under a base.
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Paths {
-    /// As plain nvcc would show them.
+    /// The tool sees them as it would under the plain compiler.
     Absolute,
     /// Relative to the base, and with no working directory. This is for a tool that writes paths
     /// where nvcache cannot change them afterwards.
@@ -55,13 +56,14 @@ pub enum Paths {
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Place {
     ThisMachine,
-    /// The tool needs only its arguments and inputs, so a remote executor can run it.
+    /// The tool needs only its arguments and inputs, so an executor can run it.
     Anywhere,
 }
 
 #[derive(Clone)]
 pub enum Caching {
-    /// The action is quick, or is what keys are made from. It always runs, and that is no miss.
+    /// The action is quick, or keys are made from its output. It always runs, and does not count as
+    /// a miss.
     Never,
     /// The action is a compile that has no key. It always runs, and that is a miss.
     Unkeyed,

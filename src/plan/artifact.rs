@@ -17,7 +17,7 @@ use crate::base::digest::{Blob, Digest};
 pub const WORKSPACE_TOKEN: &str = "<nvcache-scratch>";
 
 const WINDOW_BYTES: usize = 4 << 20;
-/// Nothing longer than this is searched for. Twice the longest path will do.
+/// Windows overlap by this much, so no search may be for a longer text. It is twice the longest path.
 const OVERLAP_BYTES: usize = 8 << 10;
 
 /// A file's content in its portable form: tokens stand for the workspace and for each base.
@@ -171,7 +171,8 @@ impl Artifact {
     ) -> impl Iterator<Item = (usize, &[u8])> {
         range.clone().step_by(WINDOW_BYTES).map(move |start| {
             if let Some(mapping) = &self.mapping {
-                // SAFETY: The mapping is read-only and backed by its file, so every byte stays the same.
+                // SAFETY: The mapping is read-only and backed by its file, so every byte stays the
+                // same.
                 let _ = unsafe { mapping.unchecked_advise(UncheckedAdvice::DontNeed) };
             }
             let end = range.end.min(start + WINDOW_BYTES + overlap);

@@ -141,7 +141,7 @@ impl<'a> Call<'a> {
         if !self.bases.can_be_garbled() {
             return presentation;
         }
-        // A message can garble a path in more ways than we know, so it is for this checkout alone.
+        // Tools garble such a path in many ways, so their messages are for this checkout alone.
         Digest::of_parts([presentation, self.bases.identity()])
     }
 

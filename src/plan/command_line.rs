@@ -5,7 +5,7 @@ use bstr::BString;
 
 use crate::base::digest::Digest;
 
-#[derive(Default, Debug)]
+#[derive(Clone, Default, Debug)]
 pub struct CommandLine {
     /// The compiler that the statistics count the call for.
     pub counted_as: &'static str,
@@ -32,8 +32,15 @@ pub struct CommandLine {
     pub takes_bases: bool,
     /// The bytes that an output spells with an escape. A base with one of them cannot be replaced.
     pub escaped_bytes: &'static [u8],
-    /// Further variables that belong into the key of the record.
+    /// Further variables that belong in the key of the record.
     pub variables: &'static [&'static str],
     /// The identity of this machine's CPU, if the output depends on it.
     pub cpu: Option<Digest>,
+}
+
+impl CommandLine {
+    /// The paths of the outputs that the words name.
+    pub fn outputs(&self) -> impl Iterator<Item = &BString> {
+        self.output.iter().chain(&self.depfile)
+    }
 }

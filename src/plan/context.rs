@@ -19,6 +19,10 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
+    pub fn new(call: &'a Call<'a>, plan: &'a Plan, index: usize) -> Self {
+        Self { call, plan, index }
+    }
+
     pub fn stage(&self) -> &'a Stage {
         &self.plan.stages[self.index]
     }

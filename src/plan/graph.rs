@@ -126,6 +126,12 @@ impl Plan {
             .position(|stage| stage.writes.contains(&file))
     }
 
+    /// The files that the producer of `file` reads.
+    pub fn sources_of(&self, file: FileId) -> &[FileId] {
+        self.producer(file)
+            .map_or(&[], |stage| &self.stages[stage].reads)
+    }
+
     /// The stage at `index` and every stage that waits for it, directly or not, in order.
     pub fn downstream(&self, index: usize) -> Vec<usize> {
         let mut reached = vec![index];
@@ -144,6 +150,11 @@ impl Plan {
     pub fn file_in(&self, files: &[FileId], format: Format) -> Option<FileId> {
         let mut files = files.iter().copied();
         files.find(|&file| self.files[file].format == format)
+    }
+
+    /// The stages that run this tool.
+    pub fn stages_of(&self, tool: Tool) -> impl Iterator<Item = &Stage> {
+        self.stages.iter().filter(move |stage| stage.tool == tool)
     }
 
     /// The files that some stage reads.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::artifact::{Artifact, Fit};
-use super::decision::Decision;
 use super::outcome::{Outcome, Run};
+use super::stop::Decision;
 use crate::base::digest::Digest;
 use crate::base::fields::Fields;
 use crate::config::shortcuts::Shortcut;
@@ -15,7 +15,7 @@ use crate::inputs::view::View;
 #[derive(Clone)]
 pub struct Key {
     pub fields: Fields,
-    /// Other keys under which a result will do as well. Nothing is stored under them.
+    /// Other keys whose results can be reused as well. Nothing is stored under them.
     pub alternatives: Vec<Digest>,
     /// The files whose digests are in the fields. If one changes during the run, nothing is stored.
     pub watched: Observations,
@@ -32,7 +32,7 @@ pub trait Proviso: Send + Sync {
 
     /// Whether a stored entry will do, if its condition holds. `terms` are those of [`NewEntry`].
     fn judge(&self, _condition: &Condition, _terms: &[u8]) -> Decision<Fit> {
-        Decision::Taken(Fit::Exact)
+        Ok(Fit::Exact)
     }
 
     /// The shortcut that a refusal of [`Self::judge`] is reported under.
@@ -81,6 +81,7 @@ pub enum CheckoutPaths {
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Storing {
     Always,
-    /// The tool is no compiler. Running it is no miss, and only a slow run is worth an entry.
+    /// The tool is quick as a rule. Its run does not count as a miss, and is stored only if it was
+    /// slow.
     IfSlow,
 }

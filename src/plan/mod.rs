@@ -7,7 +7,6 @@ mod artifact;
 mod call;
 mod command_line;
 mod context;
-mod decision;
 mod graph;
 mod identity;
 mod key;
@@ -27,7 +26,6 @@ pub use artifact::{Artifact, Fit, Piece, WORKSPACE_TOKEN, is_intermediate};
 pub use call::{Call, OWN_CWD, is_relative_to_cwd};
 pub use command_line::CommandLine;
 pub use context::Context;
-pub use decision::Decision;
 pub use graph::{
     Arg, CANONICAL_PREFIX, File, FileId, Files, LinkPlan, Plan, Stage, TEMPORARY_PREFIX,
 };
@@ -39,5 +37,5 @@ pub use request::{CallId, Compiler, Request};
 pub use response::{
     Answer, Delivery, INTERNAL_ERROR, Link, LinkCommand, Output, Placement, Receipt, Response,
 };
-pub use stop::{CompileError, Stop};
+pub use stop::{CompileError, Decision, Detour, Setback, Stop, require_on};
 pub use tool::{Cost, Form, Format, InKey, NO_DIRECTORY, RawOutput, Tool, Wholeness};

@@ -15,15 +15,16 @@ use crate::base::os::{Env, as_bytes};
 use crate::config::Config;
 use crate::inputs::digests::Digests;
 
-/// What a call borrows. It has a cache of its own, and no configuration file.
-pub struct Setting {
+/// Owns all that a call borrows. It has a cache of its own, and no configuration file.
+pub struct CallFixture {
     pub config: Config,
     pub request: Request,
+    pub command_line: CommandLine,
     digests: Digests,
     _cache: TempDir,
 }
 
-impl Setting {
+impl CallFixture {
     /// A call of nvcc in `/src`.
     pub fn new(variables: &[(&str, &str)]) -> Self {
         let cache = tempfile::tempdir().unwrap();
@@ -44,28 +45,20 @@ impl Setting {
                 umask: 0o22,
                 terminal: None,
             },
+            command_line: CommandLine {
+                takes_bases: true,
+                ..CommandLine::default()
+            },
             digests: Digests::new(cache.path()),
             _cache: cache,
         }
     }
 
-    pub fn call<'a>(&'a self, command_line: &'a CommandLine) -> Call<'a> {
-        let Self {
-            config,
-            request,
-            digests,
-            ..
-        } = self;
-        Call::new(request, command_line, config, digests, Pid::this(), &|| {
+    pub fn call(&self) -> Call<'_> {
+        let (request, line, caller) = (&self.request, &self.command_line, Pid::this());
+        Call::new(request, line, &self.config, &self.digests, caller, &|| {
             false
         })
-    }
-}
-
-pub fn toy_command_line() -> CommandLine {
-    CommandLine {
-        takes_bases: true,
-        ..CommandLine::default()
     }
 }
 

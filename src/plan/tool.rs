@@ -23,8 +23,8 @@ pub struct Tool {
     /// It may ask the kernel for its working directory, and write that into its output.
     pub records_directory: bool,
     pub wholeness: fn(Format, &[u8]) -> Wholeness,
-    /// Returns the portable form of a file that the tool wrote, if that is another. The runner itself
-    /// sees to line markers.
+    /// Returns the portable form of a file that the tool wrote, if that is another. The runner
+    /// translates line markers itself.
     pub make_portable: fn(&RawOutput) -> Result<Option<Vec<u8>>, Bypass>,
 }
 

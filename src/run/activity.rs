@@ -1,4 +1,5 @@
-//! This file records what the stages did, for the statistics and for `explain`. No result depends on it.
+//! This file records what the stages did, for the statistics and for `explain`. No result depends
+//! on it.
 
 use crate::base::fields::Fields;
 use crate::config::shortcuts::Shortcut;

@@ -1,5 +1,5 @@
-//! The board is what the threads of one call's stages share: the files made so far, and who is ready
-//! to run.
+//! This file defines the *board*, which the threads of one call's stages share. It holds the files
+//! made so far, and says which stages are ready to run.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -63,7 +63,7 @@ impl Board {
 
     /// Hands a file to the stages that read it. The first content given for a file stays.
     pub fn publish(&self, file: FileId, artifact: &Arc<Artifact>) {
-        // The lock keeps the news from falling between a waiter's check and its sleep.
+        // Without the lock, a waiter that has just checked would miss the notification.
         let _states = lock(&self.states);
         self.files[file].get_or_init(|| artifact.clone());
         self.changed.notify_all();
@@ -94,7 +94,7 @@ impl Board {
         lock(&self.states)[stage] == State::Running
     }
 
-    pub fn note_lone_rerun(&self) {
+    pub fn set_lone_rerun(&self) {
         self.has_lone_rerun.store(true, Relaxed);
     }
 
@@ -102,8 +102,8 @@ impl Board {
         self.has_lone_rerun.load(Relaxed)
     }
 
-    /// Cancels all that the compiler would have started after this stage. The others go on, because the compiler
-    /// would have printed their messages.
+    /// Cancels all that the compiler would have started after this stage. The other stages go on,
+    /// because the compiler would have printed their messages.
     pub fn cut_off_after(&self, stage: usize) {
         self.cut_off_from_round(self.rounds[stage] + 1);
     }

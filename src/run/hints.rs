@@ -1,4 +1,5 @@
-//! Hints say what the last compile of a source took. They order and place the work, and never decide a result.
+//! This file keeps *hints*, which say what the last compile of a source took. They decide when and
+//! where a stage runs, and never what its result is.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

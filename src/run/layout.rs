@@ -10,10 +10,10 @@ use bstr::{BString, ByteSlice};
 use crate::base::bypass::{Bypass, Reason};
 use crate::base::os::concat;
 use crate::cpp::markers;
-use crate::inputs::bases::{Bases, paths};
+use crate::inputs::bases::paths;
 use crate::plan::{
-    Action, Arg, Artifact, Call, File, FileId, Files, Format, Messages, Outcome, Paths, Plan,
-    RawOutput, WORKSPACE_TOKEN, Wholeness,
+    Action, Arg, Artifact, Call, FileId, Files, Format, Messages, Outcome, Paths, Plan, RawOutput,
+    WORKSPACE_TOKEN, Wholeness,
 };
 
 /// What stands in for the user's old output before a tool runs.
@@ -23,7 +23,7 @@ pub struct Layout<'a> {
     pub action: &'a Action,
     pub plan: &'a Plan,
     call: &'a Call<'a>,
-    bases: &'a Bases,
+
     directory: BString,
 }
 
@@ -33,7 +33,7 @@ impl<'a> Layout<'a> {
             action,
             plan,
             call,
-            bases: &call.bases,
+
             directory: directory.into(),
         }
     }
@@ -71,7 +71,7 @@ impl<'a> Layout<'a> {
     pub fn inputs(&self) -> impl Iterator<Item = (BString, Arc<Artifact>)> {
         self.action.inputs.iter().map(|(file, input)| {
             let has_tokens = self.plan.files[*file].format.has_line_markers
-                && (!self.bases.is_empty() || input.contains(WORKSPACE_TOKEN.as_bytes()));
+                && (!self.call.bases.is_empty() || input.contains(WORKSPACE_TOKEN.as_bytes()));
             let seen = if has_tokens {
                 Artifact::new(markers::rename(input.bytes(), |name| self.for_tool(name)))
             } else {
@@ -84,7 +84,7 @@ impl<'a> Layout<'a> {
     fn for_tool(&self, portable: &[u8]) -> BString {
         let name = portable.replace(WORKSPACE_TOKEN, &self.directory);
         match self.action.paths {
-            Paths::Absolute => self.bases.local(&name),
+            Paths::Absolute => self.call.bases.local(&name),
             Paths::Relative => self.call.relative_to_base(&name),
         }
     }
@@ -114,14 +114,12 @@ impl<'a> Layout<'a> {
 
     /// Checks that the tool has written all of the file, and returns its portable form.
     fn accept(&self, file: FileId, left: Option<Artifact>) -> Result<Arc<Artifact>, Bypass> {
-        let File {
-            name, is_output, ..
-        } = &self.plan.files[file];
+        let planned = &self.plan.files[file];
         let format = self.action.format_of_output(self.plan, file);
         let is_written =
-            |left: &Artifact| !is_output || ![&b""[..], OLD_OUTPUT].contains(&left.bytes());
+            |left: &Artifact| !planned.is_output || ![&b""[..], OLD_OUTPUT].contains(&left.bytes());
         let Some(written) = left.filter(is_written) else {
-            let detail = format!("{} did not write {name}", self.action.name);
+            let detail = format!("{} did not write {}", self.action.name, planned.name);
             let nothing = format.is_optional.then(|| Artifact::new(""));
             return nothing.ok_or(Reason::UnknownStage.because(detail));
         };
@@ -146,7 +144,7 @@ impl<'a> Layout<'a> {
             workspace: &self.directory,
             is_from_source: self.action.command.source().is_some(),
             has_relative_paths: self.action.paths == Paths::Relative,
-            bases: self.bases,
+            bases: &self.call.bases,
         })?;
         Ok(portable.map_or_else(|| written.into(), Artifact::new))
     }
@@ -170,7 +168,7 @@ impl<'a> Layout<'a> {
     fn portable(&self, text: &[u8]) -> BString {
         let directory = concat(&[&self.directory, b"/"]);
         let text = text.replace(directory, format!("{WORKSPACE_TOKEN}/"));
-        self.bases.portable(&text)
+        self.call.bases.portable(&text)
     }
 
     /// For a tool that sees relative paths: the portable name that each relative one came from.
@@ -180,8 +178,7 @@ impl<'a> Layout<'a> {
         }
         let inputs = self.action.inputs.iter();
         let texts = inputs.filter(|(file, _)| self.plan.files[*file].format.has_line_markers);
-        let markers = texts.flat_map(|(_, text)| markers::all(text.bytes()));
-        let names: BTreeSet<&[u8]> = markers.map(|marker| marker.name).collect();
+        let names = BTreeSet::from_iter(texts.flat_map(|(_, text)| markers::names(text.bytes())));
         let mut originals = HashMap::new();
         for &name in &names {
             let relative = self.call.relative_to_base(name);

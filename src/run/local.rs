@@ -46,8 +46,8 @@ pub fn run(
         let started = SystemTime::now();
         let work = || run_process(runner, action, &workspace, board, cancelled);
         let (finished, timing) = runner.timed(action, place, work);
-        // While it counts as ready, this stage keeps the slot from stages on shorter paths, until
-        // its files have made the next stage on its own path ready.
+        // The stage counts as ready until its files are published. Otherwise a stage on a shorter
+        // path could take the slot before the next stage on this path is ready.
         runner.announce(board, action.stage, State::READY);
         let finished = finished?.ok_or(Stop::Cancelled)?;
 
@@ -60,7 +60,7 @@ pub fn run(
                 "{news}, perhaps for memory; running it again alone"
             ));
             need.alone = true;
-            board.note_lone_rerun();
+            board.set_lone_rerun();
             continue;
         }
 
@@ -72,7 +72,7 @@ pub fn run(
         inputs::check_none_was_written(runner.call.cwd(), must_not_write, started)?;
         let mut outcome = workspace.collect(messages)?;
         let memory = finished.peak_memory;
-        outcome.run = Some(runner.note_run(action, counted_as(action), timing, memory, activity));
+        outcome.run = Some(runner.count_run(action, counted_as(action), timing, memory, activity));
         return Ok(outcome);
     }
 }
@@ -101,7 +101,7 @@ fn run_process(
         argv: &argv,
         cwd: &cwd,
         env: &env,
-        inherited: &workspace.memory_files.descriptors(),
+        inherited: &workspace.descriptors(),
     };
     let caller = runner.caller;
     let Some(late_input) = action.late_input else {
@@ -121,7 +121,8 @@ fn run_process(
     Ok(finished.filter(|_| lock(&late_file).is_filled()))
 }
 
-/// A failure is a compile error only if the plain compiler would have failed in a way that we can repeat.
+/// A failure is a compile error only if the plain compiler would have failed in a way that we can
+/// repeat.
 fn failure(
     action: &Action,
     workspace: &Workspace,

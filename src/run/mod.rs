@@ -7,7 +7,6 @@ pub mod executor;
 mod hints;
 mod layout;
 mod local;
-mod memory_files;
 mod on_executor;
 pub mod process;
 mod query;

@@ -1,4 +1,4 @@
-//! This file runs an action on the executor, if there is one and the action can travel.
+//! This file runs an action on the executor, if there is one and the action needs no local file.
 
 use bstr::BString;
 
@@ -15,7 +15,7 @@ use crate::plan::variables::{OF_MESSAGES, OF_TOOLS};
 use crate::plan::{Action, Artifact, Messages, Outcome, Place};
 use crate::report::StageOutcome;
 
-/// Under the policy `auto`, a stage that last took less than this is not worth the trip.
+/// Under the policy `auto`, a stage that last took less than this is quicker to run here.
 const SHORT_MILLIS: u64 = 1000;
 
 /// `None` whenever the action should run here instead, which includes every failure of the executor.
@@ -82,7 +82,7 @@ pub fn run(
     };
     let collected = layout.collect(messages, read);
     let mut outcome = collected.ok()?;
-    outcome.run = Some(runner.note_run(action, StageOutcome::OnExecutor, timing, 0, activity));
+    outcome.run = Some(runner.count_run(action, StageOutcome::OnExecutor, timing, 0, activity));
     Some(outcome)
 }
 

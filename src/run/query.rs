@@ -12,10 +12,11 @@ use crate::plan::Call;
 
 pub struct Query<'a> {
     pub program: &'a Path,
-    /// With the name that the program is called by first.
+    /// The first word is the name that the program is called by.
     pub argv: &'a [BString],
     pub env: &'a Env,
-    /// The user gets to see what the program prints. Otherwise that is parsed, and must have no colours.
+    /// The user gets to see what the program prints. Otherwise that is parsed, and must have no
+    /// colours.
     pub has_terminal: bool,
 }
 

@@ -51,8 +51,8 @@ fn make_owned(parent: &Path, owner: Pid) -> std::io::Result<TempDir> {
     // The directory will hold preprocessed source.
     builder.permissions(fs::Permissions::from_mode(0o700));
     let directory = builder.prefix(PREFIX).rand_bytes(8).tempdir_in(parent)?;
-    let note = format!("{owner} {}", *REALM);
-    fs::write(directory.path().join(OWNER_FILE), note)?;
+    let owner_line = format!("{owner} {}", *REALM);
+    fs::write(directory.path().join(OWNER_FILE), owner_line)?;
     Ok(directory)
 }
 
@@ -83,8 +83,8 @@ fn remove_abandoned(parent: &Path) {
 
 fn is_abandoned(directory: &Path) -> bool {
     let owner_file = directory.join(OWNER_FILE);
-    let note = fs::read_to_string(&owner_file).unwrap_or_default();
-    match note.split_once(' ') {
+    let owner_line = fs::read_to_string(&owner_file).unwrap_or_default();
+    match owner_line.split_once(' ') {
         Some((owner, realm)) if realm == *REALM => owner.parse().is_ok_and(has_ended),
         _ => files::age(&owner_file).is_some_and(|age| age > LONGEST_CALL),
     }

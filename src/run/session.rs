@@ -57,7 +57,8 @@ impl<'a> ProgramRunner<'a> {
         scratch: &'a Path,
         hints: &'a Hints,
     ) -> Self {
-        // With a jobserver, the plain compiler needs a token for each further thread, as an extra does.
+        // The call owns a slot for each thread that it asks for. Under `--jobserver` it owns only
+        // one, because the plain compiler would need a token for each further thread.
         let line = call.command_line;
         let owned = line.threads.filter(|_| !line.needs_jobserver).unwrap_or(1);
         let env = &call.request.env;
@@ -72,7 +73,8 @@ impl<'a> ProgramRunner<'a> {
         }
     }
 
-    /// A change of state changes who outranks whom, so the stages that wait for a slot look again.
+    /// Changes a stage's state, and wakes the stages that wait for a slot, since it may no longer
+    /// outrank them.
     pub(super) fn announce(&self, board: &Board, stage: usize, state: State) {
         board.set_state(stage, state);
         self.slots.wake();
@@ -103,8 +105,8 @@ impl<'a> ProgramRunner<'a> {
         (result, timing)
     }
 
-    /// Counts a run that succeeded.
-    pub(super) fn note_run(
+    /// Adds a run that succeeded to the activity and the hints.
+    pub(super) fn count_run(
         &self,
         action: &Action,
         outcome: StageOutcome,

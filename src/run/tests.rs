@@ -15,16 +15,15 @@ use super::session::{ProgramRunner, Resources};
 use crate::base::bypass::Reason;
 use crate::base::content::{Content, MAX_HELD_BYTES};
 use crate::base::os::{Env, as_bytes};
-use crate::plan::testing::{Setting, toy_command_line, toy_plan};
+use crate::plan::testing::{CallFixture, toy_plan};
 use crate::plan::{Arg, Artifact, Context, Outcome, Plan, Stop, WORKSPACE_TOKEN};
 
 /// Runs a script that gets the path of its input as `$1`, and that of its output as `$2`.
 fn run_with(script: &str, input: &str, adjust: impl FnOnce(&mut Plan)) -> Result<Outcome, Stop> {
     let [cwd, scratch] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let mut setting = Setting::new(&[]);
-    setting.request.cwd = as_bytes(cwd.path()).into();
-    let command_line = toy_command_line();
-    let call = &setting.call(&command_line);
+    let mut fixture = CallFixture::new(&[]);
+    fixture.request.cwd = as_bytes(cwd.path()).into();
+    let call = &fixture.call();
 
     let mut plan = toy_plan(&[&[], &[0]]);
     plan.env = Env::of_this_process();
@@ -35,12 +34,7 @@ fn run_with(script: &str, input: &str, adjust: impl FnOnce(&mut Plan)) -> Result
     adjust(&mut plan);
     let plan = &plan;
 
-    let action = Context {
-        call,
-        plan,
-        index: 1,
-    }
-    .action(vec![(0, Artifact::new(input))]);
+    let action = Context::new(call, plan, 1).action(vec![(0, Artifact::new(input))]);
     let caller = Caller::of(Pid::this(), 0o22, None).unwrap();
     let (resources, hints) = (Resources::default(), Hints::load(call));
     let runner = ProgramRunner::new(&resources, call, plan, &caller, scratch.path(), &hints);

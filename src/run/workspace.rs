@@ -1,14 +1,16 @@
-//! A workspace is the directory of one local run. The inputs go in under canonical names, and the
-//! outputs come out.
+//! This file prepares the *workspace*, which is the directory of one local run. It writes the
+//! inputs there under canonical names, and collects the outputs.
 
-use std::path::PathBuf;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use tempfile::TempDir;
 
 use super::layout::{Layout, OLD_OUTPUT};
-use super::memory_files::MemoryFiles;
 use super::session::ProgramRunner;
 use crate::base::bypass::{Bypass, Reason};
 use crate::base::content::Content;
@@ -24,7 +26,7 @@ pub struct Workspace<'a> {
     pub layout: Layout<'a>,
     runner: &'a ProgramRunner<'a>,
     directory: TempDir,
-    pub memory_files: MemoryFiles,
+    memory_files: Vec<OwnedFd>,
 }
 
 impl<'a> Workspace<'a> {
@@ -46,11 +48,11 @@ impl<'a> Workspace<'a> {
             let mut file = files::creating_parent(path, || fs::File::create(path))?;
             input.content().write_to(&mut file)?;
         }
-        let mut memory_files = MemoryFiles::default();
+        let mut memory_files = Vec::new();
         if action.command.tool.ignores_write_errors {
             let may_exist = |file: &&FileId| !plan.files[**file].format.must_be_new;
             for &file in action.command.writes.iter().filter(may_exist) {
-                memory_files.add(as_path(&layout.path(file)))?;
+                memory_files.push(link_to_memory(as_path(&layout.path(file)))?);
             }
         }
         let workspace = Self {
@@ -66,6 +68,11 @@ impl<'a> Workspace<'a> {
         Ok(workspace)
     }
 
+    /// The descriptors that the tool must inherit, for the links to its outputs to work.
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        self.memory_files.iter().map(AsRawFd::as_raw_fd).collect()
+    }
+
     fn user_outputs(&self) -> impl Iterator<Item = FileId> {
         let layout = &self.layout;
         let written = layout.action.command.writes.iter().copied();
@@ -73,18 +80,14 @@ impl<'a> Workspace<'a> {
     }
 
     pub fn directory_and_environment(&self) -> (PathBuf, Env) {
-        let ProgramRunner {
-            call,
-            plan,
-            scratch,
-            ..
-        } = self.runner;
-        let action = self.layout.action;
+        let Layout { action, plan, .. } = self.layout;
+        let call = self.runner.call;
         let mut env = plan.env.clone();
-        // What a killed tool leaves in `TMPDIR` then goes with the scratch directory. A wrapper is
-        // spared this, because it may start a server that outlives the directory.
+        // The files that a killed tool leaves in `TMPDIR` are then removed with the scratch
+        // directory. A wrapper keeps its `TMPDIR`, because it may start a server that outlives the
+        // directory.
         if !plan.tools[action.stage].is_wrapped {
-            env.set("TMPDIR", as_bytes(scratch));
+            env.set("TMPDIR", as_bytes(self.runner.scratch));
         }
 
         if action.paths == Paths::Relative {
@@ -98,7 +101,8 @@ impl<'a> Workspace<'a> {
         }
         let name = call.cwd_name();
         if call.bases.is_base(name) && call.bases.is_made_relative(name, Target::Debug) {
-            // The compiler's prefix maps end in a slash, so that they spare a base's siblings.
+            // A prefix map ends in a slash, so that it does not match a base's siblings. It
+            // therefore matches the base itself only in this spelling.
             env.set("PWD", concat(&[name, b"/."]));
         } else {
             env.set("PWD", name);
@@ -176,4 +180,16 @@ impl<'a> Workspace<'a> {
         }
         Some(changed)
     }
+}
+
+/// Makes `path` a link to a new, empty file in memory.
+///
+/// Some programs ignore a write that fails. On a disk that is full, even for a moment, they report
+/// success and leave a file that lacks its end or a piece of its middle. No check afterwards can
+/// find every such file, but a write into memory cannot fail in that way.
+fn link_to_memory(path: &Path) -> io::Result<OwnedFd> {
+    // nix would call the C library, which has this function only since glibc 2.27.
+    let file = memfd_create("nvcache", MemfdFlags::CLOEXEC)?;
+    symlink(format!("/proc/self/fd/{}", file.as_raw_fd()), path)?;
+    Ok(file)
 }

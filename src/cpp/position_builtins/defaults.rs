@@ -4,20 +4,20 @@
 
 #[derive(Default)]
 pub struct Defaults {
-    innermost: Scope,
-    outer: Vec<Scope>,
+    innermost: Bracket,
+    outer: Vec<Bracket>,
 }
 
 /// An open bracket, or the whole text.
 #[derive(Clone, Copy, Default)]
-struct Scope {
+struct Bracket {
     is_in_default: bool,
     /// It may hold parameters or members, so that an `=` starts a default.
     may_declare: bool,
     statement: Statement,
 }
 
-/// What has stood directly in a scope since its last `;`.
+/// What has stood directly in a bracket since its last `;`.
 #[derive(Clone, Copy, Default)]
 struct Statement {
     has_equals: bool,
@@ -30,8 +30,8 @@ struct Statement {
 
 impl Defaults {
     pub fn may_be_inside(&self) -> bool {
-        let scope = self.innermost;
-        scope.is_in_default || (scope.may_declare && scope.statement.has_equals)
+        let bracket = self.innermost;
+        bracket.is_in_default || (bracket.may_declare && bracket.statement.has_equals)
     }
 
     pub fn read(&mut self, previous: &[u8], token: &[u8]) {
@@ -73,13 +73,13 @@ impl Defaults {
     }
 
     fn open(&mut self, is_in_default: bool, may_declare: bool) {
-        let scope = Scope {
+        let bracket = Bracket {
             is_in_default,
             may_declare,
             statement: Statement::default(),
         };
         self.outer
-            .push(std::mem::replace(&mut self.innermost, scope));
+            .push(std::mem::replace(&mut self.innermost, bracket));
     }
 }
 

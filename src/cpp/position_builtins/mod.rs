@@ -4,7 +4,7 @@
 //! which places are callers. So a built-in counts for the whole text, with one exception. The
 //! standard library, CCCL and PyTorch define a few *askers*, such as `source_location`, and most
 //! sources include those without using them. They are harmless while they stand only in known places.
-//! So are the built-ins in an `assert`.
+//! The built-ins in an `assert` are harmless too.
 
 mod defaults;
 
@@ -57,17 +57,8 @@ const KNOWN_ASKERS: &[Asker] = &[
     },
 ];
 
-/// In C++, `assert` of glibc 2.39 and later goes on so after `__assert_fail("CONDITION"`.
-const ASSERTION: [&str; 8] = [
-    ",",
-    "__builtin_FILE",
-    "(",
-    ")",
-    ",",
-    "__builtin_LINE",
-    "(",
-    ")",
-];
+/// In C++, `assert` of glibc 2.39 and later has these tokens after `__assert_fail("CONDITION"`.
+const ASSERTION: &str = ", __builtin_FILE(), __builtin_LINE()";
 
 /// A known asker's name in the text.
 struct Mention<'a> {
@@ -104,19 +95,14 @@ fn is_log_or_namesake(mention: &Mention) -> bool {
     }
 }
 
-#[derive(PartialEq, Debug)]
-pub enum Reach {
-    /// Only positions in these files can be asked for. They are named as in the line markers.
-    Files(BTreeSet<BString>),
-    Anywhere,
-}
-
-pub fn reach(text: &[u8]) -> Reach {
+/// The files whose code can ask for its position, named as in the line markers. `None` if any
+/// position in the text can be asked for.
+pub fn asking_files(text: &[u8]) -> Option<BTreeSet<BString>> {
     let mut builtins = memmem::find_iter(text, PREFIX);
     if !builtins.any(|at| starts_with_position_builtin(&text[at..])) {
-        return Reach::Files(BTreeSet::new());
+        return Some(BTreeSet::new());
     }
-    files_of_known_askers(text).map_or(Reach::Anywhere, Reach::Files)
+    files_of_known_askers(text)
 }
 
 /// Compilers name these built-ins in capitals, after the macros that they stand for.
@@ -149,15 +135,10 @@ fn files_of_known_askers(text: &[u8]) -> Option<BTreeSet<BString>> {
         if previous != b"::" && !(token == b"::" && is_word(previous)) {
             lead = [before_previous, previous];
         }
-        if let Some(index) = KNOWN_ASKERS
-            .iter()
-            .position(|asker| token == asker.name.as_bytes())
-        {
-            let (asker, file, next) = (
-                &KNOWN_ASKERS[index],
-                tokens.position.file,
-                tokens.clone().next()?,
-            );
+        let is_named = |asker: &Asker| token == asker.name.as_bytes();
+        if let Some(index) = KNOWN_ASKERS.iter().position(is_named) {
+            let (asker, file) = (&KNOWN_ASKERS[index], tokens.position.file);
+            let next = tokens.clone().next()?;
             let is_class = matches!((previous, next), (b"class" | b"struct", b"{" | b":"));
             let is_function =
                 matches!((previous, next), (b"void" | b"*" | b"SourceLocation", b"("));
@@ -194,10 +175,8 @@ fn files_of_known_askers(text: &[u8]) -> Option<BTreeSet<BString>> {
 fn skip_assertion(tokens: &mut Tokens) -> bool {
     let mut ahead = tokens.clone();
     let has_condition = ahead.next() == Some(b"(") && ahead.next().is_some_and(is_string);
-    let is_assertion = has_condition
-        && ASSERTION
-            .iter()
-            .all(|it| ahead.next() == Some(it.as_bytes()));
+    let mut expected = Tokens::new(ASSERTION.as_bytes());
+    let is_assertion = has_condition && expected.all(|token| ahead.next() == Some(token));
     if is_assertion {
         *tokens = ahead;
     }
@@ -252,12 +231,12 @@ struct SourceLocation { static SourceLocation current(int line = __builtin_LINE(
 # 1 \"a.cu\"
 ";
 
-    fn reach_of(code: &str) -> Reach {
-        reach(format!("{LIBRARY}{code}").as_bytes())
+    fn files_in(code: &str) -> Option<BTreeSet<BString>> {
+        asking_files(format!("{LIBRARY}{code}").as_bytes())
     }
 
-    fn files(names: &[&str]) -> Reach {
-        Reach::Files(names.iter().map(|&name| name.into()).collect())
+    fn files(names: &[&str]) -> Option<BTreeSet<BString>> {
+        Some(names.iter().map(|&name| name.into()).collect())
     }
 
     #[test]
@@ -268,10 +247,10 @@ struct SourceLocation { static SourceLocation current(int line = __builtin_LINE(
             "/c10/util/StringUtil.h",
         ];
         assert_eq!(
-            reach(b"int source_location = __builtin_FUNCTION();"),
+            asking_files(b"int source_location = __builtin_FUNCTION();"),
             files(&[])
         );
-        assert_eq!(reach_of("const char* s = \"cuda_error\";"), files(&library));
+        assert_eq!(files_in("const char* s = \"cuda_error\";"), files(&library));
         for (file, code) in [
             ("/cccl/a.h", "void f() { throw ::cuda::cuda_error(1); }"),
             (
@@ -292,7 +271,7 @@ struct SourceLocation { static SourceLocation current(int line = __builtin_LINE(
             ),
         ] {
             let all = [&library[..], &[file]].concat();
-            assert_eq!(reach_of(&format!("# 1 \"{file}\"\n{code}")), files(&all));
+            assert_eq!(files_in(&format!("# 1 \"{file}\"\n{code}")), files(&all));
         }
     }
 
@@ -315,14 +294,14 @@ struct SourceLocation { static SourceLocation current(int line = __builtin_LINE(
             "# 1 \"/b/source_location\"\nstruct source_location { } here;",
             "# 1 \"/b/source_location\"\nstruct source_location {\n# 1 \"c.h\"\n};",
         ] {
-            assert_eq!(reach_of(code), Reach::Anywhere, "{code}");
+            assert_eq!(files_in(code), None, "{code}");
         }
     }
 
     #[test]
     fn a_deep_or_long_text_is_read_in_one_pass() {
         let deep = format!("{}{}", "{(".repeat(200_000), "R\"x( ".repeat(200_000));
-        assert!(matches!(reach_of(&deep), Reach::Files(_)));
+        assert!(files_in(&deep).is_some());
     }
 
     proptest! {
@@ -331,7 +310,7 @@ struct SourceLocation { static SourceLocation current(int line = __builtin_LINE(
             before in "[ ;{}()<>:,=a-c]{0,30}",
             after in "[ ;{}()<>:,=a-c]{0,30}",
         ) {
-            prop_assert_eq!(reach_of(&format!("{before} __builtin_LINE {after}")), Reach::Anywhere);
+            prop_assert_eq!(files_in(&format!("{before} __builtin_LINE {after}")), None);
         }
     }
 }

@@ -1,5 +1,5 @@
-//! An inquiry builds one identity. It finds programs as a shell would, and notes each file that it
-//! hashes.
+//! This file defines an *inquiry*, which builds one identity. It finds programs as a shell would,
+//! and makes the record depend on each file that it hashes.
 
 use std::path::PathBuf;
 
@@ -67,8 +67,9 @@ impl<'a> Inquiry<'a> {
         Ok(self.observer.resolve(&path))
     }
 
-    /// A compiler may put its own directories before the caller's `PATH`. The record holds each of the
-    /// former, but of the latter only what it gave, because `PATH` differs from job to job.
+    /// A compiler may put its own directories before the caller's `PATH`. The record depends on
+    /// each of those directories. Of `PATH` it holds only the program found, because `PATH` differs
+    /// from job to job.
     fn find_program(&mut self, name: &[u8]) -> Option<BString> {
         let view = self.site.view;
         if name.contains(&b'/') {

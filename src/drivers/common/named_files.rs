@@ -1,4 +1,5 @@
-//! This file finds the files that a tool's flags name. Any part of a flag that is a file's path counts as one.
+//! This file finds the files that a tool's flags name. Any part of a flag that is a file's path
+//! counts as one.
 
 use std::os::unix::fs::FileTypeExt;
 
@@ -86,7 +87,7 @@ fn add_one_level(
             }
         }
     }
-    // The engine's choice of a process was made without these flags.
+    // The engine did not see these flags when it chose between the server and the caller's process.
     match nested.iter().find(|flag| per_process::is_named_in(flag)) {
         Some(flag) => Err(Reason::SpecialFile.at(flag)),
         None => Ok(nested),

@@ -29,7 +29,7 @@ pub const OBJECT_NAME: &[u8] = b"object.o";
 /// A compile that is ready to run.
 pub struct Prepared {
     pub action: Action,
-    /// What preparing the compile has shown for the call's record.
+    /// What the call's record must depend on because of the preprocessor's run.
     pub evidence: Evidence,
     /// `None` if the source was not preprocessed.
     pub text: Option<Arc<Artifact>>,
@@ -46,6 +46,11 @@ impl Prepared {
             evidence: Evidence::against_record(why),
             text: None,
         }
+    }
+
+    /// The preprocessed text, if the compile has a key.
+    pub fn text_of_key(&self) -> Option<Arc<Artifact>> {
+        self.action.key().and(self.text.clone())
     }
 
     pub fn run(self, task: &mut Task) -> Result<Outcome, Stop> {
@@ -66,11 +71,7 @@ pub fn users_source(
     true_paths::check_tool(context)?;
     let compiler = compiler::require(context)?;
     let mut prepared = prepare(task, action(context, compiler, inputs))?;
-    if let Some(text) = prepared
-        .text
-        .clone()
-        .filter(|_| prepared.action.key().is_some())
-    {
+    if let Some(text) = prepared.text_of_key() {
         add_exact_source(context, &mut prepared.action, &text);
         if !compiler.is_clang {
             list_reads(context, &mut prepared.action);
@@ -109,10 +110,8 @@ pub fn prepare(task: &mut Task, compile: Action) -> Result<Prepared, Stop> {
     }
     let preprocessed = match preprocess::run(task, &preprocessing(host, &compile)) {
         Err(Stop::CompileError(_)) => {
-            return Ok(Prepared::unkeyed(
-                compile,
-                "the host source does not preprocess",
-            ));
+            let why = "the host source does not preprocess";
+            return Ok(Prepared::unkeyed(compile, why));
         }
         result => result?,
     };
@@ -172,18 +171,13 @@ fn hidden_input(host: &HostCompiler, compile: &Action, text: &[u8]) -> Option<&'
 }
 
 fn read_files(preprocessed: &Outcome) -> impl Iterator<Item = &BString> {
-    preprocessed
-        .evidence
-        .passes
-        .iter()
-        .flat_map(|pass| &pass.read)
+    let passes = preprocessed.evidence.passes.iter();
+    passes.flat_map(|pass| &pass.read)
 }
 
 fn check_no_precompiled_header(context: Context, preprocessed: &Outcome) -> Result<(), Bypass> {
-    if preprocessed
-        .only_file()
-        .contains(b"#pragma GCC pch_preprocess")
-    {
+    let text = preprocessed.only_file();
+    if text.contains(b"#pragma GCC pch_preprocess") {
         return Err(Reason::UntrackedInput.because("a precompiled header"));
     }
     // Only a user's own source can begin with a header that has been precompiled.
@@ -247,7 +241,7 @@ pub fn add_exact_source(context: Context, compile: &mut Action, text: &Artifact)
 }
 
 /// Leaves out `-D`, `-I` and their relatives, if all of their effect shows in the preprocessed text.
-/// That is not so for a user's own source, whose conditions the compile may decide differently.
+/// They stay for a user's own source, because the compile may decide an `#if` differently than `-E`.
 fn args_in_key<'a>(host: &HostCompiler, compile: &'a Action, text: &[u8]) -> Vec<&'a Arg> {
     let args = &compile.command.args;
     let texts: Vec<BString> = compile.command.texts().cloned().collect();
@@ -300,21 +294,15 @@ struct ReadOnlyWhatIsInKey;
 
 impl Proviso for ReadOnlyWhatIsInKey {
     fn complete(&self, entry: &mut NewEntry) -> Result<(), String> {
-        let list = entry
-            .outcome
-            .aside
-            .as_deref()
-            .and_then(depfile::prerequisites);
-        let listed = list.ok_or("the host compiler ignores -MD")?;
+        let list = entry.outcome.aside.as_deref().unwrap_or_default();
+        let listed = depfile::prerequisites(list).ok_or("the host compiler ignores -MD")?;
         let watched = entry.key.watched.identities();
-        let is_in_key = |path: &&BString| {
+        let is_in_key = |path: &BString| {
             let file = Stamp::of(&entry.view.cwd.join(as_path(path)));
             file.is_some_and(|file| watched.contains(&file.identity()))
         };
-        match listed
-            .iter()
-            .find(|path| !is_intermediate(path) && !is_in_key(path))
-        {
+        let mut users_files = listed.iter().filter(|path| !is_intermediate(path));
+        match users_files.find(|path| !is_in_key(path)) {
             Some(path) => Err(format!(
                 "the compile read {path}, which preprocessing alone does not"
             )),

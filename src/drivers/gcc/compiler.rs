@@ -7,7 +7,7 @@ use crate::plan::{Context, Identity};
 
 #[derive(Clone, Default)]
 pub struct HostCompiler {
-    /// Otherwise it is gcc.
+    /// The compiler is gcc if this is false.
     pub is_clang: bool,
     pub wrapper: Wrapper,
     pub traits: Traits,
@@ -20,7 +20,7 @@ pub struct HostCompiler {
 pub enum Wrapper {
     #[default]
     None,
-    /// Another cache, or a script that only adds fixed flags. Its report shows all that it does.
+    /// Another cache, or a script that only adds fixed flags. Its self-report shows all that it does.
     Transparent,
     /// Anything else. Only running it shows what it does with a command, so it always runs.
     Opaque,

@@ -16,9 +16,10 @@ pub struct DepfileFlags {
     /// `-MT` and `-MQ` with their values.
     targets: Vec<BString>,
     has_phony_targets: bool,
-    /// How many of the flags came as `-Wp,-MD,FILE`, and how many others give a mode or a path.
+    /// How many of the flags came as `-Wp,-MD,FILE`, and how many others give a mode or a path
+    /// to gcc or clang itself.
     for_preprocessor: usize,
-    for_driver: usize,
+    for_front_program: usize,
 }
 
 impl DepfileFlags {
@@ -31,7 +32,7 @@ impl DepfileFlags {
             b"-MMD" | b"--write-user-dependencies" => self.add_mode("-MMD"),
             b"-MP" => self.has_phony_targets = true,
             [b'-', b'M', b'F', ..] => {
-                self.for_driver += 1;
+                self.for_front_program += 1;
                 self.path = Some(value());
             }
             [b'-', b'M', b'T' | b'Q', ..] => self.targets.extend([word[..3].into(), value()]),
@@ -41,7 +42,7 @@ impl DepfileFlags {
     }
 
     fn add_mode(&mut self, mode: &'static str) {
-        self.for_driver += 1;
+        self.for_front_program += 1;
         self.modes.push(mode);
     }
 
@@ -64,7 +65,7 @@ impl DepfileFlags {
             "a flag for a depfile, but neither -MD nor -MMD"
         } else if self.modes.windows(2).any(|pair| pair[0] != pair[1]) {
             "both -MD and -MMD"
-        } else if self.for_preprocessor > 0 && self.for_preprocessor + self.for_driver > 1 {
+        } else if self.for_preprocessor > 0 && self.for_preprocessor + self.for_front_program > 1 {
             "-Wp,-MD beside another flag for a depfile"
         } else {
             return Ok(());

@@ -21,8 +21,8 @@ pub const SIDE_FILE: Properties = 1 << 4;
 pub const UNTRACKED_INPUT: Properties = 1 << 5;
 /// It changes what the call makes, or where. nvcc never passes such a flag on its own.
 pub const CHANGES_GOAL: Properties = 1 << 6;
-/// It is harmless. Among long options, and among the flags that pass the compiler's own checks, any
-/// other could do anything.
+/// It is known to be harmless. A long option, or a flag that is handed on to one of the compiler's
+/// programs, causes a bypass unless it has this property.
 pub const KNOWN: Properties = 1 << 7;
 /// It is a `-f` flag of gcc that puts no line number into an object. Any other may.
 pub const NO_POSITIONS: Properties = 1 << 8;

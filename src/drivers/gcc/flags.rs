@@ -10,17 +10,10 @@ use crate::drivers::common::arguments;
 
 /// Fails if a flag rules out caching.
 pub fn check_cacheable(flags: &[BString]) -> Result<(), Bypass> {
-    let compiler_flags = with_preprocessor_flags(flags);
-    refuse(
-        &compiler_flags,
-        table::SIDE_FILE | table::SIDE_OUTPUT,
-        Reason::SideOutput,
-    )?;
-    refuse(
-        &compiler_flags,
-        table::UNTRACKED_INPUT,
-        Reason::UntrackedInput,
-    )?;
+    let all = with_preprocessor_flags(flags);
+    let writes_more = table::SIDE_FILE | table::SIDE_OUTPUT;
+    refuse(&all, writes_more, Reason::SideOutput)?;
+    refuse(&all, table::UNTRACKED_INPUT, Reason::UntrackedInput)?;
     match assembler_flag_with(flags, table::SIDE_OUTPUT) {
         Some(flag) => Err(Reason::SideOutput.at(flag)),
         None => Ok(()),
@@ -34,7 +27,8 @@ pub fn check_direct_call(flags: &[BString]) -> Result<(), Bypass> {
 }
 
 /// Fails on a long option, or a flag for one of the compiler's programs, that is not known to be
-/// harmless. gcc has a long name for most options, and takes any unambiguous start of one for the whole.
+/// harmless. gcc has a long name for most options, and takes any unambiguous start of one for the
+/// whole.
 pub fn check_known(flags: &[BString]) -> Result<(), Bypass> {
     let mut words = flags.iter();
     while let Some(flag) = words.next() {
@@ -51,12 +45,8 @@ pub fn check_known(flags: &[BString]) -> Result<(), Bypass> {
                 next();
                 continue;
             }
-            _ if ["--", "-X", "-mllvm"]
-                .iter()
-                .any(|start| flag.starts_with_str(start)) =>
-            {
-                (b"", vec![flag])
-            }
+            [b'-', b'-' | b'X', ..] => (b"", vec![flag]),
+            _ if flag.starts_with(b"-mllvm") => (b"", vec![flag]),
             _ => continue,
         };
         // A word without a dash is the value of the flag before it.
@@ -261,7 +251,7 @@ mod tests {
     }
 
     #[test]
-    fn only_known_flags_may_pass_the_driver() {
+    fn only_known_flags_may_be_handed_on() {
         for (line, unknown) in [
             ("-O2 --no-line-commands", "--no-line-commands"),
             ("-Xclang -stats-file=x", "-stats-file=x"),

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use bstr::{BString, ByteSlice};
 
 use crate::base::words::is_identifier_byte;
-use crate::cpp::lexer::{self, Holds, Position, Tokens, is_string};
+use crate::cpp::lexer::{self, Holds, Tokens, is_string};
 
 /// Whether one of the macros is named in a `#pragma`. The preprocessed text can leave a macro
 /// unexpanded there, and the compiler expands it later.
@@ -28,9 +28,7 @@ pub fn pragma_names_any(text: &[u8], macros: &[BString]) -> bool {
 /// does not follow. gcc's own headers for intrinsics do so, but include nothing because of it.
 pub fn changes_target_macros(text: &[u8]) -> bool {
     lexer::code_lines(text).any(|line| {
-        let Position {
-            file, is_system, ..
-        } = line.position;
+        let (file, is_system) = (line.position.file, line.position.is_system);
         let pragma = line.text.trim_ascii_start().strip_prefix(b"#pragma GCC ");
         let changes = |rest: &[u8]| rest.starts_with(b"target") || rest.starts_with(b"optimize");
         let is_for_intrinsics =

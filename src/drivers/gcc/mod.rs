@@ -1,4 +1,5 @@
-//! This is the driver for gcc and clang. nvcc's driver builds on its parts for the stages that run them.
+//! This is the driver for gcc and clang. nvcc's driver builds on its parts for the stages that run
+//! them.
 //!
 //! A call that the build makes to one of them has one stage. A miss preprocesses for the key and then
 //! compiles. The compiler writes the depfile itself.
@@ -76,7 +77,7 @@ impl Gcc {
         })
     }
 
-    /// The compile with these flags added, which writes the file `object`.
+    /// The stage that compiles the source to `object`, with `more_args` before the source.
     fn stage(&self, program: &[u8], more_args: Vec<Arg>, object: FileId) -> Stage {
         let mut stage = Stage::new(HOST_COMPILE, program);
         stage

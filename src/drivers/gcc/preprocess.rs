@@ -132,21 +132,12 @@ fn evidence(context: Context, text: &[u8], seconds: RangeInclusive<u64>) -> Evid
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::testing::{Setting, toy_command_line, toy_plan};
+    use crate::plan::testing::{CallFixture, toy_plan};
 
     fn evidence_of(text: &str) -> Evidence {
-        let setting = Setting::new(&[("NVCACHE_BASEDIRS", "/src")]);
-        let command_line = toy_command_line();
-        let (call, plan) = (&setting.call(&command_line), &toy_plan(&[&[]]));
-        evidence(
-            Context {
-                call,
-                plan,
-                index: 0,
-            },
-            text.as_bytes(),
-            0..=1,
-        )
+        let fixture = CallFixture::new(&[("NVCACHE_BASEDIRS", "/src")]);
+        let (call, plan) = (fixture.call(), toy_plan(&[&[]]));
+        evidence(Context::new(&call, &plan, 0), text.as_bytes(), 0..=1)
     }
 
     #[test]

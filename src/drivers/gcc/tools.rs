@@ -68,7 +68,7 @@ fn make_portable(output: &RawOutput) -> Result<Option<Vec<u8>>, Bypass> {
     let dialect = match output.format {
         GCC_DEPFILE => Dialect::Gcc,
         CLANG_DEPFILE => Dialect::Clang,
-        // The compile of a user's source is given no path of the workspace that should reach its object.
+        // Only the command line can have put the workspace's path into the object of a user's source.
         OBJECT if output.is_from_source && output.content.contains(output.workspace) => {
             return Err(Reason::UntrackedInput.because("the object records its command line"));
         }

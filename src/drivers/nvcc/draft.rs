@@ -52,11 +52,10 @@ impl Draft<'_> {
         self.keyed(action)
     }
 
-    /// A key of all that the action's own key holds, but for the text and the module id. Every
-    /// version of a source has the same.
+    /// The action's key without the text and the module id, which every version of a source shares.
     pub fn key_of_all_versions(&self, action: &Action) -> Digest {
         let mut action = action.clone();
-        let is_text = |file: FileId| self.context.plan.files[file].format == PREPROCESSED;
+        let is_text = |file: FileId| self.context.format_of(file) == PREPROCESSED;
         action.inputs.retain(|(file, _)| is_text(*file));
         for (_, text) in &mut action.inputs {
             *text = Artifact::new("");
@@ -109,12 +108,11 @@ pub fn plain_key(context: Context, action: &Action, line_numbers: LineNumbers) -
         });
     }
 
-    let format_of = |file: usize| context.plan.files[file].format;
     let mut inputs = action.inputs.clone();
     let reads = &action.command.reads;
     inputs.sort_by_key(|(file, _)| reads.iter().position(|read| read == file));
     if let Some(source) = source.filter(|_| line_numbers != LineNumbers::InKey) {
-        inputs.retain(|(file, _)| format_of(*file) != PREPROCESSED);
+        inputs.retain(|(file, _)| context.format_of(*file) != PREPROCESSED);
         context.add_inputs(&mut key.fields, &inputs);
         let code = positions::without_line_numbers(source.bytes(), LineBreaks::Kept);
         let name = "the preprocessed source";
@@ -153,7 +151,7 @@ pub fn plain_key(context: Context, action: &Action, line_numbers: LineNumbers) -
     };
     // Release 0.1.0 put the module id last when cicc had started before the id was known.
     let mut id_last = inputs.clone();
-    id_last.sort_by_key(|(file, _)| format_of(*file) == MODULE_ID);
+    id_last.sort_by_key(|(file, _)| context.format_of(*file) == MODULE_ID);
     if id_last.last().map(|(file, _)| file) != inputs.last().map(|(file, _)| file) {
         let fields = with_positions(key.fields.clone(), &id_last);
         key.alternatives.push(fields.key(action.name));

@@ -75,8 +75,7 @@ pub fn after(
         let mut ended = ended.iter();
         ended.any(|ended| ended.stage == stage && ended.result.is_ok())
     };
-    let is_depfile = |stage: &&Stage| stage.tool == DEPFILE_WRITER;
-    let depfiles: Vec<_> = plan.stages.iter().filter(is_depfile).collect();
+    let depfiles: Vec<_> = plan.stages_of(DEPFILE_WRITER).collect();
     let mut texts = depfiles.iter().flat_map(|depfile| &depfile.reads);
     let Some(&missing) = texts.find(|&&text| !plan.producer(text).is_some_and(has_succeeded))
     else {

@@ -27,11 +27,8 @@ pub fn add(inquiry: &mut Inquiry, flags: &[BString]) -> Result<(), Bypass> {
         let path = concat(&[found.directory, b"/", found.name]);
         let portable = inquiry.site.view.bases.portable(&path);
         let fields = &mut inquiry.identity.fields;
-        fields.text(
-            Label::Path,
-            format!("the place of {}", found.name),
-            portable,
-        );
+        let name = format!("the place of {}", found.name);
+        fields.text(Label::Path, name, portable);
         if path.ends_with(b".a") && inquiry.observer.resolve(&path).is_file() {
             inputs.push(path);
         } else {
@@ -52,10 +49,8 @@ pub fn add(inquiry: &mut Inquiry, flags: &[BString]) -> Result<(), Bypass> {
 fn add_file(inquiry: &mut Inquiry, path: &[u8]) -> Option<()> {
     let digest = inquiry.observer.file(path)?;
     let portable = inquiry.site.view.bases.portable(path);
-    inquiry
-        .identity
-        .fields
-        .content(Label::File, portable, digest);
+    let fields = &mut inquiry.identity.fields;
+    fields.content(Label::File, portable, digest);
     Some(())
 }
 
@@ -93,11 +88,8 @@ fn values_of(flags: &[BString], long: &str, short: &str) -> Vec<BString> {
                 .iter()
                 .find_map(|start| flag.strip_prefix(start.as_bytes()))
         };
-        values.extend(
-            list.iter()
-                .flat_map(|list| list.split_str(","))
-                .map(BString::from),
-        );
+        let items = list.iter().flat_map(|list| list.split_str(","));
+        values.extend(items.map(BString::from));
     }
     values
 }

@@ -1,5 +1,5 @@
-//! The *probe* is a run of cicc that does little but its front end. It shows what the whole of cicc
-//! would work on.
+//! This file makes the *probe*: a run of cicc that does little but its front end. It shows what the
+//! whole of cicc would work on.
 
 use std::ops::RangeInclusive;
 
@@ -8,7 +8,7 @@ use bstr::BString;
 use super::recorded_positions;
 use super::tools::{self, CICC, DEVICE_SOURCE};
 use crate::plan::{
-    Action, Arg, Aside, CANONICAL_PREFIX, Caching, Context, File, Place, Plan, Stage,
+    Action, Arg, Aside, CANONICAL_PREFIX, Caching, Context, Decision, File, Place, Plan, Stage,
 };
 
 const TESTED_VERSIONS: RangeInclusive<(u32, u32)> = (12, 0)..=(13, 5);
@@ -54,18 +54,18 @@ pub fn keeping_device_source(plan: &Plan, cicc: Action) -> Action {
     Action { aside, ..cicc }
 }
 
-/// Why a probe would not show what this stage's cicc does.
-pub fn obstacle(context: Context) -> Option<String> {
+/// Refuses a stage if a probe would not show what its cicc does.
+pub fn check(context: Context) -> Decision {
     let version = tools::version(context.plan);
     let mut position_flags = recorded_positions::position_flags(context.stage());
     if !version.is_some_and(|version| TESTED_VERSIONS.contains(&version)) {
-        Some("the probe has not been tested with this version of CUDA".into())
+        Err("the probe has not been tested with this version of CUDA".into())
     } else if let Some(flag) = position_flags.find(|flag| *flag != "-generate-line-info") {
-        Some(format!("cicc has the flag {flag}"))
+        Err(format!("cicc has the flag {flag}"))
     } else if context.tool().names_files {
-        Some("a flag of cicc names a file".into())
+        Err("a flag of cicc names a file".into())
     } else {
-        None
+        Ok(())
     }
 }
 
@@ -117,8 +117,8 @@ mod tests {
         ] {
             let mut example = Example::new(&[]);
             example.add_flag(CICC, flag);
-            let obstacle = obstacle(example.call().at(CICC));
-            assert_eq!(obstacle.is_none(), is_accepted, "{flag}");
+            let decision = check(example.call().at(CICC));
+            assert_eq!(decision.is_ok(), is_accepted, "{flag}");
         }
     }
 
@@ -126,7 +126,7 @@ mod tests {
     fn an_untested_toolkit_is_refused() {
         let mut example = Example::new(&[]);
         example.replace_flag("-D__CUDACC_VER_MAJOR__=12", "-D__CUDACC_VER_MAJOR__=14");
-        let obstacle = obstacle(example.call().at(CICC));
-        assert!(obstacle.unwrap().contains("version"));
+        let decision = check(example.call().at(CICC));
+        assert!(decision.unwrap_err().contains("version"));
     }
 }

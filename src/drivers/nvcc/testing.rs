@@ -14,12 +14,12 @@ use crate::base::digest::Digest;
 use crate::drivers::gcc::compiler::{HostCompiler, compiler_of};
 use crate::drivers::gcc::tools::HOST_COMPILE;
 use crate::drivers::gcc::{self, compile};
-use crate::plan::testing::Setting;
-use crate::plan::{Arg, Artifact, Call, Context, Decision, Files, Identity, Outcome, Plan, Tool};
+use crate::plan::testing::CallFixture;
+use crate::plan::{Arg, Artifact, Call, Context, Files, Identity, Outcome, Plan, Tool};
 
 /// `nvcc -MD -c a.cu` for two architectures, in `/src`, with CUDA 12.8 and gcc.
 pub struct Example {
-    setting: Setting,
+    fixture: CallFixture,
     pub driver: Nvcc,
     pub plan: Plan,
 }
@@ -38,13 +38,14 @@ impl Example {
         let recording = include_str!("../../../tests/dryruns/12.8.txt");
         let first = recording.split("== ").nth(1).unwrap();
         let (command_line, dry_run) = first.split_once('\n').unwrap();
-        let mut setting = Setting::new(variables);
-        setting.request.args = command_line.split(' ').map(Into::into).collect();
+        let mut fixture = CallFixture::new(variables);
+        fixture.request.args = command_line.split(' ').map(Into::into).collect();
         let mut plan = plan_of(dry_run.as_bytes(), false).unwrap();
         plan.tools = vec![Identity::default(); plan.stages.len()];
-        let driver = Nvcc::new(&setting.request).unwrap();
+        let driver = Nvcc::new(&fixture.request).unwrap();
+        fixture.command_line = driver.command_line.clone();
         let mut example = Self {
-            setting,
+            fixture,
             driver,
             plan,
         };
@@ -53,11 +54,8 @@ impl Example {
     }
 
     pub fn replace_flag(&mut self, old: &str, new: &str) {
-        let args = self
-            .plan
-            .stages
-            .iter_mut()
-            .flat_map(|stage| &mut stage.args);
+        let stages = self.plan.stages.iter_mut();
+        let args = stages.flat_map(|stage| &mut stage.args);
         for arg in args.filter(|arg| **arg == Arg::Text(old.into())) {
             *arg = Arg::Text(new.into());
         }
@@ -85,7 +83,7 @@ impl Example {
     pub fn call(&self) -> ExampleCall<'_> {
         ExampleCall {
             plan: &self.plan,
-            call: self.setting.call(&self.driver.command_line),
+            call: self.fixture.call(),
         }
     }
 }
@@ -98,17 +96,13 @@ fn index_of(plan: &Plan, tool: Tool) -> usize {
 impl ExampleCall<'_> {
     /// The first stage of a tool.
     pub fn at(&self, tool: Tool) -> Context<'_> {
-        Context {
-            call: &self.call,
-            plan: self.plan,
-            index: index_of(self.plan, tool),
-        }
+        Context::new(&self.call, self.plan, index_of(self.plan, tool))
     }
 }
 
 /// The stage's inputs: a fixed module id, and `text` for every other file.
 pub fn inputs(context: Context, text: &str) -> Files {
-    let content = |file: usize| match context.plan.files[file].format {
+    let content = |file: usize| match context.format_of(file) {
         MODULE_ID => Artifact::new("_c2de202b_4_a_cu__Z1kPf"),
         _ => Artifact::new(text),
     };
@@ -129,14 +123,9 @@ pub fn host_key(example: &Example, text: &str, line_numbers: LineNumbers) -> Dig
     let choice = Choice {
         line_numbers,
         asking_files: BTreeSet::new(),
-        decision: Decision::Taken(()),
+        decision: Ok(()),
     };
-    host_compile::add_source(
-        context,
-        &mut action,
-        preprocessed.only_file(),
-        &choice,
-        Vec::new(),
-    );
+    let text = preprocessed.only_file();
+    host_compile::add_source(context, &mut action, text, &choice, Vec::new());
     action.key().unwrap().fields.key(action.name)
 }

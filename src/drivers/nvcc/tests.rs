@@ -9,8 +9,7 @@ use crate::base::digest::Digest;
 use crate::cpp::lexer;
 use crate::drivers::gcc::tools::{HOST_COMPILE, PREPROCESSED};
 use crate::engine::testing::{Trial, compile_error, try_plan};
-use crate::plan::FileId;
-use crate::plan::{Action, Artifact, Format, Messages, Outcome, WORKSPACE_TOKEN};
+use crate::plan::{Action, Artifact, FileId, Format, Messages, Outcome, WORKSPACE_TOKEN};
 
 const SOURCE: &str = "device one;\nhost one;\n";
 const STEADY_ID: &str = "_c2de202b_4_a_cu__Z1kPf";
@@ -18,33 +17,26 @@ const STEADY_ID: &str = "_c2de202b_4_a_cu__Z1kPf";
 /// The lines of the inputs that have `word`, and the markers if they are wanted.
 fn lines_with(action: &Action, word: &str, has_markers: bool) -> String {
     let mut kept = String::new();
-    for line in action
-        .inputs
-        .iter()
-        .flat_map(|(_, input)| lexer::code_lines(input.bytes()))
-    {
-        if line.text.contains_str(word) && has_markers {
+    let inputs = action.inputs.iter();
+    let lines = inputs.flat_map(|(_, input)| lexer::code_lines(input.bytes()));
+    for line in lines.filter(|line| line.text.contains_str(word)) {
+        if has_markers {
             kept += &format!("# {} \"a.cu\"\n", line.position.line);
         }
-        if line.text.contains_str(word) {
-            kept += &line.text.to_str_lossy();
-        }
+        kept += &line.text.to_str_lossy();
     }
     kept
 }
 
 /// What a stand-in tool writes into a file of this format.
 fn content(action: &Action, format: Format, source: &str, id: &str) -> String {
-    let joined = || {
-        bstr::concat(action.inputs.iter().map(|(_, input)| input.bytes()))
-            .as_bstr()
-            .to_string()
-    };
+    let inputs = action.inputs.iter().map(|(_, input)| input.bytes());
+    let joined = bstr::concat(inputs).as_bstr().to_string();
     match (action.name, format) {
         ("preprocess", PREPROCESSED) if action.inputs.is_empty() => {
             format!("# 1 \"a.cu\"\n{source}")
         }
-        ("preprocess", _) => format!("# 1 \"{WORKSPACE_TOKEN}/a.cpp\"\n{}", joined()),
+        ("preprocess", _) => format!("# 1 \"{WORKSPACE_TOKEN}/a.cpp\"\n{joined}"),
         ("cudafe++", MODULE_ID) => id.into(),
         ("cudafe++", _) => format!(
             "using _GLOBAL__N_{id};\n{}",
@@ -52,15 +44,12 @@ fn content(action: &Action, format: Format, source: &str, id: &str) -> String {
         ),
         ("cicc" | "probe", HOST_SOURCE) => "stub;\n".into(),
         ("cicc" | "probe", _) => lines_with(action, "device", false),
-        ("fatbinary", _) => format!(
-            "\".quad 0x{}\\n\"\n",
-            Digest::of(joined().as_bytes()).short()
-        ),
+        ("fatbinary", _) => format!("\".quad 0x{}\\n\"\n", Digest::of(joined.as_bytes()).short()),
         ("host compile", _) => format!(
             "{}.nvcache_fatbin_data\n",
             lines_with(action, "host", false)
         ),
-        _ => joined(),
+        _ => joined,
     }
 }
 
@@ -68,18 +57,14 @@ fn compile_with_id(example: &Example, source: &str, id: &str) -> Trial {
     let plan = &example.plan;
     let tools = |action: &Action| {
         let wrong = lines_with(action, "wrong", true);
-        if let Some(line) = wrong
-            .split(' ')
-            .nth(1)
-            .filter(|_| action.name == HOST_COMPILE.name)
+        if action.name == HOST_COMPILE.name
+            && let Some(line) = wrong.split(' ').nth(1)
         {
             return Err(compile_error(&format!("a.cu:{line}: error")));
         }
         let written = |file: FileId| {
-            (
-                file,
-                Artifact::new(content(action, plan.files[file].format, source, id)),
-            )
+            let text = content(action, plan.files[file].format, source, id);
+            (file, Artifact::new(text))
         };
         let files = action.kept_files(plan).into_iter().map(written).collect();
         let mut outcome = Outcome::new(files, Messages::default());

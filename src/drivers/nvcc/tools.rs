@@ -71,7 +71,7 @@ pub const NVLINK: Tool = Tool {
     ..PTXAS
 };
 
-/// This is no program, since nvcc writes a depfile itself.
+/// The stage that writes the depfile. It runs no program, since nvcc does that work itself.
 pub const DEPFILE_WRITER: Tool = Tool {
     name: "depfile",
     ..FATBINARY

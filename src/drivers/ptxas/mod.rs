@@ -20,8 +20,8 @@ use stage::{PTX, PTXAS};
 const INPUT: FileId = 0;
 const CUBIN: FileId = 1;
 
-/// The call has no record, because the entry of its one stage is as good as one. Run-time compilers
-/// name their files at random, so it does without bases too.
+/// The call has no record, because the entry of its one stage is found without starting a process.
+/// It has no bases either, because run-time compilers name their files at random.
 pub struct Ptxas(CommandLine);
 
 impl Ptxas {

@@ -54,25 +54,18 @@ mod tests {
 
     use super::*;
     use crate::inputs::condition::Condition;
-    use crate::plan::testing::{Setting, toy_command_line, toy_plan};
+    use crate::plan::testing::{CallFixture, toy_plan};
     use crate::plan::{Artifact, NewEntry, Outcome, Run};
 
     const WITH_LINE_TABLE: &str = ".version 8.0\n.file 1 \"./a.cu\"\n.file 2 \"/usr/a.h\"\n";
 
     /// The action, and the files whose timestamps its entry would depend on.
     fn action_for(env: &[(&str, &str)], ptx: &str) -> (Action, Vec<BString>) {
-        let (setting, command_line) = (Setting::new(env), toy_command_line());
+        let fixture = CallFixture::new(env);
         let mut plan = toy_plan(&[&[], &[0]]);
         plan.files[0].format = PTX;
-        let (call, plan) = (&setting.call(&command_line), &plan);
-        let action = action(
-            Context {
-                call,
-                plan,
-                index: 1,
-            },
-            vec![(0, Artifact::new(ptx))],
-        );
+        let call = fixture.call();
+        let action = action(Context::new(&call, &plan, 1), vec![(0, Artifact::new(ptx))]);
         let key = action.key().unwrap();
         let mut entry = NewEntry {
             key,
@@ -87,13 +80,8 @@ mod tests {
             terms: Vec::new(),
         };
         key.proviso.as_ref().unwrap().complete(&mut entry).unwrap();
-        let paths = entry
-            .condition
-            .timestamps
-            .into_iter()
-            .map(|it| it.path)
-            .collect();
-        (action, paths)
+        let timestamps = entry.condition.timestamps.into_iter();
+        (action, timestamps.map(|it| it.path).collect())
     }
 
     #[test]

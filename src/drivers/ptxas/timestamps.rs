@@ -1,5 +1,5 @@
-//! ptxas looks up the sources that the PTX names, and may write their timestamps into the cubin. This
-//! file makes an entry depend on those that it did write.
+//! This file makes an entry depend on the timestamps that its cubin holds. ptxas looks up the
+//! sources that the PTX names, and may write their timestamps into the cubin.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 

@@ -1,5 +1,5 @@
-//! This file observes the places where the host compiler's driver looks for its own parts. A file that appears
-//! in one of them changes what the driver runs, although no file that it used has changed.
+//! This file observes the places where gcc or clang looks for its own parts. A file that appears in
+//! one of them changes what the compiler runs, although no file that it used has changed.
 
 use bstr::{BString, ByteSlice};
 

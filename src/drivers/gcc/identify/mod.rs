@@ -51,7 +51,7 @@ struct Question {
     /// What the plan calls the compiler by.
     name: BString,
     flags: Vec<BString>,
-    /// The ending of the source's name, if the driver is to tell the language from that.
+    /// The ending of the source's name, if the compiler is to tell the language from that.
     extension: Option<BString>,
 }
 
@@ -102,11 +102,8 @@ fn identify_afresh(site: Site, question: &Question) -> Result<Identity, Bypass> 
     if site.env.which(&question.name, site.view.cwd).as_ref() != Some(&program) {
         inquiry.identity.called_by = Some(as_bytes(&program).into());
     }
-    let name = &inquiry
-        .identity
-        .called_by
-        .clone()
-        .unwrap_or_else(|| question.name.clone());
+    let called_by = inquiry.identity.called_by.clone();
+    let name = called_by.as_ref().unwrap_or(&question.name);
     let mut all_flags = named_files::add(&mut inquiry, flags)?;
     flags::check_cacheable(&all_flags)?;
     flags::check_known(&all_flags)?;
@@ -121,11 +118,11 @@ fn identify_afresh(site: Site, question: &Question) -> Result<Identity, Bypass> 
         inquiry.observer.distrust(why);
     }
 
-    // This shows what the driver made of the flags: `-march=native` resolved, and what a wrapper added.
+    // These words show what `-march=native` resolves to, and what a wrapper has added.
     let passed_on = passed_on(site, &report);
     let named = named_files::possible_paths(&passed_on);
     inputs::check_none_was_written(site.view.cwd, &named, started)?;
-    // A configuration file can include others and expand variables, so it is as free as a wrapper.
+    // A configuration file can include others and expand variables, so it is treated as a wrapper is.
     let is_configured = !report.configuration_files.is_empty();
     let has_added_flags = is_wrapped || is_configured;
     if has_added_flags {
@@ -135,24 +132,18 @@ fn identify_afresh(site: Site, question: &Question) -> Result<Identity, Bypass> 
     let digest = |words: &[BString]| {
         Digest::of_parts(words.iter().map(|word| site.view.bases.portable(word)))
     };
-    // The paths that a driver adds by itself lead to headers, which keys hold by their content.
+    // The paths that the compiler adds by itself lead to headers, which keys hold by their content.
     let mut shaping = arguments::without(&passed_on, PREPROCESSOR_FLAGS);
     shaping.retain(|word| has_added_flags || !word.contains(&b'/'));
+    // The label is hashed into every key, so its wording must stay.
     let label = "what the host compiler's driver passes on";
-    inquiry
-        .identity
-        .fields
-        .content(Label::Input, label, digest(&shaping));
+    let fields = &mut inquiry.identity.fields;
+    fields.content(Label::Input, label, digest(&shaping));
 
     let signature =
         digest(&[&passed_on[..], &report.search.quoted, &report.search.angled].concat());
-    installation::observe(
-        &mut inquiry.observer,
-        &report,
-        own_directories,
-        name,
-        &passed_on,
-    );
+    let observer = &mut inquiry.observer;
+    installation::observe(observer, &report, own_directories, name, &passed_on);
     let mut requested = requested_directories(site, &passed_on);
     requested.extend(installation::optional_include_directories(
         &report, &passed_on,
@@ -237,7 +228,7 @@ fn ask_for_report(
     let compile: [&[u8]; 6] = [b"-v", b"-w", b"-c", &source, b"-o", as_bytes(&object)];
     let compiled = ask(&compile, &env)?;
     let report = SelfReport::parse(&compiled.stderr).ok_or_else(unknown)?;
-    // This variable differs from job to job. A stand-in shows where the driver looks below it.
+    // This variable differs from job to job. A known value shows where gcc looks below it.
     env.set("LIBRARY_PATH", as_bytes(site.scratch));
     let listing = ask(&[b"-print-search-dirs"], &env)?.stdout;
     let directories = OwnDirectories::parse(&listing, as_bytes(site.scratch));
@@ -258,18 +249,16 @@ fn requested_directories(site: Site, flags: &[BString]) -> Vec<BString> {
     let mut directories = flags::include_directories(flags);
     for variable in ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"] {
         let list = site.env.get(variable).unwrap_or_default();
-        directories.extend(
-            list.split_str(":")
-                .filter(|path| !path.is_empty())
-                .map(BString::from),
-        );
+        let paths = list.split_str(":").filter(|path| !path.is_empty());
+        directories.extend(paths.map(BString::from));
     }
     directories
 }
 
-/// Adds the driver, the programs that it ran, their libraries, and its configuration files.
+/// Adds the compiler's front program, the programs that it ran, their libraries, and its
+/// configuration files.
 fn add_programs(inquiry: &mut Inquiry, report: &SelfReport) -> Result<(), Bypass> {
-    let mut programs = vec![report.driver()];
+    let mut programs = vec![report.front_program()];
     programs.extend(report.commands.iter().map(|command| &command[0]));
     programs.dedup();
     for program in programs {
@@ -282,7 +271,7 @@ fn add_programs(inquiry: &mut Inquiry, report: &SelfReport) -> Result<(), Bypass
     Ok(())
 }
 
-/// The arguments that the driver gave its programs, less those that belong to the empty compile.
+/// The arguments that the compiler gave its programs, less those that belong to the empty compile.
 fn passed_on(site: Site, report: &SelfReport) -> Vec<BString> {
     let is_of_question = |word: &BString| {
         word == "-v" || word.ends_with(b".s") || word.contains_str(as_bytes(site.scratch))

@@ -6,7 +6,7 @@ use bstr::{BString, ByteSlice};
 use crate::base::words;
 use crate::inputs::search_path::SearchPath;
 
-/// Where a driver looks for its own parts, as `-print-search-dirs` lists them.
+/// Where gcc or clang looks for its own parts, as `-print-search-dirs` lists them.
 #[derive(Default, PartialEq, Debug)]
 pub struct OwnDirectories {
     pub programs: Vec<BString>,
@@ -16,7 +16,7 @@ pub struct OwnDirectories {
 }
 
 impl OwnDirectories {
-    /// `library_path` is the one directory that the driver was given in `LIBRARY_PATH`.
+    /// `library_path` is the one directory that the compiler was given in `LIBRARY_PATH`.
     pub fn parse(stdout: &[u8], library_path: &[u8]) -> Option<Self> {
         let list = |label: &str| {
             let mut lines = stdout.lines();
@@ -43,10 +43,10 @@ impl OwnDirectories {
 #[derive(Default, Debug)]
 pub struct SelfReport {
     pub is_clang: bool,
-    /// The name that gcc's driver was started under.
-    pub driver: Option<BString>,
-    /// The commands that the driver ran: the compiler proper, and then the assembler if that is a
-    /// program of its own.
+    /// The name that gcc itself was started under.
+    pub front_program: Option<BString>,
+    /// The commands that the front program ran: the compiler proper, and then the assembler if that
+    /// is a program of its own.
     pub commands: Vec<Vec<BString>>,
     /// gcc's spec files and clang's configuration files.
     pub configuration_files: Vec<BString>,
@@ -95,9 +95,9 @@ impl SelfReport {
         (is_whole && (is_gcc || report.is_clang)).then_some(report)
     }
 
-    /// The name that the driver gives for itself. clang is its own compiler proper.
-    pub fn driver(&self) -> &BString {
-        self.driver.as_ref().unwrap_or(&self.commands[0][0])
+    /// The name that the front program gives for itself. clang is its own compiler proper.
+    pub fn front_program(&self) -> &BString {
+        self.front_program.as_ref().unwrap_or(&self.commands[0][0])
     }
 
     fn add_indented_line(&mut self, section: Section, text: &[u8]) {
@@ -110,8 +110,9 @@ impl SelfReport {
 
     fn add_labelled_line(&mut self, line: &[u8]) {
         let after = |label: &str| line.strip_prefix(label.as_bytes());
-        if let Some(driver) = after("COLLECT_GCC=") {
-            self.driver.get_or_insert_with(|| driver.into());
+        if let Some(front_program) = after("COLLECT_GCC=") {
+            self.front_program
+                .get_or_insert_with(|| front_program.into());
         } else if let Some(target) = after("Target: ") {
             self.target = target.into();
         } else if let Some(directory) = after("InstalledDir: ") {
@@ -181,7 +182,7 @@ End of search list.
             .collect();
         assert!(!report.is_clang);
         assert_eq!(programs, ["/usr/lib/gcc/cc1plus", "as"]);
-        assert_eq!(report.driver.unwrap(), "gcc");
+        assert_eq!(report.front_program.unwrap(), "gcc");
         assert_eq!(report.configuration_files, ["/etc/my.specs"]);
         assert_eq!(report.search.quoted, ["quoted"]);
         assert_eq!(report.search.angled, ["/usr/include"]);

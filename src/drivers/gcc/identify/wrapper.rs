@@ -12,11 +12,11 @@ use crate::base::{locate, script};
 use crate::drivers::common::inquiry::Inquiry;
 use crate::drivers::gcc::compiler::Wrapper;
 
-/// These promise the result of the compiler behind them.
+/// These caches give the same result as the compiler that they run.
 const CACHES: &[&str] = &["ccache", "sccache"];
-/// Part of what gcc's driver prints with `-v`. A mark must be a message, which is looked up for
+/// Part of what gcc itself prints with `-v`. A mark must be a message, which is looked up for
 /// translation and so stays whole. An optimiser may split a string that is only copied.
-const GCC_DRIVER_MARK: &str = "Using built-in specs.";
+const GCC_MARK: &str = "Using built-in specs.";
 /// Part of what gcc's compilers proper and the GNU assembler print with their versions.
 const COMPILER_MARK: &str = "compiled by GNU C";
 const ASSEMBLER_MARK: &str = "GNU assembler";
@@ -24,9 +24,11 @@ const ASSEMBLER_MARK: &str = "GNU assembler";
 pub fn around(inquiry: &Inquiry, program: &Path, report: &SelfReport) -> Wrapper {
     if !runs_real_programs(inquiry, report) {
         Wrapper::Opaque
-    } else if is_driver(inquiry, program, report) {
+    } else if is_front_program(inquiry, program, report) {
         Wrapper::None
-    } else if behind(inquiry, program).is_some_and(|inner| is_driver(inquiry, &inner, report)) {
+    } else if behind(inquiry, program)
+        .is_some_and(|inner| is_front_program(inquiry, &inner, report))
+    {
         Wrapper::Transparent
     } else {
         Wrapper::Opaque
@@ -38,7 +40,7 @@ pub fn is_opaque_script(program: &Path) -> bool {
     is_script(program) && fs::read(program).is_ok_and(|text| script::handed_over(&text).is_none())
 }
 
-/// A driver runs whatever it finds under the names of its compiler proper and its assembler.
+/// gcc runs whatever it finds under the names of its compiler proper and its assembler.
 fn runs_real_programs(inquiry: &Inquiry, report: &SelfReport) -> bool {
     let site = inquiry.site;
     // clang's first command is clang itself.
@@ -57,15 +59,15 @@ fn runs_real_programs(inquiry: &Inquiry, report: &SelfReport) -> bool {
     })
 }
 
-fn is_driver(inquiry: &Inquiry, program: &Path, report: &SelfReport) -> bool {
+fn is_front_program(inquiry: &Inquiry, program: &Path, report: &SelfReport) -> bool {
     let site = inquiry.site;
-    let reported = site.env.which(report.driver(), site.view.cwd);
+    let reported = site.env.which(report.front_program(), site.view.cwd);
     let is_reported = reported
         .is_some_and(|reported| reported.canonicalize().ok() == program.canonicalize().ok());
     // clang reports its real path. gcc reports the name that it was given, which can be a wrapper's.
     is_reported
         && !is_script(program)
-        && (report.is_clang || inquiry.holds_text(as_bytes(program), GCC_DRIVER_MARK))
+        && (report.is_clang || inquiry.holds_text(as_bytes(program), GCC_MARK))
 }
 
 /// The program that a transparent wrapper hands over to.

@@ -1,9 +1,8 @@
-//! Under bases, tools get flags and names that the plain compiler would not give them. This file finds the
-//! calls in which those could change what the program does, or what an error says. Such a call runs
-//! again with the true paths.
+//! This module finds the calls in which bases could change what the program does, or what an error
+//! says. Such a call runs again with the true paths.
 //!
 //! Bases reach a tool in three ways: the flags of the prefix maps, a relative `__FILE__`, and a module
-//! id that is made from a relative path. nvcc's driver sees to the last.
+//! id that is made from a relative path. `nvcc/module_id` checks the last.
 
 mod file_macro;
 
@@ -16,10 +15,10 @@ use bstr::{BString, ByteSlice};
 use super::compiler::{Wrapper, compiler_of};
 use super::flags;
 use crate::base::os::{as_bytes, as_path};
-use crate::cpp::position_builtins::{self, Reach};
+use crate::cpp::position_builtins;
 use crate::cpp::{lexer, markers, named_lines};
 use crate::inputs::bases::prefix_maps::Target;
-use crate::plan::{Artifact, CompileError, Context, Outcome, Stop};
+use crate::plan::{Artifact, Context, Outcome, Stop};
 use file_macro::{RelativePaths, Use};
 
 /// The names of symbols hold the module id after one of these.
@@ -28,7 +27,7 @@ const BEFORE_MODULE_ID: &[&str] = &["_GLOBAL__N__", "_INTERNAL_", "__nv_static_"
 /// How a relative path starts in a literal or a message.
 const RELATIVE_PATHS: &[&str] = &["\"./", "'./", "error: ./"];
 
-/// Looks at a stage's program, before anything runs.
+/// Asks for the true paths if the stage's program could rewrite paths unseen.
 pub fn check_tool(context: Context) -> Result<(), Stop> {
     let bases = &context.call.bases;
     let Some(host) = compiler_of(context.tool()).filter(|_| !bases.is_empty()) else {
@@ -37,24 +36,21 @@ pub fn check_tool(context: Context) -> Result<(), Stop> {
     if host.wrapper == Wrapper::Opaque {
         return doubt("the wrapper around the host compiler could rewrite paths");
     }
-    if host
-        .prefix_maps
-        .iter()
-        .any(|map| bases.is_mapped_unseen(map))
-    {
+    let mut maps = host.prefix_maps.iter();
+    if maps.any(|map| bases.is_mapped_unseen(map)) {
         return doubt("the host compiler gets a prefix map that is not on the command line");
     }
     Ok(())
 }
 
-/// Looks at the preprocessed text of a user's source.
+/// Asks for the true paths if the code of a user's source could depend on its own path.
 pub fn check_text(context: Context, text: &[u8]) -> Result<(), Stop> {
     let bases = &context.call.bases;
     if bases.is_empty() || context.stage().source().is_none() {
         return Ok(());
     }
     // The front ends know no prefix maps, so they would give `__builtin_FILE()` another path.
-    if position_builtins::reach(text) == Reach::Anywhere {
+    if position_builtins::asking_files(text).is_none() {
         return doubt("the code may use __builtin_FILE or source_location");
     }
     let system_headers: HashSet<&[u8]> = markers::entered(text)
@@ -84,9 +80,8 @@ pub fn check_text(context: Context, text: &[u8]) -> Result<(), Stop> {
 /// What `__FILE__` gives in the files of a text, where that is not what it gives without bases.
 fn relative_paths(context: Context, text: &[u8]) -> RelativePaths {
     let bases = &context.call.bases;
-    let names: HashSet<&[u8]> = markers::all(text).map(|marker| marker.name).collect();
     let mut paths = Vec::new();
-    for name in names {
+    for name in markers::names(text) {
         let local = bases.local(name);
         let is_mapped = local != name && bases.is_made_relative(&local, Target::Macro);
         let given = if is_mapped {
@@ -137,7 +132,7 @@ fn has_macro_for_base(context: Context) -> bool {
     })
 }
 
-/// Looks at the result of a stage. A compile error must be worded as it would be without bases.
+/// Asks for the true paths if a compile error could be worded differently without bases.
 ///
 /// `texts` are the preprocessed texts that the stage's input was made from.
 pub fn check_result(
@@ -148,17 +143,12 @@ pub fn check_result(
     if let Err(Stop::CompileError(error)) = &result
         && !context.call.bases.is_empty()
     {
-        check_error(context, error, texts)?;
+        check_messages(context, &error.messages.joined(), texts)?;
     }
     result
 }
 
-fn check_error(
-    context: Context,
-    error: &CompileError,
-    texts: &[Arc<Artifact>],
-) -> Result<(), Stop> {
-    let messages = error.messages.joined();
+fn check_messages(context: Context, messages: &[u8], texts: &[Arc<Artifact>]) -> Result<(), Stop> {
     let mention = |signs: &[&str]| signs.iter().any(|sign| messages.contains_str(sign));
     if mention(&["-prefix-map"]) {
         return doubt("a message names a prefix map");
@@ -175,7 +165,7 @@ fn check_error(
         let paths = relative_paths(context, text.bytes());
         let lines = lexer::code_lines(text.bytes());
         let with_path = lines.filter(|line| paths.occur_in(line.text));
-        if named_lines::names_any(&messages, with_path) {
+        if named_lines::names_any(messages, with_path) {
             return doubt("a message names a line that uses __FILE__");
         }
     }

@@ -101,21 +101,15 @@ fn complete_link(link: &mut LinkPlan, call: &Call, invocation: &Invocation) {
 /// belong, and only the stages before it are cached. This refuses the plans in which that would not
 /// be exact or would gain nothing.
 fn prepare_for_side_files(plan: &mut Plan) -> Result<(), Bypass> {
-    let host_stages = plan
-        .stages
-        .iter()
-        .filter(|stage| gcc::tools::runs_in(stage));
+    let host_stages = plan.stages.iter().filter(|it| gcc::tools::runs_in(it));
     let host_flags: Vec<_> = host_stages.flat_map(Stage::texts).cloned().collect();
     let Some(flag) = host_flags.into_iter().find(flags::asks_for_side_file) else {
         return Ok(());
     };
     // A second compile could write its files although nvcc would have stopped before it.
-    let mut compiles = plan
-        .stages
-        .iter()
-        .filter(|stage| stage.tool == HOST_COMPILE);
-    let has_device_code = compiles.next().is_some_and(|only| !only.reads.is_empty());
-    if !has_device_code || compiles.next().is_some() || plan.link.is_some() {
+    let compiles = Vec::from_iter(plan.stages_of(HOST_COMPILE));
+    let is_one_with_device_code = matches!(compiles[..], [only] if !only.reads.is_empty());
+    if !is_one_with_device_code || plan.link.is_some() {
         return Err(Reason::SideOutput.at(&flag));
     }
 

@@ -103,7 +103,7 @@ impl Planner {
         Ok(())
     }
 
-    /// Interprets the next word of `stage`, and notes the file that it reads or writes, if any.
+    /// Interprets the next word of `stage`, and adds any file in it to the reads or the writes.
     fn parse_arg(
         &mut self,
         stage: &mut Stage,
@@ -285,7 +285,7 @@ fn tool_of(words: &[BString]) -> Option<Tool> {
         .find(|tool| program == tool.name)
     {
         Some(tool) => Some(tool),
-        // The host compiler can have any name, so its flags give it away.
+        // The host compiler can have any name, so it is recognised by its flags.
         None if has("-E") && has("-x") => Some(PREPROCESS),
         None if has("-c") && has("-x") => Some(HOST_COMPILE),
         None => None,

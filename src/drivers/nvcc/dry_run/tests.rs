@@ -102,12 +102,7 @@ fn every_toolkit_gives_the_same_shapes() {
         let dry_runs = recordings(toolkit);
         for (call, expected) in SHAPES.iter().enumerate() {
             let plan = plan_of(dry_runs[call].as_bytes(), true).unwrap();
-            let count = |tool| {
-                plan.stages
-                    .iter()
-                    .filter(|stage| stage.tool == tool)
-                    .count()
-            };
+            let count = |tool| plan.stages_of(tool).count();
             let outputs = plan.files.iter().filter(|file| file.is_output);
             let outputs: Vec<_> = outputs.map(|file| file.path.to_str().unwrap()).collect();
             let shape = Shape {

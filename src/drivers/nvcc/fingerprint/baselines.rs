@@ -1,8 +1,8 @@
 //! This file stores the texts on which cicc has run, and the fingerprints that have been worked out.
-//! Both are ordinary entries, so they travel through a remote
-//! cache and a bundle.
+//! Both are ordinary entries, so they travel through a remote cache and a bundle.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use bstr::BString;
 use serde::{Deserialize, Serialize};
@@ -10,12 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::edit::UsedLines;
 use super::rules::Times;
 use crate::base::codec;
-use crate::base::content::Content;
-use crate::base::digest::{Blob, Digest};
-use crate::engine::Task;
-use crate::plan::{Artifact, Context};
-use crate::run::Activity;
-use crate::store::{Entry, EntryId, Store};
+use crate::base::digest::Digest;
+use crate::engine::{Entries, Task};
+use crate::plan::Artifact;
+use crate::store::{Entry, EntryId};
 
 /// One earlier run of cicc on a source. This is stored as its entry's condition.
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,22 +48,15 @@ pub struct BaselineText {
 
 /// The baselines of one source, architecture and set of flags, which all share one key.
 pub struct Baselines<'a> {
-    store: &'a Store,
-    source: BString,
-    key: Digest,
+    pub entries: Entries<'a>,
+    pub key: Digest,
 }
 
-impl<'a> Baselines<'a> {
-    pub fn new(task: &Task<'a>, key: Digest) -> Self {
-        let Context { call, plan, .. } = task.context;
-        let (store, source) = (task.entries.store, call.title(plan));
-        Self { store, source, key }
-    }
-
+impl Baselines<'_> {
     /// The latest comes first, and this machine's before the remote's.
     pub fn list(&self) -> Vec<Baseline> {
         let mut all: Vec<Baseline> = Vec::new();
-        self.store.find(self.key, |_, encoded| {
+        self.entries.store.find(self.key, |_, encoded| {
             let baseline: Baseline = codec::decode(encoded)?;
             if all.iter().all(|known| known.result != baseline.result) {
                 all.push(baseline);
@@ -78,7 +69,7 @@ impl<'a> Baselines<'a> {
     /// `None` if the content was not kept, or has been evicted.
     pub fn content_of(&self, baseline: &Baseline) -> Option<BaselineText> {
         let is_wanted = |entry: &Entry, _: &[u8]| (entry.variant == baseline.result).then_some(());
-        let parts = self.store.find(self.key, is_wanted)?.parts;
+        let parts = self.entries.store.find(self.key, is_wanted)?.parts;
         let [text, used_lines] = parts.try_into().ok()?;
         Some(BaselineText {
             text: text.bytes().ok()?.into_owned(),
@@ -86,62 +77,45 @@ impl<'a> Baselines<'a> {
         })
     }
 
-    /// A baseline without content only says that probing does not pay.
+    /// `content` is left out if probing cannot pay. The baseline then keeps the times that say so.
     pub fn add(
         &self,
         baseline: &Baseline,
-        content: Option<(&Artifact, UsedLines)>,
-        activity: &mut Activity,
+        content: Option<(&Arc<Artifact>, UsedLines)>,
+        task: &mut Task,
     ) {
-        let encoded = codec::encode(baseline);
-        let mut entry = self.entry("baseline", baseline.result);
-        entry.condition = Some(Blob::of(&encoded));
-        let mut parts: Vec<Content> = Vec::new();
-        let content = content.map(|(text, used_lines)| (text, codec::encode(&used_lines)));
+        let mut parts = Vec::new();
         if let Some((text, used_lines)) = content {
-            entry.parts.push(("text".into(), text.blob()));
-            entry
-                .parts
-                .push(("used lines".into(), Blob::of(&used_lines)));
-            parts = vec![text.content().clone(), used_lines.into()];
+            let used_lines = Artifact::new(codec::encode(&used_lines));
+            parts.push(("text".into(), text.clone()));
+            parts.push(("used lines".into(), used_lines));
         }
-        let stored = self.store.put(self.key, &entry, &encoded, &parts);
-        activity.stored.extend(stored);
+        let entry = self.entries.blank("baseline", baseline.result);
+        let condition = codec::encode(baseline);
+        let stored = self.entries.put(self.key, entry, &condition, parts);
+        task.activity.stored.extend(stored);
     }
 
     /// Counts a baseline among the call's entries, so that a bundle of the build holds it.
-    pub fn note_use(&self, result: Digest, activity: &mut Activity) {
-        activity.entries.push(EntryId {
-            key: self.key,
-            variant: result,
-        });
+    pub fn count_use(&self, result: Digest, task: &mut Task) {
+        let (key, variant) = (self.key, result);
+        task.activity.entries.push(EntryId { key, variant });
     }
 
     /// The fingerprint of a version of the text, if it has been worked out before.
-    pub fn fingerprint_of(&self, version: Digest, activity: &mut Activity) -> Option<Digest> {
+    pub fn fingerprint_of(&self, version: Digest, task: &mut Task) -> Option<Digest> {
         let key = fingerprint_key(version);
-        let found = self.store.find(key, |entry, _| Some(entry.variant))?;
-        let variant = found.verdict;
-        activity.entries.push(EntryId { key, variant });
-        Some(variant)
+        let entry = self.entries.store.find(key, |_, _| Some(()))?.entry;
+        task.activity.entries.push(entry.id_under(key));
+        Some(entry.variant)
     }
 
     /// The fingerprint is the entry's variant, so reading it takes one round trip.
-    pub fn keep_fingerprint(&self, version: Digest, fingerprint: Digest, activity: &mut Activity) {
-        let entry = self.entry("fingerprint", fingerprint);
+    pub fn keep_fingerprint(&self, version: Digest, fingerprint: Digest, task: &mut Task) {
         let key = fingerprint_key(version);
-        activity
-            .entries
-            .extend(self.store.put(key, &entry, &[], &[]));
-    }
-
-    fn entry(&self, kind: &str, variant: Digest) -> Entry {
-        Entry {
-            variant,
-            kind: kind.into(),
-            source: self.source.clone(),
-            ..Entry::default()
-        }
+        let entry = self.entries.blank("fingerprint", fingerprint);
+        let stored = self.entries.put(key, entry, &[], Vec::new());
+        task.activity.entries.extend(stored);
     }
 }
 

@@ -44,9 +44,7 @@ pub fn used_lines(device_source: &DeviceSource) -> UsedLines {
 /// `used` is what the old text's device code was made from. If it is empty, because that is not
 /// known, all device code of the source itself counts as used.
 pub fn between(old: &[u8], new: &[u8], used: &UsedLines) -> Edit {
-    let source = markers::all(new)
-        .next()
-        .map_or(&b""[..], |first| first.name);
+    let source = markers::source_name(new);
     let is_used = |line: &Line| match used.get(line.position.file.as_bstr()) {
         Some(numbers) => numbers.contains(&line.position.line),
         None => used.is_empty() && line.position.file == source,

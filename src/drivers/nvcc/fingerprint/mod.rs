@@ -41,7 +41,7 @@ use crate::base::digest::Digest;
 use crate::cpp::{markers, positions};
 use crate::drivers::gcc::tools::{PREPROCESS, PREPROCESSED};
 use crate::engine::Task;
-use crate::plan::{Action, Artifact, Decision, Outcome, Stop, Tool};
+use crate::plan::{Action, Artifact, Outcome, Setback, Stop, Tool};
 use baselines::{Baseline, Baselines};
 use device_source::DeviceSource;
 use edit::Edit;
@@ -59,8 +59,9 @@ struct BaselineSearch<'a, 'b> {
     is_pointless: Cancelled<'b>,
 }
 
-/// Runs a front end's keyed action. If that is cicc and its text is new, this first looks for an earlier
-/// text with the same device code. It gives the action up as soon as `is_pointless` says so.
+/// Runs a front end's keyed action. If that is cicc and its text is new, this first looks for an
+/// earlier text with the same device code. It gives the action up as soon as `is_pointless` says
+/// so.
 pub fn run<'a>(
     task: &mut Task<'a>,
     draft: &Draft<'a>,
@@ -72,15 +73,13 @@ pub fn run<'a>(
     };
     if task.mode.may_reuse {
         if let Some(outcome) = task.find(action, None) {
-            search
-                .baselines
-                .note_use(search.result_key(), &mut task.activity);
+            search.baselines.count_use(search.result_key(), task);
             return Ok(outcome);
         }
         let earlier = search.baselines.list();
         if !earlier.is_empty() {
-            let decision = search.among(task, earlier)?;
-            if let Some(outcome) = task.consider(SHORTCUT, decision) {
+            let found = search.among(task, earlier);
+            if let Some(outcome) = task.conclude(SHORTCUT, found)? {
                 return Ok(outcome);
             }
         }
@@ -121,14 +120,17 @@ impl<'a, 'b> BaselineSearch<'a, 'b> {
             return None;
         }
         let decision = rules::decide(draft.context, draft.line_numbers, task.mode.shortcuts);
-        if decision != Decision::Taken(()) {
+        if decision.is_err() {
             task.consider(SHORTCUT, decision)?;
         }
         Some(Self {
             draft,
             action,
             text: action.input_in(draft.context.plan, PREPROCESSED)?,
-            baselines: Baselines::new(task, draft.key_of_all_versions(action)),
+            baselines: Baselines {
+                entries: task.entries,
+                key: draft.key_of_all_versions(action),
+            },
             is_pointless,
         })
     }
@@ -157,77 +159,54 @@ impl<'a, 'b> BaselineSearch<'a, 'b> {
             .portable(&call.absolute(&call.command_line.likely_output))
     }
 
-    fn among(
-        &self,
-        task: &mut Task<'a>,
-        mut earlier: Vec<Baseline>,
-    ) -> Result<Decision<Outcome>, Stop> {
+    /// Finds a baseline with the same device code as the new text, and returns its result.
+    fn among(&self, task: &mut Task<'a>, mut earlier: Vec<Baseline>) -> Result<Outcome, Setback> {
         let (id, output) = (self.module_id(), self.output());
         earlier.retain(|baseline| baseline.module_id == id);
         earlier.sort_by_key(|baseline| baseline.output != output);
-        let Some(latest) = earlier.first() else {
-            return Ok(Decision::refused("the module id changed"));
-        };
-        let fingerprint = match self.own_fingerprint(task, latest)? {
-            Decision::Taken(fingerprint) => fingerprint,
-            Decision::Refused(reason) => return Ok(Decision::Refused(reason)),
-        };
+        let latest = earlier.first().ok_or("the module id changed")?;
+        let fingerprint = Some(self.own_fingerprint(task, latest)?);
 
+        let mut known = |baseline: &Baseline| self.baselines.fingerprint_of(baseline.version, task);
         let mut same = earlier.iter().find(|baseline| {
-            baseline.quoted_files == latest.quoted_files
-                && self
-                    .baselines
-                    .fingerprint_of(baseline.version, &mut task.activity)
-                    == Some(fingerprint)
+            baseline.quoted_files == latest.quoted_files && known(baseline) == fingerprint
         });
         // Probing the latest baseline was put off until now. Older ones count only if they are known.
         if same.is_none()
-            && self
-                .baselines
-                .fingerprint_of(latest.version, &mut task.activity)
-                .is_none()
+            && known(latest).is_none()
             && let Some(content) = self.baselines.content_of(latest)
             && self.probe(task, latest.version, &content.text, &latest.exact_files())?
-                == Some(fingerprint)
+                == fingerprint
         {
             same = Some(latest);
         }
-        let Some(baseline) = same else {
-            return Ok(Decision::refused("the device code or its messages changed"));
-        };
-        let Some(outcome) = task.find(self.action, Some(baseline.result)) else {
-            let reason = "the earlier result is gone, or its messages name a file that changed";
-            return Ok(Decision::refused(reason));
-        };
-        self.baselines.note_use(baseline.result, &mut task.activity);
+        let baseline = same.ok_or("the device code or its messages changed")?;
+        let outcome = task
+            .find(self.action, Some(baseline.result))
+            .ok_or("the earlier result is gone, or its messages name a file that changed")?;
+        self.baselines.count_use(baseline.result, task);
         task.activity
             .explain_last_action("the device code did not change");
-        Ok(Decision::Taken(outcome))
+        Ok(outcome)
     }
 
     /// The fingerprint of the new text, if it is known or worth a probe.
-    fn own_fingerprint(
-        &self,
-        task: &mut Task<'a>,
-        latest: &Baseline,
-    ) -> Result<Decision<Digest>, Stop> {
+    fn own_fingerprint(&self, task: &mut Task<'a>, latest: &Baseline) -> Result<Digest, Setback> {
         let version = self.version(&latest.quoted_files);
-        if let Some(known) = self.baselines.fingerprint_of(version, &mut task.activity) {
-            return Ok(Decision::Taken(known));
+        if let Some(known) = self.baselines.fingerprint_of(version, task) {
+            return Ok(known);
         }
         let content = self.baselines.content_of(latest);
         let edit = content.as_ref().map_or(Edit::Other, |old| {
             edit::between(&old.text, self.text.bytes(), &old.used_lines)
         });
-        if let Decision::Refused(reason) = rules::pays(edit, latest.times, task.mode.shortcuts) {
-            return Ok(Decision::Refused(reason));
-        }
+        rules::pays(edit, latest.times, task.mode.shortcuts)?;
         if content.is_none() {
-            return Ok(Decision::refused("the earlier text is gone"));
+            return Err("the earlier text is gone".into());
         }
         let exact_files = &latest.quoted_files | &self.draft.asking_files;
         let fingerprint = self.probe(task, version, self.text.bytes(), &exact_files)?;
-        Ok(fingerprint.map_or_else(|| Decision::refused("the probe failed"), Decision::Taken))
+        Ok(fingerprint.ok_or("the probe failed")?)
     }
 
     /// Works out the fingerprint of a text, and stores it. `None` if the probe fails, which the real
@@ -259,8 +238,7 @@ impl<'a, 'b> BaselineSearch<'a, 'b> {
         };
         let fingerprint = rules::fingerprint(context, &probed, text, positions);
         tracing::debug!(version = %version.short(), "the fingerprint is {}", fingerprint.short());
-        self.baselines
-            .keep_fingerprint(version, fingerprint, &mut task.activity);
+        self.baselines.keep_fingerprint(version, fingerprint, task);
         Ok(Some(fingerprint))
     }
 
@@ -269,9 +247,7 @@ impl<'a, 'b> BaselineSearch<'a, 'b> {
         if let Some(run) = outcome.run.filter(|_| rules::can_be_baseline(outcome)) {
             let mut quoted_files = BTreeSet::new();
             if !outcome.messages.is_empty() {
-                let names: BTreeSet<_> = markers::all(self.text.bytes())
-                    .map(|marker| marker.name)
-                    .collect();
+                let names = markers::names(self.text.bytes());
                 quoted_files.extend(outcome.maybe_mentioned(names).map(BString::from));
             }
             let baseline = Baseline {
@@ -288,22 +264,20 @@ impl<'a, 'b> BaselineSearch<'a, 'b> {
             };
             let could_pay =
                 rules::pays(Edit::HostCodeInSource, baseline.times, task.mode.shortcuts);
-            let content = (could_pay == Decision::Taken(())).then(|| {
+            let content = could_pay.is_ok().then(|| {
                 let device_source =
                     DeviceSource::parse(outcome.aside.as_deref().unwrap_or_default());
-                (&**self.text, edit::used_lines(&device_source))
+                (self.text, edit::used_lines(&device_source))
             });
-            self.baselines.add(&baseline, content, &mut task.activity);
+            self.baselines.add(&baseline, content, task);
         }
-        self.baselines
-            .note_use(self.result_key(), &mut task.activity);
+        self.baselines.count_use(self.result_key(), task);
     }
 
     /// cudafe++ parses the same source as cicc's front end does, so its time is the best measure.
     fn parsing_millis(&self, task: &Task) -> u64 {
         let last_millis = |tool: Tool| {
-            let mut stages = self.draft.context.plan.stages.iter();
-            let stage = stages.find(|stage| stage.tool == tool)?;
+            let stage = self.draft.context.plan.stages_of(tool).next()?;
             Some(task.hints.last_cost(stage)?.millis)
         };
         let estimate = || last_millis(PREPROCESS).unwrap_or(0) * PARSING_BY_PREPROCESSING;

@@ -98,9 +98,7 @@ fn files_to_flatten<'a>(
     }
     if count_lines(text, &flattened) > MAX_FLATTENED_LINES {
         // The rest is most likely a large library that came in through `-I`.
-        let source = markers::all(text)
-            .next()
-            .map_or(&b""[..], |first| first.name);
+        let source = markers::source_name(text);
         let directory = &source[..source.len() - file_name(source).len()];
         flattened.retain(|name| name.starts_with(directory));
         if count_lines(text, &flattened) > MAX_FLATTENED_LINES {
@@ -161,8 +159,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::cpp::positions::without_line_numbers;
-    use crate::cpp::positions::{self, LineBreaks};
+    use crate::cpp::positions::{self, LineBreaks, without_line_numbers};
 
     const FLATTENED: ShownLines = ShownLines::TrueOnlyIn(&BTreeSet::new());
 

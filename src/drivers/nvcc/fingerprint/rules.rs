@@ -16,7 +16,7 @@ use crate::drivers::nvcc::line_numbers::LineNumbers;
 use crate::drivers::nvcc::probe;
 use crate::drivers::nvcc::recorded_positions::NAME_WITH_POSITION;
 use crate::drivers::nvcc::tools::{HOST_SOURCE, MODULE_ID};
-use crate::plan::{Action, Artifact, Context, Decision, Outcome, Paths};
+use crate::plan::{Action, Artifact, Context, Decision, Outcome, Paths, require_on};
 
 pub const SHORTCUT: Shortcut = Shortcut::DeviceFingerprint;
 /// The IR holds the module id, so every probe is given this one.
@@ -37,24 +37,23 @@ pub struct Times {
 
 /// Whether the stage's result can be found by a fingerprint at all.
 pub fn decide(context: Context, line_numbers: LineNumbers, switches: Switches) -> Decision {
-    Decision::if_on(SHORTCUT, switches, || {
-        let is_exact = line_numbers == LineNumbers::Exact;
-        let lacks_shortcut = is_exact.then(|| "it needs the shortcut line-numbers".into());
-        Decision::unless(probe::obstacle(context).or(lacks_shortcut))
-    })
+    require_on(SHORTCUT, switches)?;
+    probe::check(context)?;
+    if line_numbers == LineNumbers::Exact {
+        return Err("it needs the shortcut line-numbers".into());
+    }
+    Ok(())
 }
 
 /// Whether probing is likely to save time.
 pub fn pays(edit: Edit, times: Times, switches: Switches) -> Decision {
     match edit {
-        _ if switches.are_forced() => Decision::Taken(()),
-        Edit::UsedDeviceCode => {
-            Decision::refused("the edit is in device code that the source uses")
-        }
-        _ if times.cicc_millis >= WORTH_PROBING * times.parsing_millis => Decision::Taken(()),
-        // The probe is all but sure to succeed, and such edits come one after another.
-        Edit::HostCodeInSource if times.cicc_millis < QUICK_MILLIS => Decision::Taken(()),
-        _ => Decision::refused("the probe would take about as long as cicc"),
+        _ if switches.are_forced() => Ok(()),
+        Edit::UsedDeviceCode => Err("the edit is in device code that the source uses".into()),
+        _ if times.cicc_millis >= WORTH_PROBING * times.parsing_millis => Ok(()),
+        // After a host edit the probe nearly always matches, and more such edits tend to follow.
+        Edit::HostCodeInSource if times.cicc_millis < QUICK_MILLIS => Ok(()),
+        _ => Err("the probe would take about as long as cicc".into()),
     }
 }
 
@@ -82,7 +81,7 @@ pub fn probe_of(context: Context, cicc: &Action, text: &[u8], positions: ShownLi
         probe.paths = Paths::Relative;
     }
     for (file, input) in &mut probe.inputs {
-        match context.plan.files[*file].format {
+        match context.format_of(*file) {
             PREPROCESSED => *input = Artifact::new(probe_text::prepare(text, positions)),
             MODULE_ID => *input = Artifact::new(FIXED_ID),
             _ => {}
@@ -110,7 +109,7 @@ pub fn fingerprint(
         parts.push(Digest::of(&positions::chosen_code(text, is_used)));
     }
     for (file, artifact) in &probed.files {
-        let is_stub = context.plan.files[*file].format == HOST_SOURCE;
+        let is_stub = context.format_of(*file) == HOST_SOURCE;
         parts.push(if is_stub && positions != ShownLines::True {
             Digest::of(&positions::without_line_numbers(
                 artifact.bytes(),
@@ -134,7 +133,7 @@ mod tests {
                 cicc_millis,
                 parsing_millis,
             };
-            pays(edit, times, Switches::parse(switches).unwrap()) == Decision::Taken(())
+            pays(edit, times, Switches::parse(switches).unwrap()).is_ok()
         };
         assert!(is_taken(Edit::Other, 6500, 1300, "auto"));
         assert!(!is_taken(Edit::Other, 1300, 1300, "auto"));

@@ -9,13 +9,14 @@ use super::rule::SHORTCUT;
 use crate::base::digest::Digest;
 use crate::base::fields::Label;
 use crate::config::shortcuts::Switches;
-use crate::cpp::position_builtins::{self, Reach};
+use crate::cpp::position_builtins::{asking_files, has_assertion};
 use crate::cpp::positions;
 use crate::drivers::gcc::compiler::{HostCompiler, Wrapper, compiler_of};
 use crate::drivers::gcc::tools::HOST_COMPILE;
 use crate::drivers::nvcc::recorded_positions;
 use crate::drivers::nvcc::tools::CICC;
-use crate::plan::{Context, Decision, Key, Stop};
+use crate::engine::Mode;
+use crate::plan::{Context, Decision, Key, Stop, require_on};
 
 const ASKS_FOR_POSITION: &str = "the code may use __builtin_LINE or a relative";
 
@@ -28,26 +29,21 @@ pub struct Choice {
 }
 
 impl Choice {
-    fn in_key(reason: impl Into<String>) -> Self {
+    fn in_key(reason: &str) -> Self {
         Self {
             line_numbers: LineNumbers::InKey,
             asking_files: BTreeSet::new(),
-            decision: Decision::refused(reason),
+            decision: Err(reason.into()),
         }
     }
 
-    /// The key has the same fields whether or not the shortcut is taken, so that turning it off
-    /// costs no entry that was made from the same lines.
-    fn out_of_key(
-        switches: Switches,
-        asking_files: BTreeSet<BString>,
-        decide: impl FnOnce() -> Decision,
-    ) -> Self {
-        let decision = Decision::if_on(SHORTCUT, switches, decide);
+    /// The key has the same fields whether or not the shortcut is taken, so an entry that was made
+    /// from the same lines is still found when the shortcut is off.
+    fn out_of_key(asking_files: BTreeSet<BString>, decision: Decision) -> Self {
         Self {
             line_numbers: match decision {
-                Decision::Taken(()) => LineNumbers::Ignored,
-                Decision::Refused(_) => LineNumbers::Exact,
+                Ok(()) => LineNumbers::Ignored,
+                Err(_) => LineNumbers::Exact,
             },
             asking_files,
             decision,
@@ -55,13 +51,8 @@ impl Choice {
     }
 }
 
-/// `failure` says why stale markers did not do in an earlier run of the stages.
-pub fn for_front_end(
-    context: Context,
-    source: Option<&[u8]>,
-    switches: Switches,
-    failure: Option<&str>,
-) -> Choice {
+/// `source` is the preprocessed text that the front end reads.
+pub fn for_front_end(context: Context, source: Option<&[u8]>, mode: Mode) -> Choice {
     let Some(source) = source else {
         return Choice::in_key("the stage reads no preprocessed source");
     };
@@ -73,23 +64,25 @@ pub fn for_front_end(
     };
     // cicc sees relative paths only with the lines in its key, and PTX cannot be searched for a path.
     let is_cicc_under_bases = context.stage().tool == CICC && !context.call.bases.is_empty();
-    if is_cicc_under_bases && !asking_files.is_empty() && position_builtins::has_assertion(source) {
+    if is_cicc_under_bases && !asking_files.is_empty() && has_assertion(source) {
         return Choice::in_key("an assertion uses __builtin_FILE");
     }
 
-    // Stale markers would only make all stages run again, if the host compile cannot do with them.
+    // If the host compile needs true markers, stale ones would only make all stages run again.
+    let failure = mode.failed.filter(|(shortcut, _)| *shortcut == SHORTCUT);
     let mut readers = host_compilers_that_read(context);
-    let obstacle =
-        readers.find_map(|host| why_host_needs_positions(host).or(failure.map(String::from)));
-    // cudafe++ marks every line of the source, but a stub marks only the lines of kernels.
-    if obstacle.is_some() && context.stage().tool == CICC && switches.is_on(SHORTCUT) {
-        return Choice {
+    let obstacle = readers.find_map(|host| why_host_needs_positions(host).or(failure.unzip().1));
+    let decision = require_on(SHORTCUT, mode.shortcuts);
+    match obstacle.filter(|_| decision.is_ok()) {
+        None => Choice::out_of_key(asking_files, decision),
+        // cudafe++ marks every line of the source, but a stub marks only the lines of kernels.
+        Some(_) if context.stage().tool == CICC => Choice {
             line_numbers: LineNumbers::IgnoredButForMarkers,
             asking_files,
-            decision: Decision::Taken(()),
-        };
+            decision,
+        },
+        Some(obstacle) => Choice::out_of_key(asking_files, Err(obstacle.into())),
     }
-    Choice::out_of_key(switches, asking_files, || Decision::unless(obstacle))
 }
 
 /// `text` is the host compile's own preprocessed text.
@@ -101,7 +94,7 @@ pub fn for_host_compile(
 ) -> Result<Choice, Stop> {
     let asking_files = match why_host_needs_positions(host) {
         Some(obstacle) => Err(obstacle),
-        None => asking_files(text).ok_or_else(|| ASKS_FOR_POSITION.into()),
+        None => asking_files(text).ok_or(ASKS_FOR_POSITION),
     };
     match (asking_files, has_stale_input) {
         (Err(_), true) => Err(failed("the host compile turned out to need line numbers")),
@@ -110,17 +103,9 @@ pub fn for_host_compile(
         (Ok(asking_files), true) => Ok(Choice {
             line_numbers: LineNumbers::Stale,
             asking_files,
-            decision: Decision::Taken(()),
+            decision: Ok(()),
         }),
-        (Ok(files), false) => Ok(Choice::out_of_key(switches, files, || Decision::Taken(()))),
-    }
-}
-
-/// The files whose code can ask for its position. `None` if all lines must stay in the key.
-fn asking_files(text: &[u8]) -> Option<BTreeSet<BString>> {
-    match position_builtins::reach(text) {
-        Reach::Files(files) => Some(files),
-        Reach::Anywhere => None,
+        (Ok(files), false) => Ok(Choice::out_of_key(files, require_on(SHORTCUT, switches))),
     }
 }
 
@@ -141,18 +126,17 @@ fn host_compilers_that_read(context: Context<'_>) -> impl Iterator<Item = &HostC
         .filter_map(|(_, tool)| compiler_of(tool))
 }
 
-fn why_host_needs_positions(host: &HostCompiler) -> Option<String> {
-    let reason = if host.wrapper == Wrapper::Opaque {
-        "the wrapper around the host compiler could add any flag"
+fn why_host_needs_positions(host: &HostCompiler) -> Option<&'static str> {
+    if host.wrapper == Wrapper::Opaque {
+        Some("the wrapper around the host compiler could add any flag")
     } else if host.is_clang {
         // Such a name can reach the object through `__func__`, a constant expression, or OpenMP.
-        "clang names lambdas and unnamed types by their positions"
+        Some("clang names lambdas and unnamed types by their positions")
     } else if host.traits.uses_positions {
-        "a host flag may use positions, as -g, -flto and sanitizers do"
+        Some("a host flag may use positions, as -g, -flto and sanitizers do")
     } else {
-        return None;
-    };
-    Some(reason.into())
+        None
+    }
 }
 
 /// Makes the call run its stages again, with no stale markers for the host compile.
@@ -165,38 +149,33 @@ mod tests {
     use super::*;
     use crate::drivers::nvcc::testing::Example;
     use crate::drivers::nvcc::tools::CUDAFE;
+    use crate::plan::Tool;
 
-    fn for_cicc(example: &Example, source: &str, switches: Switches) -> LineNumbers {
+    fn choose(example: &Example, tool: Tool, source: &str) -> LineNumbers {
         let call = example.call();
-        for_front_end(call.at(CICC), Some(source.as_bytes()), switches, None).line_numbers
+        let mode = Mode::of(call.call.config);
+        for_front_end(call.at(tool), Some(source.as_bytes()), mode).line_numbers
     }
 
     #[test]
     fn a_front_end_keeps_line_numbers_that_flags_or_code_ask_for() {
+        let off = Example::new(&[("NVCACHE_SHORTCUTS", "-line-numbers")]);
+        assert_eq!(choose(&off, CICC, "int x;"), LineNumbers::Exact);
         let mut example = Example::new(&[]);
-        let on = Switches::default();
-        assert_eq!(for_cicc(&example, "int x;", on), LineNumbers::Ignored);
-        assert_eq!(
-            for_cicc(&example, "int x;", Switches::OFF),
-            LineNumbers::Exact
-        );
-        assert_eq!(
-            for_cicc(&example, "struct S { int line = __builtin_LINE(); };", on),
-            LineNumbers::InKey
-        );
+        assert_eq!(choose(&example, CICC, "int x;"), LineNumbers::Ignored);
+        let asking = "struct S { int line = __builtin_LINE(); };";
+        assert_eq!(choose(&example, CICC, asking), LineNumbers::InKey);
         example.add_flag(CICC, "-generate-line-info");
-        assert_eq!(for_cicc(&example, "int x;", on), LineNumbers::InKey);
+        assert_eq!(choose(&example, CICC, "int x;"), LineNumbers::InKey);
     }
 
     #[test]
     fn a_host_compile_that_needs_positions_gets_no_stale_markers() {
         let mut example = Example::new(&[]);
         example.change_host(|host| host.traits.uses_positions = true);
-        let call = example.call();
-        let on = Switches::default();
-        let cudafe = for_front_end(call.at(CUDAFE), Some(b"int x;"), on, None);
-        assert_eq!(cudafe.line_numbers, LineNumbers::Exact);
+        assert_eq!(choose(&example, CUDAFE, "int x;"), LineNumbers::Exact);
 
+        let (call, on) = (example.call(), Switches::default());
         let host = compiler_of(call.at(HOST_COMPILE).tool()).unwrap();
         let choice = for_host_compile(host, b"", false, on).ok().unwrap();
         assert_eq!(choice.line_numbers, LineNumbers::InKey);

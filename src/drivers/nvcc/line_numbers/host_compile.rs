@@ -21,18 +21,14 @@ use crate::plan::{Action, Artifact, Context, Fit, Outcome, Stop};
 pub fn prepare(task: &mut Task, action: Action) -> Result<Prepared, Stop> {
     let context = task.context;
     let mut prepared = compile::prepare(task, action)?;
-    let Some(text) = prepared
-        .text
-        .as_ref()
-        .filter(|_| prepared.action.key().is_some())
-    else {
+    let Some(text) = prepared.text_of_key() else {
         return Ok(prepared);
     };
     let has_stale_input = !stale_inputs(&prepared.action).is_empty();
     let host = compiler::require(context)?;
     let choice =
         choice::for_host_compile(host, text.bytes(), has_stale_input, task.mode.shortcuts)?;
-    add_source(context, &mut prepared.action, text, &choice, passes(task));
+    add_source(context, &mut prepared.action, &text, &choice, passes(task));
     task.consider(SHORTCUT, choice.decision);
     Ok(prepared)
 }
@@ -94,9 +90,7 @@ fn stale_inputs(action: &Action) -> Vec<Arc<Artifact>> {
 fn passes(task: &Task) -> Vec<Arc<Artifact>> {
     let plan = task.context.plan;
     let reads = task.context.stage().reads.iter();
-    let front_ends = reads.filter_map(|&file| plan.producer(file));
-    let texts =
-        front_ends.filter_map(|stage| plan.file_in(&plan.stages[stage].reads, PREPROCESSED));
+    let texts = reads.filter_map(|&file| plan.file_in(plan.sources_of(file), PREPROCESSED));
     texts
         .filter_map(|file| task.board.file(file).cloned())
         .collect()

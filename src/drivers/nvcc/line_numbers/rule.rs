@@ -107,13 +107,13 @@ impl Proviso for Rule {
             marked.is_some_and(|(last_lines, code)| self.marked_code(last_lines) == Some(*code))
         };
         if self.line_numbers != LineNumbers::Stale && is_from_same_lines {
-            Decision::Taken(Fit::Exact)
+            Ok(Fit::Exact)
         } else if self.line_numbers == LineNumbers::Exact || result_depends_on_them() {
-            Decision::refused("the stored result or its messages hold line numbers")
+            Err("the stored result or its messages hold line numbers".into())
         } else if self.line_numbers == LineNumbers::IgnoredButForMarkers && markers_still_hold() {
-            Decision::Taken(Fit::Exact)
+            Ok(Fit::Exact)
         } else {
-            Decision::Taken(Fit::StaleMarkers)
+            Ok(Fit::StaleMarkers)
         }
     }
 
@@ -137,7 +137,7 @@ impl Rule {
     fn marked_code(&self, last_lines: &BTreeMap<BString, u64>) -> Option<Digest> {
         let text = self.passes.first()?.bytes();
         // A name that the tool has spelled in another way would stand for no code.
-        let names: HashSet<&[u8]> = markers::all(text).map(|marker| marker.name).collect();
+        let names = markers::names(text);
         let is_before_last = |file: &[u8], number| {
             last_lines
                 .get(file.as_bstr())
@@ -202,11 +202,7 @@ mod tests {
             (Stale, "other", false, Some(Fit::StaleMarkers)),
         ] {
             let decision = rule("same", line_numbers).judge(&made_from(text, matter), b"");
-            assert_eq!(
-                decision.taken(),
-                expected,
-                "{line_numbers:?} {text} {matter}"
-            );
+            assert_eq!(decision.ok(), expected, "{line_numbers:?} {text} {matter}");
         }
     }
 
@@ -227,8 +223,7 @@ mod tests {
         let will_do = |text, terms| {
             rule(text, LineNumbers::Ignored)
                 .judge(&entry, terms)
-                .taken()
-                .is_some()
+                .is_ok()
         };
 
         let other_file_moved = "# 1 \"a.cu\"\n\nint x;\n# 1 \"a.h\" 1\nint y;\n";

@@ -10,7 +10,7 @@ use crate::cpp::positions::{self, LineBreaks};
 use crate::drivers::gcc::tools::PREPROCESSED;
 use crate::drivers::nvcc::probe;
 use crate::engine::Task;
-use crate::plan::{Action, Artifact, Decision, Fit, Outcome, Stop};
+use crate::plan::{Action, Artifact, FileId, Fit, Outcome, Setback, Stop};
 
 /// `outcome` was found or made for `cicc`, whose key ignores line numbers but for the markers.
 pub fn with_true_markers(
@@ -23,33 +23,32 @@ pub fn with_true_markers(
     let Some((stub_file, stub)) = files.find(|(_, file)| file.fit == Fit::StaleMarkers) else {
         return Ok(outcome);
     };
-    let decision = match probe::obstacle(task.context) {
-        Some(obstacle) => Decision::Refused(obstacle),
-        None => {
-            let probed = task.try_unless(&probe::action(task.context, cicc), is_pointless)?;
-            let fresh = probed.and_then(|probed| probed.file(*stub_file).cloned());
-            judge_fresh_stub(stub, fresh)
-        }
-    };
-    if let Some(fresh) = task.consider(SHORTCUT, decision) {
+    let fresh = fresh_stub(task, cicc, *stub_file, stub, is_pointless);
+    if let Some(fresh) = task.conclude(SHORTCUT, fresh)? {
         *stub = fresh;
         return Ok(outcome);
     }
     let mut exact = cicc.clone();
-    if let Some((key, text)) = exact
-        .key_mut()
-        .zip(cicc.input_in(task.context.plan, PREPROCESSED))
-    {
+    let text = cicc.input_in(task.context.plan, PREPROCESSED);
+    if let Some((key, text)) = exact.key_mut().zip(text) {
         key.proviso = Some(Arc::new(Rule::for_front_end(text, LineNumbers::Exact)));
     }
     task.run_unless(&exact, is_pointless)
 }
 
-/// Whether the stub that a probe has made may take the place of one with stale markers.
-fn judge_fresh_stub(stale: &Artifact, fresh: Option<Arc<Artifact>>) -> Decision<Arc<Artifact>> {
+/// Has a probe make the stub again. The new one must differ from `stale` only in its line numbers.
+fn fresh_stub(
+    task: &mut Task,
+    cicc: &Action,
+    file: FileId,
+    stale: &Artifact,
+    is_pointless: Cancelled,
+) -> Result<Arc<Artifact>, Setback> {
+    probe::check(task.context)?;
+    let probed = task.try_unless(&probe::action(task.context, cicc), is_pointless)?;
     let code = |stub: &Artifact| positions::without_line_numbers(stub.bytes(), LineBreaks::Kept);
-    match fresh {
-        Some(fresh) if code(&fresh) == code(stale) => Decision::Taken(fresh),
-        _ => Decision::refused("the probe did not give the same stub"),
+    match probed.as_ref().and_then(|probed| probed.file(file)) {
+        Some(fresh) if code(fresh) == code(stale) => Ok(fresh.clone()),
+        _ => Err("the probe did not give the same stub".into()),
     }
 }

@@ -7,21 +7,20 @@
 
 use crate::config::Config;
 use crate::config::shortcuts::{Shortcut, Switches};
-use crate::plan::{Action, Caching, Decision, FileId, Place};
+use crate::plan::{Action, Caching, Decision, FileId, Place, require_on};
 
 pub const SHORTCUT: Shortcut = Shortcut::LateModuleId;
 
 /// `has_leases` tries whether the scratch directory's file system grants leases.
 pub fn decide(config: &Config, switches: Switches, has_leases: impl FnOnce() -> bool) -> Decision {
-    Decision::if_on(SHORTCUT, switches, || {
-        if config.executor.is_some() && !switches.are_forced() {
-            Decision::refused("it would keep the stage from the remote executor")
-        } else if !has_leases() {
-            Decision::refused("the temporary directory grants no file leases")
-        } else {
-            Decision::Taken(())
-        }
-    })
+    require_on(SHORTCUT, switches)?;
+    if config.executor.is_some() && !switches.are_forced() {
+        Err("it would keep the stage from the remote executor".into())
+    } else if !has_leases() {
+        Err("the temporary directory grants no file leases".into())
+    } else {
+        Ok(())
+    }
 }
 
 /// The action that starts without the id. It has no key, because a key would hold the id.
@@ -37,11 +36,11 @@ pub fn without_id(action: Action, id_file: FileId) -> Action {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::testing::Setting;
+    use crate::plan::testing::CallFixture;
 
     fn is_taken(env: &[(&str, &str)], has_leases: bool) -> bool {
-        let config = Setting::new(env).config;
-        decide(&config, config.shortcuts, || has_leases) == Decision::Taken(())
+        let config = CallFixture::new(env).config;
+        decide(&config, config.shortcuts, || has_leases).is_ok()
     }
 
     #[test]

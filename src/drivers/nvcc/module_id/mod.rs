@@ -1,4 +1,6 @@
-//! Host and device symbols share a name that one front end makes and the others read: the *module id*.
+//! This module manages the *module id*: a name in host and device symbols that one front end makes
+//! and the others read.
+//!
 //! If PTX from one run met the host side of another, the program would link and then fail at launch.
 //! So the id is stored with the output of the front end that made it, and is in the key of every stage
 //! that reads it.

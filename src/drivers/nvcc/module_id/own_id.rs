@@ -1,4 +1,4 @@
-//! This file gives each output a module id that is as much its own as the one that nvcc would have made.
+//! This file gives each output a module id that differs from other outputs' whenever nvcc's would.
 //!
 //! The stages run under a *working id*, which repeats so that their results can be reused. Two
 //! objects that are linked together can then have the same one, in two cases:
@@ -157,7 +157,7 @@ pub fn in_host_sources(task: &Task) -> Result<Option<Files>, Stop> {
     Ok(Some(inputs))
 }
 
-/// Does what the id needs once a stage has its outcome.
+/// Checks that a finished stage's id can be replaced, and replaces it or marks it for the delivery.
 pub fn settle(task: &mut Task, mut outcome: Outcome) -> Result<Outcome, Stop> {
     let context = task.context;
     check_hidden_id(task)?;
@@ -225,7 +225,7 @@ fn check_replaceable(id: &WorkingId, front_end: Context, outcome: &Outcome) -> R
         .stage()
         .texts()
         .any(|flag| flag.contains_str("random-seed"));
-    let is_source = |file: FileId| front_end.plan.files[file].format == HOST_SOURCE;
+    let is_source = |file: FileId| front_end.format_of(file) == HOST_SOURCE;
     let sources = outcome.files.iter().filter(|(file, _)| is_source(*file));
     let is_hidden = id.has_host_that_hides_names() && id.is_used_in(sources.map(|(_, it)| it));
     if is_hidden || (is_seeded && id.is_linked_on_device()) {

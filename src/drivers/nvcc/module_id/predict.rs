@@ -8,7 +8,7 @@ use bstr::BString;
 
 use super::{spelling, working_id};
 use crate::config::shortcuts::{Shortcut, Switches};
-use crate::plan::{Context, Decision};
+use crate::plan::{Context, Decision, require_on};
 
 pub const SHORTCUT: Shortcut = Shortcut::PredictModuleId;
 
@@ -18,15 +18,9 @@ pub fn decide(
     last_id: Option<BString>,
     switches: Switches,
 ) -> Decision<BString> {
-    Decision::if_on(SHORTCUT, switches, || {
-        let stable = last_id.filter(|id| !spelling::ends_in_process_id(id));
-        Decision::Taken(stable.unwrap_or_else(|| working_id::repeatable(generator)))
-    })
-}
-
-/// Whether the work that was started on `predicted` may be used.
-pub fn confirm(predicted: &[u8], real: &[u8]) -> Decision {
-    Decision::unless((predicted != real).then_some("the module id is not the predicted one"))
+    require_on(SHORTCUT, switches)?;
+    let stable = last_id.filter(|id| !spelling::ends_in_process_id(id));
+    Ok(stable.unwrap_or_else(|| working_id::repeatable(generator)))
 }
 
 #[cfg(test)]
@@ -42,12 +36,8 @@ mod tests {
         let cudafe = call.at(CUDAFE);
         let after = |id: &str| decide(cudafe, Some(id.into()), Switches::default());
         let stable = "_c2de202b_4_a_cu__Z1kPf";
-        assert_eq!(after(stable), Decision::Taken(stable.into()));
+        assert_eq!(after(stable), Ok(stable.into()));
         let repeatable = working_id::repeatable(cudafe);
-        assert_eq!(
-            after("_c2de202b_4_a_cu_a4fe46f0_9103"),
-            Decision::Taken(repeatable)
-        );
-        assert!(matches!(confirm(b"one", b"two"), Decision::Refused(_)));
+        assert_eq!(after("_c2de202b_4_a_cu_a4fe46f0_9103"), Ok(repeatable));
     }
 }

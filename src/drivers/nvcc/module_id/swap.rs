@@ -13,7 +13,7 @@ use super::working_id::is_linked_on_device;
 use crate::config::shortcuts::{Shortcut, Switches};
 use crate::drivers::nvcc::recorded_positions;
 use crate::drivers::nvcc::tools::{CUDAFE, HOST_SOURCE, MODULE_ID};
-use crate::plan::{Artifact, Context, Decision, Files, Outcome};
+use crate::plan::{Artifact, Context, Decision, Files, Outcome, require_on};
 
 pub const SHORTCUT: Shortcut = Shortcut::SwapModuleId;
 
@@ -25,25 +25,23 @@ pub fn decide(
     new: &[u8],
     switches: Switches,
 ) -> Decision<Files> {
+    require_on(SHORTCUT, switches)?;
     let stage = generator.stage();
     let is_plain_text = |&(file, _): &(usize, _)| {
-        let kind = generator.plan.files[file].format;
-        stage.tool == CUDAFE && matches!(kind, HOST_SOURCE | MODULE_ID)
+        stage.tool == CUDAFE && matches!(generator.format_of(file), HOST_SOURCE | MODULE_ID)
     };
     let may_hide_id = !outcome.files.iter().all(is_plain_text);
-    Decision::if_on(SHORTCUT, switches, || {
-        if old.is_empty() {
-            Decision::refused("the tool does not say which id it made")
-        } else if may_hide_id && is_linked_on_device(generator) {
-            Decision::refused("relocatable device code has the id in mangled names")
-        } else if may_hide_id && recorded_positions::flags_use_positions(stage) {
-            Decision::refused("debug information or IR may hold the id")
-        } else if outcome.messages.mention(old) {
-            Decision::refused("a message holds the id")
-        } else {
-            swap_in_files(generator, outcome, old, new)
-        }
-    })
+    if old.is_empty() {
+        Err("the tool does not say which id it made".into())
+    } else if may_hide_id && is_linked_on_device(generator) {
+        Err("relocatable device code has the id in mangled names".into())
+    } else if may_hide_id && recorded_positions::flags_use_positions(stage) {
+        Err("debug information or IR may hold the id".into())
+    } else if outcome.messages.mention(old) {
+        Err("a message holds the id".into())
+    } else {
+        swap_in_files(generator, outcome, old, new)
+    }
 }
 
 fn swap_in_files(generator: Context, outcome: &Outcome, old: &[u8], new: &[u8]) -> Decision<Files> {
@@ -60,12 +58,10 @@ fn swap_in_files(generator: Context, outcome: &Outcome, old: &[u8], new: &[u8]) 
             }
             _ => None,
         };
-        let Some(bytes) = swapped else {
-            return Decision::refused("the id stands in mangled names or in an unknown place");
-        };
+        let bytes = swapped.ok_or("the id stands in mangled names or in an unknown place")?;
         files.push((*file, Artifact::with_fit(bytes, artifact.fit)));
     }
-    Decision::Taken(files)
+    Ok(files)
 }
 
 #[cfg(test)]
@@ -81,10 +77,8 @@ mod tests {
         let generator = call.at(tool);
         let file = generator.plan.file_in(&generator.stage().writes, kind);
         let outcome = Outcome::of_file(file.unwrap(), Artifact::new(text));
-        match decide(generator, &outcome, b"_old", b"_newer", Switches::default()) {
-            Decision::Taken(files) => Some(files[0].1.bytes().to_str_lossy().into()),
-            Decision::Refused(_) => None,
-        }
+        let files = decide(generator, &outcome, b"_old", b"_newer", Switches::default()).ok()?;
+        Some(files[0].1.bytes().to_str_lossy().into())
     }
 
     #[test]

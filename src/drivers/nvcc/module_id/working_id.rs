@@ -1,9 +1,8 @@
 //! This file makes the module id repeatable.
 //!
-//! For a source with no external definition,
-//! the generated id ends in a process id, and would give a new key in every build. nvcache then
-//! gives all front ends a *working id* of the same form that is made from paths instead.
-//! `own_id.rs` says how an output gets an id of its own.
+//! For a source with no external definition, the generated id ends in a process id, and would give
+//! a new key in every build. nvcache then gives all front ends a *working id* of the same form that
+//! is made from paths instead. `own_id.rs` says how an output gets an id of its own.
 
 use std::sync::Arc;
 

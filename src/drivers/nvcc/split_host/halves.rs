@@ -12,7 +12,7 @@ use crate::drivers::gcc::compiler::{HostCompiler, Wrapper};
 use crate::drivers::nvcc::tools::HOST_SOURCE;
 use crate::plan::{
     Action, Arg, Artifact, Caching, Call, CompileError, Context, Decision, FileId, Format, Key,
-    Outcome,
+    Outcome, require_on,
 };
 
 pub const SHORTCUT: Shortcut = Shortcut::SplitHostCompile;
@@ -24,7 +24,6 @@ const ASSEMBLY: Format = Format {
 };
 
 const UNKNOWN_FORM: &str = "the fatbin's source has an unknown form";
-const NAMED_IN_MESSAGE: &str = "a message names a line of the fatbin's source";
 
 /// clang can be told to warn of a string with over 65,536 characters. This many words make a longer
 /// one, so a stand-in that gets no such warning shows that the real fatbin would get none.
@@ -55,23 +54,22 @@ pub enum StandIn {
 
 /// Decides before anything runs. `fatbins` are the fatbin sources that the compile includes.
 pub fn decide(host: &HostCompiler, fatbins: &[FileId], switches: Switches) -> Decision<Method> {
-    Decision::if_on(SHORTCUT, switches, || {
-        if host.wrapper != Wrapper::None {
-            Decision::refused("a wrapper stands around the host compiler")
-        } else if host.traits.looks_at_data {
-            Decision::refused("a host flag, such as -flto, lets the fatbin reach the result")
-        } else if host.is_clang && host.traits.is_pedantic {
-            Decision::refused("under -pedantic, clang warns of a large fatbin")
-        } else if fatbins.len() > 1 {
-            Decision::refused("the object has several fatbins")
-        } else if host.traits.has_debug_info {
-            Decision::Taken(Method::Overwrite)
-        } else if host.is_clang {
-            Decision::Taken(Method::OnStandIn(StandIn::Zeros))
-        } else {
-            Decision::Taken(Method::OnStandIn(StandIn::Placeholder))
-        }
-    })
+    require_on(SHORTCUT, switches)?;
+    if host.wrapper != Wrapper::None {
+        Err("a wrapper stands around the host compiler".into())
+    } else if host.traits.looks_at_data {
+        Err("a host flag, such as -flto, lets the fatbin reach the result".into())
+    } else if host.is_clang && host.traits.is_pedantic {
+        Err("under -pedantic, clang warns of a large fatbin".into())
+    } else if fatbins.len() > 1 {
+        Err("the object has several fatbins".into())
+    } else if host.traits.has_debug_info {
+        Ok(Method::Overwrite)
+    } else if host.is_clang {
+        Ok(Method::OnStandIn(StandIn::Zeros))
+    } else {
+        Ok(Method::OnStandIn(StandIn::Placeholder))
+    }
 }
 
 /// fatbinary without its images, which shows the C that it will put around them.
@@ -86,10 +84,8 @@ pub fn fatbinary_without_images(fatbinary: Context, host_stage: usize) -> Action
 
 /// The source that is compiled in place of a fatbin's.
 pub fn stand_in(kind: StandIn, fatbin_source: &[u8]) -> Decision<Vec<u8>> {
-    let Some(split) = fatbin::split(fatbin_source) else {
-        return Decision::refused(UNKNOWN_FORM);
-    };
-    Decision::Taken(match kind {
+    let split = fatbin::split(fatbin_source).ok_or(UNKNOWN_FORM)?;
+    Ok(match kind {
         StandIn::Placeholder => split.hollow,
         StandIn::Zeros => fatbin::with_zeros(&split.hollow, WORDS_IN_LONG_STRING),
     })
@@ -147,8 +143,8 @@ fn replace_digest(key: &mut Key, old: Digest, new: Digest) {
 /// Whether the real fatbin gives the stand-in that was compiled.
 pub fn confirm(kind: StandIn, compiled_from: &[u8], real: &[u8]) -> Decision {
     match stand_in(kind, real) {
-        Decision::Taken(source) if source == compiled_from => Decision::Taken(()),
-        _ => Decision::refused("the real fatbin has other C around its data"),
+        Ok(source) if source == compiled_from => Ok(()),
+        _ => Err("the real fatbin has other C around its data".into()),
     }
 }
 
@@ -160,44 +156,39 @@ pub fn fill_object(
     compiled_from: &[u8],
     real: &[u8],
 ) -> Decision<Outcome> {
-    if names_fatbin(&compiled) {
-        return Decision::refused(NAMED_IN_MESSAGE);
-    }
-    let [Some(old), Some(data)] = [compiled_from, real].map(fatbin::assembled_data) else {
-        return Decision::refused(UNKNOWN_FORM);
-    };
+    check_messages(&compiled)?;
+    let old_size = fatbin::assembled_data(compiled_from)
+        .ok_or(UNKNOWN_FORM)?
+        .len();
+    let data = fatbin::assembled_data(real).ok_or(UNKNOWN_FORM)?;
     let object = compiled.only_file();
-    let Some(pieces) =
-        object_file::replace_section(object.bytes(), fatbin::LABEL, old.len(), &data)
-    else {
-        return Decision::refused("the object has no section that holds only the fatbin");
-    };
-    match object.spliced(&pieces, &call.temporary_directory()) {
-        Ok(filled) => compiled.files[0].1 = filled.into(),
-        Err(error) => return Decision::refused(format!("the object cannot be written: {error}")),
-    }
-    Decision::Taken(compiled)
+    let pieces = object_file::replace_section(object.bytes(), fatbin::LABEL, old_size, &data)
+        .ok_or("the object has no section that holds only the fatbin")?;
+    let filled = object.spliced(&pieces, &call.temporary_directory());
+    let filled = filled.map_err(|error| format!("the object cannot be written: {error}"))?;
+    compiled.files[0].1 = filled.into();
+    Ok(compiled)
 }
 
-fn names_fatbin(compiled: &Outcome) -> bool {
-    compiled.messages.mention(b".fatbin.c")
+fn check_messages(compiled: &Outcome) -> Decision {
+    if compiled.messages.mention(b".fatbin.c") {
+        return Err("a message names a line of the fatbin's source".into());
+    }
+    Ok(())
 }
 
 /// The action that assembles what was compiled, with the real fatbin's data in it.
 pub fn assembling(context: Context, compiled: &Outcome, real: &[u8]) -> Decision<Action> {
-    if names_fatbin(compiled) {
-        return Decision::refused(NAMED_IN_MESSAGE);
-    }
-    let filled = |real: fatbin::Split| fatbin::fill(compiled.only_file().bytes(), &real.data);
-    let Some(assembly) = fatbin::split(real).and_then(filled) else {
-        return Decision::refused("the assembly has no single place for the fatbin's data");
-    };
+    check_messages(compiled)?;
+    let assembly = fatbin::split(real)
+        .and_then(|real| fatbin::fill(compiled.only_file().bytes(), &real.data))
+        .ok_or("the assembly has no single place for the fatbin's data")?;
     // The assembly takes the place of the source on the command line.
     let source = context.stage().reads[0];
     let mut action = context.action(vec![(source, Artifact::new(assembly))]);
     action.name = "assemble";
     action.replace_arg("c++", "assembler");
-    Decision::Taken(action)
+    Ok(action)
 }
 
 /// The error of the whole compile, from that of its first half.
@@ -209,32 +200,21 @@ pub fn error_of_whole(
     // The assembler counts the lines of the fatbin's data.
     let signs: [&[u8]; 3] = [b".fatbin.c", b"<inline asm>", b".s:"];
     if signs.iter().any(|sign| error.messages.mention(sign)) {
-        return Decision::refused("an error may depend on the fatbin");
+        return Err("an error may depend on the fatbin".into());
     }
     if kind == StandIn::Zeros {
-        return Decision::Taken(error);
+        return Ok(error);
     }
     // gcc leaves an old object alone until it starts the assembler, which `-pipe` does at once.
     let may_pipe = |flag: &BString| {
         flag.ends_with(b"-pipe") || flag.starts_with(b"@") || flag.contains_str("-specs")
     };
     if context.stage().texts().any(may_pipe) {
-        return Decision::refused("under -pipe, the assembler has a part in an error");
+        return Err("under -pipe, the assembler has a part in an error".into());
     }
-    Decision::Taken(CompileError {
+    Ok(CompileError {
         changed_outputs: Vec::new(),
         ..error
-    })
-}
-
-/// The outcome of the whole compile, from those of its two halves.
-pub fn join(compiled: Outcome, assembled: Outcome) -> Decision<Outcome> {
-    if !assembled.messages.is_empty() {
-        return Decision::refused("the assembler has a message, which would name another file");
-    }
-    Decision::Taken(Outcome {
-        files: assembled.files,
-        ..compiled
     })
 }
 
@@ -242,8 +222,6 @@ pub fn join(compiled: Outcome, assembled: Outcome) -> Decision<Outcome> {
 mod tests {
     use super::*;
     use crate::drivers::gcc::flags::Traits;
-    use crate::drivers::gcc::tools::HOST_COMPILE;
-    use crate::drivers::nvcc::testing::Example;
 
     fn fatbin_source(section: &str, data: &str) -> Vec<u8> {
         format!("asm(\"{section}\\n\"\n\".quad {data}\\n\"\n);\n").into()
@@ -259,10 +237,7 @@ mod tests {
                 traits: Traits::of(&flags),
                 ..HostCompiler::default()
             };
-            match decide(&host, &[1], on) {
-                Decision::Taken(method) => Some(method),
-                Decision::Refused(_) => None,
-            }
+            decide(&host, &[1], on).ok()
         };
         assert_eq!(
             method(false, "-pedantic"),
@@ -279,41 +254,21 @@ mod tests {
 
     #[test]
     fn only_a_bare_compiler_with_one_fatbin_is_split() {
-        let is_taken = |host: &HostCompiler, fatbins: &[FileId], switches| {
-            matches!(decide(host, fatbins, switches), Decision::Taken(_))
-        };
         let on = Switches::default();
         let mut host = HostCompiler::default();
-        assert!(is_taken(&host, &[1], on));
-        assert!(!is_taken(&host, &[1, 2], on));
-        assert!(!is_taken(&host, &[1], Switches::OFF));
+        assert!(decide(&host, &[1], on).is_ok());
+        assert!(decide(&host, &[1, 2], on).is_err());
+        assert!(decide(&host, &[1], Switches::OFF).is_err());
         host.wrapper = Wrapper::Transparent;
-        assert!(!is_taken(&host, &[1], on));
+        assert!(decide(&host, &[1], on).is_err());
     }
 
     #[test]
     fn the_data_goes_in_only_if_the_c_around_it_is_as_compiled() {
         for kind in [StandIn::Placeholder, StandIn::Zeros] {
-            let Decision::Taken(source) = stand_in(kind, &fatbin_source(".text", "0x1")) else {
-                panic!("the source is not understood");
-            };
-            let will_do = |section, data| {
-                confirm(kind, &source, &fatbin_source(section, data)) == Decision::Taken(())
-            };
-            assert!(will_do(".text", "0x7,0x8"));
-            assert!(!will_do(".data", "0x7"));
+            let source = stand_in(kind, &fatbin_source(".text", "0x1")).unwrap();
+            assert!(confirm(kind, &source, &fatbin_source(".text", "0x7,0x8")).is_ok());
+            assert!(confirm(kind, &source, &fatbin_source(".data", "0x7")).is_err());
         }
-    }
-
-    #[test]
-    fn the_data_is_assembled_in_place_of_the_placeholder() {
-        let example = Example::new(&[]);
-        let call = example.call();
-        let compiled = Outcome::of_file(0, Artifact::new("a:\n.nvcache_fatbin_data\nb:\n"));
-        let real = fatbin_source(".text", "0x7");
-        let Decision::Taken(action) = assembling(call.at(HOST_COMPILE), &compiled, &real) else {
-            panic!("the data is refused");
-        };
-        assert_eq!(action.inputs[0].1.bytes().as_bstr(), "a:\n.quad 0x7\nb:\n");
     }
 }

@@ -17,7 +17,7 @@ use crate::base::bypass::Reason;
 use crate::drivers::gcc::compile;
 use crate::drivers::gcc::compiler::HostCompiler;
 use crate::engine::Task;
-use crate::plan::{Artifact, Decision, FileId, Outcome, Stop};
+use crate::plan::{Artifact, FileId, Outcome, Setback, Stop};
 use halves::{Method, SHORTCUT, StandIn};
 
 /// `None` if the stage has to be compiled whole.
@@ -28,14 +28,12 @@ pub fn try_compile(task: &mut Task, compiler: &HostCompiler) -> Result<Option<Ou
     let Some(&fatbin) = fatbins.first() else {
         return Ok(None);
     };
-    let decision = match halves::decide(compiler, &fatbins, task.mode.shortcuts) {
-        Decision::Taken(Method::Overwrite) => compile_or_overwrite(task, compiler, fatbin)?,
-        Decision::Taken(Method::OnStandIn(kind)) => {
-            compile_in_halves(task, compiler, kind, fatbin)?
-        }
-        Decision::Refused(reason) => Decision::Refused(reason),
+    let split = match halves::decide(compiler, &fatbins, task.mode.shortcuts) {
+        Ok(Method::Overwrite) => compile_or_overwrite(task, compiler, fatbin),
+        Ok(Method::OnStandIn(kind)) => compile_in_halves(task, compiler, kind, fatbin),
+        Err(reason) => Err(reason.into()),
     };
-    let Some(mut outcome) = task.consider(SHORTCUT, decision) else {
+    let Some(mut outcome) = task.conclude(SHORTCUT, split)? else {
         return Ok(None);
     };
     // An entry says nothing of the data that went in afterwards.
@@ -51,7 +49,7 @@ fn compile_or_overwrite(
     task: &mut Task,
     compiler: &HostCompiler,
     fatbin: FileId,
-) -> Result<Decision<Outcome>, Stop> {
+) -> Result<Outcome, Setback> {
     let context = task.context;
     let inputs = task.wait_for_inputs()?;
     let real = task.wait_for_one(fatbin)?;
@@ -59,10 +57,11 @@ fn compile_or_overwrite(
     halves::leave_out_device_code(context, &mut prepared.action);
     halves::leave_out_data(&mut prepared.action, &real);
     let compiled = host_compile::run(task, prepared)?;
-    Ok(match compiled.run {
-        Some(_) => Decision::Taken(compiled),
-        None => halves::fill_object(context.call, compiled, real.bytes(), real.bytes()),
-    })
+    if compiled.run.is_some() {
+        return Ok(compiled);
+    }
+    let real = real.bytes();
+    Ok(halves::fill_object(context.call, compiled, real, real)?)
 }
 
 fn compile_in_halves(
@@ -70,47 +69,47 @@ fn compile_in_halves(
     compiler: &HostCompiler,
     kind: StandIn,
     fatbin: FileId,
-) -> Result<Decision<Outcome>, Stop> {
+) -> Result<Outcome, Setback> {
     let context = task.context;
     let inputs = task.wait_for_all_but(fatbin)?;
     let model = match any_fatbin_source(task, fatbin) {
-        Err(Stop::CompileError(_)) => return Ok(Decision::refused("fatbinary needs its images")),
+        Err(Stop::CompileError(_)) => return Err("fatbinary needs its images".into()),
         model => model?,
     };
-    let stand_in = match halves::stand_in(kind, model.bytes()) {
-        Decision::Taken(stand_in) => stand_in,
-        Decision::Refused(reason) => return Ok(Decision::Refused(reason)),
-    };
+    let stand_in = halves::stand_in(kind, model.bytes())?;
     let whole = compile::action(context, compiler, inputs);
     let first_half = halves::first_half(kind, whole, fatbin, &stand_in);
     let mut prepared = host_compile::prepare(task, first_half)?;
     halves::leave_out_device_code(context, &mut prepared.action);
     let compiled = match host_compile::run(task, prepared) {
         Err(Stop::CompileError(error)) => {
-            return match halves::error_of_whole(context, kind, error) {
-                Decision::Taken(error) => Err(Stop::CompileError(error)),
-                Decision::Refused(reason) => Ok(Decision::Refused(reason)),
-            };
+            let error = halves::error_of_whole(context, kind, error)?;
+            return Err(Stop::CompileError(error).into());
         }
         compiled => compiled?,
     };
 
     let real = task.wait_for_one(fatbin)?;
     let real = real.bytes();
-    if let Decision::Refused(reason) = halves::confirm(kind, &stand_in, real) {
-        return Ok(Decision::Refused(reason));
-    }
+    halves::confirm(kind, &stand_in, real)?;
     if kind == StandIn::Zeros {
-        return Ok(halves::fill_object(context.call, compiled, &stand_in, real));
+        return Ok(halves::fill_object(
+            context.call,
+            compiled,
+            &stand_in,
+            real,
+        )?);
     }
-    match halves::assembling(context, &compiled, real) {
-        Decision::Taken(assembling) => match task.run(&assembling) {
-            // The whole compile will say it in nvcc's words.
-            Err(Stop::CompileError(_)) => Ok(Decision::refused("the assembler failed")),
-            assembled => Ok(halves::join(compiled, assembled?)),
-        },
-        Decision::Refused(reason) => Ok(Decision::Refused(reason)),
+    let assembled = match task.run(&halves::assembling(context, &compiled, real)?) {
+        // The whole compile will report the error in nvcc's words.
+        Err(Stop::CompileError(_)) => return Err("the assembler failed".into()),
+        assembled => assembled?,
+    };
+    if !assembled.messages.is_empty() {
+        return Err("the assembler has a message, which would name another file".into());
     }
+    let files = assembled.files;
+    Ok(Outcome { files, ..compiled })
 }
 
 /// The real fatbin's source if it is there already, or else the source of one with no images.

@@ -11,8 +11,8 @@ type Elf<'a> = ElfFile64<'a, LittleEndian>;
 /// The alignment of the table of section headers.
 const TABLE_ALIGNMENT: usize = 8;
 
-/// Returns the pieces of an object with `new` in the section that has the symbol `label`. Returns `None`
-/// unless that section has `old_size`, and so holds nothing else.
+/// Returns the pieces of an object with `new` in the section that has the symbol `label`. Returns
+/// `None` unless that section has `old_size`, and so holds nothing else.
 pub fn replace_section<'a>(
     object: &[u8],
     label: &str,
@@ -71,7 +71,7 @@ struct Rest {
 }
 
 impl Rest {
-    /// Adds the sections that stood at `from` or later, and notes their new places in `headers`.
+    /// Adds the sections that stood at `from` or later, and writes their new places into `headers`.
     /// Each goes to the next offset that suits its alignment, which is how clang lays them out.
     fn add_sections_from(
         &mut self,

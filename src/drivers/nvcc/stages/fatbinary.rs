@@ -1,4 +1,5 @@
-//! This file makes the action of fatbinary, which packs the cubins and the PTX into one image, and wraps that in C.
+//! This file makes the action of fatbinary, which packs the cubins and the PTX into one image, and
+//! wraps that in C.
 
 use crate::base::os::concat;
 use crate::plan::{Action, Arg, CheckoutPaths, Context, Files, Storing};

@@ -1,18 +1,19 @@
-//! This file is the task of cudafe++ or cicc. What it does depends on its part in agreeing on the module id.
+//! This file is the task of cudafe++ or cicc. It differs by whether the tool makes the module id or
+//! reads it.
+
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 
 use crate::base::cancel::Cancelled;
 use crate::base::fields::Label;
 use crate::drivers::gcc::tools::PREPROCESSED;
-use crate::drivers::nvcc::draft;
-use crate::drivers::nvcc::draft::Draft;
-use crate::drivers::nvcc::line_numbers::{self, LineNumbers};
-use crate::drivers::nvcc::line_numbers::{choice, stub};
+use crate::drivers::nvcc::draft::{self, Draft};
+use crate::drivers::nvcc::line_numbers::{self, LineNumbers, choice, stub};
 use crate::drivers::nvcc::module_id::{IdRole, late, predict, swap};
 use crate::drivers::nvcc::{fingerprint, module_id, probe};
 use crate::engine::Task;
-use crate::plan::{Action, Artifact, Context, Decision, FileId, Outcome, Stop};
+use crate::plan::{Action, Artifact, Context, FileId, Outcome, Stop};
 use crate::run::State;
 
 pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
@@ -23,19 +24,9 @@ pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
         IdRole::Generates(_) | IdRole::None => task.wait_for_inputs()?,
     };
 
-    let is_source = |file: FileId| context.plan.files[file].format == PREPROCESSED;
+    let is_source = |file: FileId| context.format_of(file) == PREPROCESSED;
     let source = inputs.iter().find(|(file, _)| is_source(*file));
-    let text = source.map(|(_, source)| source.bytes());
-    let failed = task
-        .mode
-        .failed
-        .filter(|(shortcut, _)| *shortcut == line_numbers::SHORTCUT);
-    let choice = choice::for_front_end(
-        context,
-        text,
-        task.mode.shortcuts,
-        failed.map(|(_, why)| why),
-    );
+    let choice = choice::for_front_end(context, source.map(|(_, text)| text.bytes()), task.mode);
     task.consider(line_numbers::SHORTCUT, choice.decision);
     let draft = Draft {
         context,
@@ -118,8 +109,8 @@ fn read_id<'a>(task: &mut Task<'a>, draft: &Draft<'a>, id_file: FileId) -> Resul
     run(task, draft, &draft.with_id(id_file, id.bytes()))
 }
 
-/// `None` if the id comes first. A stored id comes within moments, so there is something to gain
-/// only while the id is being made.
+/// Waits until the front end that makes the id runs, and returns it. `None` if the id arrives
+/// before that, as a stored one does. Starting early then gains nothing.
 fn wait_for_running_generator<'a>(task: &Task<'a>, id_file: FileId) -> Option<Context<'a>> {
     let generator = task.context.plan.producer(id_file)?;
     let has_id = || task.board.file(id_file).is_some();
@@ -160,20 +151,14 @@ fn start_on_prediction<'a>(
     predicted: &[u8],
 ) -> Result<Option<Outcome>, Stop> {
     let board = task.board;
-    let is_refuted = || {
-        board
-            .file(id_file)
-            .is_some_and(|id| id.bytes() != predicted)
-    };
+    let is_other = |id: &Arc<Artifact>| id.bytes() != predicted;
+    let is_refuted = || board.file(id_file).is_some_and(is_other);
     let result = run_unless(task, draft, &draft.with_id(id_file, predicted), &is_refuted);
-    let real = task.wait_for_one(id_file)?;
-    match predict::confirm(predicted, real.bytes()) {
-        Decision::Taken(()) => result.map(Some),
-        refused => {
-            task.consider(predict::SHORTCUT, refused);
-            Ok(None)
-        }
+    if is_other(&task.wait_for_one(id_file)?) {
+        let refusal = Err("the module id is not the predicted one".into());
+        return Ok(task.consider(predict::SHORTCUT, refusal));
     }
+    result.map(Some)
 }
 
 fn start_without_id<'a>(
@@ -189,7 +174,7 @@ fn start_without_id<'a>(
     let action = probe::keeping_device_source(task.context.plan, action);
     let result = task.run_unless(&action, &is_pointless);
     let id = task.wait_for_one(id_file)?;
-    // Whatever went wrong, the usual run will do better or will say it in nvcc's words.
+    // After any failure, the usual run either succeeds or reports the error as nvcc would.
     let Ok(outcome) = result else { return Ok(None) };
     let keyed = draft.with_id(id_file, id.bytes());
     let mut outcome = task.store(&keyed, outcome);

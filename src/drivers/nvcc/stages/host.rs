@@ -32,12 +32,8 @@ pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
     let inputs = task.wait_for_inputs()?;
     nvlink::check_module_lists(context, &inputs)?;
     if compiler.traits.writes_side_files {
-        return compile_unkeyed(
-            task,
-            compiler,
-            inputs,
-            "the host compiler writes side files",
-        );
+        let why = "the host compiler writes side files";
+        return compile_unkeyed(task, compiler, inputs, why);
     }
     if has_source {
         return compile::users_source(task, inputs, |key| {

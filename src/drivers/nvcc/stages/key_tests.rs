@@ -1,5 +1,5 @@
-//! Fixed inputs give fixed keys. A key that changes by accident turns every stored entry of its
-//! kind into a miss, so a value here may change only together with the reason for that.
+//! These tests pin the keys of fixed inputs. A key that changes turns every stored entry of its
+//! kind into a miss, so a value here may change only on purpose.
 
 use super::fatbinary;
 use crate::base::digest::Digest;

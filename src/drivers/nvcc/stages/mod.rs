@@ -65,11 +65,7 @@ fn preprocessed_texts(task: &Task) -> Vec<Arc<Artifact>> {
             PREPROCESSED => texts.extend(task.board.file(file).cloned()),
             // No code of another pass comes through these.
             MODULE_ID | FATBIN_SOURCE => {}
-            _ => files.extend(
-                plan.producer(file)
-                    .iter()
-                    .flat_map(|&stage| &plan.stages[stage].reads),
-            ),
+            _ => files.extend(plan.sources_of(file)),
         }
     }
     texts

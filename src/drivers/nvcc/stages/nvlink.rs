@@ -26,7 +26,7 @@ pub fn action(context: Context, inputs: Files) -> Action {
 /// Under nvcc, the run for each architecture merges its list of modules into one file. Here each
 /// run writes its own, so that they can run side by side. One will do for all if they are equal.
 pub fn check_module_lists(context: Context, inputs: &Files) -> Result<(), Bypass> {
-    let is_list = |file: usize| context.plan.files[file].format == LINKED_MODULES;
+    let is_list = |file: usize| context.format_of(file) == LINKED_MODULES;
     let lists = inputs.iter().filter(|(file, _)| is_list(*file));
     let digests: Vec<_> = lists.map(|(_, list)| list.digest()).collect();
     if digests.windows(2).any(|pair| pair[0] != pair[1]) {
@@ -61,7 +61,8 @@ impl Proviso for LinkedSources {
     }
 }
 
-/// The sources that the line tables of a cubin name. `None` if the cubin or one of its tables is not understood.
+/// The sources that the line tables of a cubin name. `None` if the cubin or one of its tables is
+/// not understood.
 fn source_files(cubin: &[u8]) -> Option<BTreeSet<BString>> {
     const ADDRESS_BYTES: u8 = 8;
     let cubin = object::File::parse(cubin).ok()?;
