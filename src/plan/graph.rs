@@ -34,7 +34,8 @@ pub struct Plan {
     pub stages: Vec<Stage>,
     /// The identity of each stage's program, in the order of the stages.
     pub tools: Vec<Identity>,
-    /// The contents of the files that no stage writes. The engine reads them.
+    /// The contents of the files that no stage writes. The engine reads those that are missing
+    /// here, and only those are in the condition of a record.
     pub inputs: Files,
     pub link: Option<LinkPlan>,
     /// The caller's environment, with what the compiler adds for its tools.
@@ -125,6 +126,12 @@ impl Plan {
             .position(|stage| stage.writes.contains(&file))
     }
 
+    /// The files that the producer of `file` reads.
+    pub fn sources_of(&self, file: FileId) -> &[FileId] {
+        self.producer(file)
+            .map_or(&[], |stage| &self.stages[stage].reads)
+    }
+
     /// The stage at `index` and every stage that waits for it, directly or not, in order.
     pub fn downstream(&self, index: usize) -> Vec<usize> {
         let mut reached = vec![index];
@@ -143,6 +150,11 @@ impl Plan {
     pub fn file_in(&self, files: &[FileId], format: Format) -> Option<FileId> {
         let mut files = files.iter().copied();
         files.find(|&file| self.files[file].format == format)
+    }
+
+    /// The stages that run this tool.
+    pub fn stages_of(&self, tool: Tool) -> impl Iterator<Item = &Stage> {
+        self.stages.iter().filter(move |stage| stage.tool == tool)
     }
 
     /// The files that some stage reads.
