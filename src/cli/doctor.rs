@@ -1,6 +1,7 @@
 //! This file implements `nvcache doctor`, which tries each thing that a build relies on. A check
 //! returns what it found, or an error that says what is wrong.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -24,7 +25,7 @@ use crate::daemon::wire::client::ServerClient;
 use crate::daemon::wire::protocol;
 use crate::report::{CallOutcome, history, journal};
 use crate::run::executor;
-use crate::store::{self, Access, Disk};
+use crate::store::{self, Disk};
 
 const SOURCE: &str = "\
 __global__ void scale(float* x) { x[threadIdx.x] *= 2; }
@@ -54,10 +55,14 @@ pub fn examine(config: &Config, env: &Env, build_dir: Option<&Path>) -> ExitCode
         None => report("toolkit", Err(anyhow!(NVCC_NOT_FOUND))),
     }
     if let Some(service) = &config.remote {
-        report("remote cache", check_remote_cache(service, config, env));
+        let checked = store::remote::check(service, config, env);
+        report("remote cache", service_finding(service, checked));
     }
     if let Some(service) = &config.executor {
-        report("executor", check_executor(service));
+        report(
+            "executor",
+            service_finding(service, executor::check(service)),
+        );
     }
     if let Some(directory) = build_dir {
         report("build", check_build(directory, env));
@@ -81,10 +86,9 @@ fn check_build(directory: &Path, env: &Env) -> Result<String> {
     let place = directory.display();
     let routes =
         build_directory::routes(directory, env).with_context(|| format!("cannot read {place}"))?;
-    let (main_work, _) = routes
-        .keys()
-        .next()
-        .with_context(|| format!("{place} compiles nothing"))?;
+    let Some((main_work, _)) = routes.keys().next() else {
+        bail!("{place} compiles nothing");
+    };
     let mut cached = Vec::new();
     let mut problems = Vec::new();
     for ((work, route), &count) in &routes {
@@ -134,7 +138,7 @@ fn check_cache(config: &Config) -> Result<String> {
     }
     let volume =
         nix::sys::statvfs::statvfs(&config.dir).with_context(|| format!("cannot use {place}"))?;
-    let disk = Disk::new(&config.dir, config.max_size, Access::ReadOnly);
+    let disk = Disk::read_only(config);
     if let Some(doubt) = disk.doubt_about_limit() {
         bail!(doubt);
     }
@@ -178,24 +182,45 @@ fn check_toolkit(nvcc: &Path) -> Result<String> {
         .arg("--version")
         .output()
         .with_context(|| format!("cannot run {}", nvcc.display()))?;
-    let (_, release) = output
-        .stdout
-        .lines()
-        .find_map(|line| line.split_once_str("release "))
-        .context("nvcc does not give its version")?;
+    let mut lines = output.stdout.lines();
+    let found = lines.find_map(|line| line.split_once_str("release "));
+    let (_, release) = found.context("nvcc does not give its version")?;
     Ok(format!("{}, release {}", nvcc.display(), release.as_bstr()))
 }
 
 /// Compiles one source twice, and expects the second call to hit and to give the same object.
 fn check_compile(config: &Config, nvcc: &Path) -> Result<String> {
-    let trial = TrialCompile::prepare(nvcc)?;
-    let first_object = trial.compile()?;
-    let second_object = trial.compile()?;
+    // A cache of its own leaves the user's entries and statistics as they are.
+    let trial = TempDir::with_prefix("nvcache-doctor-")?;
+    let (directory, cache_dir) = (trial.path(), trial.path().join("cache"));
+    fs::write(directory.join("doctor.cu"), SOURCE)
+        .with_context(|| format!("cannot write to {}", directory.display()))?;
+    std::thread::sleep(SOURCE_SETTLING_TIME);
+    let nvcache = |args: &[&OsStr]| {
+        Command::new(std::env::current_exe()?)
+            .args(args)
+            .current_dir(directory)
+            .env("NVCACHE_DIR", &cache_dir)
+            .env("NVCACHE_MAX_SIZE", "1G")
+            .env("NVCACHE_RECACHE", "0")
+            .env("NVCACHE_REMOTE_READONLY", "1")
+            .output()
+    };
+    let compile = || {
+        let output = nvcache(&[nvcc.as_ref(), "-c".as_ref(), "doctor.cu".as_ref()])?;
+        let messages = output.stderr.trim_ascii().as_bstr();
+        ensure!(output.status.success(), "nvcc fails: {messages}");
+        Ok(fs::read(directory.join("doctor.o"))?)
+    };
+    let objects = compile().and_then(|first| Ok((first, compile()?)));
+    let _ = nvcache(&["--stop-server".as_ref()]);
+
+    let (first_object, second_object) = objects?;
     // Plain nvcc, which is what runs when the cache is disabled, does not repeat its objects.
     if first_object != second_object && !config.disable {
         bail!("two compiles of one source differ");
     }
-    match &journal::read(&trial.cache_dir(), "")[..] {
+    match &journal::read(&cache_dir, "")[..] {
         [miss, hit] if hit.outcome == CallOutcome::Hit => Ok(format!(
             "a miss took {}, a hit {}",
             style::micros(miss.micros),
@@ -212,61 +237,7 @@ fn check_compile(config: &Config, nvcc: &Path) -> Result<String> {
     }
 }
 
-/// A small source and a cache of its own, so that the user's entries and statistics stay as they are.
-struct TrialCompile<'a> {
-    nvcc: &'a Path,
-    directory: TempDir,
-}
-
-impl<'a> TrialCompile<'a> {
-    fn prepare(nvcc: &'a Path) -> Result<Self> {
-        let directory = TempDir::with_prefix("nvcache-doctor-")?;
-        fs::write(directory.path().join("doctor.cu"), SOURCE)
-            .with_context(|| format!("cannot write to {}", directory.path().display()))?;
-        std::thread::sleep(SOURCE_SETTLING_TIME);
-        Ok(Self { nvcc, directory })
-    }
-
-    fn cache_dir(&self) -> PathBuf {
-        self.directory.path().join("cache")
-    }
-
-    /// Compiles through nvcache as a build would, and returns the object.
-    fn compile(&self) -> Result<Vec<u8>> {
-        let mut command = self.nvcache()?;
-        let output = command.arg(self.nvcc).args(["-c", "doctor.cu"]).output()?;
-        let messages = output.stderr.trim_ascii().as_bstr();
-        ensure!(output.status.success(), "nvcc fails: {messages}");
-        Ok(fs::read(self.directory.path().join("doctor.o"))?)
-    }
-
-    fn nvcache(&self) -> io::Result<Command> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command
-            .current_dir(&self.directory)
-            .env("NVCACHE_DIR", self.cache_dir())
-            .env("NVCACHE_MAX_SIZE", "1G")
-            .env("NVCACHE_RECACHE", "0")
-            .env("NVCACHE_REMOTE_READONLY", "1");
-        Ok(command)
-    }
-}
-
-impl Drop for TrialCompile<'_> {
-    fn drop(&mut self) {
-        if let Ok(mut command) = self.nvcache() {
-            let _ = command.arg("--stop-server").output();
-        }
-    }
-}
-
-fn check_remote_cache(service: &Service, config: &Config, env: &Env) -> Result<String> {
-    let access = Access::read_only_if(config.remote_readonly || config.readonly);
-    store::remote::check(service, env, access).map_err(|failure| anyhow!(failure))?;
-    Ok(without_credentials(&service.url))
-}
-
-fn check_executor(service: &Service) -> Result<String> {
-    executor::check(service).map_err(|failure| anyhow!(failure))?;
+fn service_finding(service: &Service, checked: Result<(), String>) -> Result<String> {
+    checked.map_err(|failure| anyhow!(failure))?;
     Ok(without_credentials(&service.url))
 }

@@ -26,7 +26,7 @@ use crate::daemon::{logging, shim};
 use crate::engine;
 use crate::report::stats;
 use crate::run::process::start;
-use crate::store::{Access, Disk, UPKEEP_FLAG, remote};
+use crate::store::{Disk, UPKEEP_FLAG, remote};
 use args::{Args, CliCommand, ReportFormat};
 use cache::{bundles, configure, control, manage};
 use reports::show_stats::{self, Detail};
@@ -86,7 +86,7 @@ fn serve(cache_dir: &[u8], socket: &[u8]) -> Result<ExitCode> {
 fn do_upkeep(cache_dir: &[u8], limit: &[u8]) -> Result<ExitCode> {
     server::detach();
     let limit = serde_json::from_slice(limit)?;
-    Disk::new(as_path(cache_dir), limit, Access::ReadWrite).do_upkeep();
+    Disk::new(as_path(cache_dir), limit).do_upkeep();
     Ok(ExitCode::SUCCESS)
 }
 

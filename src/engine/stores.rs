@@ -57,7 +57,7 @@ impl Stores {
     }
 
     pub fn wait_for_upkeep(&self) {
-        self.upkeep.wait();
+        self.upkeep.finish();
     }
 }
 

@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::report::causes::AsGiven;
 use crate::report::history::{History, Snapshot};
 use crate::report::{CallOutcome, Event};
-use crate::store::{Claim, Entry, EntryId, Store, Upkeep};
+use crate::store::{Claim, Disk, Entry, EntryId, Store, Upkeep};
 
 /// The name of the library's entries in keys, in the store and in the statistics.
 const KIND: &str = "library";
@@ -36,11 +36,11 @@ pub struct Cache {
 
 impl Drop for Cache {
     fn drop(&mut self) {
-        let disk = Store::new(&self.config, None).disk;
+        let disk = Disk::read_only(&self.config);
         if let Some(limit) = disk.exceeded_limit()
             && disk.size().saturating_sub(limit) > limit / 10
         {
-            self.upkeep.wait();
+            self.upkeep.finish();
         }
     }
 }
@@ -98,7 +98,12 @@ impl Cache {
         }
         let store = Store::new(&self.config, None);
         let id = compilation.id();
-        let mut event = self.begin_event(compilation);
+        let mut event = Event {
+            source: compilation.name.clone(),
+            output: compilation.name.clone(),
+            entries: vec![id.to_text()],
+            ..Event::begin(KIND, &self.env)
+        };
         let history = History::of(&store.disk, &event);
 
         let mut claim = None;
@@ -110,18 +115,18 @@ impl Cache {
         }
 
         let result = match stored {
-            Some(stored) if !self.config.verify => {
+            Some((artifacts, compile_millis)) if !self.config.verify => {
                 event.outcome = CallOutcome::Hit;
                 event.direct = true;
-                event.saved_millis = stored.compile_millis;
+                event.saved_millis = compile_millis;
                 history.save_hit(id, || compilation.snapshot());
-                Ok(stored.artifacts)
+                Ok(artifacts)
             }
             _ => {
                 let started = Instant::now();
                 let result = compile();
                 if let Ok(artifacts) = &result {
-                    event.verify_mismatch = stored.is_some_and(|old| old.artifacts != *artifacts);
+                    event.verify_mismatch = stored.is_some_and(|(old, _)| old != *artifacts);
                     let new_entry = put(&store, compilation, artifacts, started.elapsed());
                     let new_entries = Vec::from_iter(new_entry);
                     let snapshot = compilation.snapshot();
@@ -147,16 +152,8 @@ impl Cache {
         }
     }
 
-    fn begin_event(&self, compilation: &Compilation) -> Event {
-        Event {
-            source: compilation.name.clone(),
-            output: compilation.name.clone(),
-            entries: vec![compilation.id().to_text()],
-            ..Event::begin(KIND, &self.env)
-        }
-    }
-
-    fn find(&self, store: &Store, key: Digest) -> Option<StoredArtifacts> {
+    /// Returns the stored artifacts, and the milliseconds that their compile took.
+    fn find(&self, store: &Store, key: Digest) -> Option<(Artifacts, u64)> {
         if self.config.recache {
             return None;
         }
@@ -170,17 +167,8 @@ impl Cache {
             };
             artifacts.0.insert(name, bytes);
         }
-        Some(StoredArtifacts {
-            artifacts,
-            compile_millis: found.entry.millis,
-        })
+        Some((artifacts, found.entry.millis))
     }
-}
-
-/// What the store holds for a compilation.
-struct StoredArtifacts {
-    artifacts: Artifacts,
-    compile_millis: u64,
 }
 
 fn put(

@@ -42,6 +42,14 @@ pub struct Cause {
     pub text: String,
 }
 
+impl Cause {
+    fn new(input: impl Into<String>, change: &str) -> Self {
+        let input = input.into();
+        let text = format!("{input} {change}");
+        Self { input, text }
+    }
+}
+
 /// Which differences between fields to report.
 #[derive(Clone, Copy, PartialEq)]
 enum Differences {
@@ -50,24 +58,14 @@ enum Differences {
     ChangedValuesOnly,
 }
 
-/// Which of the flags that were added or removed to report.
-#[derive(Clone, Copy, PartialEq)]
-enum WhichFlags {
-    All,
-    WithoutPaths,
-}
-
 /// Returns the differences between two keys, with the likeliest root cause first.
 pub fn between(before: &Fields, after: &Fields, wording: &dyn Wording) -> Vec<Cause> {
     let plain_before = in_plain_words(before, wording);
     let plain_after = in_plain_words(after, wording);
     let causes = between_plain(&plain_before, &plain_after, wording.advice_on_moving());
     if causes.is_empty() && before.0 != after.0 {
-        let input = "the spelling of a path";
-        return vec![Cause {
-            input: input.into(),
-            text: format!("{input} changed, or the base directory that it is in"),
-        }];
+        let change = "changed, or the base directory that it is in";
+        return vec![Cause::new("the spelling of a path", change)];
     }
     causes
 }
@@ -92,19 +90,14 @@ fn between_plain(before: &Fields, after: &Fields, advice: Option<&str>) -> Vec<C
     if let Some((first_move, advice)) = moves.first_mut().zip(advice) {
         first_move.text += &format!(" ({advice})");
     }
-    // When a directory has moved, the flags that hold paths moved with it and say nothing new.
-    let which_flags = if moves.is_empty() {
-        WhichFlags::All
-    } else {
-        WhichFlags::WithoutPaths
-    };
+    let flag_changes = flag_causes(before, after, !moves.is_empty(), advice);
     let mut tools = compare(Label::Tool, Differences::ChangedValuesOnly);
     tools.sort_by_key(|tool| tool.input.starts_with(DESCRIPTION));
     let causes = [
         compare(Label::Setting, Differences::All),
         moves,
         compare(Label::Variable, Differences::All),
-        shorten(flag_causes(before, after, which_flags, advice)),
+        shorten(flag_changes),
         tools,
         compare(Label::File, Differences::ChangedValuesOnly),
         compare(Label::Input, Differences::All),
@@ -167,9 +160,8 @@ fn field_causes(
         if old == new || (differences == Differences::ChangedValuesOnly && !is_in_both) {
             continue;
         }
-        let input = describe_input(field);
-        let text = format!("{input} {}", describe_change(label, old, new));
-        causes.push(Cause { input, text });
+        let change = describe_change(label, old, new);
+        causes.push(Cause::new(describe_input(field), &change));
     }
     causes
 }
@@ -187,16 +179,13 @@ fn describe_input(field: &Field) -> String {
 }
 
 fn describe_change(label: Label, old: Option<&Value>, new: Option<&Value>) -> String {
-    let verb = if label == Label::Variable {
-        "set"
-    } else {
-        "used"
-    };
     match (old, new) {
         (Some(Value::Text(old)), Some(Value::Text(new))) => format!("changed from {old} to {new}"),
         (Some(_), Some(_)) => "changed".into(),
-        (None, _) => format!("is now {verb}"),
-        (_, None) => format!("is no longer {verb}"),
+        (None, _) if label == Label::Variable => "is now set".into(),
+        (_, None) if label == Label::Variable => "is no longer set".into(),
+        (None, _) => "is now used".into(),
+        (_, None) => "is no longer used".into(),
     }
 }
 
@@ -210,7 +199,7 @@ fn flags(fields: &Fields) -> Vec<&BString> {
 fn flag_causes(
     before: &Fields,
     after: &Fields,
-    which_flags: WhichFlags,
+    has_moved: bool,
     advice: Option<&str>,
 ) -> Vec<Cause> {
     let old_flags = flags(before);
@@ -225,16 +214,14 @@ fn flag_causes(
         *count_changes.entry(flag).or_default() += 1;
     }
     if old_flags != new_flags && count_changes.values().all(|&change| change == 0) {
-        return vec![Cause {
-            input: "the order of the flags".into(),
-            text: "the order of the flags changed".into(),
-        }];
+        return vec![Cause::new("the order of the flags", "changed")];
     }
 
     let mut removed = Vec::new();
     let mut added = Vec::new();
     for flag in old_flags.into_iter().chain(new_flags) {
-        if which_flags == WhichFlags::WithoutPaths && flag.contains(&b'/') {
+        // When a directory has moved, the flags that hold paths moved with it and say nothing new.
+        if has_moved && flag.contains(&b'/') {
             continue;
         }
         // Taking the count out of the map makes sure that each flag is reported once.

@@ -76,22 +76,19 @@ impl Streak {
     fn after_miss(self, changed_inputs: Vec<String>, mut entries: Vec<EntryId>) -> Self {
         let mut changed_again = changed_inputs.clone();
         changed_again.retain(|input| self.inputs.contains(input));
-        if !changed_again.is_empty() {
-            entries.extend(self.entries);
-            return Self {
-                length: self.length + 1,
-                inputs: changed_again,
-                entries,
-            };
-        }
-        // A new streak begins. The call before it stored the first value of the changing input, so
-        // its entries belong to the streak, unless that call was part of another one.
-        if self.length == 0 {
+        // The call before a streak stored the first value of the changing input, so its entries
+        // belong to the streak too, unless that call was part of another one.
+        if !changed_again.is_empty() || self.length == 0 {
             entries.extend(self.entries);
         }
+        let (length, inputs) = if changed_again.is_empty() {
+            (1, changed_inputs)
+        } else {
+            (self.length + 1, changed_again)
+        };
         Self {
-            length: 1,
-            inputs: changed_inputs,
+            length,
+            inputs,
             entries,
         }
     }
@@ -151,7 +148,6 @@ impl<'a> History<'a> {
             return;
         }
         self.save(hit, snapshot(), Streak::default());
-        self.clear_churn();
     }
 
     /// Adds the causes of a call that had to do work, and saves the call for next time.
@@ -168,7 +164,6 @@ impl<'a> History<'a> {
         // A direct hit of ptxas comes here too, because its one stage is its record.
         if event.direct {
             self.save(NO_HIT, snapshot, Streak::default());
-            self.clear_churn();
             return;
         }
         let Some((name, last_call)) = self.find_last_call() else {
@@ -193,8 +188,6 @@ impl<'a> History<'a> {
 
         if streak.length >= CHURN_THRESHOLD {
             self.report_churn(name, event, &mut streak);
-        } else {
-            self.clear_churn();
         }
         self.save(NO_HIT, snapshot, streak);
     }
@@ -213,9 +206,7 @@ impl<'a> History<'a> {
         // A file may keep changing because someone is editing it, and the next edit reuses stages.
         let may_be_edits = streak.inputs.iter().all(|it| it.starts_with(causes::FILE));
         if !may_be_edits {
-            entries
-                .into_iter()
-                .for_each(|entry| self.disk.demote(entry));
+            entries.into_iter().for_each(|id| self.disk.demote(id));
         }
         let churn = Churn {
             output: event.output.clone(),
@@ -226,13 +217,10 @@ impl<'a> History<'a> {
         self.churn.write(name, &json);
     }
 
-    fn clear_churn(&self) {
-        for name in &self.names {
-            self.churn.remove(name);
-        }
-    }
-
     fn save(&self, hit: Digest, snapshot: Snapshot, streak: Streak) {
+        if streak.length < CHURN_THRESHOLD {
+            self.names.iter().for_each(|name| self.churn.remove(name));
+        }
         let encoded = codec::encode(&LastCall { snapshot, streak });
         let Ok(compressed) = zstd::bulk::compress(&encoded, COMPRESSION_LEVEL) else {
             return;

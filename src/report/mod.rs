@@ -14,8 +14,9 @@ use std::io;
 use std::path::Path;
 
 use crate::config::{Config, Limit};
-use crate::store::{Access, Disk, Usage};
+use crate::store::{Disk, Usage};
 pub use event::*;
+use stats::StatsChange;
 
 impl Event {
     /// Ends the call: adds it to the totals and to the journal.
@@ -29,8 +30,8 @@ impl Event {
         );
         let has_failed_outside_run = self.outcome == CallOutcome::Failed && self.run.is_none();
         let journaled = journal::append(&config.dir, config.max_size, &self);
-        let counted = stats::count_call(&config.dir, self, usage);
-        let disk = Disk::new(&config.dir, config.max_size, Access::ReadWrite);
+        let counted = stats::update(&config.dir, StatsChange::Call(self.into(), usage.clone()));
+        let disk = Disk::new(&config.dir, config.max_size);
         disk.keep_private();
         // A build may expect a compile to fail, so under `nvcache run` only the build's status
         // counts.
@@ -73,5 +74,6 @@ pub fn correct_to_bypass(
     is.stages.retain(|stage| stage.outcome != StageOutcome::Hit);
     // The limit is not known here. The next call applies it.
     journal::append(cache_dir, Limit::Unknown, &is)?;
-    stats::recount_call(cache_dir, was, is)
+    let (was, is) = (was.into(), is.into());
+    stats::update(cache_dir, StatsChange::Recount { was, is })
 }

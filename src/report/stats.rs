@@ -26,7 +26,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A change to the totals.
 #[derive(Serialize, Deserialize)]
-enum StatsChange {
+pub enum StatsChange {
     Call(Box<Event>, Usage),
     /// The report of a call that has been counted is replaced with a corrected one.
     Recount {
@@ -155,17 +155,12 @@ impl Stats {
     fn apply(&mut self, change: StatsChange) {
         match change {
             StatsChange::Call(event, usage) => {
-                self.count(&event);
-                self.count_usage(&usage);
-                if !usage.faults.is_empty()
-                    && [C_COMPILER, CXX_COMPILER].contains(&&*event.compiler)
-                {
-                    self.host_cache_faults += 1;
-                }
+                self.tally(&event, Tallying::Add);
+                self.count_usage(&usage, &event.compiler);
             }
             StatsChange::Recount { was, is } => {
                 self.tally(&was, Tallying::Subtract);
-                self.count(&is);
+                self.tally(&is, Tallying::Add);
             }
             StatsChange::Upload(Ok(())) => self.remote.uploads += 1,
             StatsChange::Upload(Err(fault)) => self.remote.count_error(&fault),
@@ -191,9 +186,13 @@ impl Stats {
         by_language
     }
 
-    /// Adds one call and its stages.
-    pub fn count(&mut self, event: &Event) {
-        self.tally(event, Tallying::Add);
+    /// Returns the totals of these calls and their stages.
+    pub fn of(calls: &[Event]) -> Self {
+        let mut stats = Self::default();
+        for call in calls {
+            stats.tally(call, Tallying::Add);
+        }
+        stats
     }
 
     fn tally(&mut self, event: &Event, tallying: Tallying) {
@@ -236,7 +235,7 @@ impl Stats {
     }
 
     /// Adds what one call did with the store.
-    fn count_usage(&mut self, usage: &Usage) {
+    fn count_usage(&mut self, usage: &Usage, compiler: &str) {
         if usage.write_errors > 0 {
             self.calls_not_stored += 1;
         } else if usage.writes > 0 {
@@ -245,6 +244,7 @@ impl Stats {
         self.write_micros += usage.write_time.as_micros() as u64;
         if !usage.faults.is_empty() {
             self.cache_faults += 1;
+            self.host_cache_faults += u64::from([C_COMPILER, CXX_COMPILER].contains(&compiler));
         }
         self.remote.hits += usage.remote_hits;
         self.remote.untrusted += usage.untrusted;
@@ -306,24 +306,8 @@ pub fn count_bypass_time(cache_dir: &Path, reason: &str, time: Duration) {
     let _ = update(cache_dir, change);
 }
 
-pub(super) fn count_call(cache_dir: &Path, event: Event, usage: &Usage) -> io::Result<()> {
-    update(cache_dir, StatsChange::Call(Box::new(event), usage.clone()))
-}
-
-pub(super) fn recount_call(cache_dir: &Path, was: Event, is: Event) -> io::Result<()> {
-    let change = StatsChange::Recount {
-        was: Box::new(was),
-        is: Box::new(is),
-    };
-    update(cache_dir, change)
-}
-
-pub fn zero(cache_dir: &Path) -> io::Result<()> {
-    update(cache_dir, StatsChange::Zero)
-}
-
 /// Changes the totals, or leaves the change in the backlog. A damaged file starts again from zero.
-fn update(cache_dir: &Path, change: StatsChange) -> io::Result<()> {
+pub fn update(cache_dir: &Path, change: StatsChange) -> io::Result<()> {
     let backlog = Backlog(store::root(cache_dir).join(BACKLOG));
     let Some(locked) = files::lock_if_free(&store::root(cache_dir).join(FILE))? else {
         return backlog.add(&change);

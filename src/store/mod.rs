@@ -23,6 +23,8 @@ pub mod remote;
 mod remote_tier;
 pub mod signing;
 
+use std::borrow::Cow;
+use std::collections::HashMap;
 use std::io;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -33,11 +35,12 @@ use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 use crate::base::os::lock;
 use crate::config::{Config, Ed25519Key};
-pub use entry::{Entry, EntryId};
+pub use entry::{Entry, EntryId, EntryList};
 #[cfg(feature = "cli")]
 pub use layout::LOG;
 pub use layout::root;
-pub use local::{Access, Claim, Disk, Upkeep};
+use local::Reading;
+pub use local::{Claim, Disk, Upkeep};
 #[cfg(feature = "cli")]
 pub use local::{Evictions, UPKEEP_FLAG};
 pub use remote_tier::{RemoteTier, ServiceFault};
@@ -82,9 +85,10 @@ pub struct Found<T> {
 
 impl Store {
     pub fn new(config: &Config, remote: Option<Box<dyn RemoteTier>>) -> Self {
-        let access = Access::read_only_if(config.readonly);
+        let mut disk = Disk::new(&config.dir, config.max_size);
+        disk.is_writable = !config.readonly;
         Self {
-            disk: Disk::new(&config.dir, config.max_size, access),
+            disk,
             remote,
             uploads: config.uploads(),
             signing_key: config.signing_key,
@@ -148,7 +152,7 @@ impl Store {
     /// Removes one entry from the local store, unless that is read-only. Its blobs are left to
     /// eviction, since other entries may name them too.
     pub fn discard(&self, id: EntryId) {
-        if self.disk.is_writable() {
+        if self.disk.is_writable {
             let removed = self.disk.update_list(id.key, |list| {
                 list.entries.retain(|entry| entry.variant != id.variant);
             });
@@ -161,7 +165,7 @@ impl Store {
         key: Digest,
         applies: &mut impl FnMut(&Entry, &[u8]) -> Option<T>,
     ) -> Option<Found<T>> {
-        let list = self.found_on_disk(self.disk.list(key))?;
+        let list = self.found_on_disk(self.disk.list(key, Reading::Use))?;
         for (position, entry) in list.entries.into_iter().enumerate() {
             // A signed entry vouches for the entries that it was built from, and the local store
             // may hold entries from anywhere.
@@ -171,7 +175,7 @@ impl Store {
             let Some(found) = self.try_local_entry(entry, applies) else {
                 continue;
             };
-            if position > 0 && self.disk.is_writable() {
+            if position > 0 && self.disk.is_writable {
                 // The order only decides which entry is tried first, so a fault costs nothing.
                 let entry = found.entry.clone();
                 let _ = self.disk.update_list(key, |list| list.put_first(entry));
@@ -191,7 +195,7 @@ impl Store {
         // A condition counts as used only if it applies. Otherwise every look-up would protect
         // the conditions of stale entries from eviction.
         let condition = match entry.condition {
-            Some(blob) => self.found_on_disk(self.disk.peek_blob(blob))?,
+            Some(blob) => self.found_on_disk(self.disk.blob_bytes(blob, Reading::Peek))?,
             None => Vec::new(),
         };
         let verdict = applies(&entry, &condition)?;
@@ -226,22 +230,20 @@ impl Store {
             lock(&self.usage).untrusted += 1;
         }
         let condition_blobs = list.entries.iter().filter_map(|entry| entry.condition);
-        let mut conditions = self.fetch(remote, condition_blobs)?.into_iter();
+        let conditions = self.fetch(remote, condition_blobs)?;
 
         for entry in list.entries {
-            let condition = match entry.condition {
-                Some(_) => conditions.next().flatten(),
-                None => Some(Vec::new().into()),
+            let condition = match entry.condition.map(|blob| conditions.get(&blob)) {
+                None => Cow::default(),
+                Some(Some(content)) => self.ok_on_disk(content.bytes())?,
+                Some(None) => continue,
             };
-            let Some(condition) = condition else {
-                continue;
-            };
-            let condition = self.ok_on_disk(condition.bytes())?;
             let Some(verdict) = applies(&entry, &condition) else {
                 continue;
             };
             let fetched = self.fetch(remote, entry.part_blobs())?;
-            let parts: Vec<Content> = fetched.into_iter().collect::<Option<_>>()?;
+            let parts = entry.part_blobs().map(|blob| fetched.get(&blob).cloned());
+            let parts: Vec<Content> = parts.collect::<Option<_>>()?;
             lock(&self.usage).remote_hits += 1;
             self.put_local(key, &entry, &condition, &parts);
             return Some(Found {
@@ -259,27 +261,24 @@ impl Store {
         &self,
         remote: &dyn RemoteTier,
         blobs: impl Iterator<Item = Blob>,
-    ) -> Option<Vec<Option<Content>>> {
-        let mut contents = Vec::new();
+    ) -> Option<HashMap<Blob, Content>> {
+        let mut contents = HashMap::new();
         let mut missing = Vec::new();
         for blob in blobs {
-            let content = self.found_on_disk(self.disk.blob(blob));
-            if content.is_none() {
-                missing.push(blob);
+            match self.found_on_disk(self.disk.blob(blob)) {
+                Some(content) => drop(contents.insert(blob, content)),
+                None => missing.push(blob),
             }
-            contents.push(content);
         }
         if !missing.is_empty() {
             let answer = remote.blobs(&missing, &self.disk.spool_directory());
-            let downloads = self.ok_remotely(answer)?;
-            let gaps = contents.iter_mut().filter(|content| content.is_none());
-            for (gap, download) in gaps.zip(downloads) {
-                *gap = download;
-            }
+            let downloads = missing.into_iter().zip(self.ok_remotely(answer)?);
+            contents.extend(downloads.filter_map(|(blob, content)| Some((blob, content?))));
         }
         Some(contents)
     }
 
+    /// Writes an entry to the local store, unless that is read-only.
     fn put_local(
         &self,
         key: Digest,
@@ -287,11 +286,15 @@ impl Store {
         condition: &[u8],
         parts: &[Content],
     ) -> Option<EntryId> {
-        if !self.disk.is_writable() {
+        if !self.disk.is_writable {
             return None;
         }
+        let condition = entry.condition.map(|_| condition.to_vec().into());
+        let contents = condition.iter().chain(parts);
         let started = Instant::now();
-        let written = self.ok_on_disk(self.write_entry(key, entry, condition, parts));
+        let written = self.ok_on_disk(self.disk.put_entry(key, entry, contents));
+        let doubt = written.and_then(|()| self.disk.doubt_about_limit());
+
         let mut usage = lock(&self.usage);
         usage.write_time += started.elapsed();
         if written.is_none() {
@@ -299,30 +302,11 @@ impl Store {
             return None;
         }
         usage.writes += 1;
-        Some(entry.id_under(key))
-    }
-
-    fn write_entry(
-        &self,
-        key: Digest,
-        entry: &Entry,
-        condition: &[u8],
-        parts: &[Content],
-    ) -> io::Result<()> {
-        // The blobs go first, so that a list never names a blob that has not been written yet.
-        if let Some(blob) = entry.condition {
-            self.disk.put_blob(blob, &condition.to_vec().into())?;
-        }
-        for (blob, content) in entry.part_blobs().zip(parts) {
-            self.disk.put_blob(blob, content)?;
-        }
-        self.disk
-            .update_list(key, |list| list.put_first(entry.clone()))?;
-        if let Some(doubt) = self.disk.doubt_about_limit() {
+        if let Some(doubt) = doubt {
             tracing::warn!("{doubt}");
-            lock(&self.usage).faults.push(doubt);
+            usage.faults.push(doubt);
         }
-        Ok(())
+        Some(entry.id_under(key))
     }
 
     /// Treats a fault while reading like a file that is absent, after adding it to the usage.
@@ -350,13 +334,9 @@ impl Store {
 
     /// Returns the value, or else adds its fault to the usage.
     fn ok_remotely<T>(&self, result: Result<T, ServiceFault>) -> Option<T> {
-        match result {
-            Ok(value) => Some(value),
-            Err(ServiceFault::New(fault)) => {
-                lock(&self.usage).remote_faults.push(fault);
-                None
-            }
-            Err(ServiceFault::Resting) => None,
+        if let Err(ServiceFault::New(fault)) = &result {
+            lock(&self.usage).remote_faults.push(fault.clone());
         }
+        result.ok()
     }
 }

@@ -16,12 +16,8 @@ pub trait RemoteTier: Send + Sync {
 
     /// Fetches the blobs in one round trip. The result has one item for each blob, in order, and
     /// that item is `None` if the remote lacks the blob. A large blob goes to an unnamed file in
-    /// `spool_directory`.
-    fn blobs(
-        &self,
-        blobs: &[Blob],
-        spool_directory: &Path,
-    ) -> Result<Vec<Option<Content>>, ServiceFault>;
+    /// the directory `spool`.
+    fn blobs(&self, blobs: &[Blob], spool: &Path) -> Result<Vec<Option<Content>>, ServiceFault>;
 
     /// Queues an entry of the local store, to be sent in the background.
     fn upload(&self, upload: Upload);
@@ -45,7 +41,7 @@ pub enum UploadReason {
     Used,
 }
 
-/// Why a remote cache or an executor gave no result.
+/// Why a remote cache gave no result.
 pub enum ServiceFault {
     /// The service has just failed. The text is for the user, and holds no credentials.
     New(String),

@@ -42,11 +42,7 @@ pub fn export(config: &Config, file: &Path, selection: &Selection) -> Result<()>
     let is_gone = |&id: &EntryId| matches!(disk.holds(id), Ok(false));
     let selects_nothing = ids.as_ref().is_some_and(|ids| ids.iter().all(is_gone));
     if selects_nothing && file.metadata().is_ok_and(|old| old.len() > 0) {
-        println!(
-            "Exported {}, and left {} as it was.",
-            entries(0),
-            file.display()
-        );
+        println!("Exported 0 entries, and left {} as it was.", file.display());
         return Ok(());
     }
     let write = |new: &File| disk.export(ids.as_ref(), BufWriter::new(new), progress_callback());

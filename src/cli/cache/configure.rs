@@ -13,7 +13,9 @@ use toml_edit::{DocumentMut, Item, Value};
 use crate::base::files;
 use crate::base::os::Env;
 use crate::cli::style::{BOLD, DIM, paint, printable};
-use crate::config::settings::{self, SETTINGS, Setting, ValueKind};
+use crate::config::settings::{
+    self, PRIVATE_KEY_PREFIX, PUBLIC_KEY_PREFIX, SETTINGS, Setting, ValueKind,
+};
 use crate::config::sources::SettingOrigin;
 use crate::config::{Config, file, paths, spelling};
 use crate::daemon::shim;
@@ -38,20 +40,12 @@ pub fn run(config: &Config, env: &Env, key: Option<&str>, value: Option<&str>) -
 /// Prints the two settings for a new key pair, as variables.
 pub fn print_new_keys() -> Result<()> {
     let random = ring::rand::generate(&ring::rand::SystemRandom::new());
-    let private_key = random
-        .map_err(|_| anyhow!("the system gives no random bytes"))?
-        .expose();
-    let public_key = signing::public_key(&private_key);
-    println!(
-        "NVCACHE_SIGNING_KEY={}{}",
-        settings::PRIVATE_KEY_PREFIX,
-        hex::encode(private_key)
-    );
-    println!(
-        "NVCACHE_TRUSTED_KEYS={}{}",
-        settings::PUBLIC_KEY_PREFIX,
-        hex::encode(public_key)
-    );
+    let random = random.map_err(|_| anyhow!("the system gives no random bytes"))?;
+    let seed = random.expose();
+    let private_key = hex::encode(seed);
+    let public_key = hex::encode(signing::public_key(&seed));
+    println!("NVCACHE_SIGNING_KEY={PRIVATE_KEY_PREFIX}{private_key}");
+    println!("NVCACHE_TRUSTED_KEYS={PUBLIC_KEY_PREFIX}{public_key}");
     Ok(())
 }
 
@@ -66,11 +60,8 @@ fn show_all(config: &Config) {
             SettingOrigin::File => paint(BOLD, "file"),
             SettingOrigin::Variable => paint(BOLD, setting.variable()),
         };
-        println!(
-            "{:<21}{:<36}  {origin}",
-            setting.key,
-            shown_value(config, setting)
-        );
+        let value = shown_value(config, setting);
+        println!("{:<21}{value:<36}  {origin}", setting.key);
     }
 }
 

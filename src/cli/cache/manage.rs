@@ -12,10 +12,10 @@ use crate::base::os::{as_path, normalized};
 use crate::cli::style::{self, progress_callback};
 use crate::config::Config;
 use crate::report::{history, journal, stats};
-use crate::store::{Access, Disk, Entry};
+use crate::store::{Disk, Entry};
 
 pub fn zero_stats(config: &Config) -> Result<()> {
-    stats::zero(&config.dir)
+    stats::update(&config.dir, stats::StatsChange::Zero)
         .with_context(|| format!("cannot write to {}", config.dir.display()))?;
     history::forget_churn(&config.dir);
     writable_disk(config).forget_evictions();
@@ -28,9 +28,8 @@ pub fn clear(config: &Config, older_than: Option<Duration>, source: Option<&Path
     ensure_no_mistakes(config)?;
     let absolute_source = source.map(std::path::absolute).transpose()?;
     let absolute_source = absolute_source.as_deref().map(normalized);
-    let is_old_enough = |last_use: SystemTime| match older_than {
-        Some(age) => last_use.elapsed().is_ok_and(|unused_for| unused_for > age),
-        None => true,
+    let is_old_enough = |last_use: SystemTime| {
+        older_than.is_none_or(|age| last_use.elapsed().is_ok_and(|unused_for| unused_for > age))
     };
     let is_from_source = |made_from: &Path| match &absolute_source {
         // The source of a library's entry is a kernel's name, which must match as it was typed.
@@ -102,7 +101,7 @@ pub fn ensure_no_mistakes(config: &Config) -> Result<()> {
 
 /// The `readonly` setting restrains builds. It does not apply to a command that the user types.
 pub fn writable_disk(config: &Config) -> Disk {
-    let disk = Disk::new(&config.dir, config.max_size, Access::ReadWrite);
+    let disk = Disk::new(&config.dir, config.max_size);
     disk.keep_private();
     disk
 }

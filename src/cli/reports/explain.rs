@@ -27,9 +27,7 @@ pub fn explain(config: &Config, file: Option<&Path>, format: ReportFormat) -> Re
         Some(file) => vec![last_call_for(&journal::read(&config.dir, ""), file)?.clone()],
         None => journal::last_build(&config.dir),
     };
-    let mut totals = Stats::default();
     for call in &mut calls {
-        totals.count(call);
         for path in [&mut call.source, &mut call.output] {
             *path = normalized(Path::new(path)).display().to_string();
         }
@@ -45,7 +43,7 @@ pub fn explain(config: &Config, file: Option<&Path>, format: ReportFormat) -> Re
              Try `nvcache run -- COMMAND`.",
             config.dir.display()
         ),
-        (ReportFormat::Text, None) => print_build(&calls, &totals),
+        (ReportFormat::Text, None) => print_build(&calls),
     }
     Ok(())
 }
@@ -76,29 +74,20 @@ fn to_json(call: &Event) -> serde_json::Value {
 
 /// Prints the misses, the latest first, and then the totals. Only the latest call for each output
 /// is shown.
-fn print_build(calls: &[Event], totals: &Stats) {
+fn print_build(calls: &[Event]) {
     let mut seen_outputs = HashSet::new();
-    let latest = calls
-        .iter()
-        .rev()
-        .filter(|call| seen_outputs.insert(&call.output));
-    let misses: Vec<_> = latest.filter(|call| is_missed_compile(call)).collect();
+    let mut misses: Vec<_> = calls.iter().rev().collect();
+    misses.retain(|call| seen_outputs.insert(&call.output) && is_missed_compile(call));
     if misses.is_empty() {
         println!("No recent compile missed.");
     }
-    misses
-        .iter()
-        .copied()
-        .take(MAX_MISSES_SHOWN)
-        .for_each(print_call);
-    if let Some(others) = misses.get(MAX_MISSES_SHOWN..).filter(|it| !it.is_empty()) {
+    let (shown, others) = misses.split_at(misses.len().min(MAX_MISSES_SHOWN));
+    shown.iter().copied().for_each(print_call);
+    if !others.is_empty() {
         print_commonest_causes(others);
     }
-    println!(
-        "\n{} {}",
-        paint(BOLD, "The last build:"),
-        summary::of(totals)
-    );
+    let totals = summary::of(&Stats::of(calls));
+    println!("\n{} {totals}", paint(BOLD, "The last build:"));
 }
 
 fn print_commonest_causes(misses: &[&Event]) {
@@ -109,13 +98,8 @@ fn print_commonest_causes(misses: &[&Event]) {
     }
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|&(_, count)| Reverse(count));
-    println!(
-        "\n{}",
-        paint(
-            BOLD,
-            format_args!("And {} more, mostly because:", misses.len())
-        )
-    );
+    let heading = format!("And {} more, mostly because:", misses.len());
+    println!("\n{}", paint(BOLD, heading));
     for (cause, count) in counts.into_iter().take(MAX_MISSES_SHOWN) {
         println!("{count:>7}  {}", printable(cause));
     }
@@ -160,14 +144,10 @@ fn print_call(call: &Event) {
     let duration = style::micros(call.micros);
     let timing = paint(DIM, format_args!("({age} ago, took {duration})"));
     let mut causes = call.causes.iter();
-    let main_cause = causes
-        .next()
-        .map(|cause| printable(format_args!(": {cause}")));
+    let main_cause = causes.next().map(|cause| format!(": {cause}"));
+    let main_cause = printable(main_cause.unwrap_or_default());
     let output = paint(BOLD, &call.output);
-    println!(
-        "{output}: {outcome}{} {timing}",
-        main_cause.unwrap_or_default()
-    );
+    println!("{output}: {outcome}{main_cause} {timing}");
     for cause in causes {
         println!("  - {}", printable(cause));
     }

@@ -15,7 +15,7 @@ use crate::daemon::shim;
 use crate::report::history::{self, Churn};
 use crate::report::stats::Stats;
 use crate::report::{C_COMPILER, CXX_COMPILER};
-use crate::store::{Access, Disk, Evictions};
+use crate::store::{Disk, Evictions};
 
 /// The table lists stages in the order in which a compile runs them.
 const STAGE_ORDER: &[&str] = &[
@@ -48,7 +48,7 @@ struct Facts {
 }
 
 pub fn show(config: &Config, format: ReportFormat, detail: Detail) {
-    let disk = Disk::new(&config.dir, config.max_size, Access::ReadOnly);
+    let disk = Disk::read_only(config);
     let facts = Facts {
         stats: Stats::read(&config.dir),
         churning: history::churning(&config.dir),
@@ -135,31 +135,26 @@ fn print_table(config: &Config, facts: &Facts, detail: Detail) {
 
 fn print_calls(stats: &Stats) {
     let calls = &stats.calls;
-    let row_with_share = |style, label, count| {
-        print_row(
-            style,
-            label,
-            count,
-            &style::percent(count, calls.cacheable()),
-        );
-    };
+    let share = |count| style::percent(count, calls.cacheable());
     print_row(BOLD, "Calls", calls.total(), "");
-    row_with_share(GOOD, "  hit", calls.hit);
+    print_row(GOOD, "  hit", calls.hit, &share(calls.hit));
     let indirect_hits = calls.hit.saturating_sub(calls.direct);
     if indirect_hits > 0 {
         print_row(PLAIN, "    after preprocessing", indirect_hits, "");
     }
-    row_with_share(NOTABLE, "  partly reused", calls.partial);
-    row_with_share(BAD, "  miss", calls.miss);
+    print_row(
+        NOTABLE,
+        "  partly reused",
+        calls.partial,
+        &share(calls.partial),
+    );
+    print_row(BAD, "  miss", calls.miss, &share(calls.miss));
     print_row(PLAIN, "  compile error", calls.failed, "");
     let took = |micros: Option<u64>| {
         micros.map_or(String::new(), |it| format!("took {}", style::micros(it)))
     };
-    let all_bypasses = stats
-        .bypass_micros
-        .values()
-        .copied()
-        .reduce(u64::saturating_add);
+    let bypass_times = stats.bypass_micros.values().copied();
+    let all_bypasses = bypass_times.reduce(u64::saturating_add);
     print_row(PLAIN, "  bypassed", calls.bypassed, &took(all_bypasses));
     for (reason, count) in &stats.bypass_reasons {
         let time = took(stats.bypass_micros.get(reason).copied());
@@ -215,38 +210,19 @@ fn print_languages(stats: &Stats) {
 }
 
 fn print_times(stats: &Stats) {
-    let calls = &stats.calls;
+    let print_time = |label, micros: u64, calls| {
+        let average = micros.checked_div(calls).map(style::micros);
+        let note = average.map_or(String::new(), |it| format!("{it} each"));
+        print_row(PLAIN, label, style::micros(micros), &note);
+    };
+    let other_calls = stats.calls.total() - stats.calls.hit;
+    let (stored, not_stored) = (stats.calls_stored, stats.calls_not_stored);
     println!("\n{}", paint(BOLD, "Time spent"));
-    for (label, micros, count) in [
-        ("  in hits", stats.hit_micros, calls.hit),
-        (
-            "  in other calls",
-            stats.compile_micros,
-            calls.total() - calls.hit,
-        ),
-        (
-            "  in writing the cache",
-            stats.write_micros,
-            stats.calls_stored,
-        ),
-    ] {
-        let average = micros
-            .checked_div(count)
-            .map(|it| format!("{} each", style::micros(it)));
-        print_row(
-            PLAIN,
-            label,
-            style::micros(micros),
-            &average.unwrap_or_default(),
-        );
-    }
-    print_row(BOLD, "Calls that wrote", stats.calls_stored, "");
-    print_row(
-        BOLD,
-        "Calls that could not write",
-        stats.calls_not_stored,
-        "",
-    );
+    print_time("  in hits", stats.hit_micros, stats.calls.hit);
+    print_time("  in other calls", stats.compile_micros, other_calls);
+    print_time("  in writing the cache", stats.write_micros, stored);
+    print_row(BOLD, "Calls that wrote", stored, "");
+    print_row(BOLD, "Calls that could not write", not_stored, "");
 }
 
 fn print_totals(config: &Config, facts: &Facts) {
@@ -257,12 +233,8 @@ fn print_totals(config: &Config, facts: &Facts) {
     let limit_and_place = format!("of {limit} in {}", config.dir.display());
     print_row(BOLD, "Size", style::size(facts.size), &limit_and_place);
     let evicted_files = style::count(facts.evictions.files, "file", "files");
-    print_row(
-        BOLD,
-        "Evicted",
-        style::size(facts.evictions.bytes),
-        &evicted_files,
-    );
+    let evicted_size = style::size(facts.evictions.bytes);
+    print_row(BOLD, "Evicted", evicted_size, &evicted_files);
     if stats.cache_faults > 0 {
         print_row(BAD, "Cache faults", stats.cache_faults, "");
     }
@@ -279,12 +251,8 @@ fn print_remote_cache(config: &Config, stats: &Stats) {
         print_row(PLAIN, "  entries fetched", remote.hits, "");
         print_row(PLAIN, "  entries uploaded", remote.uploads, "");
         if remote.untrusted > 0 {
-            print_row(
-                NOTABLE,
-                "  without a trusted signature",
-                remote.untrusted,
-                "",
-            );
+            let label = "  without a trusted signature";
+            print_row(NOTABLE, label, remote.untrusted, "");
         }
         print_errors(remote.errors, remote.last_error.as_deref());
     }

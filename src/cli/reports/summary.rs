@@ -4,7 +4,7 @@ use crate::cli::style;
 use crate::config::Config;
 use crate::report::stats::Stats;
 use crate::report::{Event, journal};
-use crate::store::{Access, Disk};
+use crate::store::Disk;
 
 pub fn of(stats: &Stats) -> String {
     let calls = &stats.calls;
@@ -44,6 +44,6 @@ pub fn lack_of_room(config: &Config, build: &[Event]) -> Option<String> {
 }
 
 fn latest_use_of_evicted(config: &Config) -> Option<u64> {
-    let evictions = Disk::new(&config.dir, config.max_size, Access::ReadOnly).evictions();
+    let evictions = Disk::read_only(config).evictions();
     (evictions.files > 0).then_some(evictions.latest_use)
 }

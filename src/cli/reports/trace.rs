@@ -6,24 +6,18 @@
 use std::path::Path;
 
 use anstream::println;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::cli::style;
 use crate::config::Config;
 use crate::report::{Event, journal};
 
-const GROUP_NAMES: [&str; 2] = ["calls", "stages"];
-const CALLS: usize = 0;
-const STAGES: usize = 1;
-
 /// Each group has its own range of track numbers, since viewers expect them to be unique.
 const TRACKS_PER_GROUP: usize = 10_000;
 
 /// One bar in the timeline.
 struct Slice {
-    /// An index into `GROUP_NAMES`.
-    group: usize,
     name: String,
     start: u64,
     micros: u64,
@@ -32,12 +26,14 @@ struct Slice {
 
 pub fn write(config: &Config, file: &Path) -> Result<()> {
     let calls = journal::last_build(&config.dir);
-    ensure!(
-        !calls.is_empty(),
-        "no call has reached the cache in {}",
-        config.dir.display()
-    );
-    let trace = json!({ "traceEvents": trace_events(slices_of(&calls)) });
+    let build_start = calls.iter().map(|call| call.start).min();
+    let build_start = build_start
+        .with_context(|| format!("no call has reached the cache in {}", config.dir.display()))?;
+    let call_slices = calls.iter().map(call_slice).collect();
+    let stage_slices = calls.iter().flat_map(stage_slices).collect();
+    let mut events = group_events(0, "calls", call_slices, build_start);
+    events.extend(group_events(1, "stages", stage_slices, build_start));
+    let trace = json!({ "traceEvents": events });
     std::fs::write(file, trace.to_string())
         .with_context(|| format!("cannot write {}", file.display()))?;
     println!(
@@ -48,81 +44,48 @@ pub fn write(config: &Config, file: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Returns a slice for each call and each stage, ordered by their start.
-fn slices_of(calls: &[Event]) -> Vec<Slice> {
-    let mut slices = Vec::new();
-    for call in calls {
-        let source_name = call.source.rsplit('/').next().unwrap_or_default();
-        slices.push(Slice {
-            group: CALLS,
-            name: source_name.to_owned(),
-            start: call.start,
-            micros: call.micros,
-            details: json!({
-                "output": call.output,
-                "outcome": call.outcome,
-                "causes": call.causes,
-            }),
-        });
-        for stage in &call.stages {
-            slices.push(Slice {
-                group: STAGES,
-                name: stage.name(),
-                start: stage.start,
-                micros: stage.micros,
-                details: json!({ "source": call.source, "outcome": stage.outcome }),
-            });
-        }
+fn call_slice(call: &Event) -> Slice {
+    Slice {
+        name: call.source.rsplit('/').next().unwrap_or_default().into(),
+        start: call.start,
+        micros: call.micros,
+        details: json!({ "output": call.output, "outcome": call.outcome, "causes": call.causes }),
     }
-    slices.sort_by_key(|slice| slice.start);
-    slices
+}
+
+fn stage_slices(call: &Event) -> impl Iterator<Item = Slice> {
+    call.stages.iter().map(|stage| Slice {
+        name: stage.name(),
+        start: stage.start,
+        micros: stage.micros,
+        details: json!({ "source": call.source, "outcome": stage.outcome }),
+    })
 }
 
 /// In the format, the phase `M` is metadata, and `X` is an event with a start and a duration.
-fn trace_events(slices: Vec<Slice>) -> Vec<Value> {
-    let mut events = Vec::new();
-    for (group, name) in GROUP_NAMES.iter().enumerate() {
-        events.push(json!({
-            "ph": "M",
-            "name": "process_name",
-            "pid": group + 1,
-            "args": { "name": name },
-        }));
-    }
-    let build_start = slices.first().map_or(0, |slice| slice.start);
-    let mut groups = GROUP_NAMES.map(|_| Tracks::default());
+fn group_events(group: usize, name: &str, mut slices: Vec<Slice>, build_start: u64) -> Vec<Value> {
+    let pid = group + 1;
+    let title = json!({ "ph": "M", "name": "process_name", "pid": pid, "args": { "name": name } });
+    let mut events = vec![title];
+    // Slices on one track must not overlap, so each goes on the first track that is free.
+    let mut busy_until: Vec<u64> = Vec::new();
+    slices.sort_by_key(|slice| slice.start);
     for slice in slices {
-        let track = groups[slice.group].place(&slice);
+        let free_track = busy_until.iter().position(|&end| end <= slice.start);
+        let track = free_track.unwrap_or_else(|| {
+            busy_until.push(0);
+            busy_until.len() - 1
+        });
+        busy_until[track] = slice.start + slice.micros;
         events.push(json!({
             "ph": "X",
             "name": slice.name,
-            "ts": slice.start - build_start,
+            "ts": slice.start.saturating_sub(build_start),
             "dur": slice.micros,
-            "pid": slice.group + 1,
-            "tid": slice.group * TRACKS_PER_GROUP + track + 1,
+            "pid": pid,
+            "tid": group * TRACKS_PER_GROUP + track + 1,
             "args": slice.details,
         }));
     }
     events
-}
-
-/// The tracks of one group. Slices on one track must not overlap.
-#[derive(Default)]
-struct Tracks {
-    busy_until: Vec<u64>,
-}
-
-impl Tracks {
-    /// Puts the slice on the first track that is free, or on a new one, and returns its index.
-    fn place(&mut self, slice: &Slice) -> usize {
-        let end = slice.start + slice.micros;
-        for (track, busy_until) in self.busy_until.iter_mut().enumerate() {
-            if *busy_until <= slice.start {
-                *busy_until = end;
-                return track;
-            }
-        }
-        self.busy_until.push(end);
-        self.busy_until.len() - 1
-    }
 }

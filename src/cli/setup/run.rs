@@ -119,10 +119,7 @@ fn discard_pending(signals: &SignalFd) {
 
 fn print_summary(config: &Config, env: &Env, run_id: &str, command: &[OsString]) {
     let calls = journal::read(&config.dir, run_id);
-    let mut stats = Stats::default();
-    for call in &calls {
-        stats.count(call);
-    }
+    let stats = Stats::of(&calls);
     if calls.is_empty() {
         let cause = printable(build_directory::why_no_calls(config, env, command));
         say(&format!("no call reached the cache: {cause}"));

@@ -4,26 +4,24 @@
 //! little-endian length, and a packed file. Blobs come before the lists that name them. The bundle
 //! ends with [`END_TAG`] and a checksum, which is the digest of all the items' digests.
 
-use std::collections::HashSet;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
 use crate::base::content::Content;
 use crate::base::digest::Digest;
-use crate::store::entry::{Entry, EntryList, MAX_BLOB_BYTES, MAX_LIST_BYTES};
+use crate::store::entry::{EntryList, MAX_BLOB_BYTES, MAX_LIST_BYTES};
 use crate::store::frame;
 
 pub const MAGIC: &[u8] = b"nvcache bundle 1\n";
 /// The first line of every version of the format starts with this.
 const MAGIC_OF_ANY_VERSION: &[u8] = b"nvcache bundle ";
-const BLOB_TAG: u8 = b'b';
-const LIST_TAG: u8 = b'r';
+pub const BLOB_TAG: u8 = b'b';
+pub const LIST_TAG: u8 = b'r';
 const END_TAG: u8 = b'.';
 
 pub struct BundleWriter<W> {
     output: W,
     item_digests: Vec<Digest>,
-    written_blobs: HashSet<Digest>,
 }
 
 impl<W: Write> BundleWriter<W> {
@@ -32,28 +30,10 @@ impl<W: Write> BundleWriter<W> {
         Ok(Self {
             output,
             item_digests: Vec::new(),
-            written_blobs: HashSet::new(),
         })
     }
 
-    pub fn has_blob(&self, digest: Digest) -> bool {
-        self.written_blobs.contains(&digest)
-    }
-
-    pub fn has_blobs_of(&self, entry: &Entry) -> bool {
-        entry.blobs().all(|blob| self.has_blob(blob.digest))
-    }
-
-    pub fn write_blob(&mut self, digest: Digest, packed: &Content) -> io::Result<()> {
-        self.written_blobs.insert(digest);
-        self.write_item(BLOB_TAG, packed)
-    }
-
-    pub fn write_list(&mut self, key: Digest, list: &EntryList) -> io::Result<()> {
-        self.write_item(LIST_TAG, &frame::pack_list(key, list)?.into())
-    }
-
-    fn write_item(&mut self, tag: u8, packed: &Content) -> io::Result<()> {
+    pub fn write_item(&mut self, tag: u8, packed: &Content) -> io::Result<()> {
         self.item_digests.push(packed.blob()?.digest);
         self.output.write_all(&[tag])?;
         self.output.write_all(&packed.size().to_le_bytes())?;

@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use super::format::{self, BundleItem, BundleReader};
 use crate::base::codec;
 use crate::base::digest::Digest;
-use crate::store::entry::{Entry, EntryId, EntryList};
+use crate::store::entry::{Entry, EntryId};
 use crate::store::layout::Class;
 use crate::store::local::Disk;
 use crate::store::signing::Trust;
@@ -46,7 +46,9 @@ impl Disk {
             if let Some(mut list) = list {
                 list.entries.retain(|entry| choice.has(name, entry));
                 if !list.entries.is_empty() {
-                    self.import_list(name, list)?;
+                    // The imported entries keep their order, in front of those that the key has.
+                    let last_first = list.entries.into_iter().rev();
+                    self.update_list(name, |ours| last_first.for_each(|it| ours.put_first(it)))?;
                     self.set_last_use(Class::List, name, before_import);
                 }
             } else if choice.blobs.contains(&name) {
@@ -64,15 +66,6 @@ impl Disk {
             }
         }
         Ok(imported)
-    }
-
-    /// Puts the imported entries, in their order, in front of those that the key has already.
-    fn import_list(&self, key: Digest, imported: EntryList) -> io::Result<()> {
-        self.update_list(key, |list| {
-            for entry in imported.entries.into_iter().rev() {
-                list.put_first(entry);
-            }
-        })
     }
 }
 

@@ -4,6 +4,7 @@
 //! It goes by the files' times of last use, since the journal of a long job forgets its early calls.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
@@ -27,7 +28,7 @@ impl Disk {
         files::write_atomically(&path, &self.staging(), lines.as_bytes())?;
         self.keep_private();
         let _ = fs::remove_file(self.root.join(BUILD_FAILED));
-        Ok(path.metadata()?.modified()? - JUST_USED - 2 * COARSEST_TICK)
+        Ok(modified(&path)? - JUST_USED - 2 * COARSEST_TICK)
     }
 
     /// Returns the entries that the last import took.
@@ -45,20 +46,14 @@ impl Disk {
 
     /// Returns the entries that were used or made since the last import, or all if there was none.
     pub fn used_since_import(&self) -> io::Result<HashSet<EntryId>> {
-        let mark = self
-            .root
-            .join(IMPORTED)
-            .metadata()
-            .and_then(|it| it.modified());
+        let mark = modified(&self.root.join(IMPORTED));
         // A file that was used just before the import is not marked again just after it.
         let start = mark.map_or(SystemTime::UNIX_EPOCH, |mark| mark - JUST_USED);
         // A call that demotes an entry dates its files to the epoch, so that date shows a use too.
         let is_recent = |time| time >= start || time == SystemTime::UNIX_EPOCH;
         let is_used = |entry: &&Entry| {
-            let mut files = entry
-                .blobs()
-                .map(|it| self.path(Class::Blob, it.digest).metadata());
-            files.all(|file| file.and_then(|it| it.modified()).is_ok_and(is_recent))
+            let mut paths = entry.blobs().map(|it| self.path(Class::Blob, it.digest));
+            paths.all(|path| modified(&path).is_ok_and(is_recent))
         };
         let mut used = HashSet::new();
         for file in self.files(Class::List) {
@@ -71,4 +66,8 @@ impl Disk {
         }
         Ok(used)
     }
+}
+
+fn modified(path: &Path) -> io::Result<SystemTime> {
+    path.metadata()?.modified()
 }

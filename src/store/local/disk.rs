@@ -1,8 +1,8 @@
 //! This file reads and writes the local store, which has one file for each list of entries and one
 //! for each blob.
 //!
-//! A file's modification time is the time of its last use, and eviction goes by it. The methods
-//! whose names start with `peek` read a file without counting that as a use.
+//! A file's modification time is the time of its last use, and eviction goes by it. To *peek* is to
+//! read a file without counting that as a use.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -14,18 +14,14 @@ use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
 
-use super::ledger::{self, Ledger};
 use crate::base::content::{Content, MAX_HELD_BYTES};
 use crate::base::digest::{Blob, Digest};
 use crate::base::files::{self, KeyLock};
-use crate::config::Limit;
+use crate::config::{Config, Limit};
 use crate::store::entry::{Entry, EntryId, EntryList, MAX_LIST_BYTES};
 use crate::store::frame;
 use crate::store::layout::{self, Class};
 
-/// Backup programs skip a directory that has a `CACHEDIR.TAG` with this signature.
-const CACHEDIR_TAG: &str =
-    "Signature: 8a477f597d28d172789f06886806bc55\n# This is nvcache's cache directory.\n";
 /// A file that was used this recently is not marked again, which saves a write.
 pub const JUST_USED: Duration = Duration::from_secs(1);
 /// How long a writer waits for another writer of the same file, which may have been stopped.
@@ -36,25 +32,7 @@ const WRITER_WAIT: Duration = Duration::from_millis(100);
 pub struct Disk {
     pub root: PathBuf,
     pub limit: Limit,
-    access: Access,
-}
-
-/// Whether a store may be changed.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Access {
-    ReadOnly,
-    ReadWrite,
-}
-
-impl Access {
-    /// Converts one of the `readonly` settings.
-    pub fn read_only_if(setting: bool) -> Self {
-        if setting {
-            Self::ReadOnly
-        } else {
-            Self::ReadWrite
-        }
-    }
+    pub is_writable: bool,
 }
 
 /// A file that a scan of the store found.
@@ -67,26 +45,30 @@ pub struct StoredFile {
 
 /// Whether reading a file counts as a use, which delays its eviction.
 #[derive(Clone, Copy, PartialEq)]
-enum Reading {
+pub enum Reading {
     Use,
     Peek,
 }
 
 impl Disk {
-    pub fn new(cache_dir: &Path, limit: Limit, access: Access) -> Self {
+    pub fn new(cache_dir: &Path, limit: Limit) -> Self {
         Self {
             root: layout::root(cache_dir),
             limit,
-            access,
+            is_writable: true,
+        }
+    }
+
+    /// Opens the configured store only to look at it. Not even a damaged file is removed.
+    pub fn read_only(config: &Config) -> Self {
+        Self {
+            is_writable: false,
+            ..Self::new(&config.dir, config.max_size)
         }
     }
 
     pub fn cache_dir(&self) -> &Path {
         self.root.parent().unwrap_or(&self.root)
-    }
-
-    pub fn is_writable(&self) -> bool {
-        self.access == Access::ReadWrite
     }
 
     /// Closes the store and its log to other users, whatever modes the files inside have.
@@ -116,31 +98,29 @@ impl Disk {
 
     /// Returns a directory for the unnamed files that hold large content on its way to the store.
     pub fn spool_directory(&self) -> PathBuf {
-        if !self.is_writable() {
+        if !self.is_writable {
             return std::env::temp_dir();
         }
         let _ = files::create_directories(&self.staging());
         self.staging()
     }
 
-    pub fn list(&self, key: Digest) -> io::Result<Option<EntryList>> {
-        self.read_list(key, Reading::Use)
+    pub fn list(&self, key: Digest, reading: Reading) -> io::Result<Option<EntryList>> {
+        self.read(Class::List, key, reading, |file, length| {
+            frame::unpack_list(key, &read_packed(file, length, MAX_LIST_BYTES)?)
+        })
     }
 
-    pub fn peek_list(&self, key: Digest) -> io::Result<Option<EntryList>> {
-        self.read_list(key, Reading::Peek)
-    }
-
-    /// Like [`Self::peek_list`], but a list that is absent or damaged counts as empty.
+    /// A list that is absent or damaged counts as empty.
     pub fn peek_list_or_empty(&self, key: Digest) -> io::Result<EntryList> {
-        Ok(frame::absent_if_damaged(self.peek_list(key))?.unwrap_or_default())
+        Ok(frame::absent_if_damaged(self.list(key, Reading::Peek))?.unwrap_or_default())
     }
 
     /// Returns a blob's content. A large blob stays in its file, and is unpacked once here to look
     /// for damage, so that a damaged one is a miss and not a failed delivery.
     pub fn blob(&self, blob: Blob) -> io::Result<Option<Content>> {
         if blob.size <= MAX_HELD_BYTES {
-            return Ok(self.read_blob(blob, Reading::Use)?.map(Content::from));
+            return Ok(self.blob_bytes(blob, Reading::Use)?.map(Content::from));
         }
         self.read(Class::Blob, blob.digest, Reading::Use, |file, _length| {
             frame::check(blob, &**file)?;
@@ -148,8 +128,11 @@ impl Disk {
         })
     }
 
-    pub fn peek_blob(&self, blob: Blob) -> io::Result<Option<Vec<u8>>> {
-        self.read_blob(blob, Reading::Peek)
+    /// Returns all of a blob in memory, however large it is.
+    pub fn blob_bytes(&self, blob: Blob, reading: Reading) -> io::Result<Option<Vec<u8>>> {
+        self.read(Class::Blob, blob.digest, reading, |file, length| {
+            frame::unpack(blob, &read_packed(file, length, blob.size)?)
+        })
     }
 
     /// Opens a blob's file, after checking the blob against its digest.
@@ -164,18 +147,6 @@ impl Disk {
     pub fn is_complete(&self, entry: &Entry) -> bool {
         let mut blobs = entry.blobs();
         blobs.all(|blob| self.path(Class::Blob, blob.digest).exists())
-    }
-
-    fn read_list(&self, key: Digest, reading: Reading) -> io::Result<Option<EntryList>> {
-        self.read(Class::List, key, reading, |file, length| {
-            frame::unpack_list(key, &read_packed(file, length, MAX_LIST_BYTES)?)
-        })
-    }
-
-    fn read_blob(&self, blob: Blob, reading: Reading) -> io::Result<Option<Vec<u8>>> {
-        self.read(Class::Blob, blob.digest, reading, |file, length| {
-            frame::unpack(blob, &read_packed(file, length, blob.size)?)
-        })
     }
 
     /// Opens one file, and gives it and its length to `check`. Returns `None` if there is no such
@@ -200,7 +171,7 @@ impl Disk {
         let value = match check(&file, metadata.len()) {
             Ok(value) => value,
             Err(error) if frame::is_damage(&error) => {
-                if self.is_writable() {
+                if self.is_writable {
                     self.remove(class, name);
                 }
                 let message = format!("discarded the damaged file {}", path.display());
@@ -210,7 +181,7 @@ impl Disk {
         };
         let age = metadata.modified()?.elapsed();
         let was_just_used = age.is_ok_and(|age| age < JUST_USED);
-        if reading == Reading::Use && !was_just_used && self.is_writable() {
+        if reading == Reading::Use && !was_just_used && self.is_writable {
             files::touch(&file);
         }
         Ok(Some(value))
@@ -218,7 +189,7 @@ impl Disk {
 
     /// Counts a use of a blob that was only peeked at.
     pub fn mark_used(&self, blob: Blob) {
-        if self.is_writable() {
+        if self.is_writable {
             let path = self.path(Class::Blob, blob.digest);
             let now = TimeSpec::UTIME_NOW;
             let _ = utimensat(AT_FDCWD, &path, &now, &now, UtimensatFlags::FollowSymlink);
@@ -246,7 +217,21 @@ impl Disk {
         }
     }
 
-    pub fn put_blob(&self, blob: Blob, content: &Content) -> io::Result<()> {
+    /// `contents` are those of the entry's blobs, in their order.
+    pub fn put_entry<'a>(
+        &self,
+        key: Digest,
+        entry: &Entry,
+        contents: impl Iterator<Item = &'a Content>,
+    ) -> io::Result<()> {
+        // The blobs go first, so that a list never names a blob that has not been written yet.
+        for (blob, content) in entry.blobs().zip(contents) {
+            self.put_blob(blob, content)?;
+        }
+        self.update_list(key, |list| list.put_first(entry.clone()))
+    }
+
+    fn put_blob(&self, blob: Blob, content: &Content) -> io::Result<()> {
         // Reading an existing copy proves that it is intact, and marks it as used.
         if matches!(self.blob(blob), Ok(Some(_))) {
             return Ok(());
@@ -294,11 +279,7 @@ impl Disk {
     /// Keeps other writers away from one file. A writer that gets no lock goes on without one,
     /// since files are replaced whole: at worst a stopped writer later puts back an older list.
     fn lock_file(&self, name: Digest) -> io::Result<Option<KeyLock>> {
-        // The ledger must exist before the write. If it were made afterwards, its first scan could
-        // count another writer's file, which that writer would then add again.
-        if !self.root.join(ledger::FILE_NAME).exists() {
-            self.count_resize(0, 0)?;
-        }
+        self.start_ledger()?;
         let started = Instant::now();
         let should_wait = || started.elapsed() < WRITER_WAIT;
         Ok(KeyLock::take(&self.root.join("writing"), name, should_wait))
@@ -323,31 +304,6 @@ impl Disk {
     /// Scans the whole store. All lists come before all blobs.
     pub(super) fn all_files(&self) -> impl Iterator<Item = io::Result<StoredFile>> + use<> {
         self.files(Class::List).chain(self.files(Class::Blob))
-    }
-
-    /// Returns the total size of the lists and blobs, in bytes.
-    pub fn size(&self) -> u64 {
-        let counted = self.ledger().peek();
-        counted.unwrap_or_else(|| self.size_by_scanning())
-    }
-
-    fn size_by_scanning(&self) -> u64 {
-        self.all_files().flatten().map(|file| file.size).sum()
-    }
-
-    pub(super) fn ledger(&self) -> Ledger {
-        Ledger::of(&self.root)
-    }
-
-    /// Accounts for a file whose size has changed. A file that does not exist has the size 0.
-    pub(super) fn count_resize(&self, old_size: u64, new_size: u64) -> io::Result<()> {
-        let change = new_size.wrapping_sub(old_size).cast_signed();
-        self.ledger().add(change, || {
-            // The tag does not go in the parent directory, which may also hold the user's files.
-            let tag = self.root.join("CACHEDIR.TAG");
-            let _ = files::write_atomically(&tag, &self.staging(), CACHEDIR_TAG.as_bytes());
-            self.size_by_scanning()
-        })
     }
 }
 
@@ -412,7 +368,7 @@ mod tests {
     #[test]
     fn a_large_blob_stays_in_its_file_and_damage_anywhere_is_found() {
         let directory = tempfile::tempdir().unwrap();
-        let disk = Disk::new(directory.path(), Limit::Unknown, Access::ReadWrite);
+        let disk = Disk::new(directory.path(), Limit::Unknown);
         let mut content = vec![0; MAX_HELD_BYTES as usize + 1];
         fastrand::Rng::with_seed(1).fill(&mut content);
         let blob = Blob::of(&content);
@@ -424,7 +380,7 @@ mod tests {
         // Packed content is stored again as it is.
         disk.remove(Class::Blob, blob.digest);
         disk.put_blob(blob, &stored).unwrap();
-        assert!(disk.peek_blob(blob).unwrap() == Some(content));
+        assert!(disk.blob_bytes(blob, Reading::Peek).unwrap() == Some(content));
 
         let path = disk.path(Class::Blob, blob.digest);
         let intact = fs::read(&path).unwrap();

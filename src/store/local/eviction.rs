@@ -42,19 +42,19 @@ struct Candidate {
     /// entry, so the largest go first. Lists and widely shared blobs are small, and stay.
     size: Reverse<u64>,
     class: Class,
-    name: [u8; 32],
+    name: Digest,
 }
 
 impl Disk {
     /// Returns the limit if the store is over it, unless the limit is in doubt.
     pub fn exceeded_limit(&self) -> Option<u64> {
-        let size = self.ledger().peek()?;
+        let size = self.counted_size()?;
         self.limit.to_enforce(size).filter(|&limit| size > limit)
     }
 
     /// Returns a message for the user if the store's size is a reason not to trust the limit.
     pub fn doubt_about_limit(&self) -> Option<String> {
-        self.limit.doubt(self.ledger().peek()?)
+        self.limit.doubt(self.counted_size()?)
     }
 
     /// Evicts the least recently used files if the store is over its limit.
@@ -95,20 +95,21 @@ impl Disk {
             if self.limit.doubt(self.size()).is_some() {
                 break;
             }
-            let mut evicted = Vec::new();
+            let before = self.evictions();
+            let mut totals = before;
             for candidate in candidates {
                 if self.size() <= target_size {
                     break;
                 }
-                if self.evict(&candidate)? {
-                    evicted.push(candidate);
-                }
+                self.evict(&candidate, &mut totals)?;
             }
-            if evicted.is_empty() {
+            if totals.files == before.files {
                 break;
             }
-            self.add_to_totals(&evicted);
-            freed_bytes += evicted.iter().map(|file| file.size.0).sum::<u64>();
+            // The totals are only for the statistics, so a fault is ignored.
+            let json = serde_json::to_vec(&totals).unwrap_or_default();
+            let _ = files::write_atomically(&self.root.join(TOTALS), &self.staging(), &json);
+            freed_bytes += totals.bytes - before.bytes;
         }
         Ok(freed_bytes)
     }
@@ -121,7 +122,7 @@ impl Disk {
                 recency: files::recency(file.last_used, claim.file_system_time()),
                 last_used: file.last_used,
                 class: file.class,
-                name: file.name.0,
+                name: file.name,
                 size: Reverse(file.size),
             });
             if oldest.len() > count {
@@ -131,16 +132,20 @@ impl Disk {
         Ok(oldest.into_sorted_vec())
     }
 
-    /// Removes a file, unless it has been used since the scan. Returns whether it did.
-    fn evict(&self, candidate: &Candidate) -> io::Result<bool> {
-        let path = self.path(candidate.class, Digest(candidate.name));
+    /// Removes a file and adds it to `totals`, unless it has been used since the scan.
+    fn evict(&self, candidate: &Candidate, totals: &mut Evictions) -> io::Result<()> {
+        let path = self.path(candidate.class, candidate.name);
         let last_used = path.metadata().and_then(|file| file.modified());
         if last_used.ok() != Some(candidate.last_used) || fs::remove_file(path).is_err() {
-            return Ok(false);
+            return Ok(());
         }
+        let since_1970 = candidate.recency.duration_since(SystemTime::UNIX_EPOCH);
+        let last_use = since_1970.unwrap_or_default().as_micros() as u64;
+        totals.files += 1;
+        totals.bytes += candidate.size.0;
+        totals.latest_use = totals.latest_use.max(last_use);
         // The ledger is updated after each file, because the process may end at any moment.
-        self.count_resize(candidate.size.0, 0)?;
-        Ok(true)
+        self.count_resize(candidate.size.0, 0)
     }
 
     /// Shows every file to `visit`, and corrects the ledger by what the scan found.
@@ -175,20 +180,6 @@ impl Disk {
         serde_json::from_slice(&json).unwrap_or_default()
     }
 
-    /// The totals are only for the statistics, so a fault is ignored.
-    fn add_to_totals(&self, evicted: &[Candidate]) {
-        let mut totals = self.evictions();
-        for file in evicted {
-            let since_1970 = file.recency.duration_since(SystemTime::UNIX_EPOCH);
-            let last_use = since_1970.unwrap_or_default().as_micros() as u64;
-            totals.files += 1;
-            totals.bytes += file.size.0;
-            totals.latest_use = totals.latest_use.max(last_use);
-        }
-        let json = serde_json::to_vec(&totals).unwrap_or_default();
-        let _ = files::write_atomically(&self.root.join(TOTALS), &self.staging(), &json);
-    }
-
     pub fn forget_evictions(&self) {
         let _ = fs::remove_file(self.root.join(TOTALS));
     }
@@ -201,13 +192,12 @@ mod tests {
     use super::*;
     use crate::base::files::KeyLock;
     use crate::config::Limit;
-    use crate::store::local::disk::Access;
 
     const DAY: Duration = Duration::from_secs(86_400);
 
     /// Makes a store with a file of 1000 bytes for each time of last use.
     fn store(directory: &Path, limit: Limit, times: &[SystemTime]) -> Disk {
-        let disk = Disk::new(directory, limit, Access::ReadWrite);
+        let disk = Disk::new(directory, limit);
         for (number, &time) in times.iter().enumerate() {
             let name = Digest([number as u8; 32]);
             disk.write_blob(name, |file| file.set_len(1000)).unwrap();
@@ -217,10 +207,8 @@ mod tests {
     }
 
     fn survivors(disk: &Disk) -> Vec<u8> {
-        let mut numbers: Vec<u8> = disk
-            .all_files()
-            .map(|file| file.unwrap().name.0[0])
-            .collect();
+        let files = disk.all_files().map(Result::unwrap);
+        let mut numbers: Vec<u8> = files.map(|file| file.name.0[0]).collect();
         numbers.sort();
         assert_eq!(disk.size(), numbers.len() as u64 * 1000);
         numbers

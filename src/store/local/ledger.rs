@@ -8,44 +8,58 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 
+use super::disk::Disk;
 use crate::base::files::{self, Backlog};
 
-pub const FILE_NAME: &str = "size";
+const FILE: &str = "size";
+const BACKLOG: &str = "size.backlog";
+/// Backup programs skip a directory that has a `CACHEDIR.TAG` with this signature.
+const CACHEDIR_TAG: &str =
+    "Signature: 8a477f597d28d172789f06886806bc55\n# This is nvcache's cache directory.\n";
 
-pub struct Ledger {
-    path: PathBuf,
-    backlog: Backlog,
-}
+impl Disk {
+    /// Returns the total size of the lists and blobs, in bytes.
+    pub fn size(&self) -> u64 {
+        self.counted_size().unwrap_or_else(|| self.scanned_size())
+    }
 
-impl Ledger {
-    pub fn of(root: &Path) -> Self {
-        Self {
-            path: root.join(FILE_NAME),
-            backlog: Backlog(root.join("size.backlog")),
+    /// Reads the ledger without taking its lock, which also works in a cache that is read-only.
+    /// Returns `None` if it is missing or damaged.
+    pub(super) fn counted_size(&self) -> Option<u64> {
+        let size = read_size(&File::open(self.root.join(FILE)).ok()?)?;
+        Some(apply(size, Backlog(self.root.join(BACKLOG)).read()))
+    }
+
+    fn scanned_size(&self) -> u64 {
+        self.all_files().flatten().map(|file| file.size).sum()
+    }
+
+    /// The ledger must exist before a write. If it were made afterwards, its first scan could count
+    /// another writer's file, which that writer would then add again.
+    pub(super) fn start_ledger(&self) -> io::Result<()> {
+        if self.root.join(FILE).exists() {
+            return Ok(());
         }
+        self.count_resize(0, 0)
     }
 
-    /// Reads the size without taking the lock, which also works in a cache that is read-only.
-    /// Returns `None` if the ledger is missing or damaged.
-    pub fn peek(&self) -> Option<u64> {
-        let size = read_size(&File::open(&self.path).ok()?)?;
-        Some(apply(size, self.backlog.read()))
-    }
-
-    /// Adds a change that has been made to the store. If the ledger is missing or damaged, it is
-    /// set to what `count_afresh` returns instead.
-    pub fn add(&self, change: i64, count_afresh: impl FnOnce() -> u64) -> io::Result<()> {
-        let Some(file) = files::lock_if_free(&self.path)? else {
-            return self.backlog.add(&change);
+    /// Accounts for a file whose size has changed. A file that does not exist has the size 0.
+    pub(super) fn count_resize(&self, old_size: u64, new_size: u64) -> io::Result<()> {
+        let change = new_size.wrapping_sub(old_size).cast_signed();
+        let backlog = Backlog(self.root.join(BACKLOG));
+        let Some(file) = files::lock_if_free(&self.root.join(FILE))? else {
+            return backlog.add(&change);
         };
         let size = match read_size(&file) {
-            Some(size) => apply(size, [self.backlog.take(), vec![change]].concat()),
+            Some(size) => apply(size, [backlog.take(), vec![change]].concat()),
             None => {
-                let size = count_afresh();
+                // The tag does not go in the parent directory, which may also hold the user's files.
+                let tag = self.root.join("CACHEDIR.TAG");
+                let _ = files::write_atomically(&tag, &self.staging(), CACHEDIR_TAG.as_bytes());
+                let size = self.scanned_size();
                 // The fresh count includes the changes in the backlog already.
-                self.backlog.take::<i64>();
+                backlog.take::<i64>();
                 size
             }
         };

@@ -8,7 +8,7 @@ mod sweeps;
 mod upkeep;
 
 pub use claim::Claim;
-pub use disk::{Access, Disk};
+pub use disk::{Disk, Reading};
 pub use upkeep::Upkeep;
 #[cfg(feature = "cli")]
 pub use {disk::JUST_USED, eviction::Evictions, upkeep::UPKEEP_FLAG};

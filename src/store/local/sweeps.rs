@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::time::SystemTime;
 use std::{fs, io};
 
-use super::disk::{Disk, StoredFile};
+use super::disk::{Disk, Reading, StoredFile};
 use crate::base::digest::Digest;
 use crate::store::entry::Entry;
 use crate::store::layout::{self, Class};
@@ -102,16 +102,12 @@ impl Disk {
 
     /// Reads one file, which checks it. Returns how many incomplete entries it holds.
     fn verify_file(&self, file: &StoredFile) -> io::Result<u64> {
-        match file.class {
-            Class::Blob => {
-                self.peek_packed_blob(file.name)?;
-                Ok(0)
-            }
-            Class::List => {
-                let list = self.peek_list(file.name)?.unwrap_or_default();
-                let incomplete = list.entries.iter().filter(|entry| !self.is_complete(entry));
-                Ok(incomplete.count() as u64)
-            }
+        if file.class == Class::Blob {
+            self.peek_packed_blob(file.name)?;
+            return Ok(0);
         }
+        let list = self.list(file.name, Reading::Peek)?.unwrap_or_default();
+        let incomplete = list.entries.iter().filter(|entry| !self.is_complete(entry));
+        Ok(incomplete.count() as u64)
     }
 }

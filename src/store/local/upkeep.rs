@@ -1,7 +1,7 @@
 //! This file runs a store's upkeep, which is eviction and the trimming of notes, where no call
 //! waits for it: on a thread, or in a process of its own if this one is about to end.
 
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
 use super::disk::Disk;
@@ -13,61 +13,35 @@ use crate::store::notes;
 /// JSON, follow it.
 pub const UPKEEP_FLAG: &str = "--internal-upkeep";
 
-/// The thread that does the upkeep. It exists only while there is work.
-#[derive(Default)]
-pub struct Upkeep(Arc<Worker>);
-
-#[derive(Default)]
-struct Worker {
-    state: Mutex<WorkerState>,
-    became_idle: Condvar,
-}
-
-#[derive(Default)]
-enum WorkerState {
-    #[default]
-    Idle,
-    /// The thread is at work. The value is the store that it has been asked to do next.
-    Working(Option<Disk>),
+/// Does the upkeep on threads that exist only while there is work. At most one of them works, and
+/// one more waits for its turn.
+#[derive(Clone, Default)]
+pub struct Upkeep {
+    /// The store whose upkeep has been asked for, and has not begun.
+    due: Arc<Mutex<Option<Disk>>>,
+    turn: Arc<Mutex<()>>,
 }
 
 impl Upkeep {
     /// If no thread can be started, nothing happens, and a later call asks again.
     pub fn start(&self, disk: &Disk) {
-        let mut state = lock(&self.0.state);
-        if let WorkerState::Idle = *state {
-            let worker = Arc::clone(&self.0);
+        let mut due = lock(&self.due);
+        if due.is_none() {
+            let this = self.clone();
             let builder = thread::Builder::new().name("nvcache upkeep".into());
-            if builder.spawn(move || worker.work()).is_err() {
+            if builder.spawn(move || this.finish()).is_err() {
                 return;
             }
         }
-        *state = WorkerState::Working(Some(disk.clone()));
+        *due = Some(disk.clone());
     }
 
-    pub fn wait(&self) {
-        let state = lock(&self.0.state);
-        let is_working = |state: &mut WorkerState| matches!(state, WorkerState::Working(_));
-        drop(self.0.became_idle.wait_while(state, is_working));
-    }
-}
-
-impl Worker {
-    fn work(&self) {
-        while let Some(disk) = self.next() {
-            // A panic must not leave the state at `Working` for good.
-            let _ = std::panic::catch_unwind(|| disk.do_upkeep());
-        }
-    }
-
-    fn next(&self) -> Option<Disk> {
-        let mut state = lock(&self.state);
-        if let WorkerState::Working(next @ Some(_)) = &mut *state {
-            return next.take();
-        }
-        *state = WorkerState::Idle;
-        self.became_idle.notify_all();
-        None
+    /// Waits for the upkeep that is under way, and then does any that is still due.
+    pub fn finish(&self) {
+        let _turn = lock(&self.turn);
+        let due = lock(&self.due).take();
+        // A panic must not reach a program that uses the library.
+        let _ = std::panic::catch_unwind(|| due.as_ref().map(Disk::do_upkeep));
     }
 }
 

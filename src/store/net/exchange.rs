@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use backon::{ExponentialBuilder, Retryable};
 use tokio::runtime::{Builder, Runtime};
 
-use super::failure::NetFailure;
+use super::NetFailure;
 use crate::base::digest::Digest;
 use crate::base::watchdog;
 
@@ -148,10 +148,8 @@ impl Exchange {
             .when(NetFailure::is_passing)
             .notify(|failure, _| tracing::debug!(kind = self.kind, "trying again: {failure}"));
         let _waiting = watchdog::excuse(limit);
-        match tokio::time::timeout(limit, attempt).await {
-            Ok(result) => result,
-            Err(_elapsed) => Err(NetFailure::NoAnswer(limit)),
-        }
+        let answer = tokio::time::timeout(limit, attempt).await;
+        answer.unwrap_or(Err(NetFailure::NoAnswer(limit)))
     }
 }
 

@@ -17,9 +17,7 @@ use tonic::{Code, Status};
 use url::Url;
 use uuid::Uuid;
 
-use super::exchange::{Exchange, RUNTIME};
-use super::failure::{NetFailure, system_cause};
-use super::service;
+use super::{Exchange, NetFailure, RUNTIME, service, system_cause};
 use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 use crate::config::Service;
@@ -77,10 +75,8 @@ impl Connection {
                 instance_name: self.instance.clone(),
             });
             let mut client = CapabilitiesClient::new(self.channel.clone());
-            client
-                .get_capabilities(message)
-                .await
-                .map_err(status_failure)
+            let response = client.get_capabilities(message).await;
+            response.map_err(status_failure)
         };
         let request = Exchange::new("get capabilities");
         let response = request.send(self.timeout, attempt).await?;

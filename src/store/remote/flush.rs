@@ -3,14 +3,16 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::backend::{Backend, credentials};
-use super::client::{RemoteClient, Sender};
-use super::uploads::{Notice, UploadListener, UploadQueue, Uploads};
+use super::backend::credentials;
+use super::client::RemoteClient;
+use super::queue::{Notice, UploadQueue};
+use super::uploads::UploadListener;
 use crate::base::background;
-use crate::base::os::Env;
+use crate::base::os::{Env, lock};
 use crate::config::{Config, Service};
 use crate::store::net::NetFailure;
 use crate::store::remote_tier::Upload;
@@ -49,12 +51,12 @@ pub fn flush(
     };
     let mut fault = None;
     if !queue.list().is_empty() {
-        let client = RemoteClient::new(config, service, env, Sender::ThisProcess, listener);
-        let failure = match client.backend() {
-            Ok(backend) => send_in_rounds(&client.uploads, backend, deadline, progress),
+        let client = RemoteClient::new(config, service, env, listener);
+        let failure = match &client.backend {
+            Ok(_) => send_in_rounds(&client, deadline, progress),
             Err(failure) => Some(failure.clone()),
         };
-        fault = failure.map(|failure| client.uploads.describe(&failure));
+        fault = failure.map(|failure| client.describe(format!("cannot upload: {failure}")));
     }
     // The caller reports what is unsent, so a waiting warning about a failure would repeat that.
     queue.take(Notice::Failure);
@@ -68,39 +70,33 @@ pub fn flush(
 
 /// A round tries the whole queue, up to its first failure. Returns the last failure.
 fn send_in_rounds(
-    uploads: &Arc<Uploads>,
-    backend: &Arc<Backend>,
+    client: &Arc<RemoteClient>,
     deadline: Instant,
     progress: impl Fn(u64, u64),
 ) -> Option<NetFailure> {
-    let queued = || HashSet::<Upload>::from_iter(uploads.queue.list());
+    let queued = || HashSet::<Upload>::from_iter(client.queue.list());
     let mut waiting = queued();
     let total = waiting.len();
     let mut failure = None;
     let mut fruitless_rounds = 0;
     while !waiting.is_empty() && Instant::now() < deadline {
-        uploads.insist();
-        uploads.resume(backend);
-        while uploads.in_progress() > 0 && Instant::now() < deadline {
-            let done = total.saturating_sub(uploads.in_progress());
+        // The end of a CI job is an upload's last chance.
+        client.uploads.insists.store(true, Relaxed);
+        client.resume_uploads();
+        while client.uploads_in_progress() > 0 && Instant::now() < deadline {
+            let done = total.saturating_sub(client.uploads_in_progress());
             progress(done as u64, total as u64);
             thread::sleep(POLL);
         }
-        let before = std::mem::replace(&mut waiting, queued());
-        fruitless_rounds = if waiting == before {
-            fruitless_rounds + 1
-        } else {
-            0
-        };
-        let latest = uploads.take_failure();
+        let latest = lock(&client.uploads.last_failure).take();
         let is_throttled = latest.as_ref().is_some_and(NetFailure::is_passing);
         failure = latest.or(failure);
-        let allowed_rounds = if is_throttled {
-            RETRIES_WHILE_THROTTLED
+        let before = std::mem::replace(&mut waiting, queued());
+        if waiting != before {
+            fruitless_rounds = 0;
+        } else if is_throttled && fruitless_rounds < RETRIES_WHILE_THROTTLED {
+            fruitless_rounds += 1;
         } else {
-            0
-        };
-        if fruitless_rounds > allowed_rounds {
             break;
         }
     }
@@ -109,11 +105,8 @@ fn send_in_rounds(
 
 /// Starts this program again to send the queue, unless such a process is at work.
 pub fn start_sender(config: &Config, env: &Env) -> io::Result<()> {
-    let queue = queue_of(config, env);
-    if queue
-        .and_then(|(_, queue)| queue.lock_for_sender())
-        .is_none()
-    {
+    let is_needed = queue_of(config, env).is_some_and(|(_, it)| it.lock_for_sender().is_some());
+    if !is_needed {
         return Ok(());
     }
     let mut command = background::command(SENDER_FLAG)?;
@@ -128,17 +121,17 @@ pub fn send_queue(config: &Config, env: &Env, listener: UploadListener) {
     let Some((service, queue)) = queue_of(config, env) else {
         return;
     };
-    let client = RemoteClient::new(config, service, env, Sender::ThisProcess, listener);
+    let client = RemoteClient::new(config, service, env, listener);
     let mut tried = Vec::new();
     // A call that finds the lock held starts no sender. So the queue is read again after each
     // release of the lock, or that call's upload would be left behind.
-    while let (Ok(backend), waiting) = (client.backend(), queue.list())
+    while let (Ok(_), waiting) = (&client.backend, queue.list())
         && waiting != tried
         && let Some(_lock) = queue.lock_for_sender()
     {
         tried = waiting;
-        client.uploads.resume(backend);
-        while client.uploads.in_progress() > 0 {
+        client.resume_uploads();
+        while client.uploads_in_progress() > 0 {
             thread::sleep(POLL);
         }
     }

@@ -1,28 +1,27 @@
 //! This module is the remote cache. This file keeps the clients that calls share.
 //!
-//! A call has a `view` of a `client`, which decides when the service may be asked. `uploads` sends
-//! entries in the background, and `flush` sends what is left. `backend` speaks the protocols.
+//! A `client` decides when the service may be asked. `uploads` sends the entries of the `queue` in
+//! the background, and `flush` sends what is left. `backend` speaks the protocols.
 
 mod backend;
 mod client;
 mod flush;
+mod queue;
 mod uploads;
-mod view;
 
 use std::sync::{Arc, Mutex};
 
-use super::local::Access;
 use super::net::{self, NetFailure, RUNTIME};
 use super::remote_tier::RemoteTier;
 use super::signing::Trust;
 use crate::base::os::{Env, lock};
 use crate::config::{Config, Service};
-use backend::{Backend, Download, ROLE, credentials};
-use client::RemoteClient;
+use backend::{Backend, ROLE, credentials};
 pub use client::Sender;
+use client::{RemoteClient, RemoteView};
 pub use flush::{SENDER_FLAG, flush, send_queue, start_sender};
-pub use uploads::{UploadListener, count_all as queued_uploads};
-use view::RemoteView;
+pub use queue::count_all as queued_uploads;
+pub use uploads::UploadListener;
 
 /// With this many clients, the unused ones are dropped. Short-lived credentials would otherwise
 /// make them pile up.
@@ -44,34 +43,29 @@ impl Remotes {
 
     /// Returns the remote cache for a call, if its settings name one.
     pub fn get(&self, config: &Config, env: &Env, sender: Sender) -> Option<Box<dyn RemoteTier>> {
-        let service = config.remote.as_ref()?;
-        let client = self.client(config, service, env, sender);
-        Some(Box::new(RemoteView::new(client, service.timeout)))
+        let client = self.client(config, config.remote.as_ref()?, env);
+        Some(Box::new(RemoteView::new(client, sender)))
     }
 
-    fn client(
-        &self,
-        config: &Config,
-        service: &Service,
-        env: &Env,
-        sender: Sender,
-    ) -> Arc<RemoteClient> {
+    fn client(&self, config: &Config, service: &Service, env: &Env) -> Arc<RemoteClient> {
         let credentials = credentials::of(env);
         let trust = Trust::of(config);
         let mut clients = lock(&self.clients);
         // A client whose set-up failed is made again, since the user may have fixed the cause.
-        clients.retain(|client| client.backend().is_ok());
+        clients.retain(|client| client.backend.is_ok());
         for client in clients.iter() {
-            if client.is_for(service, &credentials, &trust) {
+            if client.service == *service
+                && client.credentials == credentials
+                && client.trust == trust
+            {
                 return client.clone();
             }
         }
         if clients.len() >= MAX_CLIENTS {
             // Every call that uses a client holds a reference to it.
-            clients.retain(|it| Arc::strong_count(it) > 1 || it.uploads.in_progress() > 0);
+            clients.retain(|it| Arc::strong_count(it) > 1 || it.uploads_in_progress() > 0);
         }
-        let client = RemoteClient::new(config, service, env, sender, self.listener.clone());
-        let client = Arc::new(client);
+        let client = RemoteClient::new(config, service, env, self.listener.clone());
         clients.push(client.clone());
         client
     }
@@ -79,28 +73,26 @@ impl Remotes {
     /// Returns the number of uploads that have not ended.
     pub fn waiting_uploads(&self) -> usize {
         let clients = lock(&self.clients);
-        clients
-            .iter()
-            .map(|client| client.uploads.in_progress())
-            .sum()
+        clients.iter().map(|it| it.uploads_in_progress()).sum()
     }
 }
 
-/// Tests that the service can be read and, if `access` allows, written. It is asked even if it is
+/// Tests that the service can be read and, if the settings allow, written. It is asked even if it is
 /// resting after a failure. The error is a message for the user.
-pub fn check(service: &Service, env: &Env, access: Access) -> Result<(), String> {
+pub fn check(service: &Service, config: &Config, env: &Env) -> Result<(), String> {
+    let may_write = !config.remote_readonly && !config.readonly;
     Backend::new(service, env)
-        .and_then(|backend| RUNTIME.block_on(read_and_write(&backend, access)))
+        .and_then(|backend| RUNTIME.block_on(read_and_write(&backend, may_write)))
         .map_err(|failure| net::service::describe(ROLE, service, failure))
 }
 
-async fn read_and_write(backend: &Backend, access: Access) -> Result<(), NetFailure> {
+async fn read_and_write(backend: &Backend, may_write: bool) -> Result<(), NetFailure> {
     let key = Backend::test_key();
-    backend.list(key).await?;
-    if access == Access::ReadWrite {
+    backend.list_or_empty(key).await?;
+    if may_write {
         backend.put_test_list().await?;
         // A bucket that may not be read looks like an empty one.
-        if !matches!(backend.list(key).await?, Download::Intact(_)) {
+        if backend.list(key).await?.is_none() {
             return Err(NetFailure::other("what was written cannot be read back"));
         }
     }
@@ -139,7 +131,7 @@ mod tests {
             let config = Config::load(&env, home.path());
             let tier = Remotes::new(Arc::new(drop)).get(&config, &env, Sender::ThisProcess);
             let store = Store::new(&config, tier);
-            let lists = Disk::new(&remote, config.max_size, Access::ReadOnly).files(Class::List);
+            let lists = Disk::new(&remote, config.max_size).files(Class::List);
             let found = lists.filter_map(|list| store.find(list.unwrap().name, |_, _| Some(())));
             assert_eq!(found.count(), expected, "{trusted_keys:?}");
         }

@@ -5,13 +5,11 @@
 //! never run. The result of that action carries the list of entries as its standard output, and
 //! names the entries' blobs as output files, so that the server keeps them together.
 
-use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::collections::HashSet;
 
 use prost::Message;
 use tonic::transport::Channel;
 
-use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 use crate::config::Service;
 use crate::store::entry::{Entry, EntryList, MAX_LIST_BYTES};
@@ -20,33 +18,23 @@ use crate::store::net::{Exchange, NetFailure};
 use api::action_cache_client::ActionCacheClient;
 
 pub struct ActionCache {
-    connection: Connection,
+    pub connection: Connection,
 }
 
-/// The encoded messages of the action that stands for a key.
-struct Placeholder {
-    action: Vec<u8>,
-    command: Vec<u8>,
-}
-
-impl Placeholder {
-    fn for_key(key: Digest) -> Self {
-        let command = api::Command {
-            arguments: vec!["nvcache-v1".into(), key.to_string()],
-            ..Default::default()
-        };
-        let command = command.encode_to_vec();
-        let empty_directory = b"";
-        let action = api::Action {
-            command_digest: Some(api_digest(&command)),
-            input_root_digest: Some(api_digest(empty_directory)),
-            ..Default::default()
-        };
-        Self {
-            action: action.encode_to_vec(),
-            command,
-        }
-    }
+/// Returns the action that stands for a key, and its command, both encoded.
+fn placeholder(key: Digest) -> (Vec<u8>, Vec<u8>) {
+    let command = api::Command {
+        arguments: vec!["nvcache-v1".into(), key.to_string()],
+        ..Default::default()
+    };
+    let command = command.encode_to_vec();
+    let empty_directory = b"";
+    let action = api::Action {
+        command_digest: Some(api_digest(&command)),
+        input_root_digest: Some(api_digest(empty_directory)),
+        ..Default::default()
+    };
+    (action.encode_to_vec(), command)
 }
 
 impl ActionCache {
@@ -56,7 +44,7 @@ impl ActionCache {
         Ok(Self { connection })
     }
 
-    pub async fn packed_list(&self, key: Digest) -> Result<Option<Content>, NetFailure> {
+    pub async fn packed_list(&self, key: Digest) -> Result<Option<Vec<u8>>, NetFailure> {
         let Some(result) = self.get_result(key).await? else {
             return Ok(None);
         };
@@ -65,31 +53,9 @@ impl ActionCache {
             && let Some(blob) = result.stdout_digest.as_ref().and_then(reapi::from_api)
             && blob.size <= MAX_LIST_BYTES
         {
-            return Ok(self.connection.read(blob).await?.map(Content::from));
+            return self.connection.read(blob).await;
         }
-        Ok(Some(result.stdout_raw.into()))
-    }
-
-    /// The caller must check the content against the digest.
-    pub async fn blob(
-        &self,
-        blob: Blob,
-        spool_directory: &Path,
-    ) -> Result<Option<Content>, NetFailure> {
-        let new_spool = || Content::spool(blob.size, spool_directory);
-        let spool = self.connection.read_into(blob, new_spool).await?;
-        Ok(spool.map(Content::of_spool).transpose()?)
-    }
-
-    pub async fn has_blob(&self, blob: Blob) -> Result<bool, NetFailure> {
-        Ok(self.connection.missing([blob]).await?.is_empty())
-    }
-
-    pub async fn put_blob(&self, blob: Blob, content: Content) -> Result<(), NetFailure> {
-        if self.has_blob(blob).await? {
-            return Ok(());
-        }
-        self.connection.write(blob, content).await
+        Ok(Some(result.stdout_raw))
     }
 
     /// Stores a list under `key`. `packed` is the packed form of `list`.
@@ -100,12 +66,9 @@ impl ActionCache {
         packed: Vec<u8>,
     ) -> Result<(), NetFailure> {
         // The protocol requires the action and its command to be stored before their result is.
-        let placeholder = Placeholder::for_key(key);
-        let mut contents = HashMap::new();
-        for content in [&placeholder.action, &placeholder.command, &packed] {
-            contents.insert(Blob::of(content), content.as_slice());
-        }
-        self.connection.upload(&contents).await?;
+        let (action, command) = placeholder(key);
+        let contents = [&action, &command, &packed].map(|it| (Blob::of(it), it.as_slice()));
+        self.connection.upload(&contents.into()).await?;
 
         let result = api::ActionResult {
             output_files: self.output_files(list).await?,
@@ -115,7 +78,7 @@ impl ActionCache {
         };
         let message = api::UpdateActionResultRequest {
             instance_name: self.connection.instance.clone(),
-            action_digest: Some(api_digest(&placeholder.action)),
+            action_digest: Some(api_digest(&action)),
             action_result: Some(result),
             digest_function: reapi::SHA256,
             ..Default::default()
@@ -131,9 +94,10 @@ impl ActionCache {
     }
 
     async fn get_result(&self, key: Digest) -> Result<Option<api::ActionResult>, NetFailure> {
+        let (action, _command) = placeholder(key);
         let message = api::GetActionResultRequest {
             instance_name: self.connection.instance.clone(),
-            action_digest: Some(api_digest(&Placeholder::for_key(key).action)),
+            action_digest: Some(api_digest(&action)),
             inline_stdout: true,
             digest_function: reapi::SHA256,
             ..Default::default()
@@ -143,12 +107,9 @@ impl ActionCache {
             let response = self.client().get_action_result(message).await;
             reapi::none_if_not_found(response.map(tonic::Response::into_inner))
         };
-        Exchange::new("get entries")
-            .about(key)
-            .fetch(self.connection.timeout, attempt, |result| {
-                result.encoded_len() as u64
-            })
-            .await
+        let size = |result: &api::ActionResult| result.encoded_len() as u64;
+        let request = Exchange::new("get entries").about(key);
+        request.fetch(self.connection.timeout, attempt, size).await
     }
 
     /// Describes the list's blobs as output files.

@@ -17,13 +17,15 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use futures::future::try_join_all;
+
 use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 use crate::base::os::Env;
 use crate::config::Service;
-use crate::store::entry::EntryList;
-use crate::store::frame;
+use crate::store::layout::Class;
 use crate::store::net::{NetFailure, RUNTIME};
+use crate::store::{Entry, EntryList, frame};
 use action_cache::ActionCache;
 use objects::Objects;
 
@@ -37,26 +39,12 @@ pub enum Backend {
     ActionCache(ActionCache),
 }
 
-/// What a service gave when it was asked for a list or a blob.
-pub enum Download<T> {
-    Intact(T),
-    Absent,
-    Damaged,
-}
-
-impl<T> Download<T> {
-    /// Runs `check` on what was received, if anything was.
-    fn checked(
-        received: Option<Content>,
-        check: impl FnOnce(Content) -> io::Result<T>,
-    ) -> Result<Self, NetFailure> {
-        match received.map(check) {
-            None => Ok(Self::Absent),
-            Some(Ok(value)) => Ok(Self::Intact(value)),
-            Some(Err(error)) if frame::is_damage(&error) => Ok(Self::Damaged),
-            Some(Err(error)) => Err(error.into()),
-        }
+/// Converts the error of a check on what was downloaded.
+fn failed_check(error: io::Error) -> NetFailure {
+    if frame::is_damage(&error) {
+        return NetFailure::Damaged;
     }
+    error.into()
 }
 
 impl Backend {
@@ -69,39 +57,45 @@ impl Backend {
         }
     }
 
-    pub async fn list(&self, key: Digest) -> Result<Download<EntryList>, NetFailure> {
+    pub async fn list(&self, key: Digest) -> Result<Option<EntryList>, NetFailure> {
         let received = match self {
             Self::Objects(objects) => objects.packed_list(key).await?,
             Self::ActionCache(cache) => cache.packed_list(key).await?,
         };
-        let unpack = |packed: Content| frame::unpack_list(key, &packed.bytes()?);
-        Download::checked(received, unpack)
+        let list = received.map(|packed| frame::unpack_list(key, &packed));
+        list.transpose().map_err(failed_check)
     }
 
-    pub async fn blob(
-        &self,
-        blob: Blob,
-        spool_directory: &Path,
-    ) -> Result<Download<Content>, NetFailure> {
-        match self {
-            Self::Objects(objects) => {
-                let received = objects.packed_blob(blob, spool_directory).await?;
-                Download::checked(received, |packed| frame::unpack_foreign(blob, packed))
-            }
-            Self::ActionCache(cache) => {
-                let check = |content: Content| {
-                    let is_intact = content.blob()? == blob;
-                    is_intact.then_some(content).ok_or_else(frame::damage)
-                };
-                Download::checked(cache.blob(blob, spool_directory).await?, check)
-            }
+    /// Like [`Self::list`], but a list that is absent or damaged counts as empty.
+    pub async fn list_or_empty(&self, key: Digest) -> Result<EntryList, NetFailure> {
+        match self.list(key).await {
+            Err(NetFailure::Damaged) => Ok(EntryList::default()),
+            list => Ok(list?.unwrap_or_default()),
         }
+    }
+
+    /// A large blob goes to an unnamed file in the directory `spool`.
+    pub async fn blob(&self, blob: Blob, spool: &Path) -> Result<Option<Content>, NetFailure> {
+        let new_spool = || Content::spool(blob.size, spool);
+        let received = match self {
+            Self::Objects(objects) => objects.packed_blob(blob, new_spool).await?,
+            Self::ActionCache(cache) => cache.connection.read_into(blob, new_spool).await?,
+        };
+        let Some(received) = received.map(Content::of_spool).transpose()? else {
+            return Ok(None);
+        };
+        let content = match self {
+            Self::Objects(_) => frame::unpack_foreign(blob, received).map_err(failed_check)?,
+            Self::ActionCache(_) if received.blob()? == blob => received,
+            Self::ActionCache(_) => return Err(NetFailure::Damaged),
+        };
+        Ok(Some(content))
     }
 
     pub async fn put_list(&self, key: Digest, list: &EntryList) -> Result<(), NetFailure> {
         let packed = frame::pack_list(key, list)?;
         match self {
-            Self::Objects(objects) => objects.put_list(key, packed.into()).await,
+            Self::Objects(objects) => objects.put(Class::List, key, packed.into()).await,
             Self::ActionCache(cache) => cache.put_list(key, list, packed).await,
         }
     }
@@ -115,20 +109,30 @@ impl Backend {
         self.put_list(Self::test_key(), &EntryList::default()).await
     }
 
-    pub async fn has_blob(&self, blob: Blob) -> Result<bool, NetFailure> {
+    /// A service expires its objects one by one, so a list can outlast its blobs.
+    pub async fn has_content(&self, entry: &Entry) -> Result<bool, NetFailure> {
+        let answers = try_join_all(entry.blobs().map(|blob| self.has_blob(blob))).await?;
+        Ok(!answers.contains(&false))
+    }
+
+    async fn has_blob(&self, blob: Blob) -> Result<bool, NetFailure> {
         match self {
             Self::Objects(objects) => objects.has_blob(blob).await,
-            Self::ActionCache(cache) => cache.has_blob(blob).await,
+            Self::ActionCache(cache) => Ok(cache.connection.missing([blob]).await?.is_empty()),
         }
     }
 
     /// `packed` is the blob's file in the local store, and has been checked.
     pub async fn put_blob(&self, blob: Blob, packed: Arc<File>) -> Result<(), NetFailure> {
         match self {
-            Self::Objects(objects) => objects.put_blob(blob, Content::left_in(packed)?).await,
+            Self::Objects(objects) => {
+                let packed = Content::left_in(packed)?;
+                objects.put(Class::Blob, blob.digest, packed).await
+            }
+            Self::ActionCache(_) if self.has_blob(blob).await? => Ok(()),
             Self::ActionCache(cache) => {
                 let content = frame::left_packed(blob, Some(packed));
-                cache.put_blob(blob, content).await
+                cache.connection.write(blob, content).await
             }
         }
     }

@@ -2,7 +2,6 @@
 //! the files of the local store.
 
 use std::io::Write;
-use std::path::Path;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -44,32 +43,25 @@ impl Objects {
         })
     }
 
-    pub async fn packed_list(&self, key: Digest) -> Result<Option<Content>, NetFailure> {
+    pub async fn packed_list(&self, key: Digest) -> Result<Option<Vec<u8>>, NetFailure> {
         let path = object_path(Class::List, key);
-        let attempt = || async {
-            let packed = self.get(&path, MAX_LIST_BYTES, Vec::new()).await?;
-            Ok(packed.map(Content::from))
-        };
+        let attempt = || self.get(&path, MAX_LIST_BYTES, Vec::new());
+        let size = |packed: &Vec<u8>| packed.len() as u64;
         let request = Exchange::new("get entries").about(key);
-        request.fetch(self.timeout, attempt, Content::size).await
+        request.fetch(self.timeout, attempt, size).await
     }
 
-    pub async fn packed_blob(
+    /// Each attempt writes the packed blob to a sink that `new_sink` makes.
+    pub async fn packed_blob<W: Write>(
         &self,
         blob: Blob,
-        spool_directory: &Path,
-    ) -> Result<Option<Content>, NetFailure> {
+        new_sink: impl Fn() -> W,
+    ) -> Result<Option<W>, NetFailure> {
         let path = object_path(Class::Blob, blob.digest);
-        let attempt = || async {
-            let spool = Content::spool(blob.size, spool_directory);
-            let packed = self.get(&path, blob.size, spool).await?;
-            Ok(packed.map(Content::of_spool).transpose()?)
-        };
-        Exchange::new("get blob")
-            .about(blob.digest)
-            .transferring(blob.size)
-            .fetch(self.timeout, attempt, Content::size)
-            .await
+        let attempt = || self.get(&path, blob.size, new_sink());
+        let request = Exchange::new("get blob").about(blob.digest);
+        let request = request.transferring(blob.size);
+        request.fetch(self.timeout, attempt, |_| blob.size).await
     }
 
     pub async fn has_blob(&self, blob: Blob) -> Result<bool, NetFailure> {
@@ -83,18 +75,6 @@ impl Objects {
         };
         let request = Exchange::new("find blob").about(blob.digest);
         request.send(self.timeout, attempt).await
-    }
-
-    pub async fn put_list(&self, key: Digest, packed: Content) -> Result<(), NetFailure> {
-        let request = Exchange::new("put entries").about(key);
-        let path = object_path(Class::List, key);
-        self.put(request, &path, &packed).await
-    }
-
-    pub async fn put_blob(&self, blob: Blob, packed: Content) -> Result<(), NetFailure> {
-        let request = Exchange::new("put blob").about(blob.digest);
-        let path = object_path(Class::Blob, blob.digest);
-        self.put(request, &path, &packed).await
     }
 
     /// Writes an object to `sink`, but stops once it is too long for `max_content_bytes`. Such an
@@ -139,13 +119,18 @@ impl Objects {
         answer.unwrap_or(Err(NetFailure::NoAnswer(self.timeout)))
     }
 
-    async fn put(&self, request: Exchange, path: &str, packed: &Content) -> Result<(), NetFailure> {
+    pub async fn put(&self, class: Class, name: Digest, packed: Content) -> Result<(), NetFailure> {
+        let path = object_path(class, name);
         let attempt = || async {
             match &self.protocol {
-                Protocol::Http(server) => server.put(path, packed).await,
-                Protocol::Redis(redis) => redis.put(path, packed).await,
-                Protocol::Opendal(bucket) => bucket.put(path, packed).await,
+                Protocol::Http(server) => server.put(&path, &packed).await,
+                Protocol::Redis(redis) => redis.put(&path, &packed).await,
+                Protocol::Opendal(bucket) => bucket.put(&path, &packed).await,
             }
+        };
+        let request = match class {
+            Class::List => Exchange::new("put entries").about(name),
+            Class::Blob => Exchange::new("put blob").about(name),
         };
         let request = request.transferring(packed.size()).in_background();
         request.send(self.timeout, attempt).await

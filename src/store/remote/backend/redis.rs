@@ -55,10 +55,7 @@ impl Redis {
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, NetFailure> {
-        match self
-            .ask(redis::cmd("GET").arg(format!("{PREFIX}{name}")))
-            .await?
-        {
+        match self.ask(&command("GET", name)).await? {
             Value::BulkString(bytes) => Ok(Some(bytes)),
             Value::Nil => Ok(None),
             _ => Err(NetFailure::other("the answer is not understood")),
@@ -66,9 +63,7 @@ impl Redis {
     }
 
     pub async fn has(&self, name: &str) -> Result<bool, NetFailure> {
-        let count = self
-            .ask(redis::cmd("EXISTS").arg(format!("{PREFIX}{name}")))
-            .await?;
+        let count = self.ask(&command("EXISTS", name)).await?;
         Ok(count == Value::Int(1))
     }
 
@@ -76,10 +71,8 @@ impl Redis {
         if packed.size() > MAX_VALUE_BYTES {
             return Err(NetFailure::TooLarge);
         }
-        let mut command = redis::cmd("SET");
-        command
-            .arg(format!("{PREFIX}{name}"))
-            .arg(&*packed.bytes()?);
+        let mut command = command("SET", name);
+        command.arg(&*packed.bytes()?);
         if let Some(expiry) = self.expiry {
             command.arg("EX").arg(expiry.as_secs());
         }
@@ -122,12 +115,17 @@ impl Redis {
     }
 }
 
+fn command(verb: &str, name: &str) -> Cmd {
+    let mut command = redis::cmd(verb);
+    command.arg(format!("{PREFIX}{name}"));
+    command
+}
+
 /// Only the code of the server's message is shown, since the rest can repeat a command.
 fn failure(error: RedisError) -> NetFailure {
-    let answered = format!(
-        "the server answered {}",
-        error.code().unwrap_or(error.category())
-    );
+    let code = error.code().unwrap_or(error.category());
+    let answered = format!("the server answered {code}");
+    let refused = || NetFailure::other("the credentials were refused");
     match error.code() {
         _ if error.is_connection_refusal() => NetFailure::other("connection refused"),
         _ if error.is_connection_dropped() => NetFailure::Passing("the connection broke".into()),
@@ -137,8 +135,4 @@ fn failure(error: RedisError) -> NetFailure {
         Some("LOADING" | "BUSY" | "TRYAGAIN" | "CLUSTERDOWN") => NetFailure::Passing(answered),
         _ => net::system_cause(&error).unwrap_or(NetFailure::Other(answered)),
     }
-}
-
-fn refused() -> NetFailure {
-    NetFailure::other("the credentials were refused")
 }

@@ -45,9 +45,8 @@ pub enum Notice {
 /// The number of uploads that wait, for any remote cache.
 pub fn count_all(cache_dir: &Path) -> usize {
     let queues = files::children(&layout::upload_queues(cache_dir));
-    queues
-        .map(|queue| UploadQueue(queue.path()).list().len())
-        .sum()
+    let uploads = queues.flat_map(|queue| UploadQueue(queue.path()).list());
+    uploads.count()
 }
 
 impl UploadQueue {
@@ -132,25 +131,22 @@ impl UploadQueue {
 
     fn path(&self, upload: Upload) -> PathBuf {
         let EntryId { key, variant } = upload.id;
-        self.0
-            .join(format!("{key}-{variant}.{}", extension(upload.reason)))
-    }
-}
-
-fn extension(reason: UploadReason) -> &'static str {
-    match reason {
-        UploadReason::New => "new",
-        UploadReason::Used => "used",
+        let reason = match upload.reason {
+            UploadReason::New => "new",
+            UploadReason::Used => "used",
+        };
+        self.0.join(format!("{key}-{variant}.{reason}"))
     }
 }
 
 fn parse(name: &str) -> Option<Upload> {
-    let (id, ending) = name.split_once('.')?;
-    let mut reasons = [UploadReason::New, UploadReason::Used].into_iter();
-    Some(Upload {
-        id: EntryId::from_text(&id.replace('-', "/"))?,
-        reason: reasons.find(|&reason| extension(reason) == ending)?,
-    })
+    let (id, reason) = match name.split_once('.')? {
+        (id, "new") => (id, UploadReason::New),
+        (id, "used") => (id, UploadReason::Used),
+        _ => return None,
+    };
+    let id = EntryId::from_text(&id.replace('-', "/"))?;
+    Some(Upload { id, reason })
 }
 
 #[cfg(test)]
