@@ -35,7 +35,7 @@ use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 use crate::base::os::lock;
 use crate::config::{Config, Ed25519Key};
-pub use entry::{Entry, EntryId, EntryList};
+pub use entry::{Entry, EntryId};
 #[cfg(feature = "cli")]
 pub use layout::LOG;
 pub use layout::root;

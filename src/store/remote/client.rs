@@ -20,11 +20,12 @@ use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 use crate::base::os::{Env, lock};
 use crate::config::{Config, Service};
+use crate::store::Disk;
+use crate::store::entry::EntryList;
 use crate::store::net::breaker::{Breaker, Trip};
 use crate::store::net::{self, NetFailure, RUNTIME};
 use crate::store::remote_tier::{RemoteTier, ServiceFault, Upload};
 use crate::store::signing::Trust;
-use crate::store::{Disk, EntryList};
 
 /// One damaged download is only a miss. After this many, the service is rested.
 const DAMAGED_DOWNLOADS_PER_REST: u64 = 3;

@@ -23,9 +23,10 @@ use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 use crate::base::os::Env;
 use crate::config::Service;
+use crate::store::entry::{Entry, EntryList};
+use crate::store::frame;
 use crate::store::layout::Class;
 use crate::store::net::{NetFailure, RUNTIME};
-use crate::store::{Entry, EntryList, frame};
 use action_cache::ActionCache;
 use objects::Objects;
 
