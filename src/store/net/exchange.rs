@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use backon::{ExponentialBuilder, Retryable};
 use tokio::runtime::{Builder, Runtime};
 
-use super::NetFailure;
+use super::failure::NetFailure;
 use crate::base::digest::Digest;
 use crate::base::watchdog;
 

@@ -17,7 +17,9 @@ use tonic::{Code, Status};
 use url::Url;
 use uuid::Uuid;
 
-use super::{Exchange, NetFailure, RUNTIME, service, system_cause};
+use super::exchange::{Exchange, RUNTIME};
+use super::failure::{NetFailure, system_cause};
+use super::service;
 use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 use crate::config::Service;

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
-use super::NetFailure;
+use super::failure::NetFailure;
 use crate::config::Service;
 use crate::config::settings::{self, without_credentials};
 

@@ -1,42 +1,29 @@
 //! This file is the client of one remote cache. It keeps the service from slowing a build down.
 //!
-//! A service that fails, times out or returns damaged data is left alone for a minute. Each call
-//! has a limit on the time that it waits, over all of its requests. Uploads are queued, so no call
-//! waits for them.
+//! A service that fails, times out or returns damaged data is left alone for a minute. Uploads are
+//! queued, so no call waits for them.
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use futures::future::try_join_all;
+use tokio::sync::Semaphore;
 
 use super::backend::{Backend, ROLE, credentials};
-use super::queue::{Notice, UploadQueue};
-use super::uploads::{UploadListener, Uploads};
-use crate::base::content::Content;
-use crate::base::digest::{Blob, Digest};
-use crate::base::os::{Env, lock};
+use super::queue::UploadQueue;
+use crate::base::os::Env;
 use crate::config::{Config, Service};
 use crate::store::Disk;
-use crate::store::entry::EntryList;
 use crate::store::net::breaker::{Breaker, Trip};
 use crate::store::net::{self, NetFailure, RUNTIME};
-use crate::store::remote_tier::{RemoteTier, ServiceFault, Upload};
+use crate::store::remote_tier::{ServiceFault, Upload};
 use crate::store::signing::Trust;
 
 /// One damaged download is only a miss. After this many, the service is rested.
 const DAMAGED_DOWNLOADS_PER_REST: u64 = 3;
-
-/// Which process sends the uploads that calls queue.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Sender {
-    ThisProcess,
-    /// A process that is started for the purpose, because this one ends with its call.
-    AnotherProcess,
-}
+const PARALLEL_UPLOADS: usize = 8;
 
 /// The state that all calls with the same settings and credentials share.
 pub struct RemoteClient {
@@ -55,7 +42,7 @@ pub struct RemoteClient {
     damaged_downloads: AtomicU64,
     pub disk: Disk,
     pub queue: UploadQueue,
-    pub uploads: Uploads,
+    pub uploads: UploadState,
     pub listener: UploadListener,
 }
 
@@ -79,7 +66,7 @@ impl RemoteClient {
             damaged_downloads: AtomicU64::new(0),
             disk: Disk::read_only(config),
             queue: UploadQueue::of(&config.dir, credentials::place(service, env)),
-            uploads: Uploads::default(),
+            uploads: UploadState::default(),
             listener,
             backend,
             credentials,
@@ -87,7 +74,7 @@ impl RemoteClient {
     }
 
     /// Runs a request and waits up to `limit` for it, unless the service is resting.
-    fn read<T>(
+    pub fn read<T>(
         &self,
         limit: Duration,
         request: impl AsyncFnOnce(&Backend) -> Result<T, NetFailure>,
@@ -134,97 +121,32 @@ impl RemoteClient {
     }
 }
 
-/// One call's use of a client.
-pub struct RemoteView {
-    client: Arc<RemoteClient>,
-    sender: Sender,
-    patience: Mutex<Patience>,
-    /// The keys that the remote lacked. A stage may look twice, but need not wait twice.
-    absent: Mutex<HashSet<Digest>>,
+/// A function that is told about each upload that succeeds, and about the first failure of a
+/// series. The error is a message for the user.
+pub type UploadListener = Arc<dyn Fn(Result<(), String>) + Send + Sync>;
+
+/// What this process is doing about the queue.
+pub struct UploadState {
+    /// The uploads that this process is sending, or is about to.
+    pub started: Mutex<HashSet<Upload>>,
+    pub last_resumed: Mutex<Option<Instant>>,
+    /// While this is set, uploads are tried even if the service is resting. A failure clears it.
+    pub insists: AtomicBool,
+    pub last_failure: Mutex<Option<NetFailure>>,
+    pub permits: Semaphore,
+    /// An upload reads the remote's list and writes it back, so two with one key must take turns.
+    pub list_locks: [tokio::sync::Mutex<()>; 64],
 }
 
-/// The time that a call may still wait. Stages that wait side by side use it up only once.
-struct Patience {
-    left: Duration,
-    last_reading: Instant,
-    waiting_stages: usize,
-}
-
-impl Patience {
-    fn advance(&mut self) {
-        if self.waiting_stages > 0 {
-            self.left = self.left.saturating_sub(self.last_reading.elapsed());
-        }
-        self.last_reading = Instant::now();
-    }
-}
-
-impl RemoteView {
-    pub fn new(client: Arc<RemoteClient>, sender: Sender) -> Self {
-        let patience = Patience {
-            left: client.service.timeout,
-            last_reading: Instant::now(),
-            waiting_stages: 0,
-        };
+impl Default for UploadState {
+    fn default() -> Self {
         Self {
-            client,
-            sender,
-            patience: Mutex::new(patience),
-            absent: Mutex::default(),
+            started: Mutex::default(),
+            last_resumed: Mutex::default(),
+            insists: AtomicBool::new(false),
+            last_failure: Mutex::default(),
+            permits: Semaphore::new(PARALLEL_UPLOADS),
+            list_locks: std::array::from_fn(|_| Default::default()),
         }
-    }
-
-    /// Runs a request that downloads `bytes`, within the time that the call has left.
-    fn download<T>(
-        &self,
-        bytes: u64,
-        request: impl AsyncFnOnce(&Backend) -> Result<T, NetFailure>,
-    ) -> Result<T, ServiceFault> {
-        let mut patience = lock(&self.patience);
-        patience.advance();
-        patience.waiting_stages += 1;
-        patience.left = patience.left.saturating_add(net::transfer_time(bytes));
-        let limit = patience.left;
-        drop(patience);
-
-        let result = self.client.read(limit, request);
-        let mut patience = lock(&self.patience);
-        patience.advance();
-        patience.waiting_stages -= 1;
-        result
-    }
-}
-
-impl RemoteTier for RemoteView {
-    fn list(&self, key: Digest) -> Result<Option<EntryList>, ServiceFault> {
-        if lock(&self.absent).contains(&key) {
-            return Ok(None);
-        }
-        let list = self.download(0, async |backend| backend.list(key).await)?;
-        if list.is_none() {
-            lock(&self.absent).insert(key);
-        }
-        Ok(list)
-    }
-
-    fn blobs(&self, blobs: &[Blob], spool: &Path) -> Result<Vec<Option<Content>>, ServiceFault> {
-        self.download(Blob::total_size(blobs), async |backend| {
-            try_join_all(blobs.iter().map(|&blob| backend.blob(blob, spool))).await
-        })
-    }
-
-    fn upload(&self, upload: Upload) {
-        if let Err(error) = self.client.queue.add(upload) {
-            return tracing::warn!("cannot queue an upload: {error}");
-        }
-        if self.sender == Sender::ThisProcess && self.client.backend.is_ok() {
-            self.client.start_upload(upload);
-            self.client.resume_uploads_if_due();
-        }
-    }
-
-    fn take_upload_fault(&self) -> Option<String> {
-        let failure = self.client.queue.take(Notice::Failure);
-        failure.or_else(|| self.client.queue.take(Notice::Refusal))
     }
 }

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::backend::credentials;
-use super::client::RemoteClient;
+use super::client::{RemoteClient, UploadListener};
 use super::queue::{Notice, UploadQueue};
-use super::uploads::UploadListener;
 use crate::base::background;
 use crate::base::os::{Env, lock};
 use crate::config::{Config, Service};

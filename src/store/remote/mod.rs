@@ -1,13 +1,14 @@
 //! This module is the remote cache. This file keeps the clients that calls share.
 //!
-//! A `client` decides when the service may be asked. `uploads` sends the entries of the `queue` in
-//! the background, and `flush` sends what is left. `backend` speaks the protocols.
+//! A call has a `view` of a `client`, which decides when the service may be asked. `uploads` sends
+//! the `queue` in the background, and `flush` sends what is left. `backend` speaks the protocols.
 
 mod backend;
 mod client;
 mod flush;
 mod queue;
 mod uploads;
+mod view;
 
 use std::sync::{Arc, Mutex};
 
@@ -17,11 +18,12 @@ use super::signing::Trust;
 use crate::base::os::{Env, lock};
 use crate::config::{Config, Service};
 use backend::{Backend, ROLE, credentials};
-pub use client::Sender;
-use client::{RemoteClient, RemoteView};
+use client::RemoteClient;
+pub use client::UploadListener;
 pub use flush::{SENDER_FLAG, flush, send_queue, start_sender};
 pub use queue::count_all as queued_uploads;
-pub use uploads::UploadListener;
+use view::RemoteView;
+pub use view::Sender;
 
 /// With this many clients, the unused ones are dropped. Short-lived credentials would otherwise
 /// make them pile up.

@@ -3,13 +3,11 @@
 //! An upload leaves the queue only when it has been sent, or never can be. After a failure the
 //! service rests, and the queue waits for the next call after that, or for the end of the build.
 
-use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
-use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 use super::backend::Backend;
@@ -22,43 +20,12 @@ use crate::store::net::{NetFailure, RUNTIME};
 use crate::store::remote_tier::{Upload, UploadReason};
 use crate::store::{EntryId, frame, signing};
 
-const PARALLEL_UPLOADS: usize = 8;
 /// Other processes add to the queue too, so it is read again this often while calls come.
 const RESUME_INTERVAL: Duration = Duration::from_secs(10);
 /// How often to look whether another process has finished an upload.
 const LOCK_INTERVAL: Duration = Duration::from_millis(50);
 /// A process that holds an upload for this long has been stopped.
 const LONGEST_LOCK: Duration = Duration::from_secs(30);
-
-/// A function that is told about each upload that succeeds, and about the first failure of a
-/// series. The error is a message for the user.
-pub type UploadListener = Arc<dyn Fn(Result<(), String>) + Send + Sync>;
-
-/// What this process is doing about the queue.
-pub struct Uploads {
-    /// The uploads that this process is sending, or is about to.
-    started: Mutex<HashSet<Upload>>,
-    last_resumed: Mutex<Option<Instant>>,
-    /// While this is set, uploads are tried even if the service is resting. A failure clears it.
-    pub insists: AtomicBool,
-    pub last_failure: Mutex<Option<NetFailure>>,
-    permits: Semaphore,
-    /// An upload reads the remote's list and writes it back, so two with one key must take turns.
-    list_locks: [tokio::sync::Mutex<()>; 64],
-}
-
-impl Default for Uploads {
-    fn default() -> Self {
-        Self {
-            started: Mutex::default(),
-            last_resumed: Mutex::default(),
-            insists: AtomicBool::new(false),
-            last_failure: Mutex::default(),
-            permits: Semaphore::new(PARALLEL_UPLOADS),
-            list_locks: std::array::from_fn(|_| Default::default()),
-        }
-    }
-}
 
 /// How an upload leaves the queue, if the service does not refuse it.
 enum UploadEnd {
