@@ -127,7 +127,7 @@ impl Engine {
     }
 
     pub fn wait_for_upkeep(&self) {
-        self.stores.upkeep.wait();
+        self.stores.upkeep.finish();
     }
 }
 

@@ -58,7 +58,7 @@ pub async fn execute(
     action: Blob,
     cancelled: Cancelled<'_>,
 ) -> Result<Option<api::ActionResult>, NetFailure> {
-    let remote = RemoteAction {
+    let remote = Submission {
         connection,
         action,
         state: Mutex::default(),
@@ -90,13 +90,13 @@ pub async fn until(cancelled: Cancelled<'_>) {
 }
 
 /// One action on its way through the service.
-struct RemoteAction<'a> {
+struct Submission<'a> {
     connection: &'a Connection,
     action: Blob,
     state: Mutex<OperationState>,
 }
 
-impl RemoteAction<'_> {
+impl Submission<'_> {
     /// Starts the action and waits for its result, reconnecting when the stream of updates breaks.
     async fn follow(&self) -> Result<api::ActionResult, NetFailure> {
         let mut failures_in_a_row = 0;

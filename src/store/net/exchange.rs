@@ -148,10 +148,8 @@ impl Exchange {
             .when(NetFailure::is_passing)
             .notify(|failure, _| tracing::debug!(kind = self.kind, "trying again: {failure}"));
         let _waiting = watchdog::excuse(limit);
-        match tokio::time::timeout(limit, attempt).await {
-            Ok(result) => result,
-            Err(_elapsed) => Err(NetFailure::NoAnswer(limit)),
-        }
+        let answer = tokio::time::timeout(limit, attempt).await;
+        answer.unwrap_or(Err(NetFailure::NoAnswer(limit)))
     }
 }
 

@@ -14,6 +14,8 @@ pub enum NetFailure {
     Passing(String),
     /// The service takes no object of this size, though it takes others.
     TooLarge,
+    /// What the service returned does not match its name or its checksum.
+    Damaged,
     /// The service refused, answered wrongly or cannot be reached, or its settings are not valid.
     Other(String),
     /// A file on this machine could not be read or written, which says nothing about the service.
@@ -44,6 +46,7 @@ impl fmt::Display for NetFailure {
                 let limit = humantime::format_duration(whole_millis);
                 write!(formatter, "no answer in {limit}")
             }
+            Self::Damaged => formatter.write_str("an entry is damaged"),
             Self::TooLarge => formatter.write_str("an entry is larger than the server allows"),
             Self::Passing(text) | Self::Other(text) | Self::Local(text) => {
                 formatter.write_str(text)

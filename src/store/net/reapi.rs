@@ -77,10 +77,8 @@ impl Connection {
                 instance_name: self.instance.clone(),
             });
             let mut client = CapabilitiesClient::new(self.channel.clone());
-            client
-                .get_capabilities(message)
-                .await
-                .map_err(status_failure)
+            let response = client.get_capabilities(message).await;
+            response.map_err(status_failure)
         };
         let request = Exchange::new("get capabilities");
         let response = request.send(self.timeout, attempt).await?;

@@ -3,22 +3,19 @@
 //! A service that fails, times out or returns damaged data is left alone for a minute. Uploads are
 //! queued, so no call waits for them.
 
+use std::collections::HashSet;
 use std::fmt::Display;
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use futures::future::try_join_all;
+use tokio::sync::Semaphore;
 
-use super::backend::{Backend, Download, ROLE, credentials};
-use super::uploads::{Courier, UploadListener, UploadQueue, Uploads};
-use crate::base::content::Content;
-use crate::base::digest::{Blob, Digest};
+use super::backend::{Backend, ROLE, credentials};
+use super::queue::UploadQueue;
 use crate::base::os::Env;
 use crate::config::{Config, Service};
-use crate::store::entry::EntryList;
-use crate::store::local::{Access, Disk};
+use crate::store::Disk;
 use crate::store::net::breaker::{Breaker, Trip};
 use crate::store::net::{self, NetFailure, RUNTIME};
 use crate::store::remote_tier::{ServiceFault, Upload};
@@ -26,26 +23,27 @@ use crate::store::signing::Trust;
 
 /// One damaged download is only a miss. After this many, the service is rested.
 const DAMAGED_DOWNLOADS_PER_REST: u64 = 3;
+const PARALLEL_UPLOADS: usize = 8;
 
-/// Which process sends the uploads that calls queue.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Sender {
-    ThisProcess,
-    /// A process that is started for the purpose, because this one ends with its call.
-    AnotherProcess,
-}
-
+/// The state that all calls with the same settings and credentials share.
 pub struct RemoteClient {
-    service: Service,
-    credentials: Env,
+    pub service: Service,
+    pub credentials: Env,
+    pub trust: Trust,
     /// Settings that are not valid are kept as a failure, which the first read reports.
-    backend: Result<Arc<Backend>, NetFailure>,
+    pub backend: Result<Backend, NetFailure>,
     /// Reads and writes rest separately. A service may refuse uploads and still serve reads, and
     /// uploads are what repairs a service whose entries are damaged.
     read_breaker: Breaker,
+    pub write_breaker: Breaker,
+    /// This breaker stops no request. It only keeps the warnings about refused entries to one a
+    /// minute.
+    pub refusals: Breaker,
     damaged_downloads: AtomicU64,
-    sender: Sender,
-    pub uploads: Arc<Uploads>,
+    pub disk: Disk,
+    pub queue: UploadQueue,
+    pub uploads: UploadState,
+    pub listener: UploadListener,
 }
 
 impl RemoteClient {
@@ -53,73 +51,30 @@ impl RemoteClient {
         config: &Config,
         service: &Service,
         env: &Env,
-        sender: Sender,
         listener: UploadListener,
-    ) -> Self {
+    ) -> Arc<Self> {
         let credentials = credentials::of(env);
         let secrets: Vec<&[u8]> = credentials.0.iter().map(|(_, value)| &value[..]).collect();
-        let backend = Backend::new(service, env).map(Arc::new);
-        let breaker =
-            |role: &str| Breaker::new(&config.dir, role, service, &secrets).after(&backend);
-        let disk = Disk::new(&config.dir, config.max_size, Access::ReadOnly);
-        let uploads = Uploads::new(
-            UploadQueue::of(&config.dir, credentials::place(service, env)),
-            breaker,
-            service,
-            Courier::new(disk, Trust::of(config)),
-            listener,
-        );
-        Self {
+        let backend = Backend::new(service, env);
+        let breaker = |role| Breaker::new(&config.dir, role, service, &secrets).after(&backend);
+        Arc::new(Self {
             service: service.clone(),
+            trust: Trust::of(config),
             read_breaker: breaker("reads"),
-            uploads: Arc::new(uploads),
+            write_breaker: breaker("writes"),
+            refusals: breaker("refusals"),
+            damaged_downloads: AtomicU64::new(0),
+            disk: Disk::read_only(config),
+            queue: UploadQueue::of(&config.dir, credentials::place(service, env)),
+            uploads: UploadState::default(),
+            listener,
             backend,
             credentials,
-            damaged_downloads: AtomicU64::new(0),
-            sender,
-        }
-    }
-
-    pub fn backend(&self) -> Result<&Arc<Backend>, &NetFailure> {
-        self.backend.as_ref()
-    }
-
-    pub fn is_for(&self, service: &Service, credentials: &Env, trust: &Trust) -> bool {
-        self.service == *service
-            && self.credentials == *credentials
-            && self.uploads.courier.trust == *trust
-    }
-
-    pub fn list(&self, key: Digest, limit: Duration) -> Result<Option<EntryList>, ServiceFault> {
-        let download = self.read(limit, async |backend| backend.list(key).await)?;
-        self.accept(download)
-    }
-
-    pub fn blobs(
-        &self,
-        blobs: &[Blob],
-        spool_directory: &Path,
-        limit: Duration,
-    ) -> Result<Vec<Option<Content>>, ServiceFault> {
-        let downloads = self.read(limit, async |backend| {
-            let requests = blobs.iter().map(|&it| backend.blob(it, spool_directory));
-            try_join_all(requests).await
-        })?;
-        downloads.into_iter().map(|it| self.accept(it)).collect()
-    }
-
-    pub fn upload(&self, upload: Upload) {
-        if let Err(error) = self.uploads.queue.add(upload) {
-            return tracing::warn!("cannot queue an upload: {error}");
-        }
-        if let (Ok(backend), Sender::ThisProcess) = (&self.backend, self.sender) {
-            self.uploads.start(backend, upload);
-            self.uploads.resume_if_due(backend);
-        }
+        })
     }
 
     /// Runs a request and waits up to `limit` for it, unless the service is resting.
-    fn read<T>(
+    pub fn read<T>(
         &self,
         limit: Duration,
         request: impl AsyncFnOnce(&Backend) -> Result<T, NetFailure>,
@@ -134,46 +89,64 @@ impl RemoteClient {
             let answer = tokio::time::timeout(limit, request(backend)).await;
             answer.unwrap_or(Err(NetFailure::NoAnswer(self.service.timeout)))
         });
-        match result {
-            Ok(value) => Ok(value),
-            Err(failure @ NetFailure::Local(_)) => Err(self.fault(failure)),
-            Err(failure) => {
-                // An upload has to read the remote's list too, so it would fail in the same way.
-                self.uploads.breaker.trip();
-                Err(self.rest_reads(failure))
+        result.map_err(|failure| self.after_failed_read(failure))
+    }
+
+    /// Rests the service if the failure calls for that, and returns the fault to report.
+    fn after_failed_read(&self, failure: NetFailure) -> ServiceFault {
+        let needs_rest = match failure {
+            NetFailure::Local(_) => false,
+            NetFailure::Damaged => {
+                tracing::debug!("the remote cache returned damaged data");
+                let count = self.damaged_downloads.fetch_add(1, Relaxed) + 1;
+                count.is_multiple_of(DAMAGED_DOWNLOADS_PER_REST)
             }
+            _ => {
+                // An upload has to read the remote's list too, so it would fail in the same way.
+                self.write_breaker.trip();
+                true
+            }
+        };
+        if !needs_rest {
+            return ServiceFault::New(self.describe(failure));
         }
+        if self.read_breaker.trip() == Trip::Repeated {
+            return ServiceFault::Resting;
+        }
+        ServiceFault::New(self.describe(format!("{failure}; leaving it alone for a minute")))
     }
 
-    /// Returns what was downloaded, or the fault to report if it is damaged.
-    fn accept<T>(&self, download: Download<T>) -> Result<Option<T>, ServiceFault> {
-        match download {
-            Download::Intact(value) => Ok(Some(value)),
-            Download::Absent => Ok(None),
-            Download::Damaged => Err(self.count_damaged_download()),
-        }
+    pub fn describe(&self, problem: impl Display) -> String {
+        net::service::describe(ROLE, &self.service, problem)
     }
+}
 
-    fn count_damaged_download(&self) -> ServiceFault {
-        let problem = "an entry is damaged";
-        tracing::debug!("the remote cache returned damaged data");
-        let count = self.damaged_downloads.fetch_add(1, Relaxed) + 1;
-        if count.is_multiple_of(DAMAGED_DOWNLOADS_PER_REST) {
-            self.rest_reads(problem)
-        } else {
-            self.fault(problem)
+/// A function that is told about each upload that succeeds, and about the first failure of a
+/// series. The error is a message for the user.
+pub type UploadListener = Arc<dyn Fn(Result<(), String>) + Send + Sync>;
+
+/// What this process is doing about the queue.
+pub struct UploadState {
+    /// The uploads that this process is sending, or is about to.
+    pub started: Mutex<HashSet<Upload>>,
+    pub last_resumed: Mutex<Option<Instant>>,
+    /// While this is set, uploads are tried even if the service is resting. A failure clears it.
+    pub insists: AtomicBool,
+    pub last_failure: Mutex<Option<NetFailure>>,
+    pub permits: Semaphore,
+    /// An upload reads the remote's list and writes it back, so two with one key must take turns.
+    pub list_locks: [tokio::sync::Mutex<()>; 64],
+}
+
+impl Default for UploadState {
+    fn default() -> Self {
+        Self {
+            started: Mutex::default(),
+            last_resumed: Mutex::default(),
+            insists: AtomicBool::new(false),
+            last_failure: Mutex::default(),
+            permits: Semaphore::new(PARALLEL_UPLOADS),
+            list_locks: std::array::from_fn(|_| Default::default()),
         }
-    }
-
-    /// Stops reading from the service for a minute, and returns the fault to report.
-    fn rest_reads(&self, problem: impl Display) -> ServiceFault {
-        match self.read_breaker.trip() {
-            Trip::First => self.fault(format!("{problem}; leaving it alone for a minute")),
-            Trip::Repeated => ServiceFault::Resting,
-        }
-    }
-
-    fn fault(&self, problem: impl Display) -> ServiceFault {
-        ServiceFault::New(net::service::describe(ROLE, &self.service, problem))
     }
 }

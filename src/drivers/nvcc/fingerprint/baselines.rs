@@ -15,6 +15,9 @@ use crate::engine::{Entries, Task};
 use crate::plan::Artifact;
 use crate::store::{Entry, EntryId};
 
+/// Raise this whenever the probe or the fingerprint comes to cover more.
+const FINGERPRINT_VERSION: &[u8] = b"fingerprint 1";
+
 /// One earlier run of cicc on a source. This is stored as its entry's condition.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Baseline {
@@ -119,7 +122,6 @@ impl Baselines<'_> {
     }
 }
 
-/// Change the label whenever the probe or the fingerprint comes to cover more.
 fn fingerprint_key(version: Digest) -> Digest {
-    Digest::of_parts([&b"fingerprint 1"[..], &version.0])
+    Digest::of_parts([FINGERPRINT_VERSION, &version.0])
 }
