@@ -205,6 +205,32 @@ fn the_timestamps_that_line_tables_hold() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_fixed_time_matters_only_where_it_shows() {
+    let mut project = Project::new(KERNEL);
+    project.set("SOURCE_DATE_EPOCH", "1700000000");
+    project.prime(OBJECT);
+    project.set("SOURCE_DATE_EPOCH", "1800000000");
+    project.same(OBJECT);
+    assert_eq!(project.last_call()["direct"], true);
+
+    project.write("a.cu", format!("{KERNEL}const char* hour = __TIME__;\n"));
+    notices(&mut project, OBJECT, |project| {
+        project.set("SOURCE_DATE_EPOCH", "1800000061");
+    });
+
+    // Only the compiler proper expands this macro.
+    project.write(
+        "a.cu",
+        format!("{KERNEL}#pragma message \"at \" __TIME__\n"),
+    );
+    for seconds in ["1700000000", "1700000061"] {
+        project.set("SOURCE_DATE_EPOCH", seconds);
+        project.same(OBJECT);
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn variables() {
     let mut project = Project::new(&format!(
         "#include <gain.h>\n{KERNEL}const char* day = __DATE__;\n"
