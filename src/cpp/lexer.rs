@@ -72,6 +72,11 @@ impl<'a> Tokens<'a> {
         }
     }
 
+    /// Where the last token ends in the text.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
     fn skip_spaces_and_markers(&mut self) -> Option<()> {
         loop {
             let byte = *self.text.get(self.offset)?;

@@ -42,6 +42,26 @@ fn without_debug_information_the_kernel_may_grow_and_gain_lines() {
     }
 }
 
+/// Each call takes a temporary, and the stub names a parameter after their count.
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn the_kernel_may_gain_a_call() {
+    let source = |value| {
+        format!(
+            "__global__ void k(float* p, float c) {{ *p = {value}; }}\nvoid f(float* p) {{ k<<<1, 1>>>(p, 2); }}\n"
+        )
+    };
+    for flags in ["-c", "-O2 -dc"] {
+        let project = Project::new(&source("p[1] * c"));
+        let args = format!("-arch=sm_80 {flags} a.cu");
+        project.prime(&args);
+        assert!(
+            is_reused_for(&project, &source("fmaf(p[1], p[2], c)"), &args),
+            "{flags}"
+        );
+    }
+}
+
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn with_debug_information_the_fatbin_must_keep_its_size() {

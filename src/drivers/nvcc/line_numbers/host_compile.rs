@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use super::LineNumbers;
 use super::choice::{self, Choice};
 use super::rule::{self, Rule, SHORTCUT};
+use super::{LineNumbers, temporary};
 use crate::base::digest::Digest;
 use crate::base::fields::Label;
 use crate::cpp::positions::{self, LineBreaks};
@@ -15,7 +15,7 @@ use crate::drivers::gcc::compile::{self, Prepared};
 use crate::drivers::gcc::compiler;
 use crate::drivers::gcc::tools::PREPROCESSED;
 use crate::engine::Task;
-use crate::plan::{Action, Artifact, Context, Fit, Outcome, Stop};
+use crate::plan::{Action, Artifact, Context, Fit, Key, Outcome, Stop};
 
 /// Preprocesses the compile's source, and gives the compile a key if it can have one.
 pub fn prepare(task: &mut Task, action: Action) -> Result<Prepared, Stop> {
@@ -51,13 +51,28 @@ pub fn add_source(
         is_front_end: false,
         stale_inputs: stale_inputs(action),
     };
+    let name = action.name;
     let Some(key) = action.key_mut() else { return };
+    key.proviso = Some(Arc::new(rule));
+    let with_code = |code: &[u8]| {
+        let mut with_code = key.clone();
+        with_code
+            .fields
+            .content(Label::Input, "the host source", Digest::of(code));
+        choice::add_asking_files(&mut with_code, &choice.asking_files);
+        with_code
+    };
     // gcc does not warn of the layout of code that has line markers.
     let code = positions::without_line_numbers(text.bytes(), LineBreaks::Dropped);
-    key.fields
-        .content(Label::Input, "the host source", Digest::of(&code));
-    key.proviso = Some(Arc::new(rule));
-    choice::add_asking_files(key, &choice.asking_files);
+    let with_name = with_code(&code);
+    *key = match temporary::without_its_name(&code) {
+        Some(steady) => Key {
+            // Releases 0.1.0 and 0.2.0 stored their entries under this key.
+            alternatives: vec![with_name.fields.key(name)],
+            ..with_code(&steady)
+        },
+        None => with_name,
+    };
 }
 
 /// Gives the shortcut up if the compile shows a stale marker to the user.

@@ -18,5 +18,6 @@ pub mod choice;
 pub mod host_compile;
 mod rule;
 pub mod stub;
+mod temporary;
 
 pub use rule::{LineNumbers, Rule, SHORTCUT};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
+use super::temporary;
 use crate::base::codec;
 use crate::base::digest::Digest;
 use crate::config::shortcuts::Shortcut;
@@ -69,9 +70,11 @@ impl Proviso for Rule {
         // The layout covers only the files in the condition, which are the user's files that exist.
         let names_other_file =
             entry.quotes_missing_file || outcome.messages.mention(TEMPORARY_PREFIX.as_bytes());
+        let names_temporary =
+            !self.is_front_end && outcome.messages.mention(temporary::PREFIX.as_bytes());
         entry.condition.positions = Some(Positions {
             inputs: self.exact_inputs,
-            matter: in_files || (has_messages && names_other_file),
+            matter: in_files || names_temporary || (has_messages && names_other_file),
         });
 
         let mut lines = FixedLines {
