@@ -51,7 +51,11 @@ impl Runner for ScriptedRunner<'_> {
         lock(&self.ran).push(action.label());
         let started = SystemTime::now();
         let mut outcome = (self.behaviour)(action)?;
-        outcome.run = Some(Run { started, millis: 1 });
+        outcome.run = Some(Run {
+            started,
+            millis: 1,
+            cpu_millis: 1,
+        });
         activity.events.push(StageEvent {
             outcome: StageOutcome::Miss,
             ..StageEvent::default()

@@ -33,6 +33,8 @@ pub struct Outcome {
 pub struct Run {
     pub started: SystemTime,
     pub millis: u64,
+    /// Unlike `millis`, this does not grow when the machine is busy.
+    pub cpu_millis: u64,
 }
 
 /// What an outcome depends on beyond the command line and the tools. The call's record is made

@@ -36,6 +36,7 @@ impl PartialEq for Tool {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Cost {
+    /// CPU time, which does not grow when the machine is busy.
     pub millis: u64,
     /// The peak, in bytes. It is zero for a run on the executor.
     pub memory: u64,

@@ -19,7 +19,7 @@ use crate::base::bypass::Reason;
 use crate::base::cancel::Cancelled;
 use crate::base::os::{as_path, lock};
 use crate::inputs;
-use crate::plan::{Action, Caching, CompileError, Messages, Outcome, Stop, Storing};
+use crate::plan::{Action, Caching, CompileError, Cost, Messages, Outcome, Stop, Storing};
 use crate::report::StageOutcome;
 
 pub fn run(
@@ -71,8 +71,11 @@ pub fn run(
         let must_not_write = &runner.plan.tools[action.stage].must_not_write;
         inputs::check_none_was_written(runner.call.cwd(), must_not_write, started)?;
         let mut outcome = workspace.collect(messages)?;
-        let memory = finished.peak_memory;
-        outcome.run = Some(runner.count_run(action, counted_as(action), timing, memory, activity));
+        let cost = Some(Cost {
+            millis: finished.cpu_millis,
+            memory: finished.peak_memory,
+        });
+        outcome.run = Some(runner.count_run(action, counted_as(action), timing, cost, activity));
         return Ok(outcome);
     }
 }

@@ -82,7 +82,7 @@ pub fn run(
     };
     let collected = layout.collect(messages, read);
     let mut outcome = collected.ok()?;
-    outcome.run = Some(runner.count_run(action, StageOutcome::OnExecutor, timing, 0, activity));
+    outcome.run = Some(runner.count_run(action, StageOutcome::OnExecutor, timing, None, activity));
     Some(outcome)
 }
 

@@ -111,18 +111,21 @@ impl<'a> ProgramRunner<'a> {
         action: &Action,
         outcome: StageOutcome,
         timing: Timing,
-        peak_memory: u64,
+        measured: Option<Cost>,
         activity: &mut Activity,
     ) -> Run {
         let millis = timing.micros / 1000;
-        tracing::debug!(millis, peak_memory, "{} succeeded", action.label());
+        // An executor reports no cost.
+        let cost = measured.unwrap_or(Cost { millis, memory: 0 });
+        tracing::debug!(
+            millis,
+            peak_memory = cost.memory,
+            "{} succeeded",
+            action.label()
+        );
         // A helper run, such as the preprocessing for a key, is no part of the stage's own cost.
         let stage = &self.plan.stages[action.stage];
         if action.name == stage.tool.name {
-            let cost = Cost {
-                millis,
-                memory: peak_memory,
-            };
             self.hints.record_cost(stage, cost);
             activity.plain_millis += millis;
         }
@@ -136,6 +139,7 @@ impl<'a> ProgramRunner<'a> {
         });
         Run {
             started: timing.started,
+            cpu_millis: cost.millis,
             millis,
         }
     }

@@ -93,6 +93,15 @@ fn a_compile_error_says_whether_the_old_output_is_gone() {
 }
 
 #[test]
+fn waiting_is_no_cpu_time() {
+    let outcome = run_with(r#"sleep 1; echo a >"$2""#, "", |_| {})
+        .ok()
+        .unwrap();
+    let run = outcome.run.unwrap();
+    assert!(run.cpu_millis + 900 < run.millis);
+}
+
+#[test]
 fn a_large_output_is_not_held_in_memory() {
     for ignores_write_errors in [false, true] {
         let script = format!(r#"head -c {} /dev/zero >"$2""#, MAX_HELD_BYTES + 1);

@@ -73,6 +73,7 @@ mod tests {
             run: Run {
                 started: SystemTime::now(),
                 millis: 1,
+                cpu_millis: 1,
             },
             view: call.view(),
             quotes_missing_file: false,

@@ -41,6 +41,8 @@ pub struct Finished {
     /// The largest resident size of the program or one of its children, in bytes. The kernel
     /// never reports less than the size of the process that started the program.
     pub peak_memory: u64,
+    /// The time for which the program and its children have had a CPU.
+    pub cpu_millis: u64,
 }
 
 impl Finished {
@@ -142,10 +144,12 @@ fn reap(pid: Pid, flags: i32) -> io::Result<Option<Finished>> {
     if Errno::result(reaped)? == 0 {
         return Ok(None);
     }
+    let millis = |time: libc::timeval| (time.tv_sec * 1000 + time.tv_usec / 1000) as u64;
     let peak_kilobytes = usage.ru_maxrss as u64;
     Ok(Some(Finished {
         status: ExitStatus::from_raw(status),
         peak_memory: peak_kilobytes * 1024,
+        cpu_millis: millis(usage.ru_utime) + millis(usage.ru_stime),
         ..Finished::default()
     }))
 }

@@ -258,7 +258,7 @@ impl<'a, 'b> BaselineSearch<'a, 'b> {
                 module_id: self.module_id(),
                 output: self.output(),
                 times: Times {
-                    cicc_millis: run.millis,
+                    cicc_millis: run.cpu_millis,
                     parsing_millis: self.parsing_millis(task),
                 },
             };

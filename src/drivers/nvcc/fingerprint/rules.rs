@@ -28,7 +28,7 @@ const WORTH_PROBING: u64 = 3;
 /// A cicc that is quicker than this gains little from a probe, and loses little.
 const QUICK_MILLIS: u64 = 3000;
 
-/// What a source's last real run of cicc took, and what parsing the source takes.
+/// The CPU time of a source's last real run of cicc, and that of parsing the source.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Times {
     pub cicc_millis: u64,
