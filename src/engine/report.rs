@@ -295,7 +295,7 @@ fn snapshot(key: &Fields, condition: &CallCondition, stages: Vec<(String, Fields
     }
     for timestamp in &condition.timestamps {
         let name = format!(
-            "the timestamp of {}, which the output records,",
+            "the timestamp of {}, which line tables hold unless NVCACHE_BASEDIRS covers the file,",
             timestamp.path
         );
         call.content(Label::Input, name, Digest::of(&codec::encode(timestamp)));
