@@ -64,6 +64,21 @@ fn the_kernel_may_gain_a_call() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
+fn the_stubs_parameter_may_come_to_hide_a_name() {
+    let names: String = (1..10)
+        .map(|number| format!("int __T{number};\n"))
+        .collect();
+    let source =
+        |value| format!("{names}__global__ void k(float* p, float c) {{ *p = {value}; }}\n");
+    let project = Project::new(&source("p[1] * c"));
+    let args = "-arch=sm_80 -Xcompiler -Wshadow -c a.cu";
+    project.prime(args);
+    project.write("a.cu", source("fmaf(p[1], p[2], c)"));
+    assert!(text(&project.build(args).stderr).contains("-Wshadow"));
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn with_debug_information_the_fatbin_must_keep_its_size() {
     for flags in ["-O2 -c", "-Xcompiler -g3,-gz -dc", "-ccbin clang++ -O2 -dc"] {
         let project = Project::new(KERNEL);

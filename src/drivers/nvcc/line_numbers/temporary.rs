@@ -12,11 +12,16 @@ pub const PREFIX: &str = "__T";
 /// The start of the function that has the parameter.
 const HEADING: &str = "static void __nv_cudaEntityRegisterCallback( void **";
 
-/// Returns the text without the parameter's name. `None` if the text has no such function.
+/// Returns the text without the parameter's name. `None` if the text has no such function, or if
+/// other code has that name too, since the compiler may then warn that the parameter hides it.
 pub fn without_its_name(text: &[u8]) -> Option<Vec<u8>> {
     let start = text.rfind(HEADING)? + HEADING.len();
     let name = Tokens::new(&text[start..]).next()?;
-    name.starts_with_str(PREFIX).then_some(())?;
+    let earlier = &text[..start];
+    let is_taken = || earlier.contains_str(name) && Tokens::new(earlier).any(|token| token == name);
+    if !name.starts_with_str(PREFIX) || is_taken() {
+        return None;
+    }
 
     let mut steady = text[..start].to_vec();
     let mut copied_up_to = start;
@@ -50,7 +55,7 @@ mod tests {
     fn only_the_parameter_loses_its_name() {
         let text = |name| {
             format!(
-                "int __T3;\n{HEADING}{name}){{ {{ f({name}, \"__T3\", __T33); }} g({name}); }}\n__T3;"
+                "int __T30;\n{HEADING}{name}){{ {{ f({name}, \"__T3\", __T33); }} g({name}); }}\n__T3;"
             )
         };
         assert_eq!(
@@ -58,6 +63,7 @@ mod tests {
             text("@")
         );
         assert_eq!(without_its_name(text("handle").as_bytes()), None);
+        assert_eq!(without_its_name(text("__T30").as_bytes()), None);
         assert_eq!(
             without_its_name(format!("{HEADING}__T3){{").as_bytes()),
             None
