@@ -4,15 +4,7 @@
 use std::ops::RangeInclusive;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use bstr::ByteSlice;
 use memchr::memchr_iter;
-
-use crate::base::os::Env;
-
-/// gcc and clang take the date and the time from this variable, in seconds since 1970.
-pub const FIXED_TIME_VARIABLE: &str = "SOURCE_DATE_EPOCH";
-/// The compilers refuse a time after the year 9999.
-const LATEST_FIXED_TIME: u64 = 253_402_300_799;
 
 /// Every time zone is a whole number of quarter hours away from UTC.
 const QUARTER_HOUR_SECONDS: u64 = 900;
@@ -46,22 +38,6 @@ pub fn mentions_clock(message: &[u8], seconds: RangeInclusive<u64>) -> bool {
                 || starts_with_shape(rest, TIMESTAMP_SHAPE)
                 || (starts_with_shape(rest, TIME_SHAPE) && is_time_within(rest, &seconds))
         })
-}
-
-/// `None` if the variable is not set, or holds what a compiler may refuse.
-pub fn fixed_time(env: &Env) -> Option<u64> {
-    let digits = env.get(FIXED_TIME_VARIABLE)?;
-    let seconds = digits.to_str().ok()?.parse().ok()?;
-    (digits[0].is_ascii_digit() && seconds <= LATEST_FIXED_TIME).then_some(seconds)
-}
-
-/// The fixed time, if the text or message holds what `__TIME__` gives for it. The functions above find
-/// any date.
-pub fn shown_fixed_time(text: &[u8], env: &Env) -> Option<u64> {
-    fixed_time(env).filter(|seconds| {
-        let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-        text.contains_str(format!("{hour:02}:{minute:02}:{second:02}"))
-    })
 }
 
 /// The seconds from `start` until now, as the functions above take them. A compiler's clock can lag
@@ -107,19 +83,6 @@ fn starts_with_shape(text: &[u8], shape: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_fixed_time_is_found_unless_a_compiler_may_refuse_it() {
-        let shown = |value: &str| {
-            let mut env = Env::default();
-            env.set(FIXED_TIME_VARIABLE, value);
-            shown_fixed_time(b"built at 01:02:03", &env)
-        };
-        assert_eq!(shown("90123"), Some(90_123));
-        for other in ["90124", "+90123", "90123 ", "", "8640000003723"] {
-            assert_eq!(shown(other), None, "{other}");
-        }
-    }
 
     #[test]
     fn clock_readings_are_told_from_other_times() {

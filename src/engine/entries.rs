@@ -255,10 +255,10 @@ fn new_entry<'a>(
 ) -> Result<NewEntry<'a>, String> {
     let bases = view.bases;
     key.watched.confirm(view)?;
-    let messages = outcome.messages.joined();
-    if clock::mentions_clock(&messages, clock::seconds_since(run.started))
-        || clock::shown_fixed_time(&messages, view.env).is_some()
-    {
+    if clock::mentions_clock(
+        &outcome.messages.joined(),
+        clock::seconds_since(run.started),
+    ) {
         return Err("a message holds the date or the time".into());
     }
 

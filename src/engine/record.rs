@@ -170,7 +170,6 @@ impl<'a> Record<'a> {
         let messages = delivery::messages(call, plan, execution);
         let mut observer = observe(call, plan, execution, &evidence);
         let mut condition = observer.call_condition();
-        condition.fixed_time = evidence.fixed_time;
         condition.files.checkout = evidence.names_checkout.then(|| call.bases.identity());
         condition.files.presentation = (!messages.is_empty()).then_some(observer.view.presentation);
 

@@ -14,7 +14,6 @@ use crate::base::digest::Digest;
 use crate::base::fields::{Fields, Label};
 use crate::base::os::as_path;
 use crate::config::Config;
-use crate::cpp::clock::FIXED_TIME_VARIABLE;
 use crate::inputs::condition::CallCondition;
 use crate::plan::{Answer, Call, Delivery, Detour, Plan, Receipt, Request, Response};
 use crate::report::causes::Wording;
@@ -283,9 +282,6 @@ fn snapshot(key: &Fields, condition: &CallCondition, stages: Vec<(String, Fields
     for contents in &condition.contents {
         let name = format!("{}, among whose entries a tool chooses,", contents.path);
         call.content(Label::File, name, contents.names.unwrap_or_default());
-    }
-    if let Some(seconds) = condition.fixed_time {
-        call.text(Label::Variable, FIXED_TIME_VARIABLE, seconds.to_string());
     }
     let condition = &condition.files;
     for (path, digest) in condition.files() {

@@ -39,8 +39,6 @@ pub struct CallCondition {
     pub links: Vec<ResolvedPath>,
     pub scans: Vec<Scan>,
     pub contents: Vec<Contents>,
-    /// The value that `SOURCE_DATE_EPOCH` must have, if the call may have used it.
-    pub fixed_time: Option<u64>,
 }
 
 /// All the names in a directory, for a program that chooses among whatever it finds there.
@@ -121,7 +119,7 @@ impl Condition {
 
 impl CallCondition {
     pub fn identity(&self) -> Digest {
-        let rest = codec::encode(&(&self.links, &self.scans, &self.contents, self.fixed_time));
+        let rest = codec::encode(&(&self.links, &self.scans, &self.contents));
         Digest::of_parts([self.files.identity().as_ref(), &rest])
     }
 }

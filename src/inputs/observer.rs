@@ -277,7 +277,6 @@ impl<'a> Observer<'a> {
             links: links.unwrap_or_default(),
             scans: self.seen.scans.clone(),
             contents: self.seen.contents.iter().cloned().collect(),
-            fixed_time: None,
         }
     }
 

@@ -18,7 +18,6 @@ use super::stamp::Stamp;
 use crate::base::digest::Digest;
 use crate::base::os::{Env, as_bytes, as_path};
 use crate::base::{locate, watchdog};
-use crate::cpp::clock;
 
 /// A file this large that has no digest yet is hashed in a thread of its own.
 const SLOW_TO_HASH_BYTES: u64 = 8 << 20;
@@ -106,8 +105,6 @@ impl View<'_> {
         self.links_if_satisfied(&condition.files).as_ref() == Some(&condition.links)
             && Scan::all_hold(&condition.scans, self.digests, |path| self.locate(path))
             && condition.contents.iter().all(is_same_contents)
-            && (condition.fixed_time.is_none()
-                || condition.fixed_time == clock::fixed_time(self.env))
     }
 
     /// Checks all of a condition but its positions, which only a stage's key can judge.

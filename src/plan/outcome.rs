@@ -48,8 +48,6 @@ pub struct Evidence {
     pub timestamps: Vec<Timestamp>,
     /// An output holds a path of this checkout, so no other checkout may have it.
     pub names_checkout: bool,
-    /// The value of `SOURCE_DATE_EPOCH`, if a preprocessed text or its messages show that time.
-    pub fixed_time: Option<u64>,
     pub why_no_record: Option<String>,
 }
 
@@ -140,7 +138,6 @@ impl Evidence {
         self.files.extend(other.files);
         self.timestamps.extend(other.timestamps);
         self.names_checkout |= other.names_checkout;
-        self.fixed_time = self.fixed_time.or(other.fixed_time);
         self.why_no_record = self.why_no_record.take().or(other.why_no_record);
     }
 }

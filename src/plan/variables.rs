@@ -6,10 +6,10 @@ use crate::base::bypass::{Bypass, Reason};
 use crate::base::digest::Digest;
 use crate::base::fields::{Fields, Label};
 use crate::base::os::Env;
-use crate::cpp::clock::{self, FIXED_TIME_VARIABLE};
 
 /// These change what a tool makes of the same arguments and inputs, so they are in every key.
 pub const OF_TOOLS: &[&str] = &[
+    "SOURCE_DATE_EPOCH",
     "LD_PRELOAD",
     "LD_AUDIT",
     "NV_NVVM_VERSION",
@@ -100,11 +100,7 @@ pub fn check(env: &Env) -> Result<(), Bypass> {
 /// variables that the user wants in keys.
 pub fn of_tools(env: &Env, extra: &[String]) -> Fields {
     let mut fields = Fields::default();
-    // A valid time acts only through the clock's macros, and their results show in the text.
-    let invalid_time = clock::fixed_time(env)
-        .is_none()
-        .then_some(&FIXED_TIME_VARIABLE);
-    for name in invalid_time.into_iter().chain(OF_TOOLS) {
+    for name in OF_TOOLS {
         if let Some(value) = env.get(name) {
             fields.text(Label::Variable, name, value);
         }

@@ -203,30 +203,18 @@ fn the_timestamps_that_line_tables_hold() {
     project.same(args);
 }
 
+/// `gcc -E` does not follow the pragma, so its text shows no use of the time.
 #[test]
-#[ignore = "needs a CUDA toolkit: run integration/test"]
-fn a_fixed_time_matters_only_where_it_shows() {
-    let mut project = Project::new(KERNEL);
-    project.set("SOURCE_DATE_EPOCH", "1700000000");
-    project.prime(OBJECT);
-    project.set("SOURCE_DATE_EPOCH", "1800000000");
-    project.same(OBJECT);
-    assert_eq!(project.last_call()["direct"], true);
-
-    project.write("a.cu", format!("{KERNEL}const char* hour = __TIME__;\n"));
-    notices(&mut project, OBJECT, |project| {
-        project.set("SOURCE_DATE_EPOCH", "1800000061");
+fn a_fixed_time_that_only_the_compiler_proper_expands() {
+    let mut project = Project::without_toolkit();
+    project.nvcc = which("gcc");
+    let source = "#pragma GCC optimize(\"fast-math\")\n#ifdef __FAST_MATH__\n\
+                  const char* hour = __TIME__;\n#endif\n";
+    project.write("a.c", source);
+    project.set("SOURCE_DATE_EPOCH", "1500000001");
+    notices(&mut project, "-c a.c -o a.o", |project| {
+        project.set("SOURCE_DATE_EPOCH", "1800000003");
     });
-
-    // Only the compiler proper expands this macro.
-    project.write(
-        "a.cu",
-        format!("{KERNEL}#pragma message \"at \" __TIME__\n"),
-    );
-    for seconds in ["1700000000", "1700000061"] {
-        project.set("SOURCE_DATE_EPOCH", seconds);
-        project.same(OBJECT);
-    }
 }
 
 #[test]

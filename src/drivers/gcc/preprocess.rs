@@ -66,10 +66,7 @@ pub fn run(task: &mut Task, action: &Action) -> Result<Outcome, Stop> {
             None => evidence.merge(Evidence::against_record("the preprocessor fails with -dI")),
         }
     }
-    let messages = outcome.messages.joined();
-    let shown_in = |text| clock::shown_fixed_time(text, &context.call.request.env);
-    evidence.fixed_time = shown_in(preprocessed.bytes()).or(shown_in(&messages));
-    if clock::mentions_clock(&messages, during) {
+    if clock::mentions_clock(&outcome.messages.joined(), during) {
         evidence.merge(Evidence::against_record(
             "a message holds the date or the time",
         ));
