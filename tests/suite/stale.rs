@@ -205,16 +205,18 @@ fn the_timestamps_that_line_tables_hold() {
 
 /// `gcc -E` does not follow the pragma, so its text shows no use of the time.
 #[test]
-fn a_fixed_time_that_only_the_compiler_proper_expands() {
+fn a_time_that_only_the_compiler_proper_expands() {
     let mut project = Project::without_toolkit();
     project.nvcc = which("gcc");
     let source = "#pragma GCC optimize(\"fast-math\")\n#ifdef __FAST_MATH__\n\
                   const char* hour = __TIME__;\n#endif\n";
     project.write("a.c", source);
-    project.set("SOURCE_DATE_EPOCH", "1500000001");
-    notices(&mut project, "-c a.c -o a.o", |project| {
-        project.set("SOURCE_DATE_EPOCH", "1800000003");
-    });
+    for _ in 0..2 {
+        project.build("-c a.c -o a.o");
+        assert_eq!(project.last_call()["outcome"], "miss");
+    }
+    project.write("a.c", source.replace("__TIME__", "\"noon\""));
+    project.caches("-c a.c -o a.o");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 
 use super::compiler::{self, HostCompiler, Wrapper};
 use super::tools::{PREPROCESS, PREPROCESSED};
@@ -15,9 +15,9 @@ use crate::base::os::as_path;
 use crate::drivers::common::arguments;
 use crate::engine::Task;
 use crate::inputs::bases::prefix_maps::Target;
-use crate::inputs::includes;
 use crate::inputs::observer::Observer;
 use crate::inputs::stamp::Stamp;
+use crate::inputs::{includes, read_regular_file};
 use crate::plan::{
     Action, Arg, Artifact, Aside, Caching, CheckoutPaths, Context, Evidence, FileId, Files, Form,
     Key, NewEntry, Outcome, Proviso, QuotedInto, Quotes, Stop, WORKSPACE_TOKEN, is_intermediate,
@@ -116,7 +116,7 @@ pub fn prepare(task: &mut Task, compile: Action) -> Result<Prepared, Stop> {
         result => result?,
     };
     let text = preprocessed.only_file().clone();
-    if let Some(why) = hidden_input(host, &compile, text.bytes()) {
+    if let Some(why) = hidden_input(context, host, &compile, &preprocessed) {
         let text = Some(text);
         return Ok(Prepared {
             text,
@@ -158,15 +158,39 @@ fn preprocessing(host: &HostCompiler, compile: &Action) -> Action {
     action
 }
 
-/// Why the compile may read a file that the preprocessor did not.
-fn hidden_input(host: &HostCompiler, compile: &Action, text: &[u8]) -> Option<&'static str> {
+/// Why the compile may read a file, or the clock, where the preprocessor did not.
+fn hidden_input(
+    context: Context,
+    host: &HostCompiler,
+    compile: &Action,
+    preprocessed: &Outcome,
+) -> Option<&'static str> {
+    let text = preprocessed.only_file().bytes();
     if hidden_inputs::has_assembler_input(text) {
         return Some("the source uses .incbin or .include");
     }
+    if host.is_clang || !hidden_inputs::changes_target_macros(text) {
+        return None;
+    }
     // With `-MMD`, gcc lists no system headers.
-    let has_whole_list = host.is_clang || !compile.command.has("-MMD");
-    (!has_whole_list && hidden_inputs::changes_target_macros(text)).then_some(
-        "the source has #pragma GCC target or optimize, and -MMD hides what that leads to",
+    if compile.command.has("-MMD") {
+        return Some(
+            "the source has #pragma GCC target or optimize, and -MMD hides what that leads to",
+        );
+    }
+    let names_clock = |code: &[u8]| {
+        ["__DATE__", "__TIME"]
+            .iter()
+            .any(|name| code.contains_str(name))
+    };
+    let may_name_clock = |path: &BString| {
+        let code = read_regular_file(context.call.cwd(), path);
+        code.ok().is_none_or(|code| names_clock(&code))
+    };
+    let is_named = read_files(preprocessed).any(may_name_clock)
+        || compile.command.texts().any(|flag| names_clock(flag));
+    is_named.then_some(
+        "the source has #pragma GCC target or optimize, which may lead to __DATE__ or __TIME__",
     )
 }
 
