@@ -28,6 +28,10 @@ impl InFlight {
         self.claim(&mut lock(&self.keys), key)
     }
 
+    pub fn is_taken(&self, key: Digest) -> bool {
+        lock(&self.keys).contains_key(&key)
+    }
+
     /// Waits until no other thread is working on the key. Returns `None` if it is cancelled.
     pub fn wait_for_turn(&self, key: Digest, cancelled: Cancelled) -> Option<KeyTurn<'_>> {
         let mut keys = lock(&self.keys);

@@ -16,6 +16,7 @@ pub enum ValueKind {
     Switch,
     Count,
     Size,
+    SizeOrZero,
     Duration,
     Path,
     /// A path if it has one of these characters, and otherwise a name.
@@ -54,6 +55,7 @@ pub const SETTINGS: &[Setting] = &[
     setting("no_daemon", ValueKind::Switch, "false"),
     setting("idle_timeout", ValueKind::Duration, "10m"),
     setting("jobs", ValueKind::Count, ""),
+    setting("kept_memory", ValueKind::SizeOrZero, ""),
     setting("host_compilers", ValueKind::Switch, "true"),
     setting("delegate", ValueKind::NameOrPath("/~$"), ""),
     setting("log", ValueKind::NameOrPath("/~$."), ""),
@@ -94,6 +96,7 @@ impl ValueKind {
             Self::Switch if switch(text).is_none() => "1 or 0, true or false",
             Self::Count if text.trim().parse::<usize>().is_err() => "a whole number",
             Self::Size if size(text).is_none() => "a size such as 10G, 10 GiB or 500mb",
+            Self::SizeOrZero if size_or_zero(text).is_none() => "0, or a size such as 4G or 500mb",
             Self::Duration if duration(text).is_none() => "a duration such as 30s or 10m",
             Self::Shortcuts if Switches::parse(text).is_none() => &Switches::expected(),
             Self::PrivateKey if !text.is_empty() && key(text, PRIVATE_KEY_PREFIX).is_none() => {
@@ -206,6 +209,11 @@ pub fn size(text: &str) -> Option<u64> {
     let bytes = text.trim().parse::<bytesize::ByteSize>().ok()?.0;
     let lacks_its_unit = !has_unit(text) && bytes <= LARGEST_IMPLAUSIBLE_NUMBER;
     (bytes >= SMALLEST_SIZE && !lacks_its_unit).then_some(bytes)
+}
+
+pub fn size_or_zero(text: &str) -> Option<u64> {
+    let is_zero = text.trim().parse() == Ok(bytesize::ByteSize(0));
+    if is_zero { Some(0) } else { size(text) }
 }
 
 pub fn has_unit(size: &str) -> bool {

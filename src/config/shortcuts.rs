@@ -9,6 +9,8 @@ pub enum Shortcut {
     LateModuleId,
     SwapModuleId,
     DeviceFingerprint,
+    ParsedHeaders,
+    PrecompiledHeaders,
 }
 
 /// The value of the setting `shortcuts`.
@@ -30,13 +32,15 @@ enum Level {
 }
 
 impl Shortcut {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::LineNumbers,
         Self::SplitHostCompile,
         Self::PredictModuleId,
         Self::LateModuleId,
         Self::SwapModuleId,
         Self::DeviceFingerprint,
+        Self::ParsedHeaders,
+        Self::PrecompiledHeaders,
     ];
 
     pub fn name(self) -> &'static str {
@@ -47,7 +51,14 @@ impl Shortcut {
             Self::LateModuleId => "late-module-id",
             Self::SwapModuleId => "swap-module-id",
             Self::DeviceFingerprint => "device-fingerprint",
+            Self::ParsedHeaders => "parsed-headers",
+            Self::PrecompiledHeaders => "precompiled-headers",
         }
+    }
+
+    /// The others only make a run quicker, and their results are stored as those of a plain run.
+    fn changes_what_is_stored(self) -> bool {
+        !matches!(self, Self::ParsedHeaders | Self::PrecompiledHeaders)
     }
 
     fn bit(self) -> u32 {
@@ -101,9 +112,9 @@ impl Switches {
         self.level == Level::Always
     }
 
-    /// The shortcuts that are off, as the setting would list them. `None` if all are on.
+    /// The shortcuts that are off and that matter to a record, as the setting would list them.
     pub fn turned_off(self) -> Option<String> {
-        let is_off = |shortcut: &Shortcut| !self.is_on(*shortcut);
+        let is_off = |it: &Shortcut| !self.is_on(*it) && it.changes_what_is_stored();
         let off = Shortcut::ALL.into_iter().filter(is_off);
         let names: Vec<_> = off.map(|it| format!("-{}", it.name())).collect();
         (!names.is_empty()).then(|| names.join(","))

@@ -39,7 +39,7 @@ use crate::base::in_flight::InFlight;
 use crate::config::Config;
 use crate::inputs::digests::Digests;
 use crate::plan::{Call, Delivery, Detour, Request, Response};
-use crate::report::Running;
+use crate::report::{KeptProcess, Running};
 use crate::run::{Hints, ProgramRunner, Resources};
 use crate::store::Store;
 pub use driver::{ChooseDriver, Driver, Ended, Failure, Site, StoredOutput};
@@ -120,6 +120,11 @@ impl Engine {
     /// The actions that are running now, for `nvcache top`.
     pub fn running(&self) -> Vec<Running> {
         self.resources.running()
+    }
+
+    /// The processes that are kept to be forked, for `nvcache top`.
+    pub fn kept(&self) -> Vec<KeptProcess> {
+        self.resources.kept()
     }
 
     pub fn waiting_uploads(&self) -> usize {

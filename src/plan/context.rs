@@ -55,6 +55,7 @@ impl<'a> Context<'a> {
             paths: Paths::Absolute,
             place: Place::ThisMachine,
             caching: Caching::Never,
+            forking: None,
         }
     }
 

@@ -111,6 +111,11 @@ pub struct StageEvent {
     pub start: u64,
     pub micros: u64,
     pub saved_millis: u64,
+    /// The stage ran, but started with its headers parsed. `saved_millis` is what that spared.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub had_parsed_headers: bool,
+    /// The size of the parsed headers that the stage has left for later runs.
+    pub kept_bytes: u64,
     /// Why the stage missed, in words for the user.
     pub causes: Vec<String>,
 }
@@ -161,4 +166,18 @@ pub struct Running {
     pub place: String,
     /// When the stage started, in microseconds since 1970.
     pub start: u64,
+}
+
+/// A tool that has parsed some headers, and that the server keeps to fork it. This is for `nvcache top`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct KeptProcess {
+    pub stage: String,
+    /// The source whose compile has left it.
+    pub source: String,
+    pub bytes: u64,
+    /// The time that each fork is spared.
+    pub millis: u64,
+    pub forks: u64,
+    /// In microseconds since 1970.
+    pub last_use: u64,
 }

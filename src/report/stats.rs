@@ -107,7 +107,12 @@ pub struct StageStats {
     pub hits: u64,
     pub runs: u64,
     pub run_millis: u64,
+    /// What the hits have saved, and the parsed headers.
     pub saved_millis: u64,
+    /// Those of the runs that started with their headers parsed.
+    pub runs_with_parsed_headers: u64,
+    /// The size of the parsed headers that the runs have left, whether or not they are still kept.
+    pub kept_bytes: u64,
 }
 
 /// The totals of the remote cache.
@@ -224,11 +229,16 @@ impl Stats {
         let totals = self.stages.entry(stage.tool.clone()).or_default();
         if stage.outcome == StageOutcome::Hit {
             tallying.apply(&mut totals.hits, 1);
-            tallying.apply(&mut totals.saved_millis, stage.saved_millis);
         } else {
             tallying.apply(&mut totals.runs, 1);
             tallying.apply(&mut totals.run_millis, stage.micros / 1000);
         }
+        tallying.apply(&mut totals.saved_millis, stage.saved_millis);
+        tallying.apply(
+            &mut totals.runs_with_parsed_headers,
+            stage.had_parsed_headers.into(),
+        );
+        tallying.apply(&mut totals.kept_bytes, stage.kept_bytes);
         if stage.outcome == StageOutcome::OnExecutor {
             tallying.apply(&mut self.executor.stages, 1);
         }

@@ -54,31 +54,34 @@ impl<'a> Layout<'a> {
         for arg in &self.action.leading_args {
             argv.push(arg.replace(WORKSPACE_TOKEN, &self.directory).into());
         }
-        for arg in &self.action.command.args {
-            argv.push(match arg {
-                Arg::Text(text) | Arg::Source(text) => text.clone(),
-                Arg::Path(prefix, file) if prefix.ends_with(b"\"") => {
-                    concat(&[prefix, &self.path(*file), b"\""])
-                }
-                Arg::Path(prefix, file) => concat(&[prefix, &self.path(*file)]),
-                Arg::Name(file) => self.plan.files[*file].name.clone(),
-            });
-        }
+        argv.extend(self.action.command.args.iter().map(|arg| self.word(arg)));
         argv
+    }
+
+    pub fn word(&self, arg: &Arg) -> BString {
+        match arg {
+            Arg::Text(text) | Arg::Source(text) => text.clone(),
+            Arg::Path(prefix, file) if prefix.ends_with(b"\"") => {
+                concat(&[prefix, &self.path(*file), b"\""])
+            }
+            Arg::Path(prefix, file) => concat(&[prefix, &self.path(*file)]),
+            Arg::Name(file) => self.plan.files[*file].name.clone(),
+        }
     }
 
     /// Each input's path, and its content as the tool must see it.
     pub fn inputs(&self) -> impl Iterator<Item = (BString, Arc<Artifact>)> {
-        self.action.inputs.iter().map(|(file, input)| {
-            let has_tokens = self.plan.files[*file].format.has_line_markers
-                && (!self.call.bases.is_empty() || input.contains(WORKSPACE_TOKEN.as_bytes()));
-            let seen = if has_tokens {
-                Artifact::new(markers::rename(input.bytes(), |name| self.for_tool(name)))
-            } else {
-                input.clone()
-            };
-            (self.path(*file), seen)
-        })
+        let inputs = self.action.inputs.iter();
+        inputs.map(|(file, input)| (self.path(*file), self.as_tool_sees(*file, input)))
+    }
+
+    pub fn as_tool_sees(&self, file: FileId, input: &Arc<Artifact>) -> Arc<Artifact> {
+        let has_tokens = self.plan.files[file].format.has_line_markers
+            && (!self.call.bases.is_empty() || input.contains(WORKSPACE_TOKEN.as_bytes()));
+        if !has_tokens {
+            return input.clone();
+        }
+        Artifact::new(markers::rename(input.bytes(), |name| self.for_tool(name)))
     }
 
     fn for_tool(&self, portable: &[u8]) -> BString {

@@ -10,14 +10,16 @@ use nix::sys::signal::Signal;
 
 use super::activity::Activity;
 use super::board::{Board, State};
+use super::forking::{Attempt, Job};
 use super::process::child::{Finished, Process};
 use super::process::late_file::LateFile;
 use super::process::slots::Demand;
-use super::session::ProgramRunner;
+use super::session::{HeaderUse, ProgramRunner};
 use super::workspace::Workspace;
 use crate::base::bypass::Reason;
 use crate::base::cancel::Cancelled;
 use crate::base::os::{as_path, lock};
+use crate::config::shortcuts::Shortcut;
 use crate::inputs;
 use crate::plan::{Action, Caching, CompileError, Cost, Messages, Outcome, Stop, Storing};
 use crate::report::StageOutcome;
@@ -34,6 +36,13 @@ pub fn run(
         memory: runner.hints.expected_cost(stage).memory,
         alone: false,
     };
+    let refuse = |activity: &mut Activity, reason| {
+        activity.refuse(Shortcut::ParsedHeaders, action.label(), reason);
+    };
+    let mut attempt = action
+        .forking
+        .as_ref()
+        .map(|it| Attempt::new(runner, action, it));
     loop {
         runner.announce(board, action.stage, State::READY);
         let is_outranked = || board.is_outranked(action.stage);
@@ -41,43 +50,80 @@ pub fn run(
         let slot = slot.ok_or(Stop::Cancelled)?;
 
         runner.announce(board, action.stage, State::Running);
-        let workspace = Workspace::new(runner, action)?;
+        // Only the first run is forked.
+        let job = attempt
+            .take()
+            .map(|it| Job::new(runner, it?, &slot, cancelled));
+        let mut job = job.and_then(|job| job.map_err(|reason| refuse(activity, reason)).ok());
+        let workspace = Workspace::new(runner, action, job.as_ref().map(Job::text))?;
         let place = if slot.is_extra { "extra" } else { "local" };
         let started = SystemTime::now();
-        let work = || run_process(runner, action, &workspace, board, cancelled);
+        let work = || run_process(runner, action, &workspace, job.as_mut(), board, cancelled);
         let (finished, timing) = runner.timed(action, place, work);
         // The stage counts as ready until its files are published. Otherwise a stage on a shorter
         // path could take the slot before the next stage on this path is ready.
         runner.announce(board, action.stage, State::READY);
-        let finished = finished?.ok_or(Stop::Cancelled)?;
-
-        if let Some(signal) = killed_by(&finished) {
-            let news = format!("{} was killed by {signal}", action.name);
-            if !slot.is_extra || signal != Signal::SIGKILL.as_str() {
-                return Err(Reason::Killed.because(news).into());
+        let finished = match finished {
+            Err(error) if job.is_some() => {
+                refuse(activity, format!("the tool could not be forked: {error}"));
+                continue;
             }
+            finished => finished?.ok_or(Stop::Cancelled)?,
+        };
+
+        if slot.is_extra && killed_by(&finished) == Some(Signal::SIGKILL.as_str()) {
             activity.warn(format!(
-                "{news}, perhaps for memory; running it again alone"
+                "{} was killed by SIGKILL, perhaps for memory; running it again alone",
+                action.name
             ));
             need.alone = true;
             board.set_lone_rerun();
             continue;
         }
-
-        let messages = Messages::new(&finished.stdout, &finished.stderr);
-        if !finished.status.success() {
-            return Err(failure(action, &workspace, &finished, messages));
+        let result = conclude(runner, action, &workspace, &finished, started);
+        let mut header_use = HeaderUse::default();
+        if let Some(job) = job {
+            if let Err(reason) = job.vouch_for(&result) {
+                refuse(activity, reason);
+                continue;
+            }
+            header_use = job.header_use;
+            if let Some(reason) = job.shortfall {
+                refuse(activity, reason);
+            }
         }
-        let must_not_write = &runner.plan.tools[action.stage].must_not_write;
-        inputs::check_none_was_written(runner.call.cwd(), must_not_write, started)?;
-        let mut outcome = workspace.collect(messages)?;
+
+        let mut outcome = result?;
         let cost = Some(Cost {
             millis: finished.cpu_millis,
             memory: finished.peak_memory,
         });
-        outcome.run = Some(runner.count_run(action, counted_as(action), timing, cost, activity));
+        let counted_as = counted_as(action);
+        outcome.run =
+            Some(runner.count_run(action, counted_as, timing, cost, header_use, activity));
         return Ok(outcome);
     }
+}
+
+/// Makes an outcome of what a program has left.
+fn conclude(
+    runner: &ProgramRunner,
+    action: &Action,
+    workspace: &Workspace,
+    finished: &Finished,
+    started: SystemTime,
+) -> Result<Outcome, Stop> {
+    if let Some(signal) = killed_by(finished) {
+        let news = format!("{} was killed by {signal}", action.name);
+        return Err(Reason::Killed.because(news).into());
+    }
+    let messages = Messages::new(&finished.stdout, &finished.stderr);
+    if !finished.status.success() {
+        return Err(failure(action, workspace, finished, messages));
+    }
+    let must_not_write = &runner.plan.tools[action.stage].must_not_write;
+    inputs::check_none_was_written(runner.call.cwd(), must_not_write, started)?;
+    Ok(workspace.collect(messages)?)
 }
 
 fn counted_as(action: &Action) -> StageOutcome {
@@ -93,6 +139,7 @@ fn run_process(
     runner: &ProgramRunner,
     action: &Action,
     workspace: &Workspace,
+    job: Option<&mut Job>,
     board: &Board,
     cancelled: Cancelled,
 ) -> io::Result<Option<Finished>> {
@@ -106,9 +153,12 @@ fn run_process(
         env: &env,
         inherited: &workspace.descriptors(),
     };
-    let caller = runner.caller;
+    let run = |must_give_up: Cancelled| match job {
+        Some(job) => job.run(workspace, must_give_up),
+        None => process.run(runner.caller, must_give_up),
+    };
     let Some(late_input) = action.late_input else {
-        return process.run(caller, cancelled);
+        return run(cancelled);
     };
 
     let path = workspace.layout.path(late_input);
@@ -120,7 +170,7 @@ fn run_process(
         let would_deadlock = content.is_none() && board.has_lone_rerun();
         cancelled() || would_deadlock || lock(&late_file).offer(content).is_err()
     };
-    let finished = process.run(caller, &must_give_up)?;
+    let finished = run(&must_give_up)?;
     Ok(finished.filter(|_| lock(&late_file).is_filled()))
 }
 

@@ -4,7 +4,9 @@
 mod activity;
 mod board;
 pub mod executor;
+mod forking;
 mod hints;
+mod kept;
 mod layout;
 mod local;
 mod on_executor;

@@ -6,7 +6,7 @@ use super::activity::Activity;
 use super::board::{Board, State};
 use super::executor::{Job, JobEnding, WORK_DIRECTORY};
 use super::layout::Layout;
-use super::session::ProgramRunner;
+use super::session::{HeaderUse, ProgramRunner};
 use crate::base::cancel::Cancelled;
 use crate::base::content::Content;
 use crate::base::os::Env;
@@ -82,7 +82,8 @@ pub fn run(
     };
     let collected = layout.collect(messages, read);
     let mut outcome = collected.ok()?;
-    outcome.run = Some(runner.count_run(action, StageOutcome::OnExecutor, timing, None, activity));
+    let (counted_as, header_use) = (StageOutcome::OnExecutor, HeaderUse::default());
+    outcome.run = Some(runner.count_run(action, counted_as, timing, None, header_use, activity));
     Some(outcome)
 }
 

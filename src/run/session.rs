@@ -8,11 +8,12 @@ use super::activity::Activity;
 use super::board::{Board, State};
 use super::executor::Executors;
 use super::hints::Hints;
+use super::kept::pool::Pool;
 use super::process::caller::Caller;
 use super::process::slots::{Share, Slots};
 use crate::base::os::lock;
 use crate::plan::{Action, Call, Cost, Plan, Run};
-use crate::report::{self, Running, StageEvent, StageOutcome};
+use crate::report::{self, KeptProcess, Running, StageEvent, StageOutcome};
 
 /// What the runners of all calls share.
 #[derive(Default)]
@@ -20,12 +21,17 @@ pub struct Resources {
     slots: Slots,
     running: Mutex<Vec<Running>>,
     pub(super) executors: Executors,
+    pub(super) pool: Pool,
 }
 
 impl Resources {
     /// The actions that are running now.
     pub fn running(&self) -> Vec<Running> {
         lock(&self.running).clone()
+    }
+
+    pub fn kept(&self) -> Vec<KeptProcess> {
+        self.pool.kept()
     }
 }
 
@@ -46,6 +52,15 @@ pub struct Timing {
     started: SystemTime,
     start_micros: u64,
     micros: u64,
+}
+
+/// What a run has had to do with headers that are parsed once.
+#[derive(Clone, Copy, Default)]
+pub struct HeaderUse {
+    /// What parsing the headers had taken, if the run has started with them parsed.
+    pub spared_millis: Option<u64>,
+    /// The size of what the run has left for later ones.
+    pub kept_bytes: u64,
 }
 
 impl<'a> ProgramRunner<'a> {
@@ -112,11 +127,17 @@ impl<'a> ProgramRunner<'a> {
         outcome: StageOutcome,
         timing: Timing,
         measured: Option<Cost>,
+        header_use: HeaderUse,
         activity: &mut Activity,
     ) -> Run {
-        let millis = timing.micros / 1000;
+        // Entries and hints say what the plain tool takes.
+        let spared_millis = header_use.spared_millis.unwrap_or(0);
+        let millis = timing.micros / 1000 + spared_millis;
         // An executor reports no cost.
-        let cost = measured.unwrap_or(Cost { millis, memory: 0 });
+        let cost = measured.map_or(Cost { millis, memory: 0 }, |cost| Cost {
+            millis: cost.millis + spared_millis,
+            ..cost
+        });
         tracing::debug!(
             millis,
             peak_memory = cost.memory,
@@ -135,6 +156,9 @@ impl<'a> ProgramRunner<'a> {
             outcome,
             start: timing.start_micros,
             micros: timing.micros,
+            saved_millis: spared_millis,
+            had_parsed_headers: header_use.spared_millis.is_some(),
+            kept_bytes: header_use.kept_bytes,
             ..StageEvent::default()
         });
         Run {

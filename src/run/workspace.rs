@@ -1,12 +1,14 @@
 //! This file prepares the *workspace*, which is the directory of one local run. It writes the
 //! inputs there under canonical names, and collects the outputs.
 
+use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use nix::unistd::Pid;
 use rustix::fs::{MemfdFlags, memfd_create};
 use tempfile::TempDir;
 
@@ -30,29 +32,47 @@ pub struct Workspace<'a> {
 }
 
 impl<'a> Workspace<'a> {
-    pub fn new(runner: &'a ProgramRunner<'a>, action: &'a Action) -> Result<Self, Bypass> {
-        Self::fill(runner, action).map_err(|error| {
+    /// `forked_text` is the input that a forked tool parses in place of the action's.
+    pub fn new(
+        runner: &'a ProgramRunner<'a>,
+        action: &'a Action,
+        forked_text: Option<(FileId, &[u8])>,
+    ) -> Result<Self, Bypass> {
+        Self::fill(runner, action, forked_text).map_err(|error| {
             let scratch = runner.scratch.display();
             Reason::Fault.because(format!("cannot write to {scratch}: {error}"))
         })
     }
 
-    fn fill(runner: &'a ProgramRunner<'a>, action: &'a Action) -> io::Result<Self> {
+    fn fill(
+        runner: &'a ProgramRunner<'a>,
+        action: &'a Action,
+        forked_text: Option<(FileId, &[u8])>,
+    ) -> io::Result<Self> {
         let directory = tempfile::Builder::new()
             .prefix("s")
             .tempdir_in(runner.scratch)?;
         let plan = runner.plan;
         let layout = Layout::new(action, plan, runner.call, as_bytes(directory.path()));
-        for (path, input) in layout.inputs() {
+        for (id, input) in &action.inputs {
+            let path = layout.path(*id);
             let path = as_path(&path);
             let mut file = files::creating_parent(path, || fs::File::create(path))?;
-            input.content().write_to(&mut file)?;
+            match forked_text {
+                Some((text_id, text)) if text_id == *id => file.write_all(text)?,
+                _ => layout
+                    .as_tool_sees(*id, input)
+                    .content()
+                    .write_to(&mut file)?,
+            }
         }
+        // A fork inherits no descriptor from this process.
+        let holder = forked_text.map_or("self".into(), |_| Pid::this().to_string());
         let mut memory_files = Vec::new();
         if action.command.tool.ignores_write_errors {
             let may_exist = |file: &&FileId| !plan.files[**file].format.must_be_new;
             for &file in action.command.writes.iter().filter(may_exist) {
-                memory_files.push(link_to_memory(as_path(&layout.path(file)))?);
+                memory_files.push(link_to_memory(as_path(&layout.path(file)), &holder)?);
             }
         }
         let workspace = Self {
@@ -71,6 +91,11 @@ impl<'a> Workspace<'a> {
     /// The descriptors that the tool must inherit, for the links to its outputs to work.
     pub fn descriptors(&self) -> Vec<RawFd> {
         self.memory_files.iter().map(AsRawFd::as_raw_fd).collect()
+    }
+
+    /// Makes a directory for files that are neither inputs nor outputs.
+    pub fn make_directory(&self) -> io::Result<PathBuf> {
+        Ok(tempfile::tempdir_in(&self.directory)?.keep())
     }
 
     fn user_outputs(&self) -> impl Iterator<Item = FileId> {
@@ -187,9 +212,11 @@ impl<'a> Workspace<'a> {
 /// Some programs ignore a write that fails. On a disk that is full, even for a moment, they report
 /// success and leave a file that lacks its end or a piece of its middle. No check afterwards can
 /// find every such file, but a write into memory cannot fail in that way.
-fn link_to_memory(path: &Path) -> io::Result<OwnedFd> {
+///
+/// `holder` names the process whose descriptor the link leads to.
+fn link_to_memory(path: &Path, holder: &str) -> io::Result<OwnedFd> {
     // nix would call the C library, which has this function only since glibc 2.27.
     let file = memfd_create("nvcache", MemfdFlags::CLOEXEC)?;
-    symlink(format!("/proc/self/fd/{}", file.as_raw_fd()), path)?;
+    symlink(format!("/proc/{holder}/fd/{}", file.as_raw_fd()), path)?;
     Ok(file)
 }

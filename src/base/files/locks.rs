@@ -119,6 +119,12 @@ impl Drop for KeyLock {
     }
 }
 
+/// Whether this process holds a write lease on the file, and no other has come to wait for it.
+pub fn is_write_lease_undisturbed(file: &File) -> bool {
+    // SAFETY: The command takes no argument, and touches no memory.
+    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETLEASE) == libc::F_WRLCK }
+}
+
 /// Takes or gives up a lease. `kind` is `F_RDLCK`, `F_WRLCK` or `F_UNLCK`.
 pub fn set_lease(file: &File, kind: libc::c_int) -> io::Result<()> {
     // The libc crate does not define this command for every target.

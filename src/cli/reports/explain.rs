@@ -55,6 +55,9 @@ fn to_json(call: &Event) -> serde_json::Value {
             "name": stage.name(),
             "outcome": stage.outcome,
             "micros": stage.micros,
+            "saved_millis": stage.saved_millis,
+            "had_parsed_headers": stage.had_parsed_headers,
+            "kept_bytes": stage.kept_bytes,
             "causes": stage.causes,
         })
     });
@@ -171,8 +174,20 @@ fn print_stage(stage: &StageEvent) {
         StageOutcome::Hit => paint(GOOD, "reused"),
         StageOutcome::Miss => format!("ran for {duration}"),
         StageOutcome::OnExecutor => format!("ran remotely for {duration}"),
+        StageOutcome::Uncached if stage.had_parsed_headers || stage.kept_bytes > 0 => {
+            format!("ran for {duration}")
+        }
         StageOutcome::Uncached => return,
     };
+    if stage.had_parsed_headers {
+        outcome += &format!(
+            ", spared {} by parsed headers",
+            style::millis(stage.saved_millis)
+        );
+    }
+    if stage.kept_bytes > 0 {
+        outcome += &format!(", kept {} of parsed headers", style::size(stage.kept_bytes));
+    }
     if !stage.causes.is_empty() {
         outcome += ": ";
         outcome += &printable(stage.causes.join("; "));

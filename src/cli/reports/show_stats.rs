@@ -192,6 +192,13 @@ fn print_stages(stats: &Stats) {
             "  {name:<16}{:>10}{:>10}{spent:>14}{saved:>14}",
             stage.hits, stage.runs
         );
+        if stage.runs_with_parsed_headers > 0 || stage.kept_bytes > 0 {
+            let (runs, kept) = (
+                stage.runs_with_parsed_headers,
+                style::size(stage.kept_bytes),
+            );
+            println!("{:<28}{runs:>10}  {kept} made", "    with parsed headers");
+        }
     }
 }
 

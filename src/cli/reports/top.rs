@@ -1,4 +1,5 @@
-//! This file implements `nvcache top`, a live view of the stages that the server is running.
+//! This file implements `nvcache top`, a live view of the stages that the server is running, and of
+//! the front ends that it keeps.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use crate::cli::cache::control;
 use crate::cli::style::{self, BOLD, paint, printable};
 use crate::config::Config;
 use crate::daemon::wire::protocol::{Command, Status};
+use crate::report::KeptProcess;
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[J";
@@ -45,6 +47,33 @@ fn render(mut status: Status) -> String {
     for running in status.running {
         let time = style::time_since(running.start);
         screen += &row(&time, &running.stage, &running.place, &running.source);
+        screen.push('\n');
+    }
+    screen + &render_kept(&status.kept)
+}
+
+/// The most recently used process comes first.
+fn render_kept(kept: &[KeptProcess]) -> String {
+    if kept.is_empty() {
+        return String::new();
+    }
+    let row = |size: &str, stage: &str, forks: &str, spared: &str, source: &str| {
+        format!(
+            "{size:>11}  {stage:<22}{forks:>5}{spared:>12}  {}",
+            printable(source)
+        )
+    };
+    let count = style::count(kept.len() as u64, "front end is", "front ends are");
+    let size = style::size(kept.iter().map(|process| process.bytes).sum());
+    let heading = paint(
+        BOLD,
+        row("MEMORY", "STAGE", "FORKS", "SPARED", "HEADERS OF"),
+    );
+    let mut screen = format!("\n{count} kept with parsed headers, in {size}\n\n{heading}\n");
+    for process in kept.iter().rev() {
+        let spared = style::millis(process.forks * process.millis);
+        let (size, forks) = (style::size(process.bytes), process.forks.to_string());
+        screen += &row(&size, &process.stage, &forks, &spared, &process.source);
         screen.push('\n');
     }
     screen

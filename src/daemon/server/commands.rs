@@ -101,6 +101,7 @@ impl Server {
             calls: self.calls_in_progress(),
             waiting_uploads: self.waiting_uploads(),
             running: self.engine.running(),
+            kept: self.engine.kept(),
         }))
     }
 

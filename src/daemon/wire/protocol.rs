@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::codec;
 use crate::plan::{Answer, CallId, Output, Receipt, Request, Response};
-use crate::report::Running;
+use crate::report::{KeptProcess, Running};
 
 /// Identifies this build of nvcache. It is part of the socket's name, so a client meets only a
 /// server of the same build, and the messages need no version.
@@ -76,6 +76,7 @@ pub struct Status {
     pub calls: usize,
     pub waiting_uploads: usize,
     pub running: Vec<Running>,
+    pub kept: Vec<KeptProcess>,
 }
 
 /// Encodes a message, with its length in front.

@@ -30,6 +30,7 @@ mod tools;
 mod fingerprint;
 mod line_numbers;
 mod module_id;
+mod parsed_headers;
 mod split_host;
 
 #[cfg(test)]

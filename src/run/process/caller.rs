@@ -41,7 +41,7 @@ const CREDENTIALS: [&str; 6] = [
 #[derive(Clone)]
 pub struct Caller {
     pub pid: Pid,
-    pub(super) inheritance: Inheritance,
+    pub inheritance: Inheritance,
     /// The width of the terminal that the caller's messages go to, if they go to one.
     pub terminal: Option<u16>,
 }

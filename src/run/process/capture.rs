@@ -21,14 +21,14 @@ pub struct Capture {
 
 impl Capture {
     /// Returns a capture, and the pipe that the program is to write to.
-    pub fn pipe() -> io::Result<(Self, OwnedFd)> {
+    fn pipe() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = io::pipe()?;
         Ok((Self::of(ours.into()), theirs.into()))
     }
 
     /// Returns a capture, and the terminal that the program is to write to. Compilers colour their
     /// messages and fit them to the width only on a terminal.
-    pub fn terminal(columns: u16) -> io::Result<(Self, OwnedFd)> {
+    fn terminal(columns: u16) -> io::Result<(Self, OwnedFd)> {
         let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         let ours = pty::posix_openpt(flags)?;
         pty::unlockpt(&ours)?;
@@ -72,6 +72,17 @@ impl Capture {
             Ok(0) | Err(_) => self.source = None,
         }
     }
+}
+
+/// Returns the captures of a program's standard output and standard error, and the program's ends of
+/// both. `terminal` is the width of the terminal that its errors are to go to.
+pub fn streams(terminal: Option<u16>) -> io::Result<([Capture; 2], [OwnedFd; 2])> {
+    let (stdout, their_stdout) = Capture::pipe()?;
+    let (stderr, their_stderr) = match terminal {
+        Some(columns) => Capture::terminal(columns)?,
+        None => Capture::pipe()?,
+    };
+    Ok(([stdout, stderr], [their_stdout, their_stderr]))
 }
 
 /// Waits up to `timeout` until a stream has bytes or ends, and reads once from each such stream.

@@ -60,26 +60,13 @@ impl Process<'_> {
         if cancelled() {
             return Ok(None);
         }
-        let (stdout, their_stdout) = Capture::pipe()?;
-        let (stderr, their_stderr) = match caller.terminal {
-            Some(columns) => Capture::terminal(columns)?,
-            None => Capture::pipe()?,
-        };
-        let pid = self.start(caller, their_stdout, their_stderr)?;
-
-        let mut captures = [stdout, stderr];
-        let finished = capture_until_exit(pid, &mut captures, cancelled)?;
-        let [stdout, stderr] = captures.map(|capture| capture.bytes);
-        Ok(finished.map(|silent| Finished {
-            stdout,
-            stderr,
-            ..silent
-        }))
+        let (captures, [stdout, stderr]) = capture::streams(caller.terminal)?;
+        let pid = self.start(caller, stdout, stderr)?;
+        finish(pid, captures, cancelled, |_| {})
     }
 
-    /// Our copies of `stdout` and `stderr` are closed on return, so the streams can end.
-    fn start(&self, caller: &Caller, stdout: OwnedFd, stderr: OwnedFd) -> io::Result<Pid> {
-        let mut start = Start {
+    pub fn describe(&self, caller: &Caller) -> Start {
+        Start {
             program: as_bytes(self.program).into(),
             argv: self.argv.to_vec(),
             cwd: as_bytes(self.cwd).into(),
@@ -87,7 +74,12 @@ impl Process<'_> {
             descriptors: self.inherited.to_vec(),
             inheritance: caller.inheritance.clone(),
             parent: Pid::this().as_raw(),
-        };
+        }
+    }
+
+    /// Our copies of `stdout` and `stderr` are closed on return, so the streams can end.
+    fn start(&self, caller: &Caller, stdout: OwnedFd, stderr: OwnedFd) -> io::Result<Pid> {
+        let mut start = self.describe(caller);
         let jobserver = Handover::for_program(self.argv, caller.pid, self.env)?;
         if let Some(jobserver) = &jobserver {
             start.descriptors.extend(jobserver.descriptors());
@@ -104,6 +96,23 @@ impl Process<'_> {
     }
 }
 
+/// Waits for a child that leads a process group, and calls `attend` at short intervals meanwhile.
+/// Returns `None` if the child was cancelled.
+pub fn finish(
+    pid: Pid,
+    mut captures: [Capture; 2],
+    cancelled: Cancelled,
+    attend: impl FnMut(&mut [Capture]),
+) -> io::Result<Option<Finished>> {
+    let finished = capture_until_exit(pid, &mut captures, cancelled, attend)?;
+    let [stdout, stderr] = captures.map(|capture| capture.bytes);
+    Ok(finished.map(|silent| Finished {
+        stdout,
+        stderr,
+        ..silent
+    }))
+}
+
 /// Returns `None` if the program was cancelled. What it printed stays in `captures`.
 ///
 /// It is the program's exit that ends the wait, and not the end of its streams. A daemon that the
@@ -112,10 +121,12 @@ fn capture_until_exit(
     pid: Pid,
     captures: &mut [Capture],
     cancelled: Cancelled,
+    mut attend: impl FnMut(&mut [Capture]),
 ) -> io::Result<Option<Finished>> {
     let mut pause = Duration::from_micros(100);
     while !cancelled() {
         watchdog::note();
+        attend(captures);
         if captures.iter().all(Capture::has_ended) {
             // The exit usually follows at once, so the first pauses are short.
             std::thread::sleep(pause);

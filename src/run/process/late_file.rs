@@ -11,29 +11,32 @@ use std::time::{Duration, Instant};
 
 use nix::libc;
 
-use crate::base::files::set_lease;
+use crate::base::files::{is_write_lease_undisturbed, set_lease};
 
 pub struct LateFile {
     /// This is `None` once the file is filled.
     leased: Option<File>,
-    /// The kernel breaks a lease after a while, and the program would then read an empty file.
-    /// This deadline is well before that.
-    deadline: Instant,
+    /// The kernel breaks a lease once a program has waited for a while, and that would then read an
+    /// empty file. This is well under that time.
+    patience: Duration,
+    /// No program was waiting yet at this moment.
+    last_unwanted: Instant,
 }
 
 impl LateFile {
     /// Creates the file. This fails where there are no leases, as in some sandboxes.
     pub fn new(path: &Path) -> io::Result<Self> {
-        let deadline = Instant::now() + lease_break_time()? / 2;
+        let (patience, last_unwanted) = (lease_break_time()? / 2, Instant::now());
         let file = File::create_new(path)?;
         set_lease(&file, libc::F_WRLCK)?;
         Ok(Self {
             leased: Some(file),
-            deadline,
+            patience,
+            last_unwanted,
         })
     }
 
-    /// Fills the file if `content` has arrived, and checks the deadline either way.
+    /// Fills the file if `content` has arrived, and checks the time either way.
     ///
     /// After an error the program may read an incomplete file, so the caller must kill it and
     /// discard its result.
@@ -41,11 +44,15 @@ impl LateFile {
         let Some(file) = &mut self.leased else {
             return Ok(());
         };
+        let now = Instant::now();
+        if is_write_lease_undisturbed(file) {
+            self.last_unwanted = now;
+        }
         if let Some(content) = content {
             file.write_all(content)?;
         }
         // This check follows the write, so passing it shows that the lease held throughout.
-        if Instant::now() >= self.deadline {
+        if self.last_unwanted.elapsed() >= self.patience {
             return Err(io::ErrorKind::TimedOut.into());
         }
         if content.is_some() {
@@ -93,7 +100,7 @@ mod tests {
         assert_eq!(fs::read(&prompt).unwrap(), b"abc");
 
         let mut late = LateFile {
-            deadline: Instant::now(),
+            patience: Duration::ZERO,
             ..LateFile::new(&tardy).unwrap()
         };
         assert!(late.offer(Some(b"abc")).is_err());

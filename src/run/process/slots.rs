@@ -4,7 +4,6 @@
 //! plain compiler would have used: one slot for each of its threads. Any further slot is an extra.
 //! An extra needs a free CPU, free memory and, if the build has a jobserver, a token.
 
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex};
 
@@ -12,9 +11,10 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use super::caller::Caller;
 use super::jobserver::{Jobserver, Token};
+use super::memory::free_memory;
 use crate::base::cancel::{Cancelled, POLL};
 use crate::base::os::{Env, lock};
-use crate::base::procfs::{self, ProcFile};
+use crate::base::procfs;
 use crate::base::watchdog;
 
 /// The slots of all the calls that one engine is working on.
@@ -27,6 +27,8 @@ pub struct Slots {
 #[derive(Default)]
 struct Load {
     running: usize,
+    /// How many of the running stages only wait for another.
+    waiting: usize,
     /// How many of the running stages hold an extra.
     extras: usize,
     /// How many of the running stages asked to be alone. No extra starts beside them.
@@ -146,7 +148,7 @@ impl Share<'_> {
     }
 
     fn has_room_for_extra(&self, load: &Load, demand: Demand) -> bool {
-        load.running < self.cpus
+        load.running - load.waiting < self.cpus
             && load.extras < self.max_extras
             && load.alone == 0
             && has_idle_cpu()
@@ -166,6 +168,16 @@ impl Share<'_> {
         // Without the lock, a stage could miss this between its check and its wait.
         let _load = lock(&self.slots.load);
         self.changed.notify_all();
+    }
+}
+
+impl Slot<'_> {
+    /// Lets another stage have the CPU while this one only waits.
+    pub fn idle_during<T>(&self, wait: impl FnOnce() -> T) -> T {
+        lock(&self.share.slots.load).waiting += 1;
+        let result = wait();
+        lock(&self.share.slots.load).waiting -= 1;
+        result
     }
 }
 
@@ -190,32 +202,6 @@ fn has_idle_cpu() -> bool {
         (Some((runnable, _)), Ok(Some(cpus))) => runnable <= cpus as u64,
         _ => true,
     }
-}
-
-/// Returns the free bytes of the machine, or of an enclosing cgroup if that has fewer.
-fn free_memory() -> u64 {
-    let kilobytes = ProcFile::read("/proc/meminfo").number::<u64>("MemAvailable:");
-    procfs::enclosing_cgroups("memory")
-        .iter()
-        .filter_map(|group| free_in_cgroup(group))
-        .fold(kilobytes.unwrap_or(0) * 1024, u64::min)
-}
-
-/// Returns `None` if the cgroup has no limit. The two versions of cgroups name their files
-/// differently, so both names are tried.
-fn free_in_cgroup(group: &Path) -> Option<u64> {
-    let read = |name: &str| procfs::number_in(&group.join(name));
-    // The kernel kills at `memory.max`, and throttles at `memory.high`.
-    let limits = ["memory.max", "memory.high", "memory.limit_in_bytes"];
-    let limit = limits.into_iter().filter_map(read).min()?;
-    let usage = read("memory.current").or_else(|| read("memory.usage_in_bytes"))?;
-
-    // The kernel can drop cached files to make room.
-    let details = ProcFile::read(group.join("memory.stat"));
-    let labels = ["total_inactive_file ", "inactive_file "];
-    let cached = labels.iter().find_map(|label| details.number(label));
-    let needed = usage.saturating_sub(cached.unwrap_or(0));
-    Some(limit.saturating_sub(needed))
 }
 
 #[cfg(test)]
@@ -245,20 +231,5 @@ mod tests {
         assert!(take(alone).is_none());
         drop(second);
         assert!(take(alone).is_some());
-    }
-
-    #[test]
-    fn the_lowest_limit_of_a_cgroup_counts_and_cached_files_are_free() {
-        let group = tempfile::tempdir().unwrap();
-        for (file, text, free) in [
-            ("memory.current", "700", None),
-            ("memory.max", "max", None),
-            ("memory.max", "1000", Some(300)),
-            ("memory.stat", "anon 1\ninactive_file 200\n", Some(500)),
-            ("memory.high", "900", Some(400)),
-        ] {
-            std::fs::write(group.path().join(file), text).unwrap();
-            assert_eq!(free_in_cgroup(group.path()), free, "{file}");
-        }
     }
 }

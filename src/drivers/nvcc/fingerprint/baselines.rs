@@ -16,7 +16,7 @@ use crate::plan::Artifact;
 use crate::store::{Entry, EntryId};
 
 /// Raise this whenever the probe or the fingerprint comes to cover more.
-const FINGERPRINT_VERSION: &[u8] = b"fingerprint 1";
+const FINGERPRINT_VERSION: &[u8] = b"fingerprint 2";
 
 /// One earlier run of cicc on a source. This is stored as its entry's condition.
 #[derive(Clone, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use super::edit::{DEVICE_ATTRIBUTE, KERNEL_ATTRIBUTE};
 use crate::base::os::file_name;
 use crate::cpp::lexer::{self, Holds};
 use crate::cpp::markers::{self, Marker};
+use crate::drivers::nvcc::parsed_headers::without_idle_markers;
 
 /// Some names in the IR hold the physical line of their declaration. So the text is padded to a
 /// multiple of this before a library's code, a kernel, and a file's first device function. An edit
@@ -38,7 +39,9 @@ pub fn prepare(text: &[u8], positions: ShownLines) -> Vec<u8> {
     let mut output = PaddedText::default();
     let mut current: Option<Marker> = None;
     let mut has_seen_device_code = false;
-    for line in lexer::lines(text) {
+    // With this, the probes of several sources can share their parsed headers.
+    let text = without_idle_markers(text);
+    for line in lexer::lines(&text) {
         if line.holds == Holds::RawString {
             output.push(line.text);
             continue;
@@ -51,7 +54,8 @@ pub fn prepare(text: &[u8], positions: ShownLines) -> Vec<u8> {
             }
             let flags = &line.text[marker.name_at.end..];
             let enters_or_leaves = flags.find_byteset("12").is_some();
-            if !flattened.contains(marker.name) {
+            // The first marker tells the front end which file is the source.
+            if !flattened.contains(marker.name) || current.is_none() {
                 output.push(line.text);
             } else if enters_or_leaves {
                 // Any other marker says no more than the next line's will.

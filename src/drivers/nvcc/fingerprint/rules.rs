@@ -80,6 +80,10 @@ pub fn probe_of(context: Context, cicc: &Action, text: &[u8], positions: ShownLi
         // The IR holds the working directory and the files' names, which do not reach the PTX.
         probe.paths = Paths::Relative;
     }
+    if let Some(forking) = &mut probe.forking {
+        // The text is tidy already, so its fingerprint is the same whether or not the probe is forked.
+        forking.tidy = None;
+    }
     for (file, input) in &mut probe.inputs {
         match context.format_of(*file) {
             PREPROCESSED => *input = Artifact::new(probe_text::prepare(text, positions)),

@@ -11,7 +11,7 @@ use crate::drivers::gcc::tools::PREPROCESSED;
 use crate::drivers::nvcc::draft::{self, Draft};
 use crate::drivers::nvcc::line_numbers::{self, LineNumbers, choice, stub};
 use crate::drivers::nvcc::module_id::{IdRole, late, predict, swap};
-use crate::drivers::nvcc::{fingerprint, module_id, probe};
+use crate::drivers::nvcc::{fingerprint, module_id, parsed_headers, probe};
 use crate::engine::Task;
 use crate::plan::{Action, Artifact, Context, FileId, Outcome, Stop};
 use crate::run::State;
@@ -28,9 +28,12 @@ pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
     let source = inputs.iter().find(|(file, _)| is_source(*file));
     let choice = choice::for_front_end(context, source.map(|(_, text)| text.bytes()), task.mode);
     task.consider(line_numbers::SHORTCUT, choice.decision);
+    let mut action = draft::action(context, inputs, choice.line_numbers);
+    let decision = parsed_headers::decide(context, &action, task.mode);
+    action.forking = task.consider(parsed_headers::SHORTCUT, decision);
     let draft = Draft {
         context,
-        action: draft::action(context, inputs, choice.line_numbers),
+        action,
         line_numbers: choice.line_numbers,
         asking_files: choice.asking_files,
     };

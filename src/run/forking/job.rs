@@ -1,0 +1,244 @@
+//! This file starts or forks the process for one action, and takes over the copies that it leaves.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bstr::ByteSlice;
+use nix::unistd::Pid;
+
+use super::attempt::Attempt;
+use crate::base::cancel::Cancelled;
+use crate::base::os::{as_bytes, as_path, file_name};
+use crate::base::procfs::ProcFile;
+use crate::plan::{Decision, FileId, Outcome, Stop};
+use crate::report::{self, KeptProcess};
+use crate::run::kept::handle::{Kept, LONGEST_SILENCE};
+use crate::run::kept::pool::{Goal, Past, Pool, Route};
+use crate::run::kept::protocol::{self, Note, Order, STAND_IN_SIGN};
+use crate::run::kept::warden::path_for_others;
+use crate::run::process::capture::{self, Capture};
+use crate::run::process::child::{self, Finished, Process};
+use crate::run::process::memory::total_memory;
+use crate::run::process::slots::Slot;
+use crate::run::session::{HeaderUse, ProgramRunner};
+use crate::run::workspace::Workspace;
+
+/// Unless a setting says otherwise, kept processes may take one part in this many of the memory.
+const PARTS_FOR_BUDGET: u64 = 3;
+/// The tool's stream holds up to this many bytes that the tool has not come to yet.
+const LOOK_AHEAD: u64 = 8192;
+const HEADERS_SPEAK: &str = "the headers cause a message, or have the tool open a file";
+
+/// One run that is forked, or that is to leave a process to fork.
+pub struct Job<'a> {
+    runner: &'a ProgramRunner<'a>,
+    attempt: Attempt<'a>,
+    route: Route<'a>,
+    pub header_use: HeaderUse,
+    /// Why a process that would have been useful is not kept.
+    pub shortfall: Option<String>,
+}
+
+impl<'a> Job<'a> {
+    /// Chooses the route. The run must hold its slot by now, since other runs will wait for it.
+    pub fn new(
+        runner: &'a ProgramRunner<'a>,
+        attempt: Attempt<'a>,
+        slot: &Slot,
+        cancelled: Cancelled,
+    ) -> Decision<Self> {
+        let pool = &runner.resources.pool;
+        if let Some(reason) = pool.refusals.get(&attempt.name) {
+            return Err(reason);
+        }
+        pool.warden()?;
+        slot.idle_during(|| pool.wait_for_coming(&attempt.stops, cancelled));
+        let route = pool.route(&attempt.stops, attempt.least_gain);
+        let shortfall = route.is_cut_short.then(|| HEADERS_SPEAK.to_owned());
+        if route.parent.is_none() && route.goals.is_empty() {
+            return Err(shortfall.unwrap_or("no process is worth keeping for these headers".into()));
+        }
+        let header_use = HeaderUse {
+            spared_millis: route.parent.as_ref().map(|parent| parent.cpu_millis),
+            kept_bytes: 0,
+        };
+        Ok(Self {
+            runner,
+            attempt,
+            route,
+            header_use,
+            shortfall,
+        })
+    }
+
+    /// The input that the workspace must hold in place of the action's. A message may quote it.
+    pub fn text(&self) -> (FileId, &[u8]) {
+        (self.attempt.forking.text, &self.attempt.text)
+    }
+
+    fn pool(&self) -> &'a Pool {
+        &self.runner.resources.pool
+    }
+
+    /// Returns `None` if the run was cancelled.
+    pub fn run(
+        &mut self,
+        workspace: &Workspace,
+        cancelled: Cancelled,
+    ) -> io::Result<Option<Finished>> {
+        let (captures, streams) = capture::streams(self.runner.caller.terminal)?;
+        let directory = self.write_order(workspace, &streams)?;
+        // The path of a socket must be short, and that of the workspace need not be.
+        let opened = File::open(&directory)?;
+        let listener =
+            UnixListener::bind(Path::new(&path_for_others(&opened)).join(protocol::SOCKET_FILE))?;
+        listener.set_nonblocking(true)?;
+
+        let pid = match &self.route.parent {
+            Some(parent) => {
+                let forked = parent.fork(&directory);
+                drop(streams);
+                forked.inspect_err(|_| self.pool().discard(parent))?
+            }
+            None => self.start(workspace, &directory, streams)?,
+        };
+        // The parent may now be ended to make room, without waiting for this run.
+        self.route.parent = None;
+        let finished = child::finish(pid, captures, cancelled, |captures| {
+            if let Ok((socket, _)) = listener.accept()
+                && let Err(reason) = self.attend(pid, socket, captures)
+            {
+                self.shortfall = Some(reason);
+            }
+        });
+        self.route.goals.clear();
+        finished
+    }
+
+    /// Returns the directory that holds the order.
+    fn write_order(&self, workspace: &Workspace, streams: &[OwnedFd; 2]) -> io::Result<PathBuf> {
+        let layout = &workspace.layout;
+        let (cwd, _) = workspace.directory_and_environment();
+        let goals = self.route.goals.iter();
+        let order = Order {
+            cwd: as_bytes(&cwd).to_vec(),
+            streams: streams.each_ref().map(|it| path_for_others(it).into()),
+            text: layout.path(self.attempt.forking.text).into(),
+            stops: goals.map(|goal| goal.stop.offset as u64).collect(),
+            names: self
+                .attempt
+                .command
+                .true_names(layout)
+                .map_err(io::Error::other)?,
+        };
+        let mut encoded = Vec::new();
+        order.write_to(&mut encoded)?;
+        let directory = workspace.make_directory()?;
+        fs::write(directory.join(protocol::ORDER_FILE), encoded)?;
+        // The tool checks that its input is a file.
+        let stand_in = file_name(&self.attempt.command.stand_in_of_text);
+        symlink(as_path(&order.text), directory.join(as_path(stand_in)))?;
+        Ok(directory)
+    }
+
+    fn start(
+        &self,
+        workspace: &Workspace,
+        directory: &Path,
+        streams: [OwnedFd; 2],
+    ) -> io::Result<Pid> {
+        let (cwd, mut env) = workspace.directory_and_environment();
+        env.set(protocol::DIRECTORY_VARIABLE, as_bytes(directory));
+        // The tool names its temporary files as it starts, and two forks must not share one.
+        env.set("TMPDIR", protocol::OWN_DIRECTORY);
+        let process = Process {
+            program: &self.attempt.action.program,
+            argv: &self.attempt.command.argv,
+            cwd: &cwd,
+            env: &env,
+            inherited: &[],
+        };
+        let warden = self.pool().warden().map_err(io::Error::other)?;
+        warden.spawn(process.describe(self.runner.caller), streams)
+    }
+
+    /// Answers a process that has come to its next goal, or has found that it cannot. The process takes
+    /// a socket that is closed for a "no".
+    fn attend(&mut self, pid: Pid, mut socket: UnixStream, captures: &mut [Capture]) -> Decision {
+        let lost = |error: io::Error| format!("the process could not be kept: {error}");
+        socket
+            .set_read_timeout(Some(LONGEST_SILENCE))
+            .map_err(lost)?;
+        let note = Note::read_from(&mut socket).map_err(lost)?;
+        while capture::read_ready(captures, Duration::ZERO) {}
+        if note.is_entangled || captures.iter().any(|it| !it.bytes.is_empty()) {
+            let mut stops = self.attempt.stops.iter();
+            if let Some(next) = stops.find(|stop| stop.offset as u64 + LOOK_AHEAD >= note.offset) {
+                self.pool().remember(next, Past::Blocked);
+            }
+            self.route.goals.clear();
+            return Err(HEADERS_SPEAK.into());
+        }
+        let is_reached = |goal: &Goal| goal.stop.offset as u64 == note.offset;
+        let index = self.route.goals.iter().position(is_reached);
+        let goal = self
+            .route
+            .goals
+            .remove(index.ok_or("the process has stopped elsewhere")?);
+
+        let cpu_millis = note.cpu_millis + self.header_use.spared_millis.unwrap_or(0);
+        let kilobytes = ProcFile::status_of(pid).number::<u64>("VmRSS:");
+        let bytes = kilobytes.ok_or("the size of the process is not known")? * 1024;
+        let facts = KeptProcess {
+            stage: self.attempt.action.label(),
+            source: self.runner.call.title(self.runner.plan).to_string(),
+            bytes,
+            millis: cpu_millis,
+            forks: 0,
+            last_use: report::now(),
+        };
+        let setting = self.runner.call.config.kept_memory;
+        let budget = setting.unwrap_or_else(|| total_memory() / PARTS_FOR_BUDGET);
+        let adopt = || Kept::adopt(socket, goal.stop, cpu_millis).map_err(lost);
+        self.pool().keep(&goal, facts, budget, adopt)?;
+        self.header_use.kept_bytes += bytes;
+        Ok(())
+    }
+
+    /// Says whether a plain run would have given the same. If not, the source is not forked again.
+    pub fn vouch_for(&self, result: &Result<Outcome, Stop>) -> Decision {
+        let forking = self.attempt.forking;
+        let messages = match result {
+            Ok(outcome) => &outcome.messages,
+            Err(Stop::CompileError(error))
+                if error
+                    .messages
+                    .mention(forking.sign_of_compile_error.as_bytes()) =>
+            {
+                &error.messages
+            }
+            // The cause may have passed, as when the kernel has killed the process.
+            Err(_) => return Err("the forked run has failed".into()),
+        };
+        let shows = |sign: &str| {
+            let mut outputs = result.iter().flat_map(Outcome::windows);
+            messages.mention(sign.as_bytes()) || outputs.any(|output| output.contains_str(sign))
+        };
+        let reason = if shows(STAND_IN_SIGN) || shows(protocol::OWN_DIRECTORY) {
+            "the tool has used a file's name before it was known"
+        } else if forking.tidy.is_some() && shows(forking.sign_of_tidying) {
+            "the result names a line of the preprocessed text"
+        } else {
+            return Ok(());
+        };
+        self.pool()
+            .refusals
+            .insert(self.attempt.name, reason.into(), 1);
+        Err(reason.into())
+    }
+}

@@ -1,0 +1,172 @@
+//! This file holds the server's kept processes. For each run it chooses a *route*: the process to fork,
+//! and the stops at which to keep new ones.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::handle::Kept;
+use super::shelf::{Shelf, Shelved};
+use super::text::Stop;
+use super::warden::{self, Warden};
+use crate::base::cancel::Cancelled;
+use crate::base::digest::Digest;
+use crate::base::in_flight::{InFlight, KeyTurn};
+use crate::base::os::lock;
+use crate::inputs::memo::Memo;
+use crate::plan::Decision;
+use crate::report::KeptProcess;
+
+/// A large text has some thousands of stops, and a build's texts share most of theirs.
+const MAX_REMEMBERED_STOPS: usize = 100_000;
+const MAX_REMEMBERED_REFUSALS: usize = 10_000;
+
+pub struct Pool {
+    shelf: Arc<Mutex<Shelf>>,
+    /// The stops that a running process is on its way to.
+    coming: InFlight,
+    past: Memo<Digest, Past>,
+    /// Why the last fork for a command and a source was thrown away.
+    pub refusals: Memo<Digest, String>,
+    warden: OnceLock<Decision<Warden>>,
+}
+
+/// What is known of a stop from earlier texts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Past {
+    Seen,
+    /// There was no room to keep a process here.
+    Declined,
+    /// Before this stop the tool prints a message or opens a file, which a fork would not repeat.
+    Blocked,
+}
+
+pub struct Route<'a> {
+    pub parent: Option<Arc<Kept>>,
+    pub goals: Vec<Goal<'a>>,
+    /// A process could have been kept later in the text, but for a stop that is blocked.
+    pub is_cut_short: bool,
+}
+
+/// A stop at which a run is to leave a process. Other runs wait for it until this is dropped.
+pub struct Goal<'a> {
+    pub stop: Stop,
+    /// An earlier text had this stop too.
+    pub is_proven: bool,
+    _turn: KeyTurn<'a>,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self {
+            shelf: Arc::default(),
+            coming: InFlight::default(),
+            past: Memo::new(MAX_REMEMBERED_STOPS),
+            refusals: Memo::new(MAX_REMEMBERED_REFUSALS),
+            warden: OnceLock::new(),
+        }
+    }
+}
+
+impl Pool {
+    pub fn kept(&self) -> Vec<KeptProcess> {
+        lock(&self.shelf).facts()
+    }
+
+    pub fn warden(&self) -> Decision<&Warden> {
+        let start = || Warden::start(self.shelf.clone()).map_err(|error| error.to_string());
+        let warden = self.warden.get_or_init(start).as_ref();
+        warden.map_err(|error| format!("nothing can be preloaded: {error}"))
+    }
+
+    /// Waits for a run that is on its way to one of the stops, if that is beyond every kept process.
+    /// Parsing the same text beside it would end no sooner. This waits only once, so that runs which
+    /// fail to leave a process do not take turns.
+    pub fn wait_for_coming(&self, stops: &[Stop], cancelled: Cancelled) {
+        let shelf = lock(&self.shelf);
+        let mut beyond_kept = stops.iter().rev().take_while(|stop| !shelf.has(stop.name));
+        let coming = beyond_kept.find(|stop| {
+            self.coming.is_taken(stop.name) && self.past.get(&stop.name) == Some(Past::Seen)
+        });
+        drop(shelf);
+        if let Some(stop) = coming {
+            tracing::debug!("waiting for another run to parse {} bytes", stop.offset);
+            drop(self.coming.wait_for_turn(stop.name, cancelled));
+        }
+    }
+
+    /// Two stops are worth a process: the last one that an earlier text had too, and the last of all.
+    /// Each must spare at least `least_gain` bytes beyond the process before it.
+    pub fn route(&self, all_stops: &[Stop], least_gain: usize) -> Route<'_> {
+        let mut shelf = lock(&self.shelf);
+        let is_open = |stop: &&Stop| self.past.get(&stop.name) != Some(Past::Blocked);
+        let stops = &all_stops[..all_stops.iter().take_while(is_open).count()];
+        let parent = stops.iter().rev().find_map(|stop| shelf.borrow(stop.name));
+
+        let is_proven = |stop: &Stop| self.past.get(&stop.name).is_some();
+        let last_proven = stops.iter().rev().find(|stop| is_proven(stop));
+        let mut goals = Vec::new();
+        let mut reached = parent.as_ref().map_or(0, |parent| parent.stop.offset);
+        for &stop in last_proven.into_iter().chain(stops.last()) {
+            if stop.offset >= reached + least_gain
+                && let Some(turn) = self.coming.try_turn(stop.name)
+            {
+                reached = stop.offset;
+                goals.push(Goal {
+                    stop,
+                    is_proven: is_proven(&stop),
+                    _turn: turn,
+                });
+            }
+        }
+        for stop in stops.iter().filter(|stop| !is_proven(stop)) {
+            self.remember(stop, Past::Seen);
+        }
+        Route {
+            parent,
+            goals,
+            is_cut_short: stops.len() < all_stops.len(),
+        }
+    }
+
+    pub fn remember(&self, stop: &Stop, past: Past) {
+        self.past.insert(stop.name, past, 1);
+    }
+
+    /// Keeps the process that `adopt` makes, if there is room for it within `budget` bytes.
+    pub fn keep(
+        &self,
+        goal: &Goal,
+        facts: KeptProcess,
+        budget: u64,
+        adopt: impl FnOnce() -> Decision<Kept>,
+    ) -> Decision {
+        self.remember(&goal.stop, Past::Declined);
+        if warden::spare_memory().is_none_or(|spare| spare < facts.bytes) {
+            return Err("memory is short".into());
+        }
+        let no_room = "NVCACHE_KEPT_MEMORY has no room for another process";
+        let in_the_way = |shelf: &Shelf| shelf.in_the_way_of(&facts, goal.is_proven, budget);
+        in_the_way(&lock(&self.shelf)).ok_or(no_room)?;
+        let process = Arc::new(adopt()?);
+
+        // Another run may have taken the room meanwhile.
+        let mut shelf = lock(&self.shelf);
+        let going = in_the_way(&shelf).ok_or(no_room)?;
+        let gone = Vec::from_iter(going.into_iter().map(|name| shelf.remove(name)));
+        shelf.add(Shelved {
+            process,
+            name: goal.stop.name,
+            is_proven: goal.is_proven,
+            facts,
+        });
+        // Ending a large process takes a while, and no other run should wait for that.
+        drop(shelf);
+        drop(gone);
+        self.remember(&goal.stop, Past::Seen);
+        Ok(())
+    }
+
+    pub fn discard(&self, kept: &Kept) {
+        let gone = lock(&self.shelf).remove(kept.stop.name);
+        drop(gone);
+    }
+}

@@ -1,0 +1,131 @@
+//! This file wraps the functions of the C library that the standard library lacks. The crate is
+//! compiled without Cargo, so it cannot take them from another.
+
+use std::ffi::{c_char, c_int, c_long, c_ulong, c_void};
+use std::fs::{File, OpenOptions};
+use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::parent_id;
+use std::path::Path;
+use std::{io, ptr};
+
+/// NVIDIA's tools exist for two architectures. The other numbers here are the same on both.
+const SYS_CLONE: c_long = if cfg!(target_arch = "x86_64") {
+    56
+} else {
+    220
+};
+const CLONE_PARENT: c_ulong = 0x8000;
+const SIGCHLD: c_ulong = 17;
+const SIGKILL: c_ulong = 9;
+const PR_SET_PDEATHSIG: c_int = 1;
+const O_NOCTTY: c_int = 0o400;
+const FSETLOCKING_BYCALLER: c_int = 2;
+const CLOCKS_PER_MILLISECOND: u64 = 1000;
+
+/// This is the C library's `cookie_io_functions_t`.
+#[repr(C)]
+pub struct StreamFunctions {
+    pub read: unsafe extern "C" fn(*mut c_void, *mut u8, usize) -> isize,
+    pub write: *const c_void,
+    pub seek: unsafe extern "C" fn(*mut c_void, *mut i64, c_int) -> c_int,
+    pub close: *const c_void,
+}
+
+unsafe extern "C" {
+    /// This is the C library's `fopen` under its other name.
+    pub fn fopen64(path: *const c_char, mode: *const c_char) -> *mut c_void;
+    fn fopencookie(cookie: *mut c_void, mode: *const c_char, it: StreamFunctions) -> *mut c_void;
+    fn __fsetlocking(stream: *mut c_void, kind: c_int) -> c_int;
+    fn syscall(number: c_long, ...) -> c_long;
+    fn prctl(option: c_int, ...) -> c_int;
+    fn dup2(old: c_int, new: c_int) -> c_int;
+    safe fn clock() -> c_long;
+    safe fn _exit(status: c_int) -> !;
+}
+
+#[derive(PartialEq)]
+pub enum Forked {
+    Old,
+    New,
+}
+
+/// Copies this process, which must have only this thread. The copy is a child of the server too, so
+/// the server collects its status and its costs, and no process is ever left without a parent.
+pub fn fork_sibling() -> io::Result<Forked> {
+    let server = parent_id();
+    let unused: c_ulong = 0;
+    // SAFETY: Without a new stack this is a fork. With one thread, no lock can be left held.
+    let id = unsafe {
+        syscall(
+            SYS_CLONE,
+            CLONE_PARENT | SIGCHLD,
+            unused,
+            unused,
+            unused,
+            unused,
+        )
+    };
+    if id != 0 {
+        return if id > 0 {
+            Ok(Forked::Old)
+        } else {
+            Err(io::Error::last_os_error())
+        };
+    }
+    // SAFETY: The call takes a number, and touches no memory.
+    let dies_with_server = unsafe { prctl(PR_SET_PDEATHSIG, SIGKILL) } == 0;
+    // No signal comes for a parent that has died already.
+    if !dies_with_server || parent_id() != server {
+        exit(crate::protocol::GAVE_UP);
+    }
+    Ok(Forked::New)
+}
+
+pub fn open_stream(functions: StreamFunctions) -> *mut c_void {
+    // SAFETY: The functions have the types that the C library expects, and need no cookie.
+    unsafe {
+        let stream = fopencookie(ptr::null_mut(), c"r".as_ptr(), functions);
+        if !stream.is_null() {
+            // The tool reads a byte at a time, and such a stream would take a lock for each.
+            __fsetlocking(stream, FSETLOCKING_BYCALLER);
+        }
+        stream
+    }
+}
+
+pub fn point_streams_at(paths: [&Path; 2]) -> io::Result<()> {
+    for (descriptor, path) in [1, 2].into_iter().zip(paths) {
+        let mut options = OpenOptions::new();
+        move_to(
+            descriptor,
+            options.write(true).custom_flags(O_NOCTTY).open(path)?,
+        )?;
+    }
+    Ok(())
+}
+
+pub fn point_descriptor_at(descriptor: c_int, path: &Path) -> io::Result<()> {
+    move_to(descriptor, File::open(path)?)
+}
+
+fn move_to(descriptor: c_int, file: File) -> io::Result<()> {
+    if file.as_raw_fd() == descriptor {
+        let _ = file.into_raw_fd();
+        return Ok(());
+    }
+    // SAFETY: Nothing in this library owns the descriptor that is replaced.
+    if unsafe { dup2(file.as_raw_fd(), descriptor) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(())
+}
+
+pub fn cpu_millis() -> u64 {
+    clock().max(0) as u64 / CLOCKS_PER_MILLISECOND
+}
+
+/// Ends the process without running any of the tool's code.
+pub fn exit(status: c_int) -> ! {
+    _exit(status)
+}

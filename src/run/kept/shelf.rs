@@ -1,0 +1,163 @@
+//! This file holds the list of kept processes, and decides which must go to make room.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::handle::Kept;
+use crate::base::digest::Digest;
+use crate::report::{self, KeptProcess};
+
+/// Most headers are shared by many sources, or by none. So few processes of one stage are worth keeping
+/// even where there is room, and fewer still on the mere chance of an edit.
+const MOST_OF_A_STAGE: usize = 8;
+const MOST_UNPROVEN_OF_A_STAGE: usize = 2;
+/// A process gives way to one of another stage only after this long without use. The stages of a call
+/// come in a cycle, so otherwise each could push out the one that is needed next.
+const PROTECTED_FOR: Duration = Duration::from_secs(300);
+
+/// The least recently used process comes first.
+pub struct Shelf<P = Arc<Kept>>(Vec<Shelved<P>>);
+
+pub struct Shelved<P = Arc<Kept>> {
+    pub process: P,
+    pub name: Digest,
+    /// More than one text has had this start.
+    pub is_proven: bool,
+    pub facts: KeptProcess,
+}
+
+impl<P> Default for Shelf<P> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<P: Clone> Shelf<P> {
+    pub fn has(&self, name: Digest) -> bool {
+        self.0.iter().any(|shelved| shelved.name == name)
+    }
+
+    /// Returns a process, and counts that as a use.
+    pub fn borrow(&mut self, name: Digest) -> Option<P> {
+        let mut shelved = self.remove(name)?;
+        shelved.is_proven = true;
+        shelved.facts.forks += 1;
+        shelved.facts.last_use = report::now();
+        let process = shelved.process.clone();
+        self.0.push(shelved);
+        Some(process)
+    }
+
+    pub fn add(&mut self, shelved: Shelved<P>) {
+        self.0.push(shelved);
+    }
+
+    pub fn remove(&mut self, name: Digest) -> Option<Shelved<P>> {
+        let index = self.0.iter().position(|shelved| shelved.name == name)?;
+        Some(self.0.remove(index))
+    }
+
+    pub fn remove_oldest(&mut self) -> Option<Shelved<P>> {
+        self.remove(self.0.first()?.name)
+    }
+
+    pub fn facts(&self) -> Vec<KeptProcess> {
+        self.0.iter().map(|it| it.facts.clone()).collect()
+    }
+
+    /// Returns the processes that have to go, so that all fit in `budget` bytes with a new one. `None` if
+    /// there is no such room.
+    pub fn in_the_way_of(
+        &self,
+        new: &KeptProcess,
+        is_proven: bool,
+        budget: u64,
+    ) -> Option<Vec<Digest>> {
+        let is_peer = |it: &Shelved<P>| it.facts.stage == new.stage;
+        let may_go = |it: &&Shelved<P>| {
+            let idle = Duration::from_micros(new.last_use.saturating_sub(it.facts.last_use));
+            idle > PROTECTED_FOR || is_peer(it) || (is_proven && !it.is_proven)
+        };
+        let mut candidates = Vec::from_iter(self.0.iter().filter(may_go));
+        candidates.sort_by_key(|it| it.is_proven);
+
+        let peers = || self.0.iter().filter(|it| is_peer(it));
+        let mut peer_count = peers().count() + 1;
+        let mut unproven = peers().filter(|it| !it.is_proven).count() + usize::from(!is_proven);
+        let mut bytes = new.bytes + self.bytes();
+        let mut going = Vec::new();
+        for old in candidates {
+            let is_unproven_peer = is_peer(old) && !old.is_proven;
+            if bytes > budget
+                || (is_peer(old) && peer_count > MOST_OF_A_STAGE)
+                || (is_unproven_peer && unproven > MOST_UNPROVEN_OF_A_STAGE)
+            {
+                going.push(old.name);
+                bytes -= old.facts.bytes;
+                peer_count -= usize::from(is_peer(old));
+                unproven -= usize::from(is_unproven_peer);
+            }
+        }
+        (bytes <= budget).then_some(going)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.iter().map(|it| it.facts.bytes).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: u64 = 60_000_000;
+
+    fn facts(stage: &str, minute: u64) -> KeptProcess {
+        KeptProcess {
+            stage: stage.into(),
+            bytes: 10,
+            last_use: minute * MINUTE,
+            ..KeptProcess::default()
+        }
+    }
+
+    /// Returns the positions of those that go. All of `old` were last used in minute 0.
+    fn going(
+        old: &[(&str, bool)],
+        new: KeptProcess,
+        is_proven: bool,
+        budget: u64,
+    ) -> Option<Vec<u8>> {
+        let mut shelf = Shelf::default();
+        for (position, &(stage, is_proven)) in old.iter().enumerate() {
+            shelf.add(Shelved {
+                process: (),
+                name: Digest([position as u8; 32]),
+                is_proven,
+                facts: facts(stage, 0),
+            });
+        }
+        let names = shelf.in_the_way_of(&new, is_proven, budget)?;
+        Some(names.iter().map(|name| name.0[0]).collect())
+    }
+
+    #[test]
+    fn a_process_in_use_gives_way_only_to_one_of_its_own_stage() {
+        let old = [("a", true), ("b", true)];
+        assert_eq!(going(&old, facts("c", 1), true, 30), Some(vec![]));
+        assert_eq!(going(&old, facts("c", 1), true, 20), None);
+        assert_eq!(going(&old, facts("b", 1), true, 20), Some(vec![1]));
+        assert_eq!(going(&old, facts("c", 6), true, 20), Some(vec![0]));
+        assert_eq!(going(&old, facts("c", 6), true, 9), None);
+    }
+
+    #[test]
+    fn a_stage_keeps_few_processes_and_the_unproven_go_first() {
+        let old = [("a", true), ("a", false), ("b", false), ("a", false)];
+        assert_eq!(going(&old, facts("a", 1), false, 1000), Some(vec![1]));
+        assert_eq!(going(&old, facts("a", 1), true, 1000), Some(vec![]));
+        assert_eq!(going(&old, facts("c", 1), true, 30), Some(vec![1, 2]));
+        let full = [("a", true); MOST_OF_A_STAGE];
+        assert_eq!(going(&full, facts("a", 1), true, 1000), Some(vec![0]));
+    }
+}
