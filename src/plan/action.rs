@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bstr::BString;
 
 use super::artifact::Artifact;
+use super::forking::Forking;
 use super::graph::{Arg, FileId, Files, Plan, Stage};
 use super::key::Key;
 use super::tool::Format;
@@ -34,24 +35,6 @@ pub struct Action {
     pub place: Place,
     pub caching: Caching,
     pub forking: Option<Forking>,
-}
-
-/// Allows an action to run as a fork of a process that has parsed the same start of a text. The tool
-/// must read that text as a stream, and do nothing with the names of its files but copy them.
-#[derive(Clone)]
-pub struct Forking {
-    /// The input that the tool parses.
-    pub text: FileId,
-    /// The arguments that name the source. The tool must only copy these and the name in the text's
-    /// first line marker, until it reaches the source's own code. With none, only runs for the same
-    /// source share a process.
-    pub source_names: Vec<BString>,
-    /// Makes a text with the same meaning, whose start more sources share.
-    pub tidy: Option<fn(&[u8]) -> Vec<u8>>,
-    /// An output that holds this may show that the text was tidied.
-    pub sign_of_tidying: &'static str,
-    /// A failure is the source's fault if the messages hold this.
-    pub sign_of_compile_error: &'static str,
 }
 
 /// A file in the workspace that the task wants to see, but that is never stored.

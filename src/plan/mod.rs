@@ -7,6 +7,7 @@ mod artifact;
 mod call;
 mod command_line;
 mod context;
+mod forking;
 mod graph;
 mod identity;
 mod key;
@@ -21,11 +22,12 @@ pub mod variables;
 #[cfg(test)]
 pub mod testing;
 
-pub use action::{Action, Aside, Caching, Forking, Paths, Place};
+pub use action::{Action, Aside, Caching, Paths, Place};
 pub use artifact::{Artifact, Fit, Piece, WORKSPACE_TOKEN, is_intermediate};
 pub use call::{Call, OWN_CWD, is_relative_to_cwd};
 pub use command_line::CommandLine;
 pub use context::Context;
+pub use forking::{Forking, NeutralInput, Sharing};
 pub use graph::{
     Arg, CANONICAL_PREFIX, File, FileId, Files, LinkPlan, Plan, Stage, TEMPORARY_PREFIX,
 };

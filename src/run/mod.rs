@@ -3,6 +3,7 @@
 
 mod activity;
 mod board;
+mod ending;
 pub mod executor;
 mod forking;
 mod hints;

@@ -2,9 +2,10 @@
 
 use super::activity::Activity;
 use super::board::{Board, State};
+use super::local::LocalRun;
+use super::on_executor;
 use super::process::late_file::LateFile;
 use super::session::ProgramRunner;
-use super::{local, on_executor};
 use crate::base::cancel::Cancelled;
 use crate::plan::{Action, Outcome, Stop};
 
@@ -40,7 +41,7 @@ impl Runner for ProgramRunner<'_> {
     ) -> Result<Outcome, Stop> {
         match on_executor::run(self, action, board, cancelled, activity) {
             Some(outcome) => Ok(outcome),
-            None => local::run(self, action, board, cancelled, activity),
+            None => LocalRun::new(self, action, board, cancelled, activity).run(),
         }
     }
 

@@ -1,7 +1,6 @@
 //! This file prepares the *workspace*, which is the directory of one local run. It writes the
 //! inputs there under canonical names, and collects the outputs.
 
-use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -19,7 +18,9 @@ use crate::base::content::Content;
 use crate::base::files;
 use crate::base::os::{Env, as_bytes, as_path, concat};
 use crate::inputs::bases::prefix_maps::Target;
-use crate::plan::{Action, Artifact, FileId, Form, Messages, NO_DIRECTORY, Outcome, Paths, Piece};
+use crate::plan::{
+    Action, Artifact, FileId, Files, Form, Messages, NO_DIRECTORY, Outcome, Paths, Piece,
+};
 
 /// A tool removes its own temporary files when it fails, and they may have taken this much.
 const SPARE_BYTES: u64 = 16 << 20;
@@ -32,13 +33,13 @@ pub struct Workspace<'a> {
 }
 
 impl<'a> Workspace<'a> {
-    /// `forked_text` is the input that a forked tool parses in place of the action's.
+    /// `for_fork` holds the inputs that a forked tool gets in place of the action's.
     pub fn new(
         runner: &'a ProgramRunner<'a>,
         action: &'a Action,
-        forked_text: Option<(FileId, &[u8])>,
+        for_fork: Option<&Files>,
     ) -> Result<Self, Bypass> {
-        Self::fill(runner, action, forked_text).map_err(|error| {
+        Self::fill(runner, action, for_fork).map_err(|error| {
             let scratch = runner.scratch.display();
             Reason::Fault.because(format!("cannot write to {scratch}: {error}"))
         })
@@ -47,27 +48,27 @@ impl<'a> Workspace<'a> {
     fn fill(
         runner: &'a ProgramRunner<'a>,
         action: &'a Action,
-        forked_text: Option<(FileId, &[u8])>,
+        for_fork: Option<&Files>,
     ) -> io::Result<Self> {
         let directory = tempfile::Builder::new()
             .prefix("s")
             .tempdir_in(runner.scratch)?;
         let plan = runner.plan;
         let layout = Layout::new(action, plan, runner.call, as_bytes(directory.path()));
-        for (id, input) in &action.inputs {
-            let path = layout.path(*id);
-            let path = as_path(&path);
-            let mut file = files::creating_parent(path, || fs::File::create(path))?;
-            match forked_text {
-                Some((text_id, text)) if text_id == *id => file.write_all(text)?,
-                _ => layout
-                    .as_tool_sees(*id, input)
-                    .content()
-                    .write_to(&mut file)?,
+        let mut inputs = for_fork.cloned().unwrap_or_default();
+        for (file, input) in &action.inputs {
+            if inputs.iter().all(|(replaced, _)| replaced != file) {
+                inputs.push((*file, layout.as_tool_sees(*file, input)));
             }
         }
+        for (file, input) in inputs {
+            let path = layout.path(file);
+            let path = as_path(&path);
+            let mut file = files::creating_parent(path, || fs::File::create(path))?;
+            input.content().write_to(&mut file)?;
+        }
         // A fork inherits no descriptor from this process.
-        let holder = forked_text.map_or("self".into(), |_| Pid::this().to_string());
+        let holder = for_fork.map_or("self".into(), |_| Pid::this().to_string());
         let mut memory_files = Vec::new();
         if action.command.tool.ignores_write_errors {
             let may_exist = |file: &&FileId| !plan.files[**file].format.must_be_new;

@@ -1,6 +1,8 @@
 //! This file works out what an action needs in order to be forked, before it has a slot: its text and
 //! command with stand-ins, and its stops.
 
+use std::sync::Arc;
+
 use bstr::BString;
 
 use super::command::Command;
@@ -8,7 +10,10 @@ use crate::base::codec;
 use crate::base::digest::Digest;
 use crate::base::os::as_bytes;
 use crate::cpp::markers;
-use crate::plan::{Action, Arg, Decision, Forking, Paths};
+use crate::plan::{
+    Action, Arg, Artifact, Decision, FileId, Files, Forking, NeutralInput, Paths, Sharing,
+};
+use crate::run::board::Board;
 use crate::run::kept::text::{Outline, Stop};
 use crate::run::layout::Layout;
 use crate::run::session::ProgramRunner;
@@ -22,8 +27,10 @@ const PARTS_FOR_LEAST_GAIN: usize = 16;
 pub struct Attempt<'a> {
     pub action: &'a Action,
     pub forking: &'a Forking,
-    /// What the tool is to parse.
-    pub text: Vec<u8>,
+    /// `None` if the run shares processes only with runs for the same source.
+    pub sharing: Option<&'a Sharing>,
+    /// The inputs that the tool gets in place of the action's, as it is to see them.
+    pub replaced: Files,
     pub command: Command,
     pub stops: Vec<Stop>,
     pub least_gain: usize,
@@ -32,51 +39,127 @@ pub struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
+    /// Prepares for sharing with other sources, unless that is not allowed or has gone wrong before.
     pub fn new(runner: &ProgramRunner, action: &'a Action, forking: &'a Forking) -> Decision<Self> {
-        let (call, plan) = (runner.call, runner.plan);
         check_surroundings(runner)?;
-        let (_, input) = action
-            .inputs
-            .iter()
-            .find(|(file, _)| *file == forking.text)
-            .ok_or("the text comes late")?;
+        let mut inputs = action.inputs.iter();
+        let found = inputs.find(|(file, _)| *file == forking.text);
+        let (_, input) = found.ok_or("the text comes late")?;
         // No path of a workspace is in the text, since the preprocessor has made that from the source.
-        let seen = Layout::new(action, plan, call, b"").as_tool_sees(forking.text, input);
-        let mut text = forking
+        let layout = Layout::new(action, runner.plan, runner.call, b"");
+        let text = layout.as_tool_sees(forking.text, input);
+
+        let refusal = |attempt: &Self| runner.resources.pool.refusals.get(&attempt.name);
+        if let Some(sharing) = &forking.sharing
+            && let Some(shared) = Self::shared(runner, action, forking, sharing, text.bytes())
+            && refusal(&shared).is_none()
+        {
+            return Ok(shared);
+        }
+        let command = Command::new(runner.plan, action, forking.text, &[])?;
+        let source = markers::source_name(text.bytes());
+        let alone = Self::with(runner, action, forking, None, command, text.clone(), source);
+        refusal(&alone).map_or(Ok(alone), Err)
+    }
+
+    /// A shared process can stop only before the source's own code. So this gives `None` if that comes
+    /// before a large part of the headers.
+    fn shared(
+        runner: &ProgramRunner,
+        action: &'a Action,
+        forking: &'a Forking,
+        sharing: &'a Sharing,
+        text: &[u8],
+    ) -> Option<Self> {
+        let mut text = sharing
             .tidy
-            .map_or_else(|| seen.bytes().to_vec(), |tidy| tidy(seen.bytes()));
-
-        let is_forced = call.config.shortcuts.are_forced();
-        let slack = if is_forced { 0 } else { SLACK_BYTES };
-        let source = BString::from(markers::source_name(&text));
-        let is_shared = can_be_shared(forking, &source, &Outline::of(&text, &source), slack);
-        let source_names = if is_shared {
-            &forking.source_names[..]
-        } else {
-            &[]
-        };
-        let mut command = Command::new(plan, action, forking.text, source_names)?;
-        if let Some(first) = markers::at(&text, 0).filter(|_| is_shared) {
-            let stand_in = command.stand_in_for(plan, &Arg::Text(source.clone()))?;
-            text.splice(first.name_at, stand_in.iter().copied());
-        }
-
+            .map_or_else(|| text.to_vec(), |tidy| tidy(text));
+        let first_marker = markers::at(&text, 0)?;
+        let (source, place) = (BString::from(first_marker.name), first_marker.name_at);
+        // A marker spells any other byte with an escape, which the tool decodes as it reads the name.
+        let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) && *byte != b'\\';
         let outline = Outline::of(&text, &source);
-        let mut last = outline.end_of_headers(slack);
-        if is_shared {
-            last = last.min(outline.start_of_own_code());
+        let starts_with_headers =
+            outline.start_of_own_code() >= outline.end_of_headers(SLACK_BYTES) / 4 * 3;
+        if !source.iter().all(is_plain) || !starts_with_headers {
+            return None;
         }
-        let start = all_but_the_text(runner, action, &command);
-        let usual_gain = LEAST_GAIN_BYTES.max(text.len() / PARTS_FOR_LEAST_GAIN);
-        Ok(Self {
+
+        let plan = runner.plan;
+        let mut command = Command::new(plan, action, forking.text, &sharing.source_names).ok()?;
+        let stand_in = command
+            .stand_in_for(plan, &Arg::Text(source.clone()))
+            .ok()?;
+        text.splice(place, stand_in.iter().copied());
+        let text = Artifact::new(text);
+        let mut attempt = Self::with(
+            runner,
             action,
             forking,
-            stops: outline.stops(&text, start, last),
-            least_gain: if is_forced { 1 } else { usual_gain },
-            name: Digest::of_parts([&start.0[..], &source]),
-            text,
+            Some(sharing),
             command,
-        })
+            text,
+            &source,
+        );
+        if let Some(input) = sharing.neutral_input {
+            attempt
+                .replaced
+                .push((input.file, Artifact::new(input.content)));
+        }
+        Some(attempt)
+    }
+
+    fn with(
+        runner: &ProgramRunner,
+        action: &'a Action,
+        forking: &'a Forking,
+        sharing: Option<&'a Sharing>,
+        command: Command,
+        text: Arc<Artifact>,
+        source: &[u8],
+    ) -> Self {
+        let bytes = text.bytes();
+        let (slack, least_gain) = if runner.call.config.shortcuts.are_forced() {
+            (0, 1)
+        } else {
+            (
+                SLACK_BYTES,
+                LEAST_GAIN_BYTES.max(bytes.len() / PARTS_FOR_LEAST_GAIN),
+            )
+        };
+        let outline = Outline::of(bytes, source);
+        let mut last = outline.end_of_headers(slack);
+        if sharing.is_some() {
+            last = last.min(outline.start_of_own_code());
+        }
+        let start = all_but_the_inputs(runner, action, &command, sharing);
+        Self {
+            action,
+            forking,
+            sharing,
+            stops: outline.stops(bytes, start, last),
+            least_gain,
+            name: Digest::of_parts([&start.0[..], source]),
+            replaced: vec![(forking.text, text)],
+            command,
+        }
+    }
+
+    pub fn neutral_input(&self) -> Option<NeutralInput> {
+        self.sharing?.neutral_input
+    }
+
+    /// A digest of the inputs other than the text, as the tool gets them. `None` if one is still missing.
+    pub fn other_inputs(&self, board: &Board) -> Option<Digest> {
+        let digest_of = |&file: &FileId| {
+            let mut given = self.replaced.iter().chain(&self.action.inputs);
+            let content = given.find_map(|(known, content)| (*known == file).then_some(content));
+            Some(content.or(board.file(file))?.digest().0)
+        };
+        let reads = self.action.command.reads.iter();
+        let others = reads.filter(|&&file| file != self.forking.text);
+        let digests: Vec<_> = others.map(digest_of).collect::<Option<_>>()?;
+        Some(Digest::of_parts(digests))
     }
 }
 
@@ -95,27 +178,21 @@ fn check_surroundings(runner: &ProgramRunner) -> Decision {
     }
 }
 
-/// Whether the run is to share processes with other sources. It can then stop only before the source's
-/// own code, so that must not come before a large part of the headers.
-fn can_be_shared(forking: &Forking, source: &[u8], outline: &Outline, slack: usize) -> bool {
-    // A marker spells any other byte with an escape, which the tool decodes as it reads the name.
-    let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) && !b"\\\"".contains(byte);
-    !forking.source_names.is_empty()
-        && !source.is_empty()
-        && source.iter().all(is_plain)
-        && outline.start_of_own_code() >= outline.end_of_headers(slack) / 4 * 3
-}
-
 /// A digest of all that a process has been given when it starts to read its text. Of the variables, it
 /// holds those that the keys hold.
-fn all_but_the_text(runner: &ProgramRunner, action: &Action, command: &Command) -> Digest {
+fn all_but_the_inputs(
+    runner: &ProgramRunner,
+    action: &Action,
+    command: &Command,
+    sharing: Option<&Sharing>,
+) -> Digest {
     let call = runner.call;
     let tool = &runner.plan.tools[action.stage];
     let directory = (action.paths == Paths::Absolute)
         .then(|| (&call.request.cwd, call.cwd_name(), call.bases.identity()));
     Digest::of(&codec::encode(&(
         (as_bytes(&action.program), tool.fields.key("tool")),
-        &command.argv,
+        (&command.argv, sharing.is_some()),
         directory,
         call.common_fields().key("variables"),
         call.view().presentation,

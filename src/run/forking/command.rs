@@ -15,7 +15,8 @@ const LONGEST_EXTENSION: usize = 12;
 /// An action's command line with stand-ins.
 pub struct Command {
     pub argv: Vec<BString>,
-    pub stand_in_of_text: BString,
+    /// The stand-in of each input's path, with the text's first.
+    pub inputs: Vec<BString>,
     /// The argument that each stand-in takes the place of.
     replaced: Vec<Arg>,
 }
@@ -29,12 +30,15 @@ impl Command {
         source_names: &[BString],
     ) -> Decision<Self> {
         let mut command = Self {
-            argv: [&[action.command.program.clone()], &action.leading_args[..]].concat(),
-            stand_in_of_text: BString::default(),
+            argv: [std::slice::from_ref(&action.command.program), &action.leading_args[..]].concat(),
+            inputs: Vec::new(),
             replaced: Vec::new(),
         };
-        command.stand_in_of_text =
-            command.stand_in_for(plan, &Arg::Path(BString::default(), text))?;
+        let others = action.command.reads.iter().filter(|&&file| file != text);
+        for &file in [&text].into_iter().chain(others) {
+            let stand_in = command.stand_in_for(plan, &Arg::Path(BString::default(), file))?;
+            command.inputs.push(stand_in);
+        }
         for arg in &action.command.args {
             let word = match arg {
                 Arg::Text(text) if !source_names.contains(text) => text.clone(),

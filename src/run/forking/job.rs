@@ -8,18 +8,18 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bstr::ByteSlice;
 use nix::unistd::Pid;
 
 use super::attempt::Attempt;
 use crate::base::cancel::Cancelled;
 use crate::base::os::{as_bytes, as_path, file_name};
 use crate::base::procfs::ProcFile;
-use crate::plan::{Decision, FileId, Outcome, Stop};
+use crate::plan::Decision;
 use crate::report::{self, KeptProcess};
+use crate::run::board::Board;
 use crate::run::kept::handle::{Kept, LONGEST_SILENCE};
 use crate::run::kept::pool::{Goal, Past, Pool, Route};
-use crate::run::kept::protocol::{self, Note, Order, STAND_IN_SIGN};
+use crate::run::kept::protocol::{self, Note, Order};
 use crate::run::kept::warden::path_for_others;
 use crate::run::process::capture::{self, Capture};
 use crate::run::process::child::{self, Finished, Process};
@@ -37,7 +37,8 @@ const HEADERS_SPEAK: &str = "the headers cause a message, or have the tool open 
 /// One run that is forked, or that is to leave a process to fork.
 pub struct Job<'a> {
     runner: &'a ProgramRunner<'a>,
-    attempt: Attempt<'a>,
+    board: &'a Board,
+    pub attempt: Attempt<'a>,
     route: Route<'a>,
     pub header_use: HeaderUse,
     /// Why a process that would have been useful is not kept.
@@ -48,17 +49,19 @@ impl<'a> Job<'a> {
     /// Chooses the route. The run must hold its slot by now, since other runs will wait for it.
     pub fn new(
         runner: &'a ProgramRunner<'a>,
+        board: &'a Board,
         attempt: Attempt<'a>,
         slot: &Slot,
         cancelled: Cancelled,
     ) -> Decision<Self> {
         let pool = &runner.resources.pool;
-        if let Some(reason) = pool.refusals.get(&attempt.name) {
-            return Err(reason);
-        }
         pool.warden()?;
         slot.idle_during(|| pool.wait_for_coming(&attempt.stops, cancelled));
-        let route = pool.route(&attempt.stops, attempt.least_gain);
+        let route = pool.route(
+            &attempt.stops,
+            attempt.least_gain,
+            attempt.other_inputs(board),
+        );
         let shortfall = route.is_cut_short.then(|| HEADERS_SPEAK.to_owned());
         if route.parent.is_none() && route.goals.is_empty() {
             return Err(shortfall.unwrap_or("no process is worth keeping for these headers".into()));
@@ -69,16 +72,12 @@ impl<'a> Job<'a> {
         };
         Ok(Self {
             runner,
+            board,
             attempt,
             route,
             header_use,
             shortfall,
         })
-    }
-
-    /// The input that the workspace must hold in place of the action's. A message may quote it.
-    pub fn text(&self) -> (FileId, &[u8]) {
-        (self.attempt.forking.text, &self.attempt.text)
     }
 
     fn pool(&self) -> &'a Pool {
@@ -135,14 +134,15 @@ impl<'a> Job<'a> {
                 .command
                 .true_names(layout)
                 .map_err(io::Error::other)?,
+            input_count: self.attempt.command.inputs.len() as u64,
         };
         let mut encoded = Vec::new();
         order.write_to(&mut encoded)?;
         let directory = workspace.make_directory()?;
         fs::write(directory.join(protocol::ORDER_FILE), encoded)?;
-        // The tool checks that its input is a file.
-        let stand_in = file_name(&self.attempt.command.stand_in_of_text);
-        symlink(as_path(&order.text), directory.join(as_path(stand_in)))?;
+        for (stand_in, path) in self.attempt.command.inputs.iter().zip(&order.names) {
+            symlink(as_path(path), directory.join(as_path(file_name(stand_in))))?;
+        }
         Ok(directory)
     }
 
@@ -204,41 +204,10 @@ impl<'a> Job<'a> {
         };
         let setting = self.runner.call.config.kept_memory;
         let budget = setting.unwrap_or_else(|| total_memory() / PARTS_FOR_BUDGET);
-        let adopt = || Kept::adopt(socket, goal.stop, cpu_millis).map_err(lost);
+        let inputs = self.attempt.other_inputs(self.board);
+        let adopt = || Kept::adopt(socket, goal.stop, cpu_millis, inputs).map_err(lost);
         self.pool().keep(&goal, facts, budget, adopt)?;
         self.header_use.kept_bytes += bytes;
         Ok(())
-    }
-
-    /// Says whether a plain run would have given the same. If not, the source is not forked again.
-    pub fn vouch_for(&self, result: &Result<Outcome, Stop>) -> Decision {
-        let forking = self.attempt.forking;
-        let messages = match result {
-            Ok(outcome) => &outcome.messages,
-            Err(Stop::CompileError(error))
-                if error
-                    .messages
-                    .mention(forking.sign_of_compile_error.as_bytes()) =>
-            {
-                &error.messages
-            }
-            // The cause may have passed, as when the kernel has killed the process.
-            Err(_) => return Err("the forked run has failed".into()),
-        };
-        let shows = |sign: &str| {
-            let mut outputs = result.iter().flat_map(Outcome::windows);
-            messages.mention(sign.as_bytes()) || outputs.any(|output| output.contains_str(sign))
-        };
-        let reason = if shows(STAND_IN_SIGN) || shows(protocol::OWN_DIRECTORY) {
-            "the tool has used a file's name before it was known"
-        } else if forking.tidy.is_some() && shows(forking.sign_of_tidying) {
-            "the result names a line of the preprocessed text"
-        } else {
-            return Ok(());
-        };
-        self.pool()
-            .refusals
-            .insert(self.attempt.name, reason.into(), 1);
-        Err(reason.into())
     }
 }

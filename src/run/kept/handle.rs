@@ -12,6 +12,7 @@ use nix::unistd::{Pid, setpgid};
 
 use super::protocol;
 use super::text::Stop;
+use crate::base::digest::Digest;
 use crate::base::os::{as_bytes, lock};
 use crate::base::watchdog;
 
@@ -25,19 +26,27 @@ pub struct Kept {
     pub stop: Stop,
     /// The CPU time of parsing the text up to the stop.
     pub cpu_millis: u64,
+    /// A digest of the other inputs that the process may have read. `None` if it can have read none.
+    pub inputs: Option<Digest>,
     pid: Pid,
     socket: Mutex<UnixStream>,
 }
 
 impl Kept {
     /// Tells the process at the other end of the socket to leave a copy, and takes that over.
-    pub fn adopt(mut socket: UnixStream, stop: Stop, cpu_millis: u64) -> io::Result<Self> {
+    pub fn adopt(
+        mut socket: UnixStream,
+        stop: Stop,
+        cpu_millis: u64,
+        inputs: Option<Digest>,
+    ) -> io::Result<Self> {
         protocol::write_number(&mut socket, 1)?;
         let pid = take_over_announced(&mut socket)?;
         let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), FIRST_TO_BE_KILLED);
         Ok(Self {
             stop,
             cpu_millis,
+            inputs,
             pid,
             socket: Mutex::new(socket),
         })

@@ -82,7 +82,10 @@ impl Pool {
     /// fail to leave a process do not take turns.
     pub fn wait_for_coming(&self, stops: &[Stop], cancelled: Cancelled) {
         let shelf = lock(&self.shelf);
-        let mut beyond_kept = stops.iter().rev().take_while(|stop| !shelf.has(stop.name));
+        let mut beyond_kept = stops
+            .iter()
+            .rev()
+            .take_while(|stop| shelf.get(stop.name).is_none());
         let coming = beyond_kept.find(|stop| {
             self.coming.is_taken(stop.name) && self.past.get(&stop.name) == Some(Past::Seen)
         });
@@ -95,8 +98,21 @@ impl Pool {
 
     /// Two stops are worth a process: the last one that an earlier text had too, and the last of all.
     /// Each must spare at least `least_gain` bytes beyond the process before it.
-    pub fn route(&self, all_stops: &[Stop], least_gain: usize) -> Route<'_> {
+    ///
+    /// `inputs` is a digest of the run's other inputs, if they are all known.
+    pub fn route(
+        &self,
+        all_stops: &[Stop],
+        least_gain: usize,
+        inputs: Option<Digest>,
+    ) -> Route<'_> {
         let mut shelf = lock(&self.shelf);
+        let is_outdated = |kept: &Arc<Kept>| kept.inputs.is_some() && kept.inputs != inputs;
+        for stop in all_stops {
+            if shelf.get(stop.name).is_some_and(is_outdated) {
+                shelf.remove(stop.name);
+            }
+        }
         let is_open = |stop: &&Stop| self.past.get(&stop.name) != Some(Past::Blocked);
         let stops = &all_stops[..all_stops.iter().take_while(is_open).count()];
         let parent = stops.iter().rev().find_map(|stop| shelf.borrow(stop.name));

@@ -29,7 +29,7 @@ pub const GAVE_UP: i32 = 126;
 /// A *stand-in* is a path that takes the place of a name which differs from run to run. It is
 /// [`OWN_DIRECTORY`], many slashes, this sign, a letter that tells the stand-ins apart, and the name's
 /// extension. A process writes the true names over them after its last stop.
-pub const STAND_IN_SIGN: &str = "nvcache-stand-in-";
+pub const STAND_IN_SIGN: &str = "nvcache_stand_in_";
 /// The stand-in of the text that the tool parses has the first letter.
 pub const STAND_IN_LETTERS: &[u8] = b"abcdefghijklmnopqrstuvwxyz";
 /// A name must be shorter than this. The sign then stays behind it in a string that has its length
@@ -47,6 +47,8 @@ pub struct Order {
     pub stops: Vec<u64>,
     /// The true name for each stand-in.
     pub names: Vec<Vec<u8>>,
+    /// This many of the stand-ins, from the first on, lead to inputs. The tool may open those at any time.
+    pub input_count: u64,
 }
 
 /// What a process says when it has reached a stop, or finds that it cannot reach one.
@@ -71,7 +73,7 @@ impl Order {
         for name in &self.names {
             write_bytes(sink, name)?;
         }
-        Ok(())
+        write_number(sink, self.input_count)
     }
 
     pub fn read_from(source: &mut impl Read) -> io::Result<Self> {
@@ -81,6 +83,7 @@ impl Order {
             text: read_bytes(source)?,
             stops: read_list(source, read_number)?,
             names: read_list(source, read_bytes)?,
+            input_count: read_number(source)?,
         })
     }
 }

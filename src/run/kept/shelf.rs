@@ -33,8 +33,9 @@ impl<P> Default for Shelf<P> {
 }
 
 impl<P: Clone> Shelf<P> {
-    pub fn has(&self, name: Digest) -> bool {
-        self.0.iter().any(|shelved| shelved.name == name)
+    pub fn get(&self, name: Digest) -> Option<&P> {
+        let shelved = self.0.iter().find(|shelved| shelved.name == name)?;
+        Some(&shelved.process)
     }
 
     /// Returns a process, and counts that as a use.

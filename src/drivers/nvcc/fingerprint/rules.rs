@@ -13,9 +13,9 @@ use crate::config::shortcuts::{Shortcut, Switches};
 use crate::cpp::positions::{self, LineBreaks};
 use crate::drivers::gcc::tools::PREPROCESSED;
 use crate::drivers::nvcc::line_numbers::LineNumbers;
-use crate::drivers::nvcc::probe;
 use crate::drivers::nvcc::recorded_positions::NAME_WITH_POSITION;
 use crate::drivers::nvcc::tools::{HOST_SOURCE, MODULE_ID};
+use crate::drivers::nvcc::{parsed_headers, probe};
 use crate::plan::{Action, Artifact, Context, Decision, Outcome, Paths, require_on};
 
 pub const SHORTCUT: Shortcut = Shortcut::DeviceFingerprint;
@@ -80,10 +80,7 @@ pub fn probe_of(context: Context, cicc: &Action, text: &[u8], positions: ShownLi
         // The IR holds the working directory and the files' names, which do not reach the PTX.
         probe.paths = Paths::Relative;
     }
-    if let Some(forking) = &mut probe.forking {
-        // The text is tidy already, so its fingerprint is the same whether or not the probe is forked.
-        forking.tidy = None;
-    }
+    parsed_headers::for_fingerprint(&mut probe);
     for (file, input) in &mut probe.inputs {
         match context.format_of(*file) {
             PREPROCESSED => *input = Artifact::new(probe_text::prepare(text, positions)),

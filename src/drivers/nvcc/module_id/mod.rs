@@ -19,6 +19,4 @@ pub mod late;
 pub mod predict;
 pub mod swap;
 
-pub use working_id::{
-    IdRole, generated, is_hidden, is_unstable, read_instead, repeatable, role, writes_ir,
-};
+pub use working_id::{IdRole, generated, is_hidden, is_unstable, read_instead, repeatable, role};

@@ -55,8 +55,8 @@ fn with_parser<T>(work: impl FnOnce(&mut Parser) -> io::Result<T>) -> Option<T> 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fopen(path: *const c_char, mode: *const c_char) -> *mut c_void {
     // SAFETY: The path is a C string. The reference ends before the parser can overwrite that.
-    let is_text = stand_ins::index_of(unsafe { CStr::from_ptr(path) }.to_bytes()) == Some(0);
-    if with_parser(|parser| parser.before_opening(is_text)) != Some(true) {
+    let stand_in = stand_ins::index_of(unsafe { CStr::from_ptr(path) }.to_bytes());
+    if with_parser(|parser| parser.before_opening(stand_in)) != Some(true) {
         // SAFETY: The caller vouches for the arguments.
         return unsafe { system::fopen64(path, mode) };
     }

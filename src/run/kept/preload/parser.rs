@@ -34,13 +34,14 @@ impl Parser {
     }
 
     /// Returns whether the tool is to get our stream for the file that it is about to open.
-    pub fn before_opening(&mut self, is_text: bool) -> io::Result<bool> {
+    pub fn before_opening(&mut self, stand_in: Option<usize>) -> io::Result<bool> {
         if !self.has_opened_text {
-            self.has_opened_text = is_text;
-            return Ok(is_text);
+            self.has_opened_text = stand_in == Some(0);
+            return Ok(self.has_opened_text);
         }
         // What the tool learns from another file may not hold for a later run, so no copy can stay.
-        if !self.order.stops.is_empty() {
+        let is_other_input = |index| (1..self.order.input_count).contains(&(index as u64));
+        if !self.order.stops.is_empty() && !stand_in.is_some_and(is_other_input) {
             self.send_note(true)?;
             self.order.stops.clear();
             Places::find()?.overwrite(&self.order.names);
