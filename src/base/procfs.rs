@@ -2,6 +2,7 @@
 //! of it, so a file that cannot be read counts as empty.
 
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -58,6 +59,11 @@ pub enum ProcessState {
 /// Reads a file that holds one number. A cgroup's file holds `max` where it has no limit.
 pub fn number_in(file: &Path) -> Option<u64> {
     ProcFile::read(file).number("")
+}
+
+/// The path by which another process of this user can open what we have open.
+pub fn path_for_others(file: &impl AsRawFd) -> String {
+    format!("/proc/{}/fd/{}", Pid::this(), file.as_raw_fd())
 }
 
 /// Lists the processes, threads or descriptors in a directory, by their numbers.

@@ -4,5 +4,6 @@ pub mod clock;
 pub mod lexer;
 pub mod markers;
 pub mod named_lines;
+pub mod outline;
 pub mod position_builtins;
 pub mod positions;

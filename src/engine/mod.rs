@@ -131,6 +131,11 @@ impl Engine {
         self.stores.remotes.waiting_uploads()
     }
 
+    /// Ends the processes that no call waits for. The server does this as it stops.
+    pub fn release(&self) {
+        self.resources.release();
+    }
+
     pub fn wait_for_upkeep(&self) {
         self.stores.upkeep.finish();
     }

@@ -107,12 +107,23 @@ impl<'a> Task<'a> {
         action: &Action,
         is_pointless: Cancelled,
     ) -> Result<Outcome, Stop> {
+        self.run_by(action, is_pointless, |task, is_unwanted| {
+            task.runner
+                .run(action, task.board, is_unwanted, &mut task.activity)
+        })
+    }
+
+    /// Does what [`Self::run_unless`] does, but leaves it to `make` to get what a run of the action would give.
+    pub fn run_by(
+        &mut self,
+        action: &Action,
+        is_pointless: Cancelled,
+        make: impl FnOnce(&mut Self, Cancelled) -> Result<Outcome, Stop>,
+    ) -> Result<Outcome, Stop> {
         let cancelled = self.cancelled();
         let is_unwanted = || cancelled() || is_pointless();
         let Some(key) = action.key() else {
-            return self
-                .runner
-                .run(action, self.board, &is_unwanted, &mut self.activity);
+            return make(self, &is_unwanted);
         };
 
         // Calls that need the same action take turns, so the second finds what the first stored.
@@ -131,9 +142,7 @@ impl<'a> Task<'a> {
         {
             return Ok(outcome);
         }
-        let outcome = self
-            .runner
-            .run(action, self.board, &is_unwanted, &mut self.activity)?;
+        let outcome = make(self, &is_unwanted)?;
         let was_quick = outcome
             .run
             .is_some_and(|run| run.millis < WORTH_STORING_MILLIS);

@@ -35,6 +35,8 @@ pub struct Action {
     pub place: Place,
     pub caching: Caching,
     pub forking: Option<Forking>,
+    /// For an action that starts from headers which are parsed already: about what that spares.
+    pub spared_millis: Option<u64>,
 }
 
 /// A file in the workspace that the task wants to see, but that is never stored.

@@ -56,6 +56,7 @@ impl<'a> Context<'a> {
             place: Place::ThisMachine,
             caching: Caching::Never,
             forking: None,
+            spared_millis: None,
         }
     }
 

@@ -144,6 +144,10 @@ impl<'a> LocalRun<'a> {
         // path could take the slot before the next stage on this path is ready.
         runner.announce(self.board, action.stage, State::READY);
         let finished = finished?.ok_or(Stop::Cancelled)?;
+        let own_use = HeaderUse {
+            spared_millis: action.spared_millis,
+            kept_bytes: 0,
+        };
         Ok(Ran {
             result: ending::conclude(runner, action, &workspace, &finished, started),
             timing,
@@ -151,7 +155,7 @@ impl<'a> LocalRun<'a> {
                 millis: finished.cpu_millis,
                 memory: finished.peak_memory,
             },
-            header_use: job.map(|job| job.header_use).unwrap_or_default(),
+            header_use: job.map_or(own_use, |job| job.header_use),
             got_sigkill: ending::killed_by(&finished) == Some(Signal::SIGKILL.as_str()),
         })
     }

@@ -2,6 +2,7 @@
 //! nothing of caching, and names no tool.
 
 mod activity;
+mod background;
 mod board;
 mod ending;
 pub mod executor;

@@ -1,12 +1,16 @@
 //! This file defines how the engine has an action run. Its unit tests put a stand-in here.
 
 use super::activity::Activity;
+use super::background::{Errand, OnEnd};
 use super::board::{Board, State};
 use super::local::LocalRun;
 use super::on_executor;
 use super::process::late_file::LateFile;
+use super::scratch::make_scratch;
 use super::session::ProgramRunner;
+use super::workspace::Workspace;
 use crate::base::cancel::Cancelled;
+use crate::base::os::as_bytes;
 use crate::plan::{Action, Outcome, Stop};
 
 pub trait Runner: Sync {
@@ -22,6 +26,12 @@ pub trait Runner: Sync {
     /// Changes a stage's state. That may let another stage go, which waits in [`Self::run`].
     fn set_state(&self, board: &Board, stage: usize, state: State) {
         board.set_state(stage, state);
+    }
+
+    /// Starts an action that no call waits for, if a CPU would stay idle beside the stage's own work. The
+    /// action must name its outputs itself. Returns whether it has been started.
+    fn start_in_background(&self, _action: &Action, _on_end: OnEnd) -> bool {
+        false
     }
 
     /// Whether each stage may have a thread. Near a limit on processes, they must share one.
@@ -49,6 +59,16 @@ impl Runner for ProgramRunner<'_> {
         self.announce(board, stage, state);
     }
 
+    fn start_in_background(&self, action: &Action, on_end: OnEnd) -> bool {
+        let background = &self.resources.background;
+        let count = self.resources.slots.in_background.clone();
+        let expected = self.hints.expected_cost(&self.plan.stages[action.stage]);
+        self.call.is_in_server()
+            && background.running().is_none()
+            && self.slots.has_room_for_background(expected.memory)
+            && errand(self, action).is_some_and(|errand| background.start(errand, count, on_end))
+    }
+
     fn allows_threads(&self, stage_count: usize) -> bool {
         self.caller.headroom().allows_threads(stage_count)
     }
@@ -56,4 +76,24 @@ impl Runner for ProgramRunner<'_> {
     fn can_feed_late_inputs(&self, stage: usize) -> bool {
         LateFile::new(&self.scratch.join(format!("lease{stage}"))).is_ok()
     }
+}
+
+/// Prepares the action in a directory that outlasts the call's own.
+fn errand(runner: &ProgramRunner, action: &Action) -> Option<Errand> {
+    let scratch = make_scratch(&runner.call.temporary_directory()).ok()?;
+    let workspace = Workspace::under(scratch.path(), runner, action, None).ok()?;
+    let (cwd, mut env) = workspace.directory_and_environment();
+    env.set("TMPDIR", as_bytes(scratch.path()));
+    let argv = workspace.layout.argv();
+    workspace.leave_to_its_parent();
+    Some(Errand {
+        program: action.program.clone(),
+        argv,
+        cwd,
+        env,
+        caller: runner.caller.clone(),
+        scratch,
+        source: runner.call.title(runner.plan).to_string(),
+        label: action.label(),
+    })
 }

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use super::activity::Activity;
+use super::background::Background;
 use super::board::{Board, State};
 use super::executor::Executors;
 use super::hints::Hints;
@@ -18,16 +19,25 @@ use crate::report::{self, KeptProcess, Running, StageEvent, StageOutcome};
 /// What the runners of all calls share.
 #[derive(Default)]
 pub struct Resources {
-    slots: Slots,
+    pub(super) slots: Slots,
     running: Mutex<Vec<Running>>,
     pub(super) executors: Executors,
     pub(super) pool: Pool,
+    pub(super) background: Background,
 }
 
 impl Resources {
     /// The actions that are running now.
     pub fn running(&self) -> Vec<Running> {
-        lock(&self.running).clone()
+        let mut running = lock(&self.running).clone();
+        running.extend(self.background.running());
+        running
+    }
+
+    /// Ends the processes that no call waits for.
+    pub fn release(&self) {
+        self.background.stop();
+        self.pool.clear();
     }
 
     pub fn kept(&self) -> Vec<KeptProcess> {

@@ -39,20 +39,19 @@ impl<'a> Workspace<'a> {
         action: &'a Action,
         for_fork: Option<&Files>,
     ) -> Result<Self, Bypass> {
-        Self::fill(runner, action, for_fork).map_err(|error| {
+        Self::under(runner.scratch, runner, action, for_fork).map_err(|error| {
             let scratch = runner.scratch.display();
             Reason::Fault.because(format!("cannot write to {scratch}: {error}"))
         })
     }
 
-    fn fill(
+    pub fn under(
+        parent: &Path,
         runner: &'a ProgramRunner<'a>,
         action: &'a Action,
         for_fork: Option<&Files>,
     ) -> io::Result<Self> {
-        let directory = tempfile::Builder::new()
-            .prefix("s")
-            .tempdir_in(runner.scratch)?;
+        let directory = tempfile::Builder::new().prefix("s").tempdir_in(parent)?;
         let plan = runner.plan;
         let layout = Layout::new(action, plan, runner.call, as_bytes(directory.path()));
         let mut inputs = for_fork.cloned().unwrap_or_default();
@@ -92,6 +91,11 @@ impl<'a> Workspace<'a> {
     /// The descriptors that the tool must inherit, for the links to its outputs to work.
     pub fn descriptors(&self) -> Vec<RawFd> {
         self.memory_files.iter().map(AsRawFd::as_raw_fd).collect()
+    }
+
+    /// Lets the files stay until the directory above them is removed.
+    pub fn leave_to_its_parent(self) {
+        let _ = self.directory.keep();
     }
 
     /// Makes a directory for files that are neither inputs nor outputs.

@@ -29,13 +29,15 @@ pub fn upload_queues(cache_dir: &Path) -> PathBuf {
     root(cache_dir).join("uploads")
 }
 
-/// The two kinds of file that the store holds.
+/// The kinds of file that the store holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     /// The list of the entries under a key. The file is named by that key.
     List,
     /// Content. The file is named by the content's digest.
     Blob,
+    /// A precompiled header, which no entry names. Only the local store has these.
+    Precompiled,
 }
 
 impl Class {
@@ -44,6 +46,7 @@ impl Class {
         match self {
             Self::List => "records",
             Self::Blob => "blobs",
+            Self::Precompiled => "precompiled",
         }
     }
 

@@ -42,7 +42,7 @@ pub use layout::root;
 use local::Reading;
 pub use local::{Claim, Disk, Upkeep};
 #[cfg(feature = "cli")]
-pub use local::{Evictions, UPKEEP_FLAG};
+pub use local::{Evictions, Precompiled, UPKEEP_FLAG};
 pub use remote_tier::{RemoteTier, ServiceFault};
 use remote_tier::{Upload, UploadReason};
 use signing::Trust;

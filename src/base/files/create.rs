@@ -133,6 +133,16 @@ fn temporary_file(directory: &Path) -> io::Result<NamedTempFile> {
     Ok(file)
 }
 
+/// Gives a file that another program has made in `directory` the mode that our own would have.
+pub fn give_usual_mode(file: &File, directory: &Path) {
+    let for_group = if is_shared(directory) {
+        GROUP_FILE_ACCESS
+    } else {
+        0
+    };
+    set_mode(file, PRIVATE_FILE | for_group);
+}
+
 fn is_shared(directory: &Path) -> bool {
     directory.metadata().is_ok_and(|metadata| {
         metadata.permissions().mode() & SETGID_AND_GROUP_WRITE == SETGID_AND_GROUP_WRITE

@@ -27,6 +27,7 @@ const STAGE_ORDER: &[&str] = &[
     "tileiras",
     "nvlink",
     "fatbinary",
+    "precompile",
     "host compile",
     "assemble",
 ];
@@ -43,6 +44,8 @@ struct Facts {
     stats: Stats,
     churning: Vec<Churn>,
     size: u64,
+    /// The number of the precompiled headers, and their size.
+    precompiled: (u64, u64),
     evictions: Evictions,
     lack_of_room: Option<String>,
 }
@@ -53,6 +56,7 @@ pub fn show(config: &Config, format: ReportFormat, detail: Detail) {
         stats: Stats::read(&config.dir),
         churning: history::churning(&config.dir),
         size: disk.size(),
+        precompiled: disk.count_precompiled(),
         evictions: disk.evictions(),
         lack_of_room: summary::lack_of_room_for_last_build(config),
     };
@@ -106,6 +110,7 @@ fn to_json(config: &Config, facts: &Facts) -> serde_json::Value {
         "keeps_missing": facts.churning,
         "bypass_micros": stats.bypass_micros,
         "evictions": { "files": facts.evictions.files, "bytes": facts.evictions.bytes },
+        "precompiled_headers": { "files": facts.precompiled.0, "bytes": facts.precompiled.1 },
         "too_small": facts.lack_of_room.is_some(),
     })
 }
@@ -197,7 +202,12 @@ fn print_stages(stats: &Stats) {
                 stage.runs_with_parsed_headers,
                 style::size(stage.kept_bytes),
             );
-            println!("{:<28}{runs:>10}  {kept} made", "    with parsed headers");
+            let note = if stage.kept_bytes > 0 {
+                &format!("  {kept} of front ends were kept")
+            } else {
+                ""
+            };
+            println!("{:<28}{runs:>10}{note}", "    with parsed headers");
         }
     }
 }
@@ -239,6 +249,10 @@ fn print_totals(config: &Config, facts: &Facts) {
     let limit = style::limit(config.max_size);
     let limit_and_place = format!("of {limit} in {}", config.dir.display());
     print_row(BOLD, "Size", style::size(facts.size), &limit_and_place);
+    if let (count @ 1.., bytes) = facts.precompiled {
+        let files = style::count(count, "file", "files");
+        print_row(PLAIN, "  precompiled headers", style::size(bytes), &files);
+    }
     let evicted_files = style::count(facts.evictions.files, "file", "files");
     let evicted_size = style::size(facts.evictions.bytes);
     print_row(BOLD, "Evicted", evicted_size, &evicted_files);

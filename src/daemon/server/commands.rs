@@ -65,6 +65,10 @@ impl Server {
         Arc::strong_count(&self.call_tickets) - 1
     }
 
+    pub fn release(&self) {
+        self.engine.release();
+    }
+
     /// Waits for the uploads, for no longer than `limit`, and for an eviction. Uploads that have not
     /// ended by then stay in their queue.
     pub fn drain(&self, limit: Duration) {
@@ -142,6 +146,7 @@ impl Server {
             watchdog::note();
             std::thread::sleep(POLL);
         }
+        self.release();
         self.drain(upload_limit);
     }
 }

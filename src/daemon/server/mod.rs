@@ -75,6 +75,7 @@ fn run(cache_dir: &Path, address: &Address) -> io::Result<()> {
     let result = runtime.block_on(listener::listen(&server, socket, address));
     // The thread of a call that is stuck never ends, so nothing may wait for it.
     runtime.shutdown_background();
+    server.release();
     server.drain(Duration::ZERO);
     result
 }

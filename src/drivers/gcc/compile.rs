@@ -53,10 +53,10 @@ impl Prepared {
         self.action.key().and(self.text.clone())
     }
 
-    pub fn run(self, task: &mut Task) -> Result<Outcome, Stop> {
-        let mut outcome = task.run(&self.action)?;
+    /// Adds what the key was made from to the outcome of the action.
+    pub fn with_evidence(self, mut outcome: Outcome) -> Outcome {
         outcome.evidence.merge(self.evidence);
-        Ok(outcome)
+        outcome
     }
 }
 
@@ -81,7 +81,10 @@ pub fn users_source(
         adjust(key);
     }
     let texts = Vec::from_iter(prepared.text.clone());
-    true_paths::check_result(context, prepared.run(task), &texts)
+    let result = task
+        .run(&prepared.action)
+        .map(|outcome| prepared.with_evidence(outcome));
+    true_paths::check_result(context, result, &texts)
 }
 
 /// The compile, without a key.

@@ -31,6 +31,7 @@ mod fingerprint;
 mod line_numbers;
 mod module_id;
 mod parsed_headers;
+mod precompiled;
 mod split_host;
 
 #[cfg(test)]

@@ -10,11 +10,11 @@ use crate::base::codec;
 use crate::base::digest::Digest;
 use crate::base::os::as_bytes;
 use crate::cpp::markers;
+use crate::cpp::outline::{Border, Outline};
 use crate::plan::{
     Action, Arg, Artifact, Decision, FileId, Files, Forking, NeutralInput, Paths, Sharing,
 };
 use crate::run::board::Board;
-use crate::run::kept::text::{Outline, Stop};
 use crate::run::layout::Layout;
 use crate::run::session::ProgramRunner;
 
@@ -32,7 +32,7 @@ pub struct Attempt<'a> {
     /// The inputs that the tool gets in place of the action's, as it is to see them.
     pub replaced: Files,
     pub command: Command,
-    pub stops: Vec<Stop>,
+    pub stops: Vec<Border>,
     pub least_gain: usize,
     /// This names the command together with its source, whatever the source holds.
     pub name: Digest,
@@ -137,7 +137,7 @@ impl<'a> Attempt<'a> {
             action,
             forking,
             sharing,
-            stops: outline.stops(bytes, start, last),
+            stops: outline.named_borders(bytes, start, last),
             least_gain,
             name: Digest::of_parts([&start.0[..], source]),
             replaced: vec![(forking.text, text)],

@@ -30,7 +30,11 @@ impl Command {
         source_names: &[BString],
     ) -> Decision<Self> {
         let mut command = Self {
-            argv: [std::slice::from_ref(&action.command.program), &action.leading_args[..]].concat(),
+            argv: [
+                std::slice::from_ref(&action.command.program),
+                &action.leading_args[..],
+            ]
+            .concat(),
             inputs: Vec::new(),
             replaced: Vec::new(),
         };

@@ -11,10 +11,10 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, setpgid};
 
 use super::protocol;
-use super::text::Stop;
 use crate::base::digest::Digest;
 use crate::base::os::{as_bytes, lock};
 use crate::base::watchdog;
+use crate::cpp::outline::Border;
 
 /// A process answers within milliseconds, unless it has been stopped or swapped out.
 pub const LONGEST_SILENCE: Duration = Duration::from_secs(10);
@@ -23,7 +23,7 @@ const FIRST_TO_BE_KILLED: &str = "1000";
 
 /// Dropping this ends the process.
 pub struct Kept {
-    pub stop: Stop,
+    pub stop: Border,
     /// The CPU time of parsing the text up to the stop.
     pub cpu_millis: u64,
     /// A digest of the other inputs that the process may have read. `None` if it can have read none.
@@ -36,7 +36,7 @@ impl Kept {
     /// Tells the process at the other end of the socket to leave a copy, and takes that over.
     pub fn adopt(
         mut socket: UnixStream,
-        stop: Stop,
+        stop: Border,
         cpu_millis: u64,
         inputs: Option<Digest>,
     ) -> io::Result<Self> {

@@ -5,15 +5,16 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::handle::Kept;
 use super::shelf::{Shelf, Shelved};
-use super::text::Stop;
-use super::warden::{self, Warden};
+use super::warden::Warden;
 use crate::base::cancel::Cancelled;
 use crate::base::digest::Digest;
 use crate::base::in_flight::{InFlight, KeyTurn};
 use crate::base::os::lock;
+use crate::cpp::outline::Border;
 use crate::inputs::memo::Memo;
 use crate::plan::Decision;
 use crate::report::KeptProcess;
+use crate::run::process::memory::spare_memory;
 
 /// A large text has some thousands of stops, and a build's texts share most of theirs.
 const MAX_REMEMBERED_STOPS: usize = 100_000;
@@ -48,7 +49,7 @@ pub struct Route<'a> {
 
 /// A stop at which a run is to leave a process. Other runs wait for it until this is dropped.
 pub struct Goal<'a> {
-    pub stop: Stop,
+    pub stop: Border,
     /// An earlier text had this stop too.
     pub is_proven: bool,
     _turn: KeyTurn<'a>,
@@ -80,7 +81,7 @@ impl Pool {
     /// Waits for a run that is on its way to one of the stops, if that is beyond every kept process.
     /// Parsing the same text beside it would end no sooner. This waits only once, so that runs which
     /// fail to leave a process do not take turns.
-    pub fn wait_for_coming(&self, stops: &[Stop], cancelled: Cancelled) {
+    pub fn wait_for_coming(&self, stops: &[Border], cancelled: Cancelled) {
         let shelf = lock(&self.shelf);
         let mut beyond_kept = stops
             .iter()
@@ -102,7 +103,7 @@ impl Pool {
     /// `inputs` is a digest of the run's other inputs, if they are all known.
     pub fn route(
         &self,
-        all_stops: &[Stop],
+        all_stops: &[Border],
         least_gain: usize,
         inputs: Option<Digest>,
     ) -> Route<'_> {
@@ -113,11 +114,11 @@ impl Pool {
                 shelf.remove(stop.name);
             }
         }
-        let is_open = |stop: &&Stop| self.past.get(&stop.name) != Some(Past::Blocked);
+        let is_open = |stop: &&Border| self.past.get(&stop.name) != Some(Past::Blocked);
         let stops = &all_stops[..all_stops.iter().take_while(is_open).count()];
         let parent = stops.iter().rev().find_map(|stop| shelf.borrow(stop.name));
 
-        let is_proven = |stop: &Stop| self.past.get(&stop.name).is_some();
+        let is_proven = |stop: &Border| self.past.get(&stop.name).is_some();
         let last_proven = stops.iter().rev().find(|stop| is_proven(stop));
         let mut goals = Vec::new();
         let mut reached = parent.as_ref().map_or(0, |parent| parent.stop.offset);
@@ -143,7 +144,7 @@ impl Pool {
         }
     }
 
-    pub fn remember(&self, stop: &Stop, past: Past) {
+    pub fn remember(&self, stop: &Border, past: Past) {
         self.past.insert(stop.name, past, 1);
     }
 
@@ -156,7 +157,7 @@ impl Pool {
         adopt: impl FnOnce() -> Decision<Kept>,
     ) -> Decision {
         self.remember(&goal.stop, Past::Declined);
-        if warden::spare_memory().is_none_or(|spare| spare < facts.bytes) {
+        if spare_memory().is_none_or(|spare| spare < facts.bytes) {
             return Err("memory is short".into());
         }
         let no_room = "NVCACHE_KEPT_MEMORY has no room for another process";
@@ -179,6 +180,11 @@ impl Pool {
         drop(gone);
         self.remember(&goal.stop, Past::Seen);
         Ok(())
+    }
+
+    pub fn clear(&self) {
+        let gone = std::mem::take(&mut *lock(&self.shelf));
+        drop(gone);
     }
 
     pub fn discard(&self, kept: &Kept) {

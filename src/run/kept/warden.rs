@@ -6,7 +6,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -17,14 +17,13 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::shelf::Shelf;
 use crate::base::os::lock;
-use crate::run::process::memory::{free_memory, total_memory};
+use crate::base::procfs::path_for_others;
+use crate::run::process::memory::spare_memory;
 use crate::run::process::start::Start;
 
 /// This is empty on a system that the tools do not exist for.
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
-/// One part in this many of all memory must stay free.
-const PARTS_FOR_RESERVE: u64 = 8;
 
 type Request = (Start, [OwnedFd; 2], Sender<io::Result<Pid>>);
 
@@ -55,16 +54,6 @@ impl Warden {
         sent.map_err(|_| io::ErrorKind::BrokenPipe)?;
         answer.recv().map_err(io::Error::other)?
     }
-}
-
-/// The path by which another process of this user can open what we have open.
-pub fn path_for_others(file: &impl AsRawFd) -> String {
-    format!("/proc/{}/fd/{}", Pid::this(), file.as_raw_fd())
-}
-
-/// The free bytes beyond the reserve. `None` if memory is short.
-pub fn spare_memory() -> Option<u64> {
-    free_memory().checked_sub(total_memory() / PARTS_FOR_RESERVE)
 }
 
 fn serve(requests: &Receiver<Request>, shelf: &Mutex<Shelf>) {

@@ -93,6 +93,12 @@ impl Caller {
         })
     }
 
+    pub fn with_least_priority(&self) -> Self {
+        let mut modest = self.clone();
+        modest.inheritance.niceness = 19;
+        modest
+    }
+
     /// Returns how many CPUs the caller may use.
     pub fn cpus(&self) -> usize {
         let by_affinity = self.inheritance.affinity.len();

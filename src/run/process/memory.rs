@@ -5,6 +5,14 @@ use std::path::Path;
 
 use crate::base::procfs::{self, ProcFile};
 
+/// One part in this many of all memory must stay free.
+const PARTS_FOR_RESERVE: u64 = 8;
+
+/// The free bytes beyond the reserve. `None` if memory is short.
+pub fn spare_memory() -> Option<u64> {
+    free_memory().checked_sub(total_memory() / PARTS_FOR_RESERVE)
+}
+
 /// Returns the bytes of the machine, or the limit of an enclosing cgroup if that is lower.
 pub fn total_memory() -> u64 {
     let kilobytes = ProcFile::read("/proc/meminfo").number::<u64>("MemTotal:");

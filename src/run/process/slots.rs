@@ -5,7 +5,7 @@
 //! An extra needs a free CPU, free memory and, if the build has a jobserver, a token.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 
 use nix::unistd::{SysconfVar, sysconf};
 
@@ -21,6 +21,8 @@ use crate::base::watchdog;
 #[derive(Default)]
 pub struct Slots {
     load: Mutex<Load>,
+    /// How many programs run with the least priority, and with no slot.
+    pub in_background: Arc<AtomicUsize>,
 }
 
 /// What is running now, over all calls.
@@ -151,8 +153,22 @@ impl Share<'_> {
         load.running - load.waiting < self.cpus
             && load.extras < self.max_extras
             && load.alone == 0
-            && has_idle_cpu()
+            && has_idle_cpus(1, self.slots.in_background.load(Relaxed))
             && free_memory() >= demand.memory + load.promised_memory
+    }
+
+    /// Whether a CPU and this much memory would be left over once the asking stage runs too.
+    pub fn has_room_for_background(&self, memory: u64) -> bool {
+        let load = lock(&self.slots.load);
+        let has_token = |jobserver: &Jobserver| jobserver.try_take().is_some();
+        let demand = Demand {
+            memory: 2 * memory,
+            alone: false,
+        };
+        load.running + 2 <= self.cpus
+            && self.has_room_for_extra(&load, demand)
+            && has_idle_cpus(2, 0)
+            && self.jobserver.as_ref().is_none_or(has_token)
     }
 
     fn counter(&self, is_extra: bool) -> &AtomicUsize {
@@ -193,13 +209,15 @@ impl Drop for Slot<'_> {
     }
 }
 
-/// Returns whether a CPU has nothing to do, counting every process of the machine. If that cannot
-/// be found out, the answer is yes.
-fn has_idle_cpu() -> bool {
+/// Returns whether `wanted` CPUs have nothing to do, counting every process of the machine but `yielding`
+/// ones that give way to any other. If that cannot be found out, the answer is yes.
+fn has_idle_cpus(wanted: usize, yielding: usize) -> bool {
     let cpus = sysconf(SysconfVar::_NPROCESSORS_ONLN);
     match (procfs::runnable_and_all_threads(), cpus) {
         // One of the runnable threads is the one that is asking.
-        (Some((runnable, _)), Ok(Some(cpus))) => runnable <= cpus as u64,
+        (Some((runnable, _)), Ok(Some(cpus))) => {
+            runnable as usize + wanted <= cpus as usize + yielding + 1
+        }
         _ => true,
     }
 }

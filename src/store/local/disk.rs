@@ -154,7 +154,7 @@ impl Disk {
     ///
     /// If `check` finds damage, the file is removed, and the error is one that [`frame::is_damage`]
     /// recognises. After any other error the file stays.
-    fn read<T>(
+    pub(super) fn read<T>(
         &self,
         class: Class,
         name: Digest,
@@ -303,7 +303,8 @@ impl Disk {
 
     /// Scans the whole store. All lists come before all blobs.
     pub(super) fn all_files(&self) -> impl Iterator<Item = io::Result<StoredFile>> + use<> {
-        self.files(Class::List).chain(self.files(Class::Blob))
+        let of_entries = self.files(Class::List).chain(self.files(Class::Blob));
+        of_entries.chain(self.files(Class::Precompiled))
     }
 }
 

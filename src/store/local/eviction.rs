@@ -29,13 +29,15 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 pub struct Evictions {
     pub files: u64,
     pub bytes: u64,
-    /// The latest time at which any of those files had been used, in microseconds since 1970.
+    /// The latest time at which any of those files of entries had been used, in microseconds since 1970.
     pub latest_use: u64,
 }
 
 /// A file that may be evicted. The least candidate is evicted first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
+    /// Losing any other file costs only the time of parsing some headers.
+    is_of_entry: bool,
     recency: SystemTime,
     last_used: SystemTime,
     /// An import gives all its files one time, and so may an archive. Losing any file costs an
@@ -119,6 +121,7 @@ impl Disk {
         let mut oldest = BinaryHeap::new();
         self.recount(|file| {
             oldest.push(Candidate {
+                is_of_entry: file.class != Class::Precompiled,
                 recency: files::recency(file.last_used, claim.file_system_time()),
                 last_used: file.last_used,
                 class: file.class,
@@ -143,7 +146,9 @@ impl Disk {
         let last_use = since_1970.unwrap_or_default().as_micros() as u64;
         totals.files += 1;
         totals.bytes += candidate.size.0;
-        totals.latest_use = totals.latest_use.max(last_use);
+        if candidate.is_of_entry {
+            totals.latest_use = totals.latest_use.max(last_use);
+        }
         // The ledger is updated after each file, because the process may end at any moment.
         self.count_resize(candidate.size.0, 0)
     }

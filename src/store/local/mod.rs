@@ -4,6 +4,7 @@ mod claim;
 mod disk;
 mod eviction;
 mod ledger;
+mod precompiled;
 mod sweeps;
 mod upkeep;
 
@@ -11,4 +12,4 @@ pub use claim::Claim;
 pub use disk::{Disk, Reading};
 pub use upkeep::Upkeep;
 #[cfg(feature = "cli")]
-pub use {disk::JUST_USED, eviction::Evictions, upkeep::UPKEEP_FLAG};
+pub use {disk::JUST_USED, eviction::Evictions, precompiled::Precompiled, upkeep::UPKEEP_FLAG};

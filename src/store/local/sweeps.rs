@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use super::disk::{Disk, Reading, StoredFile};
+use super::precompiled::Precompiled;
 use crate::base::digest::Digest;
 use crate::store::entry::Entry;
 use crate::store::layout::{self, Class};
@@ -42,7 +43,7 @@ impl Disk {
                     removed_entries += self.clear_list(file, &should_remove, &mut needed_blobs)?;
                 }
                 Class::Blob if needed_blobs.contains(&file.name) => {}
-                Class::Blob => self.remove(Class::Blob, file.name),
+                Class::Blob | Class::Precompiled => self.remove(file.class, file.name),
             }
         }
         self.remove_abandoned_files();
@@ -102,9 +103,14 @@ impl Disk {
 
     /// Reads one file, which checks it. Returns how many incomplete entries it holds.
     fn verify_file(&self, file: &StoredFile) -> io::Result<u64> {
-        if file.class == Class::Blob {
-            self.peek_packed_blob(file.name)?;
-            return Ok(0);
+        match file.class {
+            Class::Blob => return self.peek_packed_blob(file.name).map(|_| 0),
+            Class::Precompiled => {
+                return self
+                    .open_precompiled(Precompiled::named(file.name), Reading::Peek)
+                    .map(|_| 0);
+            }
+            Class::List => {}
         }
         let list = self.list(file.name, Reading::Peek)?.unwrap_or_default();
         let incomplete = list.entries.iter().filter(|entry| !self.is_complete(entry));

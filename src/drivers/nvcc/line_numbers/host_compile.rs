@@ -14,6 +14,7 @@ use crate::cpp::positions::{self, LineBreaks};
 use crate::drivers::gcc::compile::{self, Prepared};
 use crate::drivers::gcc::compiler;
 use crate::drivers::gcc::tools::PREPROCESSED;
+use crate::drivers::nvcc::precompiled;
 use crate::engine::Task;
 use crate::plan::{Action, Artifact, Context, Fit, Key, Outcome, Stop};
 
@@ -81,7 +82,14 @@ pub fn run(task: &mut Task, prepared: Prepared) -> Result<Outcome, Stop> {
     if !stale.is_empty() && prepared.action.key().is_none() {
         return Err(choice::failed("the host compile has no key"));
     }
-    match prepared.run(task) {
+    let action = &prepared.action;
+    let result = match action.key() {
+        Some(_) => task.run_by(action, &|| false, |task, is_unwanted| {
+            precompiled::run(task, action, is_unwanted)
+        }),
+        None => task.run(action),
+    };
+    match result.map(|outcome| prepared.with_evidence(outcome)) {
         Ok(outcome)
             if outcome.run.is_some() && rule::names_stale_line(&stale, &outcome.messages) =>
         {

@@ -130,7 +130,7 @@ impl Objects {
         };
         let request = match class {
             Class::List => Exchange::new("put entries").about(name),
-            Class::Blob => Exchange::new("put blob").about(name),
+            Class::Blob | Class::Precompiled => Exchange::new("put blob").about(name),
         };
         let request = request.transferring(packed.size()).in_background();
         request.send(self.timeout, attempt).await

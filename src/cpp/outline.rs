@@ -1,15 +1,13 @@
-//! This file finds the *stops* of a preprocessed text: the offsets at which a process could be kept.
-//!
-//! Any offset would give the same result. The stops are where the text goes on in another file,
-//! because that is where the texts of two sources part.
+//! This file finds the *borders* of a preprocessed text, where it goes on in another file. Those are the
+//! places at which the texts of two sources can part, so a parse is worth keeping at one of them.
 
 use std::ops::Range;
 
+use super::markers;
 use crate::base::digest::Digest;
-use crate::cpp::markers;
 
 #[derive(Clone, Copy)]
-pub struct Stop {
+pub struct Border {
     pub offset: usize,
     /// A digest of the command and of the text up to here.
     pub name: Digest,
@@ -74,19 +72,19 @@ impl Outline {
         self.own_code.first().map_or(self.length, |own| own.start)
     }
 
-    /// The stops up to the offset `last`. `command` names all else that the process has been given.
-    pub fn stops(&self, text: &[u8], command: Digest, last: usize) -> Vec<Stop> {
-        let mut stops = Vec::new();
-        let mut previous = Stop {
+    /// The borders up to the offset `last`. `command` names all else that the parser is given.
+    pub fn named_borders(&self, text: &[u8], command: Digest, last: usize) -> Vec<Border> {
+        let mut named = Vec::new();
+        let mut previous = Border {
             offset: 0,
             name: command,
         };
         for &offset in self.borders.iter().take_while(|&&offset| offset <= last) {
             let name = Digest::of_parts([&previous.name.0, &text[previous.offset..offset]]);
-            previous = Stop { offset, name };
-            stops.push(previous);
+            previous = Border { offset, name };
+            named.push(previous);
         }
-        stops
+        named
     }
 }
 
@@ -100,8 +98,12 @@ mod tests {
     const TEXT: &str = "# 1 \"a.cu\"\n# 1 \"large.h\"\nint a, b, c, d, e, f, g, h, i, j, k;\n\
         # 1 \"own.h\"\nint l;\n# 3 \"a.cu\"\nint m, n, o, p, q, r, s, t, u, v, w, x, y, z;\n";
 
-    fn stops_of(text: &str) -> Vec<Stop> {
-        Outline::of(text.as_bytes(), b"a.cu").stops(text.as_bytes(), Digest::default(), usize::MAX)
+    fn borders_of(text: &str) -> Vec<Border> {
+        Outline::of(text.as_bytes(), b"a.cu").named_borders(
+            text.as_bytes(),
+            Digest::default(),
+            usize::MAX,
+        )
     }
 
     #[test]
@@ -122,12 +124,12 @@ mod tests {
 
     proptest! {
         #[test]
-        fn two_stops_have_one_name_only_after_the_same_bytes(
+        fn two_borders_have_one_name_only_after_the_same_bytes(
             texts in prop::array::uniform2("(# 1 \"[abc]\"\n|[xy];\n|\n){0,10}"),
         ) {
-            for first in stops_of(&texts[0]) {
+            for first in borders_of(&texts[0]) {
                 let before = texts[0].as_bytes()[..first.offset].as_bstr();
-                for second in stops_of(&texts[1]) {
+                for second in borders_of(&texts[1]) {
                     let is_same = before == &texts[1][..second.offset];
                     prop_assert_eq!(first.name == second.name, is_same);
                 }

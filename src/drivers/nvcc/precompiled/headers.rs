@@ -1,0 +1,168 @@
+//! This file holds the headers of one host source, and makes the two actions that stand for its compile:
+//! one precompiles them, and the other compiles the rest.
+
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use bstr::{BString, ByteSlice};
+use tempfile::TempDir;
+
+use super::cut;
+use crate::base::digest::Digest;
+use crate::base::fields::Label;
+use crate::base::os::{as_bytes, as_path};
+use crate::cpp::markers;
+use crate::cpp::outline::{Border, Outline};
+use crate::drivers::gcc::compiler::HostCompiler;
+use crate::plan::{Action, Arg, Artifact, Caching, Context, Decision, FileId};
+
+/// Parsing this much again costs less than a header that fewer sources can use.
+const SLACK_BYTES: usize = 32 << 10;
+/// cudafe++ puts a few declarations of its own under the source's name. No more than this is expected.
+const LONGEST_PREAMBLE: usize = 2000;
+const NEUTRAL_SOURCE: &[u8] = b"source.cu";
+/// cudafe++ writes this after all of the source's own code.
+const DEFINITION_FOR_STUB: &str = "\n#define _NV_ANON_NAMESPACE";
+
+pub struct Headers<'a> {
+    compile: &'a Action,
+    is_clang: bool,
+    source: FileId,
+    /// The host source, with a neutral name at its start if that cannot reach the object.
+    pub text: Vec<u8>,
+    /// The borders up to the end of the headers. Each one's name is the key of a precompiled header.
+    pub borders: Vec<Border>,
+}
+
+impl<'a> Headers<'a> {
+    pub fn of(
+        context: Context,
+        host: &HostCompiler,
+        compile: &'a Action,
+        source: FileId,
+        is_forced: bool,
+    ) -> Decision<Self> {
+        let mut inputs = compile.inputs.iter();
+        let (_, original) = inputs
+            .find(|(file, _)| *file == source)
+            .ok_or("the source is missing")?;
+        let original = original.bytes();
+        let first = markers::at(original, 0).ok_or("the source starts with no line marker")?;
+        let mut text = original.to_vec();
+        let next_marker = markers::all(original).nth(1);
+        if !host.traits.has_debug_info
+            && next_marker.is_some_and(|it| it.name_at.start < LONGEST_PREAMBLE)
+        {
+            text.splice(first.name_at.clone(), NEUTRAL_SOURCE.iter().copied());
+        }
+
+        let before_stub = &text[..start_of_stub(&text).unwrap_or(text.len())];
+        let outline = Outline::of(before_stub, first.name);
+        let last = outline.end_of_headers(if is_forced { 0 } else { SLACK_BYTES });
+        Ok(Self {
+            compile,
+            is_clang: host.is_clang,
+            source,
+            borders: outline.named_borders(&text, all_but_the_text(context, compile), last),
+            text,
+        })
+    }
+
+    /// The last border up to `wanted` at which the text may be cut.
+    pub fn cut_up_to(&self, wanted: Border) -> Option<Border> {
+        let end_of_marker = self.text[wanted.offset..].find_byte(b'\n')? + wanted.offset;
+        let allowed = cut::allowed(&self.text[..=end_of_marker]);
+        let is_allowed = |border: &&Border| allowed.binary_search(&border.offset).is_ok();
+        self.borders.iter().rfind(is_allowed).copied()
+    }
+
+    /// The action that precompiles the text up to `cut`, and writes the result to `output`.
+    pub fn precompiling(&self, cut: Border, output: &Path) -> Action {
+        let mut action = Action {
+            name: "precompile",
+            inputs: vec![(self.source, Artifact::new(&self.text[..cut.offset]))],
+            output_format: None,
+            caching: Caching::Never,
+            ..self.compile.clone()
+        };
+        action.replace_arg("c++", "c++-header");
+        action.replace_arg("-S", "-c");
+        let written = std::mem::take(&mut action.command.writes);
+        for arg in &mut action.command.args {
+            if matches!(arg, Arg::Path(_, file) if written.contains(file)) {
+                *arg = Arg::Text(as_bytes(output).into());
+            }
+        }
+        if self.is_clang {
+            // clang would otherwise look for the text in the workspace, which is gone by then.
+            action
+                .leading_args
+                .extend(["-Xclang", "-fmodules-embed-all-files"].map(BString::from));
+        }
+        action
+    }
+
+    /// The action that compiles the text from `cut` on. `header` is the path of the precompiled part. The
+    /// action needs the new directory in `parent` while it runs.
+    pub fn compiling_rest(
+        &self,
+        cut: Border,
+        header: &[u8],
+        parent: &Path,
+    ) -> io::Result<(Action, TempDir)> {
+        let directory = tempfile::Builder::new()
+            .prefix("nvcache-")
+            .tempdir_in(parent)?;
+        // If gcc cannot use `NAME.gch`, it looks for `NAME` itself. There is none, so it then fails.
+        let (flag, name) = if self.is_clang {
+            ("-include-pch", "headers.gch")
+        } else {
+            ("-include", "headers")
+        };
+        symlink(as_path(header), directory.path().join("headers.gch"))?;
+
+        let (first_part, rest) = self.text.split_at(cut.offset);
+        let pragmas = if self.is_clang {
+            Vec::new()
+        } else {
+            cut::lasting_pragmas(first_part)
+        };
+        let mut action = Action {
+            caching: Caching::Unkeyed,
+            ..self.compile.clone()
+        };
+        for (_, input) in action
+            .inputs
+            .iter_mut()
+            .filter(|(file, _)| *file == self.source)
+        {
+            *input = Artifact::new([&pragmas[..], rest].concat());
+        }
+        let path = directory.path().join(name);
+        action
+            .leading_args
+            .extend([flag.into(), as_bytes(&path).into()]);
+        Ok((action, directory))
+    }
+}
+
+/// A digest of the compiler and of all that it is given, but for its files.
+fn all_but_the_text(context: Context, compile: &Action) -> Digest {
+    let is_flag = |arg: &&Arg| arg.text().is_some_and(|text| text != "-S" && text != "-c");
+    let mut fields = context
+        .key(compile.command.args.iter().filter(is_flag))
+        .fields;
+    for flag in &compile.leading_args {
+        fields.flag(flag.clone());
+    }
+    // The text and the flags have tokens in place of the bases' paths.
+    fields.content(Label::Path, "the bases", context.call.bases.identity());
+    context.call.add_cwd(&mut fields);
+    fields.key("precompiled header")
+}
+
+/// The offset just after the marker under which the source includes its stub.
+fn start_of_stub(text: &[u8]) -> Option<usize> {
+    Some(text.rfind(DEFINITION_FOR_STUB)? + 1)
+}
