@@ -1,4 +1,4 @@
-"""The group of scenarios that is modelled on ggml's commits to headers that every CUDA file includes."""
+"""The groups of scenarios that are modelled on ggml's commits to headers that every CUDA file includes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import services
 from bench import Bench
 from editing import edited
-from launchers import Launcher
+from steps import Step, measure, time_steps
 from workloads import Workload
 
 # The slowest files come first, so that the two jobs end at about the same time.
@@ -58,23 +58,25 @@ DEBUG_COMMENT = "then a comment in vendors/cuda.h, with -g"
 
 
 def commits(bench: Bench) -> None:
-    """four large files of ggml after commits to common headers, also on a fresh machine and with -g"""
+    """four large files of ggml, cold and after commits to common headers"""
+    edits = [Step(scenario, commit.header, commit.apply) for scenario, commit in LOCAL_COMMITS.items()]
+    time_steps(bench, bench.ggml.only(*FILES), [Step(COLD), *edits])
+
+
+def fresh(bench: Bench) -> None:
+    """the same files after such commits on a fresh machine with a remote, and then with -g"""
     workload = bench.ggml.only(*FILES)
     plain = bench.launcher(None)
     for caches in bench.caches_by_round():
         # Plain nvcc does the same work after a commit as before, so it is timed once for each command line.
-        debug_seconds = plain.build(workload, "-g")
-        seconds = plain.build(workload)
-        for scenario in (COLD, *LOCAL_COMMITS, FRESH_MACHINE):
-            bench.results.add(scenario, plain.name, seconds)
-        bench.results.add(DEBUG_COMMENT, plain.name, debug_seconds)
-        # Each cache builds all commits in one go, so that none can do work while another is being timed.
+        bench.results.add(FRESH_MACHINE, plain.name, plain.build(workload))
+        bench.results.add(DEBUG_COMMENT, plain.name, plain.build(workload, "-g"))
         for program in caches:
-            build_commits(bench, program, workload)
+            build_on_two_machines(bench, program, workload)
 
 
-def build_commits(bench: Bench, program: str, workload: Workload) -> None:
-    """Builds the commits in order with one cache, which writes to an empty remote from the start."""
+def build_on_two_machines(bench: Bench, program: str, workload: Workload) -> None:
+    """One cache fills an empty remote, and another builds the later commits from that."""
     port = services.free_port()
     remote_settings = ("NVCACHE_REMOTE", "CCACHE_REMOTE_STORAGE", "SCCACHE_REDIS_ENDPOINT")
     remote = dict.fromkeys(remote_settings, f"redis://127.0.0.1:{port}")
@@ -85,10 +87,9 @@ def build_commits(bench: Bench, program: str, workload: Workload) -> None:
                 applied.enter_context(edited(workload.root / insertion.header, insertion.apply))
 
         first_machine = bench.launcher(program, **remote)
-        measure(bench, COLD, first_machine, workload)
-        for scenario, insertion in LOCAL_COMMITS.items():
-            commit(insertion)
-            measure(bench, scenario, first_machine, workload)
+        first_machine.build(workload)
+        commit(*LOCAL_COMMITS.values())
+        first_machine.build(workload)
         # This stops the server, which waits for its uploads.
         first_machine.empty()
         if services.valkey_is_empty(port):
@@ -101,15 +102,3 @@ def build_commits(bench: Bench, program: str, workload: Workload) -> None:
         commit(COMMENT)
         measure(bench, DEBUG_COMMENT, fresh_machine, workload, "-g")
         fresh_machine.empty()
-
-
-def measure(bench: Bench, scenario: str, tool: Launcher, workload: Workload, *flags: str) -> None:
-    """Times one build. For nvcache it also notes which stages ran, since they explain the time."""
-    if tool.kind == "nvcache":
-        tool.ask("--zero-stats")
-    bench.results.add(scenario, tool.name, tool.build(workload, *flags))
-    if tool.kind == "nvcache":
-        counts = tool.statistics()
-        if counts["calls"]["bypassed"] or counts["remote"]["errors"]:
-            raise SystemExit(f"{tool.name} bypassed a call, or could not use the remote: {counts}")
-        bench.results.notes.append(f"{scenario}: {tool.name} ran {tool.stage_runs()}.")

@@ -39,6 +39,8 @@ class Launcher:
         self.log = (self.home / "stderr").open("w")
         self.cache = self.home / "cache"
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("NVCACHE_")}
+        # This lets a run measure what a shortcut gives.
+        self.env["NVCACHE_SHORTCUTS"] = os.environ.get("NVCACHE_SHORTCUTS", "auto")
         self.env |= dict.fromkeys(("NVCACHE_DIR", "CCACHE_DIR", "SCCACHE_DIR", "KACHE_CACHE_DIR"), str(self.cache))
         self.env |= {
             "SCCACHE_SERVER_UDS": str(self.home / "run/sccache"),

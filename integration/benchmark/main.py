@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import commit_group
+import header_groups
 import history
 import local_groups
 import project_group
@@ -23,7 +24,11 @@ GROUPS = {
         local_groups.edits,
         local_groups.architecture,
         local_groups.checkout,
+        header_groups.small,
+        header_groups.extension,
+        header_groups.extensions,
         commit_group.commits,
+        commit_group.fresh,
         project_group.project,
         local_groups.wide,
         remote_groups.redis,

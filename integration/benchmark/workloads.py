@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
+import sysconfig
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +21,30 @@ GGML_FLAGS = (
 )
 # Unlike ggml, Thrust and CUB, this never expands __CUDA_ARCH_LIST__. Most of candle's others have no host side.
 CANDLE_FILES = ("moe/moe_gguf.cu",)
+# What torch.utils.cpp_extension passes.
+PYTORCH_FLAGS = (
+    *"-DTORCH_EXTENSION_NAME=extension -DTORCH_API_INCLUDE_EXTENSION_H -D__CUDA_NO_HALF_OPERATORS__".split(),
+    *"-D__CUDA_NO_HALF_CONVERSIONS__ -D__CUDA_NO_BFLOAT16_CONVERSIONS__ -D__CUDA_NO_HALF2_OPERATORS__".split(),
+    *"--expt-relaxed-constexpr --compiler-options -fPIC -std=c++17".split(),
+)
+PYTORCH_SOURCE = """#include <torch/extension.h>
+
+__global__ void NAME_kernel(const float* in, float* out, float factor, int count) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) out[i] = in[i] * factor;
+}
+
+torch::Tensor NAME(torch::Tensor in, double factor) {
+  TORCH_CHECK(in.is_cuda(), "NAME needs a CUDA tensor");
+  auto out = torch::empty_like(in);
+  int count = in.numel();
+  NAME_kernel<<<(count + 255) / 256, 256>>>(in.data_ptr<float>(), out.data_ptr<float>(), factor, count);
+  return out;
+}
+
+void bind_NAME(pybind11::module_& module) { module.def("NAME", &NAME); }
+"""
+PYTORCH_OPERATIONS = ("scale", "amplify", "attenuate", "rescale_rows", "stretch", "weigh")
 
 
 @dataclass(frozen=True)
@@ -86,3 +111,15 @@ def candle(root: Path) -> Workload:
     shutil.copytree(crate("candle-kernels", "0.11.1") / "src", root / "src")
     (root / "build").mkdir()
     return Workload(root, "src", CANDLE_FILES, ("-O3", "-std=c++17", "--expt-relaxed-constexpr"))
+
+
+def pytorch_extension(root: Path, file_count: int) -> Workload:
+    """`PYTORCH_DIR` names PyTorch's package, of which only the headers are needed."""
+    (root / "build").mkdir(parents=True)
+    files = tuple(f"{name}.cu" for name in PYTORCH_OPERATIONS[:file_count])
+    for file in files:
+        (root / file).write_text(PYTORCH_SOURCE.replace("NAME", Path(file).stem))
+    headers = Path(os.environ["PYTORCH_DIR"]) / "include"
+    directories = (headers, headers / "torch/csrc/api/include", sysconfig.get_path("include"))
+    system_headers = (word for directory in directories for word in ("-isystem", str(directory)))
+    return Workload(root, ".", files, (*PYTORCH_FLAGS, *system_headers), architectures=(90,))

@@ -232,7 +232,7 @@ fn ranks(plan: &Plan, hints: &Hints) -> Vec<u64> {
         let ranked = plan.stages.iter().zip(&ranks);
         let waiting = ranked.filter(|(later, _)| waits_for_stage(later));
         let longest_after = waiting.map(|(_, &rank)| rank).max().unwrap_or(0);
-        ranks[index] = hints.expected_cost(stage).millis + longest_after;
+        ranks[index] = hints.expected_cost(stage).millis.max(1) + longest_after;
     }
     ranks
 }

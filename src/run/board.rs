@@ -2,7 +2,7 @@
 //! made so far, and says which stages are ready to run.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 
 use crate::base::cancel::{Cancelled, POLL};
@@ -29,7 +29,7 @@ pub struct Board {
     states: Mutex<Vec<State>>,
     changed: Condvar,
     /// For each stage, the time from its start to the end of the call. The longest goes first.
-    ranks: Vec<u64>,
+    ranks: Vec<AtomicU64>,
     /// For each stage, the round in which the compiler would run it.
     rounds: Vec<usize>,
     /// The stages from this round on are no longer wanted.
@@ -46,7 +46,7 @@ impl Board {
             files: plan.files.iter().map(|_| OnceLock::new()).collect(),
             states: Mutex::new(states.collect()),
             changed: Condvar::new(),
-            ranks,
+            ranks: ranks.into_iter().map(AtomicU64::new).collect(),
             rounds,
             cutoff: AtomicUsize::new(usize::MAX),
             has_lone_rerun: AtomicBool::new(false),
@@ -87,7 +87,18 @@ impl Board {
         let is_ready = |state: &State| matches!(state, State::Needs(files) if self.has_all(files));
         let states = lock(&self.states);
         let mut others = states.iter().zip(&self.ranks);
-        others.any(|(state, &rank)| rank > self.ranks[stage] && is_ready(state))
+        let own_rank = self.ranks[stage].load(Relaxed);
+        others.any(|(state, rank)| rank.load(Relaxed) > own_rank && is_ready(state))
+    }
+
+    /// Says that no other stage waits for the rest of this one's work. It then goes last, and takes no
+    /// extra slot, which a stage that is about to be ready may need.
+    pub fn demote(&self, stage: usize) {
+        self.ranks[stage].store(0, Relaxed);
+    }
+
+    pub fn is_demoted(&self, stage: usize) -> bool {
+        self.ranks[stage].load(Relaxed) == 0
     }
 
     pub fn is_running(&self, stage: usize) -> bool {

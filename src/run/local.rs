@@ -79,6 +79,7 @@ impl<'a> LocalRun<'a> {
             demand: Demand {
                 memory: expected.memory,
                 alone: false,
+                takes_extra: !board.is_demoted(action.stage),
             },
             slot: None,
         }
@@ -267,7 +268,9 @@ impl<'a> LocalRun<'a> {
             self.slot = None;
             self.runner
                 .announce(board, stage, State::Needs(vec![wanted]));
-            board.wait_until(|_| board.file(wanted).is_some(), self.cancelled);
+            // The action's own test for cancelling may look at the board, which this wait has locked.
+            let is_over = || (self.runner.call.cancelled)() || board.is_cut_off(stage);
+            board.wait_until(|_| board.file(wanted).is_some(), &is_over);
         }
         board.file(wanted).cloned().ok_or(Stop::Cancelled)
     }

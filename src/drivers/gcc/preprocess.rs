@@ -60,6 +60,7 @@ pub fn run(task: &mut Task, action: &Action) -> Result<Outcome, Stop> {
         // Only the record needs these names, so the next stages start at once.
         if context.stage().tool == PREPROCESS {
             task.board.publish(outcome.files[0].0, &preprocessed);
+            task.board.demote(context.index);
         }
         match included_names(task, action)? {
             Some(names) => evidence.passes[0].included_names = names,

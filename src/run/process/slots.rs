@@ -64,6 +64,7 @@ pub struct Demand {
     /// Whether no other stage of the call may be running when this one starts. A stage asks for
     /// this when it runs again after the kernel killed it.
     pub alone: bool,
+    pub takes_extra: bool,
 }
 
 /// The right to run one stage. Dropping it frees the slot.
@@ -128,7 +129,7 @@ impl Share<'_> {
             return None;
         }
         let is_extra = !demand.alone && owned_in_use >= self.owned;
-        if is_extra && !self.has_room_for_extra(load, demand) {
+        if is_extra && !(demand.takes_extra && self.has_room_for_extra(load, demand)) {
             return None;
         }
         let token = match &self.jobserver {
@@ -164,6 +165,7 @@ impl Share<'_> {
         let demand = Demand {
             memory: 2 * memory,
             alone: false,
+            takes_extra: true,
         };
         load.running + 2 <= self.cpus
             && self.has_room_for_extra(&load, demand)
@@ -234,6 +236,7 @@ mod tests {
         let huge = Demand {
             memory: 1 << 60,
             alone: false,
+            takes_extra: true,
         };
         let take = |demand| share.try_take(&mut lock(&slots.load), demand);
         let first = take(huge).unwrap();
@@ -244,6 +247,7 @@ mod tests {
         let alone = Demand {
             memory: 0,
             alone: true,
+            takes_extra: true,
         };
         drop(first);
         assert!(take(alone).is_none());
