@@ -51,6 +51,8 @@ impl Directives {
                 self.skipped_from = self.skipped_from.filter(|&from| from < self.conditions);
             }
             ["define" | "undef", ..] => {}
+            // cudafe++ adds this one. It undoes its pragmas, and its content is in the header's key.
+            ["include", "\"crt/host_runtime.h\""] => {}
             ["pragma", ..] if self.skipped_from.is_some() => {}
             ["pragma", pragma @ ..] if self.conditions == 0 => self.follow_pragma(line, pragma)?,
             _ => return None,

@@ -147,7 +147,7 @@ impl<'a> Headers<'a> {
     }
 }
 
-/// A digest of the compiler and of all that it is given, but for its files.
+/// A digest of the compiler and of all that it is given, but for the files of other stages.
 fn all_but_the_text(context: Context, compile: &Action) -> Digest {
     let is_flag = |arg: &&Arg| arg.text().is_some_and(|text| text != "-S" && text != "-c");
     let mut fields = context
@@ -156,6 +156,9 @@ fn all_but_the_text(context: Context, compile: &Action) -> Digest {
     for flag in &compile.leading_args {
         fields.flag(flag.clone());
     }
+    // These are the toolkit's headers that the text includes.
+    let of_compile = compile.key().into_iter().flat_map(|key| &key.fields.0);
+    fields.0.extend(of_compile.filter(|field| field.label == Label::File).cloned());
     // The text and the flags have tokens in place of the bases' paths.
     fields.content(Label::Path, "the bases", context.call.bases.identity());
     context.call.add_cwd(&mut fields);
