@@ -37,7 +37,7 @@ impl Resources {
     /// Ends the processes that no call waits for.
     pub fn release(&self) {
         self.background.stop();
-        self.pool.clear();
+        self.pool.shrink_to(0);
     }
 
     pub fn kept(&self) -> Vec<KeptProcess> {

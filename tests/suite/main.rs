@@ -36,6 +36,7 @@ mod messages;
 mod modes;
 mod module_id;
 mod on_demand;
+mod parsed_headers;
 mod paths;
 mod position_builtins;
 mod privacy;

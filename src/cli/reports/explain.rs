@@ -170,14 +170,13 @@ fn print_call(call: &Event) {
 
 fn print_stage(stage: &StageEvent) {
     let duration = style::micros(stage.micros);
+    let is_about_headers =
+        stage.had_parsed_headers || stage.kept_bytes > 0 || stage.tool == "precompile";
     let mut outcome = match stage.outcome {
         StageOutcome::Hit => paint(GOOD, "reused"),
-        StageOutcome::Miss => format!("ran for {duration}"),
+        StageOutcome::Uncached if !is_about_headers => return,
+        StageOutcome::Miss | StageOutcome::Uncached => format!("ran for {duration}"),
         StageOutcome::OnExecutor => format!("ran remotely for {duration}"),
-        StageOutcome::Uncached if stage.had_parsed_headers || stage.kept_bytes > 0 => {
-            format!("ran for {duration}")
-        }
-        StageOutcome::Uncached => return,
     };
     if stage.had_parsed_headers {
         outcome += &format!(

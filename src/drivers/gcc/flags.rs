@@ -140,8 +140,6 @@ pub struct Traits {
     pub has_debug_info: bool,
     /// Under gcc, a `-f` flag has an effect that is not known to be plain.
     pub has_unusual_flag: bool,
-    /// A flag turns on a warning that is off by default.
-    pub adds_warnings: bool,
     /// `-D` and `-I` flags can reach the object or the messages, apart from the preprocessed text.
     pub records_macros: bool,
     /// The object or the messages can depend on the size or the text of data in inline assembly, in
@@ -168,16 +166,9 @@ impl Traits {
         let may_use_positions =
             |flag: &BString| flag.starts_with(b"-f") && !has(flag, table::NO_POSITIONS);
         let has_unusual_flag = flags.iter().any(may_use_positions);
-        let adds_warning = |flag: &BString| {
-            let adds_none = ["-Wno-", "-Wa,", "-Wl,"];
-            let is_harmless =
-                flag == "-Werror" || adds_none.iter().any(|it| flag.starts_with_str(it));
-            flag.starts_with(b"-W") && !is_harmless
-        };
         Self {
             uses_positions: has_debug_info || has_unusual_flag,
             has_unusual_flag,
-            adds_warnings: flags.iter().any(adds_warning),
             has_debug_info,
             records_macros: has_any(table::RECORDS_MACROS),
             looks_at_data: has_any(table::LOOKS_AT_DATA),

@@ -16,8 +16,11 @@ use crate::plan::{
 };
 use crate::run::board::Board;
 use crate::run::layout::Layout;
+use crate::run::process::memory::total_memory;
 use crate::run::session::ProgramRunner;
 
+/// Unless a setting says otherwise, kept processes may take one part in this many of the memory.
+const PARTS_FOR_BUDGET: u64 = 3;
 /// Parsing this much again costs less than a process that fewer texts can use.
 const SLACK_BYTES: usize = 32 << 10;
 /// A process must spare this many bytes, and one part in this many of the text, to be worth its memory.
@@ -41,6 +44,8 @@ pub struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     /// Prepares for sharing with other sources, unless that is not allowed or has gone wrong before.
     pub fn new(runner: &ProgramRunner, action: &'a Action, forking: &'a Forking) -> Decision<Self> {
+        // The budget may be another than the last call had.
+        runner.resources.pool.shrink_to(budget(runner));
         check_surroundings(runner)?;
         let mut inputs = action.inputs.iter();
         let found = inputs.find(|(file, _)| *file == forking.text);
@@ -161,6 +166,12 @@ impl<'a> Attempt<'a> {
         let digests: Vec<_> = others.map(digest_of).collect::<Option<_>>()?;
         Some(Digest::of_parts(digests))
     }
+}
+
+/// The bytes that all kept processes may take.
+pub fn budget(runner: &ProgramRunner) -> u64 {
+    let setting = runner.call.config.kept_memory;
+    setting.unwrap_or_else(|| total_memory() / PARTS_FOR_BUDGET)
 }
 
 fn check_surroundings(runner: &ProgramRunner) -> Decision {

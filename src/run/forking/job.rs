@@ -10,28 +10,25 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, budget};
 use crate::base::cancel::Cancelled;
 use crate::base::os::{as_bytes, as_path, file_name};
 use crate::base::procfs::{ProcFile, path_for_others};
 use crate::plan::Decision;
 use crate::report::{self, KeptProcess};
 use crate::run::board::Board;
-use crate::run::kept::handle::{Kept, LONGEST_SILENCE};
+use crate::run::kept::handle::{Kept, LONGEST_SILENCE, Parsed};
 use crate::run::kept::pool::{Goal, Past, Pool, Route};
 use crate::run::kept::protocol::{self, Note, Order};
 use crate::run::process::capture::{self, Capture};
 use crate::run::process::child::{self, Finished, Process};
-use crate::run::process::memory::total_memory;
 use crate::run::process::slots::Slot;
 use crate::run::session::{HeaderUse, ProgramRunner};
 use crate::run::workspace::Workspace;
 
-/// Unless a setting says otherwise, kept processes may take one part in this many of the memory.
-const PARTS_FOR_BUDGET: u64 = 3;
 /// The tool's stream holds up to this many bytes that the tool has not come to yet.
 const LOOK_AHEAD: u64 = 8192;
-const HEADERS_SPEAK: &str = "the headers cause a message, or have the tool open a file";
+const OPENS_FILE: &str = "the tool opens a file while it parses the headers";
 
 /// One run that is forked, or that is to leave a process to fork.
 pub struct Job<'a> {
@@ -61,12 +58,12 @@ impl<'a> Job<'a> {
             attempt.least_gain,
             attempt.other_inputs(board),
         );
-        let shortfall = route.is_cut_short.then(|| HEADERS_SPEAK.to_owned());
+        let shortfall = route.is_cut_short.then(|| OPENS_FILE.to_owned());
         if route.parent.is_none() && route.goals.is_empty() {
             return Err(shortfall.unwrap_or("no process is worth keeping for these headers".into()));
         }
         let header_use = HeaderUse {
-            spared_millis: route.parent.as_ref().map(|parent| parent.cpu_millis),
+            spared_millis: route.parent.as_ref().map(|parent| parent.parsed.cpu_millis),
             kept_bytes: 0,
         };
         Ok(Self {
@@ -89,7 +86,7 @@ impl<'a> Job<'a> {
         workspace: &Workspace,
         cancelled: Cancelled,
     ) -> io::Result<Option<Finished>> {
-        let (captures, streams) = capture::streams(self.runner.caller.terminal)?;
+        let (mut captures, streams) = capture::streams(self.runner.caller.terminal)?;
         let directory = self.write_order(workspace, &streams)?;
         // The path of a socket must be short, and that of the workspace need not be.
         let opened = File::open(&directory)?;
@@ -99,6 +96,9 @@ impl<'a> Job<'a> {
 
         let pid = match &self.route.parent {
             Some(parent) => {
+                for (capture, printed) in captures.iter_mut().zip(&parent.parsed.printed) {
+                    capture.bytes.clone_from(printed);
+                }
                 let forked = parent.fork(&directory);
                 drop(streams);
                 forked.inspect_err(|_| self.pool().discard(parent))?
@@ -175,13 +175,13 @@ impl<'a> Job<'a> {
             .map_err(lost)?;
         let note = Note::read_from(&mut socket).map_err(lost)?;
         while capture::read_ready(captures, Duration::ZERO) {}
-        if note.is_entangled || captures.iter().any(|it| !it.bytes.is_empty()) {
+        if note.is_entangled {
             let mut stops = self.attempt.stops.iter();
             if let Some(next) = stops.find(|stop| stop.offset as u64 + LOOK_AHEAD >= note.offset) {
                 self.pool().remember(next, Past::Blocked);
             }
             self.route.goals.clear();
-            return Err(HEADERS_SPEAK.into());
+            return Err(OPENS_FILE.into());
         }
         let is_reached = |goal: &Goal| goal.stop.offset as u64 == note.offset;
         let index = self.route.goals.iter().position(is_reached);
@@ -201,11 +201,14 @@ impl<'a> Job<'a> {
             forks: 0,
             last_use: report::now(),
         };
-        let setting = self.runner.call.config.kept_memory;
-        let budget = setting.unwrap_or_else(|| total_memory() / PARTS_FOR_BUDGET);
-        let inputs = self.attempt.other_inputs(self.board);
-        let adopt = || Kept::adopt(socket, goal.stop, cpu_millis, inputs).map_err(lost);
-        self.pool().keep(&goal, facts, budget, adopt)?;
+        let parsed = Parsed {
+            stop: goal.stop,
+            cpu_millis,
+            inputs: self.attempt.other_inputs(self.board),
+            printed: [0, 1].map(|stream| captures[stream].bytes.clone()),
+        };
+        let adopt = || Kept::adopt(socket, parsed).map_err(lost);
+        self.pool().keep(&goal, facts, budget(self.runner), adopt)?;
         self.header_use.kept_bytes += bytes;
         Ok(())
     }

@@ -21,32 +21,32 @@ pub const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 /// The kernel ends a process with this score first when it runs out of memory.
 const FIRST_TO_BE_KILLED: &str = "1000";
 
-/// Dropping this ends the process.
-pub struct Kept {
+/// How far a process has come.
+pub struct Parsed {
     pub stop: Border,
     /// The CPU time of parsing the text up to the stop.
     pub cpu_millis: u64,
     /// A digest of the other inputs that the process may have read. `None` if it can have read none.
     pub inputs: Option<Digest>,
+    /// What it has printed on its two streams, which counts as printed by each fork.
+    pub printed: [Vec<u8>; 2],
+}
+
+/// Dropping this ends the process.
+pub struct Kept {
+    pub parsed: Parsed,
     pid: Pid,
     socket: Mutex<UnixStream>,
 }
 
 impl Kept {
     /// Tells the process at the other end of the socket to leave a copy, and takes that over.
-    pub fn adopt(
-        mut socket: UnixStream,
-        stop: Border,
-        cpu_millis: u64,
-        inputs: Option<Digest>,
-    ) -> io::Result<Self> {
+    pub fn adopt(mut socket: UnixStream, parsed: Parsed) -> io::Result<Self> {
         protocol::write_number(&mut socket, 1)?;
         let pid = take_over_announced(&mut socket)?;
         let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), FIRST_TO_BE_KILLED);
         Ok(Self {
-            stop,
-            cpu_millis,
-            inputs,
+            parsed,
             pid,
             socket: Mutex::new(socket),
         })

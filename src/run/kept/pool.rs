@@ -36,7 +36,7 @@ pub enum Past {
     Seen,
     /// There was no room to keep a process here.
     Declined,
-    /// Before this stop the tool prints a message or opens a file, which a fork would not repeat.
+    /// Before this stop the tool opens a file, which a fork would not do again.
     Blocked,
 }
 
@@ -108,7 +108,8 @@ impl Pool {
         inputs: Option<Digest>,
     ) -> Route<'_> {
         let mut shelf = lock(&self.shelf);
-        let is_outdated = |kept: &Arc<Kept>| kept.inputs.is_some() && kept.inputs != inputs;
+        let is_outdated =
+            |kept: &Arc<Kept>| kept.parsed.inputs.is_some() && kept.parsed.inputs != inputs;
         for stop in all_stops {
             if shelf.get(stop.name).is_some_and(is_outdated) {
                 shelf.remove(stop.name);
@@ -121,7 +122,9 @@ impl Pool {
         let is_proven = |stop: &Border| self.past.get(&stop.name).is_some();
         let last_proven = stops.iter().rev().find(|stop| is_proven(stop));
         let mut goals = Vec::new();
-        let mut reached = parent.as_ref().map_or(0, |parent| parent.stop.offset);
+        let mut reached = parent
+            .as_ref()
+            .map_or(0, |parent| parent.parsed.stop.offset);
         for &stop in last_proven.into_iter().chain(stops.last()) {
             if stop.offset >= reached + least_gain
                 && let Some(turn) = self.coming.try_turn(stop.name)
@@ -182,13 +185,16 @@ impl Pool {
         Ok(())
     }
 
-    pub fn clear(&self) {
-        let gone = std::mem::take(&mut *lock(&self.shelf));
-        drop(gone);
+    /// Ends the least recently used processes, until the rest fit in `budget` bytes.
+    pub fn shrink_to(&self, budget: u64) {
+        while lock(&self.shelf).bytes() > budget {
+            let oldest = lock(&self.shelf).remove_oldest();
+            drop(oldest);
+        }
     }
 
     pub fn discard(&self, kept: &Kept) {
-        let gone = lock(&self.shelf).remove(kept.stop.name);
+        let gone = lock(&self.shelf).remove(kept.parsed.stop.name);
         drop(gone);
     }
 }

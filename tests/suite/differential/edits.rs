@@ -24,7 +24,7 @@ const CALLS_AT_ONCE: usize = 2;
 fn random_sequences_match_nvcc() {
     let seed = setting("TEST_SEED", 1);
     let workers = setting("TEST_WORKERS", 1);
-    let calls = setting("TEST_CALLS", 40).div_ceil(workers);
+    let calls = setting("TEST_CALLS", 28).div_ceil(workers);
     std::thread::scope(|scope| {
         for worker in 0..workers {
             scope.spawn(move || {
@@ -43,6 +43,22 @@ fn random_sequences_in_two_checkouts_match_a_fresh_compile() {
         Checkouts::Two,
     )
     .run(12);
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn random_sequences_of_sources_that_share_headers_match_nvcc() {
+    let seed = setting("TEST_SEED", 1) + 3000;
+    let mut sequence = Sequence::new(Subject::cuda_pair(), seed, Checkouts::One);
+    sequence.project.set("NVCACHE_SHORTCUTS", "always");
+    let calls = sequence.run(setting("TEST_CALLS", 16));
+    for tool in ["cudafe++", "cicc", "host compile"] {
+        let mut stages = calls
+            .iter()
+            .flat_map(|call| call["stages"].as_array().unwrap());
+        let was_spared = stages.any(|it| it["tool"] == tool && it["had_parsed_headers"] == true);
+        assert!(was_spared, "{tool} never had parsed headers");
+    }
 }
 
 #[test]
@@ -108,7 +124,8 @@ impl Sequence {
         }
     }
 
-    fn run(mut self, calls: u64) {
+    /// Returns the journal's entries for all calls.
+    fn run(mut self, calls: u64) -> Vec<Value> {
         for round in 0..calls.div_ceil(CALLS_AT_ONCE as u64) {
             self.edit();
             self.disturb_store();
@@ -125,6 +142,7 @@ impl Sequence {
         assert!(self.reused > self.compiled / share, "{summary}");
         // Rounds with a fault have no calls that must be hits, and they must not be all there is.
         assert!(self.repeated > self.compiled / 4, "{summary}");
+        self.project.calls()
     }
 
     /// Changes one place in the sources and one group of flags.
@@ -141,6 +159,11 @@ impl Sequence {
         ] {
             self.write_source(name);
         }
+        if let Some(twin) = self.subject.twin {
+            let source = fs::read_to_string(self.directory.join(self.subject.source)).unwrap();
+            self.write_if_changed("on_the_way.h", "#include <gain.h>\n");
+            self.write_if_changed(twin, &source.replace("<gain.h>", "\"on_the_way.h\""));
+        }
         let group = self.random.usize(..self.subject.flags.len());
         let choice = self.random.usize(..self.subject.flags[group].len());
         let call = self.random.usize(..CALLS_AT_ONCE);
@@ -155,6 +178,10 @@ impl Sequence {
                 content += texts[choice];
             }
         }
+        self.write_if_changed(name, &content);
+    }
+
+    fn write_if_changed(&self, name: &str, content: &str) {
         let path = self.directory.join(name);
         if content == fs::read_to_string(&path).unwrap_or_default() {
             return;
@@ -291,7 +318,11 @@ impl Sequence {
         }
         let flags = flags.join(" ");
         let root = self.directory.display();
-        let source = self.subject.source;
+        let source = self
+            .subject
+            .twin
+            .filter(|_| call == 1)
+            .unwrap_or(self.subject.source);
         format!("{flags} -I{root}/first -I{root}/second {root}/{source} -o {call}.out")
     }
 

@@ -7,6 +7,8 @@ use crate::support::*;
 pub struct Subject {
     pub compiler: PathBuf,
     pub source: &'static str,
+    /// The second call compiles a copy under this name, which comes to its headers through one of its own.
+    pub twin: Option<&'static str>,
     /// Each place in the sources, and what can stand there.
     pub places: &'static [(&'static str, &'static [&'static str])],
     /// A call takes one item from each group.
@@ -18,8 +20,16 @@ impl Subject {
         Self {
             compiler: nvcc(),
             source: "a.cu",
+            twin: None,
             places: CUDA_PLACES,
             flags: CUDA_FLAGS,
+        }
+    }
+
+    pub fn cuda_pair() -> Self {
+        Self {
+            twin: Some("another_source.cu"),
+            ..Self::cuda()
         }
     }
 
@@ -27,6 +37,7 @@ impl Subject {
         Self {
             compiler: which(compiler),
             source: "a.c",
+            twin: None,
             places: HOST_PLACES,
             flags: HOST_FLAGS,
         }

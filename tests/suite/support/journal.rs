@@ -52,6 +52,17 @@ impl Project {
         tools
     }
 
+    /// The tools that the last call ran with their headers parsed already, sorted.
+    #[track_caller]
+    pub fn spared(&self) -> Vec<String> {
+        let mut stages = self.stages();
+        stages.retain(|stage| stage["had_parsed_headers"] == true);
+        let name = |stage: &Value| stage["tool"].as_str().unwrap().to_owned();
+        let mut tools = Vec::from_iter(stages.iter().map(name));
+        tools.sort();
+        tools
+    }
+
     #[track_caller]
     fn tools_with_outcome(&self, outcomes: &[&str]) -> Vec<String> {
         let mut tools = Vec::new();

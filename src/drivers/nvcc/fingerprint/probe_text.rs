@@ -49,7 +49,8 @@ pub fn prepare(text: &[u8], positions: ShownLines) -> Vec<u8> {
         let own_file = current.as_ref().filter(|file| project.contains(file.name));
 
         if let Some(marker) = markers::at(line.text, 0) {
-            if own_file.is_some() && !project.contains(marker.name) {
+            // Nothing but the source's name stands before the second line.
+            if own_file.is_some() && !project.contains(marker.name) && output.lines > 1 {
                 output.pad();
             }
             let flags = &line.text[marker.name_at.end..];

@@ -1,7 +1,7 @@
 //! This file finds where the host source may be cut, so that its first part is precompiled.
 //!
 //! The compiler itself refuses a cut inside a declaration, so the count of braces here only spares it
-//! such attempts. What no compiler checks is the state of pragmas, which a precompiled header may lose.
+//! such attempts. What it does not check is the state of pragmas, which a precompiled header may lose.
 //! So a cut is allowed only where every pragma before it is known, and has been undone.
 
 use std::collections::BTreeMap;
@@ -10,13 +10,13 @@ use bstr::{ByteSlice, ByteVec};
 
 use crate::cpp::lexer::{self, Holds, Tokens};
 
-/// These pragmas act on the next statement alone, or mean nothing to a host compiler.
+/// These pragmas act on the next statement alone, or mean nothing to gcc.
 const STATELESS: &[&[&str]] = &[
     &["unroll"],
     &["nounroll"],
     &["GCC", "unroll"],
     &["GCC", "ivdep"],
-    &["clang", "loop"],
+    &["clang"],
     &["omp", "parallel"],
     &["omp", "for"],
     &["omp", "simd"],
@@ -62,15 +62,13 @@ impl Directives {
 
     fn follow_pragma(&mut self, line: &[u8], words: &[&str]) -> Option<()> {
         let (kind, change) = match words {
-            ["GCC" | "clang", "diagnostic", "ignored", _] => {
-                if words[0] == "GCC" && self.depth("warnings") == 0 {
+            ["GCC", "diagnostic", "ignored", _] => {
+                if self.depth("warnings") == 0 {
                     self.lasting.push_str(line);
                 }
                 return Some(());
             }
-            // A compiler passes over the other one's pragmas, so each has a count of its own.
             ["GCC", "diagnostic", change] => ("warnings", *change),
-            ["clang", "diagnostic", change] => ("clang's warnings", *change),
             ["GCC", "visibility", change, ..] => ("visibility", *change),
             ["pack", "(", change @ ("push" | "pop"), ")"] => ("packing", *change),
             ["pack", "(", "push", ",", number, ")"] if number.parse::<u8>().is_ok() => {

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use bstr::{BString, ByteSlice};
+use bstr::ByteSlice;
 use tempfile::TempDir;
 
 use super::cut;
@@ -22,12 +22,11 @@ const SLACK_BYTES: usize = 32 << 10;
 /// cudafe++ puts a few declarations of its own under the source's name. No more than this is expected.
 const LONGEST_PREAMBLE: usize = 2000;
 const NEUTRAL_SOURCE: &[u8] = b"source.cu";
-/// cudafe++ writes this after all of the source's own code.
+/// After all of the source's own code, cudafe++ writes a marker for the stub, and then this.
 const DEFINITION_FOR_STUB: &str = "\n#define _NV_ANON_NAMESPACE";
 
 pub struct Headers<'a> {
     compile: &'a Action,
-    is_clang: bool,
     source: FileId,
     /// The host source, with a neutral name at its start if that cannot reach the object.
     pub text: Vec<u8>,
@@ -62,7 +61,6 @@ impl<'a> Headers<'a> {
         let last = outline.end_of_headers(if is_forced { 0 } else { SLACK_BYTES });
         Ok(Self {
             compile,
-            is_clang: host.is_clang,
             source,
             borders: outline.named_borders(&text, all_but_the_text(context, compile), last),
             text,
@@ -94,12 +92,6 @@ impl<'a> Headers<'a> {
                 *arg = Arg::Text(as_bytes(output).into());
             }
         }
-        if self.is_clang {
-            // clang would otherwise look for the text in the workspace, which is gone by then.
-            action
-                .leading_args
-                .extend(["-Xclang", "-fmodules-embed-all-files"].map(BString::from));
-        }
         action
     }
 
@@ -115,19 +107,10 @@ impl<'a> Headers<'a> {
             .prefix("nvcache-")
             .tempdir_in(parent)?;
         // If gcc cannot use `NAME.gch`, it looks for `NAME` itself. There is none, so it then fails.
-        let (flag, name) = if self.is_clang {
-            ("-include-pch", "headers.gch")
-        } else {
-            ("-include", "headers")
-        };
         symlink(as_path(header), directory.path().join("headers.gch"))?;
 
         let (first_part, rest) = self.text.split_at(cut.offset);
-        let pragmas = if self.is_clang {
-            Vec::new()
-        } else {
-            cut::lasting_pragmas(first_part)
-        };
+        let pragmas = cut::lasting_pragmas(first_part);
         let mut action = Action {
             caching: Caching::Unkeyed,
             ..self.compile.clone()
@@ -139,10 +122,10 @@ impl<'a> Headers<'a> {
         {
             *input = Artifact::new([&pragmas[..], rest].concat());
         }
-        let path = directory.path().join(name);
+        let path = directory.path().join("headers");
         action
             .leading_args
-            .extend([flag.into(), as_bytes(&path).into()]);
+            .extend(["-include".into(), as_bytes(&path).into()]);
         Ok((action, directory))
     }
 }
@@ -158,14 +141,19 @@ fn all_but_the_text(context: Context, compile: &Action) -> Digest {
     }
     // These are the toolkit's headers that the text includes.
     let of_compile = compile.key().into_iter().flat_map(|key| &key.fields.0);
-    fields.0.extend(of_compile.filter(|field| field.label == Label::File).cloned());
+    fields.0.extend(
+        of_compile
+            .filter(|field| field.label == Label::File)
+            .cloned(),
+    );
     // The text and the flags have tokens in place of the bases' paths.
     fields.content(Label::Path, "the bases", context.call.bases.identity());
     context.call.add_cwd(&mut fields);
     fields.key("precompiled header")
 }
 
-/// The offset just after the marker under which the source includes its stub.
+/// The offset of the first marker that names the stub.
 fn start_of_stub(text: &[u8]) -> Option<usize> {
-    Some(text.rfind(DEFINITION_FOR_STUB)? + 1)
+    let end_of_marker = text.rfind(DEFINITION_FOR_STUB)?;
+    Some(text[..end_of_marker].rfind_byte(b'\n')? + 1)
 }

@@ -2,10 +2,11 @@
 //! writes begins with all the headers as plain C++, and that part is the same after an edit, and for other
 //! sources.
 //!
-//! gcc and clang save the state of their parser in such a header, so the code is that of a plain compile.
-//! Their messages need not be: a precompiled header loses some pragmas, and changes which file counts as the
-//! main one. So the result is used only if neither step has printed anything, and the shortcut is refused
-//! where a warning could be lost. `tests/suite/parsed_headers` compares the objects byte for byte.
+//! gcc saves the state of its parser in such a header, so the code is that of a plain compile. Its messages
+//! need not be, because the header loses the pragmas that turn warnings off. So a result is used only if
+//! neither step has printed anything. `tests/suite/parsed_headers` compares the objects byte for byte.
+//!
+//! clang reads declarations from a precompiled header as it needs them, and then emits code in another order.
 
 mod cut;
 mod demand;
@@ -42,7 +43,9 @@ pub fn run(task: &mut Task, compile: &Action, is_unwanted: Cancelled) -> Result<
     let call = task.context.call;
     let output = Digest::of_parts([&call.request.cwd, &call.command_line.likely_output]);
     let attempt = match IS_HOPELESS.get(&output) {
-        Some(true) => Err("the last compile of this source had messages".into()),
+        Some(true) if !task.mode.shortcuts.are_forced() => {
+            Err("the last compile of this source had messages".into())
+        }
         _ => try_with_header(task, compile),
     };
     if let Some(outcome) = task.conclude(SHORTCUT, attempt)? {
@@ -66,20 +69,14 @@ fn decide(task: &Task, host: &HostCompiler) -> Decision {
     let search = task.context.tool().headers.as_ref();
     let reason = if !task.mode.may_reuse {
         "the settings ask for a fresh compile"
+    } else if host.is_clang {
+        "clang would lay the object out in another order"
     } else if host.wrapper != Wrapper::None {
         "a wrapper stands around the host compiler"
     } else if search.is_none_or(|search| !search.forced.is_empty()) {
         "a host flag includes a header of its own"
-    } else if traits.looks_at_data
-        || traits.records_macros
-        || traits.hides_paths
-        || (traits.has_unusual_flag && !host.is_clang)
-    {
+    } else if traits.has_unusual_flag || traits.looks_at_data || traits.records_macros {
         "a host flag, such as -flto or -g3, has not been tested with it"
-    } else if host.is_clang && traits.has_debug_info {
-        "clang would write other debug information"
-    } else if host.is_clang && traits.adds_warnings {
-        "clang would leave out some warnings about the headers"
     } else {
         return Ok(());
     };

@@ -9,16 +9,21 @@ mod halves;
 mod host_source;
 mod object_file;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::line_numbers::host_compile;
 use super::tools::FATBIN_SOURCE;
 use crate::base::bypass::Reason;
+use crate::base::digest::Digest;
 use crate::drivers::gcc::compile;
 use crate::drivers::gcc::compiler::HostCompiler;
 use crate::engine::Task;
+use crate::inputs::memo::Memo;
 use crate::plan::{Artifact, FileId, Outcome, Setback, Stop};
 use halves::{Method, SHORTCUT, StandIn};
+
+/// What fatbinary writes without images, for each set of flags. The real fatbin is compared with it in the end.
+static EMPTY_FATBINS: LazyLock<Memo<Digest, Arc<Artifact>>> = LazyLock::new(|| Memo::new(100));
 
 /// `None` if the stage has to be compiled whole.
 pub fn try_compile(task: &mut Task, compiler: &HostCompiler) -> Result<Option<Outcome>, Stop> {
@@ -120,6 +125,17 @@ fn any_fatbin_source(task: &mut Task, fatbin: FileId) -> Result<Arc<Artifact>, S
     let context = task.context;
     let missing = || Reason::Fault.because("no stage makes the fatbin");
     let fatbinary = context.at(context.plan.producer(fatbin).ok_or_else(missing)?);
-    let outcome = task.run(&halves::fatbinary_without_images(fatbinary, context.index))?;
-    Ok(outcome.file(fatbin).ok_or_else(missing)?.clone())
+    let action = halves::fatbinary_without_images(fatbinary, context.index);
+    let flags = action
+        .command
+        .args
+        .iter()
+        .filter(|arg| arg.text().is_some());
+    let question = fatbinary.key(flags).fields.key(action.name);
+    if let Some(known) = EMPTY_FATBINS.get(&question) {
+        return Ok(known);
+    }
+    let empty = task.run(&action)?.file(fatbin).ok_or_else(missing)?.clone();
+    EMPTY_FATBINS.insert(question, empty.clone(), 1);
+    Ok(empty)
 }

@@ -11,6 +11,7 @@ mod stand_ins;
 mod system;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::io::SeekFrom;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 use std::{env, io, ptr, slice};
@@ -56,33 +57,34 @@ fn with_parser<T>(work: impl FnOnce(&mut Parser) -> io::Result<T>) -> Option<T> 
 pub unsafe extern "C" fn fopen(path: *const c_char, mode: *const c_char) -> *mut c_void {
     // SAFETY: The path is a C string. The reference ends before the parser can overwrite that.
     let stand_in = stand_ins::index_of(unsafe { CStr::from_ptr(path) }.to_bytes());
-    if with_parser(|parser| parser.before_opening(stand_in)) != Some(true) {
+    match with_parser(|parser| parser.before_opening(stand_in)).flatten() {
+        Some(stream) => system::open_stream(stream, FUNCTIONS),
         // SAFETY: The caller vouches for the arguments.
-        return unsafe { system::fopen64(path, mode) };
+        None => unsafe { system::fopen64(path, mode) },
     }
-    system::open_stream(StreamFunctions {
-        read,
-        write: ptr::null(),
-        seek,
-        close: ptr::null(),
-    })
 }
 
-unsafe extern "C" fn read(_cookie: *mut c_void, buffer: *mut u8, size: usize) -> isize {
+const FUNCTIONS: StreamFunctions = StreamFunctions {
+    read,
+    write: ptr::null(),
+    seek,
+    close: ptr::null(),
+};
+
+unsafe extern "C" fn read(stream: usize, buffer: *mut u8, size: usize) -> isize {
     // SAFETY: The C library hands over a buffer of this size.
     let buffer = unsafe { slice::from_raw_parts_mut(buffer, size) };
-    with_parser(|parser| parser.read(buffer)).map_or(-1, |count| count as isize)
+    with_parser(|parser| parser.read(stream, buffer)).map_or(-1, |count| count as isize)
 }
 
-/// The tool may ask where it is, but must not move.
-unsafe extern "C" fn seek(_cookie: *mut c_void, offset: *mut i64, whence: c_int) -> c_int {
-    const FROM_HERE: c_int = 1;
+unsafe extern "C" fn seek(stream: usize, offset: *mut i64, whence: c_int) -> c_int {
     // SAFETY: The C library hands over the address of a number.
     let offset = unsafe { &mut *offset };
-    let position = with_parser(|parser| match (*offset, whence) {
-        (0, FROM_HERE) => Ok(parser.offset),
-        _ => Err(io::ErrorKind::Unsupported.into()),
-    });
-    *offset = position.unwrap_or_default() as i64;
+    let target = match whence {
+        0 => SeekFrom::Start(*offset as u64),
+        1 => SeekFrom::Current(*offset),
+        _ => SeekFrom::End(*offset),
+    };
+    *offset = with_parser(|parser| parser.seek(stream, target)).unwrap_or_default() as i64;
     0
 }

@@ -3,6 +3,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::SeekFrom;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
@@ -13,12 +14,14 @@ use crate::protocol::{self, DIRECTORY_DESCRIPTOR, Note, ORDER_FILE, OWN_DIRECTOR
 use crate::stand_ins::Places;
 use crate::system::{self, Forked};
 
+/// The tool parses the first stream that it opens on its text. It opens others to quote an earlier line.
+const PARSED: usize = 0;
+
 pub struct Parser {
     /// Its stops are those that are still to come.
     order: Order,
-    /// The tool has been given its text up to here.
-    pub offset: u64,
-    has_opened_text: bool,
+    /// Where each of the streams on the text is.
+    offsets: Vec<u64>,
     /// This is closed at each stop, since a fork reads another file.
     text: Option<File>,
 }
@@ -27,41 +30,57 @@ impl Parser {
     pub fn new(directory: &[u8]) -> io::Result<Self> {
         Ok(Self {
             order: read_order(directory)?,
-            offset: 0,
-            has_opened_text: false,
+            offsets: Vec::new(),
             text: None,
         })
     }
 
-    /// Returns whether the tool is to get our stream for the file that it is about to open.
-    pub fn before_opening(&mut self, stand_in: Option<usize>) -> io::Result<bool> {
-        if !self.has_opened_text {
-            self.has_opened_text = stand_in == Some(0);
-            return Ok(self.has_opened_text);
+    /// Returns the number of a new stream, if the tool is about to open the stand-in of its text.
+    pub fn before_opening(&mut self, stand_in: Option<usize>) -> io::Result<Option<usize>> {
+        if stand_in == Some(0) {
+            self.offsets.push(0);
+            return Ok(Some(self.offsets.len() - 1));
         }
-        // What the tool learns from another file may not hold for a later run, so no copy can stay.
-        let is_other_input = |index| (1..self.order.input_count).contains(&(index as u64));
-        if !self.order.stops.is_empty() && !stand_in.is_some_and(is_other_input) {
+        // What the tool learns from any file but an input may not hold for a later run. The files that it
+        // reads before its text are its own, and are the same for every run.
+        let is_input = stand_in.is_some_and(|index| (index as u64) < self.order.input_count);
+        if !is_input && !self.offsets.is_empty() && !self.order.stops.is_empty() {
             self.send_note(true)?;
             self.order.stops.clear();
             Places::find()?.overwrite(&self.order.names);
         }
-        Ok(false)
+        Ok(None)
     }
 
-    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.order.stops.first() == Some(&self.offset) {
+    pub fn read(&mut self, stream: usize, buffer: &mut [u8]) -> io::Result<usize> {
+        let offset = self.offsets[stream];
+        if stream == PARSED && self.order.stops.first() == Some(&offset) {
             self.pass_stop()?;
         }
-        let up_to_stop = self.order.stops.first().map(|stop| stop - self.offset);
-        let wanted = up_to_stop.unwrap_or(u64::MAX).min(buffer.len() as u64);
+        // No stream may hold a byte from beyond the next stop, since a fork has other bytes there.
+        let end = self.order.stops.first().copied().unwrap_or(u64::MAX);
+        let wanted = end.saturating_sub(offset).min(buffer.len() as u64);
         let text = match &self.text {
             Some(text) => text,
             None => self.text.insert(File::open(as_path(&self.order.text))?),
         };
-        let count = text.read_at(&mut buffer[..wanted as usize], self.offset)?;
-        self.offset += count as u64;
+        let count = text.read_at(&mut buffer[..wanted as usize], offset)?;
+        self.offsets[stream] += count as u64;
         Ok(count)
+    }
+
+    /// The stream that is parsed may only be asked where it is.
+    pub fn seek(&mut self, stream: usize, target: SeekFrom) -> io::Result<u64> {
+        let offset = &mut self.offsets[stream];
+        let new = match target {
+            SeekFrom::Current(0) => Some(*offset),
+            _ if stream == PARSED => None,
+            SeekFrom::Start(new) => Some(new),
+            SeekFrom::Current(step) => offset.checked_add_signed(step),
+            SeekFrom::End(_) => None,
+        };
+        *offset = new.ok_or(io::ErrorKind::Unsupported)?;
+        Ok(*offset)
     }
 
     /// This returns in the process that called it, and in each fork of the copy that it leaves.
@@ -85,7 +104,7 @@ impl Parser {
         // These are the standard streams, the order's directory, and the listing itself.
         let usual_descriptors = DIRECTORY_DESCRIPTOR as usize + 2;
         let note = Note {
-            offset: self.offset,
+            offset: self.offsets[PARSED],
             is_entangled: has_opened_file
                 || count_in("/proc/self/fd")? > usual_descriptors
                 || count_in("/proc/self/task")? > 1,

@@ -3,11 +3,11 @@
 
 use std::ffi::{c_char, c_int, c_long, c_ulong, c_void};
 use std::fs::{File, OpenOptions};
+use std::io;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::parent_id;
 use std::path::Path;
-use std::{io, ptr};
 
 /// NVIDIA's tools exist for two architectures. The other numbers here are the same on both.
 const SYS_CLONE: c_long = if cfg!(target_arch = "x86_64") {
@@ -26,16 +26,16 @@ const CLOCKS_PER_MILLISECOND: u64 = 1000;
 /// This is the C library's `cookie_io_functions_t`.
 #[repr(C)]
 pub struct StreamFunctions {
-    pub read: unsafe extern "C" fn(*mut c_void, *mut u8, usize) -> isize,
+    pub read: unsafe extern "C" fn(usize, *mut u8, usize) -> isize,
     pub write: *const c_void,
-    pub seek: unsafe extern "C" fn(*mut c_void, *mut i64, c_int) -> c_int,
+    pub seek: unsafe extern "C" fn(usize, *mut i64, c_int) -> c_int,
     pub close: *const c_void,
 }
 
 unsafe extern "C" {
     /// This is the C library's `fopen` under its other name.
     pub fn fopen64(path: *const c_char, mode: *const c_char) -> *mut c_void;
-    fn fopencookie(cookie: *mut c_void, mode: *const c_char, it: StreamFunctions) -> *mut c_void;
+    fn fopencookie(cookie: usize, mode: *const c_char, it: StreamFunctions) -> *mut c_void;
     fn __fsetlocking(stream: *mut c_void, kind: c_int) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
     fn prctl(option: c_int, ...) -> c_int;
@@ -82,10 +82,11 @@ pub fn fork_sibling() -> io::Result<Forked> {
     Ok(Forked::New)
 }
 
-pub fn open_stream(functions: StreamFunctions) -> *mut c_void {
-    // SAFETY: The functions have the types that the C library expects, and need no cookie.
+/// The functions get `stream` as their first argument.
+pub fn open_stream(stream: usize, functions: StreamFunctions) -> *mut c_void {
+    // SAFETY: The functions have the types that the C library expects.
     unsafe {
-        let stream = fopencookie(ptr::null_mut(), c"r".as_ptr(), functions);
+        let stream = fopencookie(stream, c"r".as_ptr(), functions);
         if !stream.is_null() {
             // The tool reads a byte at a time, and such a stream would take a lock for each.
             __fsetlocking(stream, FSETLOCKING_BYCALLER);

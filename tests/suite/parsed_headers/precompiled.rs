@@ -1,0 +1,135 @@
+//! A host compile on a precompiled header gives what a plain one would, and the header is only a guest in
+//! the store.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::*;
+
+fn stored_headers(project: &Project) -> Vec<PathBuf> {
+    files_under(&project.cache.join("v1/precompiled"))
+}
+
+fn used_one(project: &Project) -> bool {
+    project.spared().contains(&"host compile".into())
+}
+
+/// The header has what a precompiled one must carry over: unnamed types, lambdas, statics that need
+/// initialising, templates that are instantiated later, and a counter.
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn the_object_is_that_of_a_plain_compile() {
+    let header = "#include <functional>
+#include <map>
+#include <string>
+static struct { int a = __COUNTER__; } unnamed;
+enum { ANONYMOUS = 3 };
+inline std::map<int, std::string> names{{1, \"one\"}};
+inline std::function<int(int)> adder(int n) { static int calls; return [n](int x) { return x + n + ++calls; }; }
+#pragma pack(push, 1)
+struct Packed { char c; long l; };
+#pragma pack(pop)
+struct Base { virtual ~Base() {} virtual const char* name() const { return typeid(*this).name(); } };
+";
+    let source = "#include \"host.h\"
+static struct { char c; long l; int a = __COUNTER__; } later;
+struct Derived : Base {};
+long total(int i) { auto f = [&] { return names[i].size() + sizeof(Packed) + sizeof later + later.a; }; return f() + adder(ANONYMOUS)(unnamed.a); }
+Base* make() { return new Derived; }
+";
+    let project = project();
+    project.write("host.h", header);
+    project.write("a.cu", source);
+    for flags in ["-O0", "-O3", "-g -O1"] {
+        project.same(first(&format!("-std=c++17 {flags} -c")));
+        assert!(used_one(&project), "{flags}: {}", project.cli("explain"));
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_pragma_in_a_header_still_acts_on_the_source() {
+    let project = project();
+    let source = "#include \"host.h\"
+struct Late { char c; long l; };
+long size(int unused) { return sizeof(Late); }
+";
+    project.write("a.cu", source);
+    for (pragma, flags) in [
+        ("pack(1)", ""),
+        ("GCC visibility push(hidden)", ""),
+        ("GCC diagnostic warning \"-Wunused-parameter\"", ""),
+        (
+            "GCC diagnostic ignored \"-Wunused-parameter\"",
+            "-Xcompiler -Wunused-parameter",
+        ),
+    ] {
+        project.write("host.h", format!("#pragma {pragma}\nint declared();\n"));
+        project.same(first(&format!("{flags} -c")));
+        assert!(used_one(&project) || pragma.contains("warning"), "{pragma}");
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn no_warning_about_a_header_is_lost() {
+    let project = project();
+    project.write(
+        "host.h",
+        "static inline int idle() { return 1; }\nstatic int spare() { return 2; }\n",
+    );
+    project.write("a.cu", "#include \"host.h\"\nint used() { return 3; }\n");
+    let args = first("-Xcompiler -Wall -c");
+    assert!(text(&project.plain(&args)["stderr"]).contains("unused-function"));
+    project.same(&args);
+    assert_explained(&project, "the compile has messages");
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn it_counts_towards_the_limit_goes_first_and_never_travels() {
+    let mut project = project();
+    let remote = project.home.path().join("remote");
+    project.set("NVCACHE_REMOTE", format!("file://{}", remote.display()));
+    project.prime(&first("-c"));
+    project.cli("export ../bundle");
+    project.cli("--stop-server");
+    let size = |files: &[PathBuf]| {
+        files
+            .iter()
+            .map(|file| file.metadata().unwrap().len())
+            .sum::<u64>()
+    };
+    let (of_headers, of_entries) = (
+        size(&stored_headers(&project)),
+        size(&project.stored_files()),
+    );
+    assert!(of_headers > 10 * of_entries);
+    assert_eq!(project.stats()["cache_size"], of_headers + of_entries);
+    for travelled in [files_under(&remote), vec![project.path("../bundle")]] {
+        assert!((1..2 * of_entries).contains(&size(&travelled)));
+    }
+
+    // The damage is found before the compiler can read it.
+    let damaged = &stored_headers(&project)[0];
+    let mut bytes = fs::read(damaged).unwrap();
+    bytes[of_headers as usize / 2] ^= 1;
+    fs::write(damaged, bytes).unwrap();
+    project.write("a.cu", FIRST.replace("<<<1", "<<<2"));
+    project.same(first("-c"));
+    assert!(!used_one(&project), "{}", project.cli("explain"));
+    assert!(!damaged.exists());
+
+    project.write("a.cu", FIRST.replace("<<<1", "<<<3"));
+    project.prime(&first("-c"));
+    assert!(used_one(&project));
+    let entries = project.stored_files();
+    project.age_stored_files(30);
+    project
+        .set("NVCACHE_MAX_SIZE", of_headers.to_string())
+        .cli("trim");
+    assert_eq!(
+        (project.stored_files(), stored_headers(&project)),
+        (entries, vec![])
+    );
+}
