@@ -7,9 +7,11 @@ use crate::base::digest::Digest;
 use crate::base::fields::{Fields, Label};
 use crate::base::os::Env;
 
+/// gcc and clang take the date and the time from this variable. No other tool reads it.
+pub const FIXED_TIME: &str = "SOURCE_DATE_EPOCH";
+
 /// These change what a tool makes of the same arguments and inputs, so they are in every key.
 pub const OF_TOOLS: &[&str] = &[
-    "SOURCE_DATE_EPOCH",
     "LD_PRELOAD",
     "LD_AUDIT",
     "NV_NVVM_VERSION",
@@ -22,9 +24,10 @@ pub const OF_TOOLS: &[&str] = &[
     "CCC_OVERRIDE_OPTIONS",
 ];
 
-/// These choose the stages, programs and headers. A stage's key holds what was chosen, so only the
+/// These choose the stages, programs, headers and dates. A stage's key holds what was chosen, so only the
 /// record's key needs them.
 pub const OF_THE_PLAN: &[&str] = &[
+    FIXED_TIME,
     "NVCC_PREPEND_FLAGS",
     "NVCC_APPEND_FLAGS",
     "NVCC_CCBIN",

@@ -1,5 +1,5 @@
-//! This file runs an action that no call waits for, on a CPU that would otherwise be idle. One such action
-//! runs at a time, with the least priority, and it is killed when memory runs short or the server stops.
+//! This file runs an *errand*: actions that no call waits for, on a CPU that would otherwise be idle. One errand
+//! runs at a time, with the least priority. It is killed when memory runs short or the server stops.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -15,18 +15,23 @@ use super::process::memory::spare_memory;
 use crate::base::os::{Env, lock};
 use crate::report::{self, Running};
 
-/// This is told the CPU time of a run that has succeeded and printed nothing, or else `None`.
-pub type OnEnd = Box<dyn FnOnce(Option<u64>) + Send>;
+/// This gets the CPU time of each action, if all have succeeded and printed nothing.
+pub type OnSuccess = Box<dyn FnOnce(&[u64]) + Send>;
 
-/// All that an action needs, once its call has ended.
-pub struct Errand {
+/// One action, in a form that outlasts its call.
+pub struct Step {
     pub program: PathBuf,
     pub argv: Vec<BString>,
     pub cwd: PathBuf,
     pub env: Env,
+}
+
+/// The actions that run one after the other, and all that they need.
+pub struct Errand {
+    pub steps: Vec<Step>,
     pub caller: Caller,
     /// This holds the inputs.
-    pub scratch: TempDir,
+    pub _scratch: TempDir,
     pub source: String,
     pub label: String,
 }
@@ -45,7 +50,7 @@ impl Background {
     }
 
     /// Returns whether the errand has been started. `count` is one higher while it runs.
-    pub fn start(&self, errand: Errand, count: Arc<AtomicUsize>, on_end: OnEnd) -> bool {
+    pub fn start(&self, errand: Errand, count: Arc<AtomicUsize>, on_success: OnSuccess) -> bool {
         let mut current = lock(&self.current);
         if current
             .as_ref()
@@ -63,14 +68,16 @@ impl Background {
         let builder = thread::Builder::new().name("nvcache background".into());
         let thread = builder.spawn(move || {
             count.fetch_add(1, Relaxed);
-            on_end(errand.run(&must_stop));
+            if let Some(millis) = errand.run(&must_stop) {
+                on_success(&millis);
+            }
             count.fetch_sub(1, Relaxed);
         });
         *current = thread.ok().map(|thread| (thread, running));
         current.is_some()
     }
 
-    /// Kills the action, and waits until its files are gone.
+    /// Kills the errand, and waits until its files are gone.
     pub fn stop(&self) {
         self.must_stop.store(true, Relaxed);
         if let Some((thread, _)) = lock(&self.current).take() {
@@ -80,19 +87,21 @@ impl Background {
 }
 
 impl Errand {
-    fn run(self, must_stop: &AtomicBool) -> Option<u64> {
-        let process = Process {
-            program: &self.program,
-            argv: &self.argv,
-            cwd: &self.cwd,
-            env: &self.env,
-            inherited: &[],
-        };
+    fn run(&self, must_stop: &AtomicBool) -> Option<Vec<u64>> {
+        let caller = self.caller.with_least_priority();
         let is_unwanted = || must_stop.load(Relaxed) || spare_memory().is_none();
-        let finished = process.run(&self.caller.with_least_priority(), &is_unwanted);
-        drop(self.scratch);
-        let finished = finished.ok()??;
-        let is_silent = finished.stdout.is_empty() && finished.stderr.is_empty();
-        (finished.status.success() && is_silent).then_some(finished.cpu_millis)
+        let run_step = |step: &Step| {
+            let process = Process {
+                program: &step.program,
+                argv: &step.argv,
+                cwd: &step.cwd,
+                env: &step.env,
+                inherited: &[],
+            };
+            let finished = process.run(&caller, &is_unwanted).ok()??;
+            let is_silent = finished.stdout.is_empty() && finished.stderr.is_empty();
+            (finished.status.success() && is_silent).then_some(finished.cpu_millis)
+        };
+        self.steps.iter().map(run_step).collect()
     }
 }

@@ -47,7 +47,7 @@ struct Ran {
 
 /// Why there is no forked run to use.
 enum NoFork {
-    /// Nothing has run, and nothing would in another attempt.
+    /// Another attempt would be no use.
     Refused(String),
     ThrownAway(String),
     Stopped(Stop),
@@ -91,7 +91,7 @@ impl<'a> LocalRun<'a> {
             Some(ran) => ran,
             None => self.run_once(None)?,
         };
-        if ran.got_sigkill && self.slot.as_ref().is_some_and(|slot| slot.is_extra) {
+        if ran.got_sigkill && self.is_in_extra_slot() {
             let news = "was killed by SIGKILL, perhaps for memory; running it again alone";
             self.activity.warn(format!("{} {news}", action.name));
             self.demand.alone = true;
@@ -112,6 +112,10 @@ impl<'a> LocalRun<'a> {
         );
         outcome.run = Some(run);
         Ok(outcome)
+    }
+
+    fn is_in_extra_slot(&self) -> bool {
+        self.slot.as_ref().is_some_and(|slot| slot.is_extra)
     }
 
     /// Waits for a slot unless the stage has one, and announces that the stage runs.
@@ -232,7 +236,10 @@ impl<'a> LocalRun<'a> {
         let mut job = job.map_err(NoFork::Refused)?;
         let mut ran = match self.run_once(Some(&mut job)) {
             Err(Stop::Bypass(fault)) => return Err(NoFork::ThrownAway(fault.detail)),
-            Ok(ran) if ran.got_sigkill => return Ok(ran),
+            Ok(ran) if ran.got_sigkill && self.is_in_extra_slot() => return Ok(ran),
+            Ok(ran) if ran.got_sigkill => {
+                return Err(NoFork::Refused("the fork was killed".into()));
+            }
             ran => ran?,
         };
 
@@ -241,15 +248,10 @@ impl<'a> LocalRun<'a> {
             let content = self.wait_for_input(input.file)?;
             verdict = forking::result::restore(outcome, input, &content, runner.scratch);
         }
-        if let Err(reason) =
-            verdict.and_then(|()| forking::result::check(&job.attempt, &ran.result))
-        {
-            runner
-                .resources
-                .pool
-                .refusals
-                .insert(job.attempt.name, reason.clone(), 1);
-            return Err(NoFork::ThrownAway(reason));
+        let verdict = verdict.and_then(|()| forking::result::check(&job.attempt, &ran.result));
+        if let Err(flaw) = verdict {
+            job.remember_refusal(&flaw);
+            return Err(NoFork::ThrownAway(flaw.reason));
         }
         if let Some(reason) = job.shortfall {
             self.report_refusal(reason);

@@ -1,7 +1,7 @@
 //! This file defines how the engine has an action run. Its unit tests put a stand-in here.
 
 use super::activity::Activity;
-use super::background::{Errand, OnEnd};
+use super::background::{Errand, OnSuccess, Step};
 use super::board::{Board, State};
 use super::local::LocalRun;
 use super::on_executor;
@@ -28,9 +28,9 @@ pub trait Runner: Sync {
         board.set_state(stage, state);
     }
 
-    /// Starts an action that no call waits for, if a CPU would stay idle beside the stage's own work. The
-    /// action must name its outputs itself. Returns whether it has been started.
-    fn start_in_background(&self, _action: &Action, _on_end: OnEnd) -> bool {
+    /// Starts actions that no call waits for, if a CPU would stay idle beside their stage's own work. They run
+    /// in order, and must name their outputs themselves. Returns whether they have been started.
+    fn start_in_background(&self, _actions: &[Action], _on_success: OnSuccess) -> bool {
         false
     }
 
@@ -59,14 +59,17 @@ impl Runner for ProgramRunner<'_> {
         self.announce(board, stage, state);
     }
 
-    fn start_in_background(&self, action: &Action, on_end: OnEnd) -> bool {
+    fn start_in_background(&self, actions: &[Action], on_success: OnSuccess) -> bool {
         let background = &self.resources.background;
         let count = self.resources.slots.in_background.clone();
-        let expected = self.hints.expected_cost(&self.plan.stages[action.stage]);
+        let expected = self
+            .hints
+            .expected_cost(&self.plan.stages[actions[0].stage]);
         self.call.is_in_server()
             && background.running().is_none()
             && self.slots.has_room_for_background(expected.memory)
-            && errand(self, action).is_some_and(|errand| background.start(errand, count, on_end))
+            && errand(self, actions)
+                .is_some_and(|errand| background.start(errand, count, on_success))
     }
 
     fn allows_threads(&self, stage_count: usize) -> bool {
@@ -78,22 +81,27 @@ impl Runner for ProgramRunner<'_> {
     }
 }
 
-/// Prepares the action in a directory that outlasts the call's own.
-fn errand(runner: &ProgramRunner, action: &Action) -> Option<Errand> {
+/// Prepares the actions in a directory that outlasts the call's own.
+fn errand(runner: &ProgramRunner, actions: &[Action]) -> Option<Errand> {
     let scratch = make_scratch(&runner.call.temporary_directory()).ok()?;
-    let workspace = Workspace::under(scratch.path(), runner, action, None).ok()?;
-    let (cwd, mut env) = workspace.directory_and_environment();
-    env.set("TMPDIR", as_bytes(scratch.path()));
-    let argv = workspace.layout.argv();
-    workspace.leave_to_its_parent();
+    let mut steps = Vec::new();
+    for action in actions {
+        let workspace = Workspace::under(scratch.path(), runner, action, None).ok()?;
+        let (cwd, mut env) = workspace.directory_and_environment();
+        env.set("TMPDIR", as_bytes(scratch.path()));
+        steps.push(Step {
+            program: action.program.clone(),
+            argv: workspace.layout.argv(),
+            cwd,
+            env,
+        });
+        workspace.leave_to_its_parent();
+    }
     Some(Errand {
-        program: action.program.clone(),
-        argv,
-        cwd,
-        env,
+        steps,
         caller: runner.caller.clone(),
-        scratch,
+        _scratch: scratch,
         source: runner.call.title(runner.plan).to_string(),
-        label: action.label(),
+        label: actions.first()?.label(),
     })
 }

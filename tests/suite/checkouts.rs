@@ -126,3 +126,29 @@ fn a_path_that_only_the_fatbin_holds_is_never_shared() {
     assert!(project.reused().contains(&"host compile".into()));
     assert!(first.contains_str("work/first") && other.contains_str("work/other"));
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_link_to_the_toolkit_reruns_nothing_if_the_flags_name_its_real_headers() {
+    let mut project = Project::new(KERNEL);
+    let toolkit = project
+        .nvcc
+        .ancestors()
+        .nth(2)
+        .unwrap()
+        .canonicalize()
+        .unwrap();
+    let mut files = files_under(&toolkit).into_iter();
+    let header = files
+        .find(|file| file.ends_with("include/cuda_runtime.h"))
+        .unwrap();
+    let args = format!("-isystem {} {OBJECT}", header.parent().unwrap().display());
+    project.nvcc = toolkit.join("bin/nvcc");
+    project.set("NVCACHE_BASEDIRS", "auto").prime(&args);
+
+    let link = project.home.path().join("cuda");
+    std::os::unix::fs::symlink(toolkit, &link).unwrap();
+    project.nvcc = link.join("bin/nvcc");
+    project.same(&args);
+    assert!(project.ran().is_empty(), "{}", project.cli("explain"));
+}

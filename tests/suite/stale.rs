@@ -394,3 +394,20 @@ fn a_header_that_only_the_compile_reads() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_fixed_time_reruns_only_what_can_show_it() {
+    let mut project = Project::new(KERNEL);
+    project.set("SOURCE_DATE_EPOCH", "1000").prime(OBJECT);
+    project.set("SOURCE_DATE_EPOCH", "2000").same(OBJECT);
+    assert_eq!(project.last_call()["outcome"], "hit");
+
+    // The preprocessor leaves this pragma as it is, and no file names the macro.
+    project.nvcc = which("gcc");
+    let source = "#define JOIN(a, b) a##b\n#pragma message JOIN(__TI, ME__)\n";
+    project.write("a.c", source);
+    notices(&mut project, "-c a.c", |project| {
+        project.set("SOURCE_DATE_EPOCH", "3000");
+    });
+}

@@ -179,10 +179,13 @@ fn print_stage(stage: &StageEvent) {
         StageOutcome::OnExecutor => format!("ran remotely for {duration}"),
     };
     if stage.had_parsed_headers {
-        outcome += &format!(
-            ", spared {} by parsed headers",
-            style::millis(stage.saved_millis)
-        );
+        let spared = style::millis(stage.saved_millis);
+        let kind = if stage.tool == "host compile" {
+            "precompiled"
+        } else {
+            "parsed"
+        };
+        outcome += &format!(", spared {spared} by {kind} headers");
     }
     if stage.kept_bytes > 0 {
         outcome += &format!(", kept {} of parsed headers", style::size(stage.kept_bytes));

@@ -21,6 +21,7 @@ use crate::inputs::{includes, read_regular_file};
 use crate::plan::{
     Action, Arg, Artifact, Aside, Caching, CheckoutPaths, Context, Evidence, FileId, Files, Form,
     Key, NewEntry, Outcome, Proviso, QuotedInto, Quotes, Stop, WORKSPACE_TOKEN, is_intermediate,
+    variables,
 };
 
 /// All objects get one name, so that an object's path is no part of the compile's key.
@@ -232,6 +233,12 @@ pub fn key(
     for (path, digest) in headers {
         key.fields
             .content(Label::File, call.bases.portable(path), *digest);
+    }
+    if let Some(time) = call.request.env.get(variables::FIXED_TIME)
+        && (host.is_clang || hidden_inputs::may_expand_macros_later(text.bytes()))
+    {
+        key.fields
+            .text(Label::Variable, variables::FIXED_TIME, time);
     }
     let messages = Digest::of(&codec::encode(&preprocessed.messages));
     let name = "the preprocessor's messages";

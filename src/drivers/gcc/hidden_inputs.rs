@@ -37,6 +37,29 @@ pub fn changes_target_macros(text: &[u8]) -> bool {
     })
 }
 
+/// Whether gcc's compile may expand a macro that its `-E` has not, such as `__TIME__`. Only a pragma can
+/// lead to that, and these are known not to.
+pub fn may_expand_macros_later(text: &[u8]) -> bool {
+    const HARMLESS: &[&str] = &[
+        "GCC diagnostic ",
+        "GCC visibility ",
+        "GCC push_options",
+        "GCC pop_options",
+        // These count only where they change the target's macros.
+        "GCC target",
+        "GCC optimize",
+        // gcc passes over these, which are for other compilers.
+        "clang ",
+        "hd_warning_disable",
+        "nv_",
+        "unroll",
+    ];
+    let mut pragmas = lexer::code_lines(text)
+        .filter_map(|line| line.text.trim_ascii_start().strip_prefix(b"#pragma "));
+    pragmas.any(|pragma| !HARMLESS.iter().any(|known| pragma.starts_with_str(known)))
+        || changes_target_macros(text)
+}
+
 /// Whether the assembler may be told to read a file, with `.incbin` or `.include`.
 pub fn has_assembler_input(text: &[u8]) -> bool {
     let literals = joined_literals(text);

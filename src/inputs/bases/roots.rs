@@ -80,14 +80,19 @@ pub fn discover(places: &Places, listed: &[&Path]) -> Vec<(Role, PathBuf)> {
     // The build's top is found before the toolkit is added to the known tops, because the toolkit
     // can be a whole conda environment with the build inside.
     let build = tops.above(places.cwd_name);
+    let named = named_directories(places);
     let toolkit = places.program.parent().and_then(Path::parent);
-    if let Some(toolkit) = toolkit.filter(|toolkit| !tops.is_shared(toolkit)) {
+    let toolkit = toolkit.filter(|toolkit| !tops.is_shared(toolkit));
+    // If the flags name the toolkit by its real path, the headers have that one, however nvcc was called.
+    let real = toolkit.and_then(|toolkit| toolkit.canonicalize().ok());
+    let real = real.filter(|real| !tops.is_shared(real));
+    let real = real.filter(|real| named.iter().any(|directory| directory.starts_with(real)));
+    if let Some(toolkit) = real.as_deref().or(toolkit) {
         tops.known.push(toolkit.into());
         roots.push((Role::Toolkit, toolkit.into()));
     }
     roots.extend(build.map(|top| (Role::Build, top.directory)));
 
-    let named = named_directories(places);
     let found: Vec<Top> = named.iter().filter_map(|it| tops.above(it)).collect();
     let directories: HashSet<&Path> = found.iter().map(|top| &*top.directory).collect();
     let mut others = 0;
@@ -103,6 +108,12 @@ pub fn discover(places: &Places, listed: &[&Path]) -> Vec<(Role, PathBuf)> {
             others += 1;
         }
     }
+    let is_new = |link: &&Path| roots.iter().all(|(_, root)| root != link);
+    roots.extend(
+        toolkit
+            .filter(is_new)
+            .map(|link| (Role::Other(others), link.into())),
+    );
     roots
 }
 

@@ -54,7 +54,14 @@ impl<'a> Attempt<'a> {
         let layout = Layout::new(action, runner.plan, runner.call, b"");
         let text = layout.as_tool_sees(forking.text, input);
 
-        let refusal = |attempt: &Self| runner.resources.pool.refusals.get(&attempt.name);
+        let refusal = |attempt: &Self| {
+            let mut names = attempt
+                .stops
+                .iter()
+                .map(|stop| stop.name)
+                .chain([attempt.name]);
+            names.find_map(|name| runner.resources.pool.refusals.get(&name))
+        };
         if let Some(sharing) = &forking.sharing
             && let Some(shared) = Self::shared(runner, action, forking, sharing, text.bytes())
             && refusal(&shared).is_none()

@@ -11,9 +11,11 @@ use std::time::Duration;
 use nix::unistd::Pid;
 
 use super::attempt::{Attempt, budget};
+use super::result::Flaw;
 use crate::base::cancel::Cancelled;
 use crate::base::os::{as_bytes, as_path, file_name};
 use crate::base::procfs::{ProcFile, path_for_others};
+use crate::cpp::outline::Border;
 use crate::plan::Decision;
 use crate::report::{self, KeptProcess};
 use crate::run::board::Board;
@@ -28,7 +30,7 @@ use crate::run::workspace::Workspace;
 
 /// The tool's stream holds up to this many bytes that the tool has not come to yet.
 const LOOK_AHEAD: u64 = 8192;
-const OPENS_FILE: &str = "the tool opens a file while it parses the headers";
+const ENTANGLED: &str = "the tool opens a file or starts a thread while it parses the headers";
 
 /// One run that is forked, or that is to leave a process to fork.
 pub struct Job<'a> {
@@ -36,6 +38,8 @@ pub struct Job<'a> {
     board: &'a Board,
     pub attempt: Attempt<'a>,
     route: Route<'a>,
+    /// The process learns its true names here.
+    last_stop: Border,
     pub header_use: HeaderUse,
     /// Why a process that would have been useful is not kept.
     pub shortfall: Option<String>,
@@ -58,10 +62,11 @@ impl<'a> Job<'a> {
             attempt.least_gain,
             attempt.other_inputs(board),
         );
-        let shortfall = route.is_cut_short.then(|| OPENS_FILE.to_owned());
-        if route.parent.is_none() && route.goals.is_empty() {
+        let shortfall = route.is_cut_short.then(|| ENTANGLED.to_owned());
+        let from_parent = route.parent.as_ref().map(|parent| parent.parsed.stop);
+        let Some(last_stop) = route.goals.last().map(|goal| goal.stop).or(from_parent) else {
             return Err(shortfall.unwrap_or("no process is worth keeping for these headers".into()));
-        }
+        };
         let header_use = HeaderUse {
             spared_millis: route.parent.as_ref().map(|parent| parent.parsed.cpu_millis),
             kept_bytes: 0,
@@ -71,6 +76,7 @@ impl<'a> Job<'a> {
             board,
             attempt,
             route,
+            last_stop,
             header_use,
             shortfall,
         })
@@ -181,7 +187,7 @@ impl<'a> Job<'a> {
                 self.pool().remember(next, Past::Blocked);
             }
             self.route.goals.clear();
-            return Err(OPENS_FILE.into());
+            return Err(ENTANGLED.into());
         }
         let is_reached = |goal: &Goal| goal.stop.offset as u64 == note.offset;
         let index = self.route.goals.iter().position(is_reached);
@@ -211,5 +217,15 @@ impl<'a> Job<'a> {
         self.pool().keep(&goal, facts, budget(self.runner), adopt)?;
         self.header_use.kept_bytes += bytes;
         Ok(())
+    }
+
+    /// Keeps a run that had to be thrown away from being tried again.
+    pub fn remember_refusal(&self, flaw: &Flaw) {
+        self.pool()
+            .refusals
+            .insert(self.attempt.name, flaw.reason.clone(), 1);
+        if flaw.is_from_headers && self.attempt.sharing.is_some() {
+            self.pool().refuse_stop(&self.last_stop, &flaw.reason);
+        }
     }
 }

@@ -25,7 +25,7 @@ pub struct Pool {
     /// The stops that a running process is on its way to.
     coming: InFlight,
     past: Memo<Digest, Past>,
-    /// Why the last fork for a command and a source was thrown away.
+    /// Why a fork was thrown away, by the name of its attempt or of its stop.
     pub refusals: Memo<Digest, String>,
     warden: OnceLock<Decision<Warden>>,
 }
@@ -34,9 +34,9 @@ pub struct Pool {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Past {
     Seen,
-    /// There was no room to keep a process here.
+    /// The last run that came here could leave no process, so the next is not worth waiting for.
     Declined,
-    /// Before this stop the tool opens a file, which a fork would not do again.
+    /// Before this stop the tool opens a file or starts a thread, which a fork would lack.
     Blocked,
 }
 
@@ -107,17 +107,21 @@ impl Pool {
         least_gain: usize,
         inputs: Option<Digest>,
     ) -> Route<'_> {
-        let mut shelf = lock(&self.shelf);
-        let is_outdated =
-            |kept: &Arc<Kept>| kept.parsed.inputs.is_some() && kept.parsed.inputs != inputs;
-        for stop in all_stops {
-            if shelf.get(stop.name).is_some_and(is_outdated) {
-                shelf.remove(stop.name);
+        let kept_at = |stop: &Border| lock(&self.shelf).get(stop.name).cloned();
+        for kept in all_stops.iter().filter_map(kept_at) {
+            if kept.parsed.inputs.is_some() && kept.parsed.inputs != inputs {
+                self.discard(&kept);
             }
         }
+
+        let mut shelf = lock(&self.shelf);
         let is_open = |stop: &&Border| self.past.get(&stop.name) != Some(Past::Blocked);
         let stops = &all_stops[..all_stops.iter().take_while(is_open).count()];
-        let parent = stops.iter().rev().find_map(|stop| shelf.borrow(stop.name));
+        let fits = |kept: &Arc<Kept>| kept.parsed.inputs.is_none() || kept.parsed.inputs == inputs;
+        let parent = stops
+            .iter()
+            .rev()
+            .find_map(|stop| shelf.borrow(stop.name).filter(fits));
 
         let is_proven = |stop: &Border| self.past.get(&stop.name).is_some();
         let last_proven = stops.iter().rev().find(|stop| is_proven(stop));
@@ -159,6 +163,7 @@ impl Pool {
         budget: u64,
         adopt: impl FnOnce() -> Decision<Kept>,
     ) -> Decision {
+        // This stands unless all goes well.
         self.remember(&goal.stop, Past::Declined);
         if spare_memory().is_none_or(|spare| spare < facts.bytes) {
             return Err("memory is short".into());
@@ -193,8 +198,22 @@ impl Pool {
         }
     }
 
-    pub fn discard(&self, kept: &Kept) {
-        let gone = lock(&self.shelf).remove(kept.parsed.stop.name);
+    /// Takes a process off the shelf. It ends when the last run lets go of it.
+    pub fn discard(&self, kept: &Arc<Kept>) {
+        let mut shelf = lock(&self.shelf);
+        let name = kept.parsed.stop.name;
+        if shelf
+            .get(name)
+            .is_some_and(|shelved| Arc::ptr_eq(shelved, kept))
+        {
+            shelf.remove(name);
+        }
+    }
+
+    /// Says that no run may share a process at this stop or after it, and ends the one that is there.
+    pub fn refuse_stop(&self, stop: &Border, reason: &str) {
+        self.refusals.insert(stop.name, reason.into(), 1);
+        let gone = lock(&self.shelf).remove(stop.name);
         drop(gone);
     }
 }

@@ -14,6 +14,17 @@ fn used_one(project: &Project) -> bool {
     project.spared().contains(&"host compile".into())
 }
 
+/// Compiles `a.cu` with other code after its headers, so that they are precompiled for this source.
+fn compile_after_another(project: &Project, source: &str, args: &str) {
+    project.write(
+        "a.cu",
+        format!("{source}int more_{}();\n", project.calls().len()),
+    );
+    project.prime(args);
+    project.write("a.cu", source);
+    project.same(args);
+}
+
 /// The header has what a precompiled one must carry over: unnamed types, lambdas, statics that need
 /// initialising, templates that are instantiated later, and a counter.
 #[test]
@@ -39,9 +50,8 @@ Base* make() { return new Derived; }
 ";
     let project = project();
     project.write("host.h", header);
-    project.write("a.cu", source);
     for flags in ["-O0", "-O3", "-g -O1"] {
-        project.same(first(&format!("-std=c++17 {flags} -c")));
+        compile_after_another(&project, source, &first(&format!("-std=c++17 {flags} -c")));
         assert!(used_one(&project), "{flags}: {}", project.cli("explain"));
     }
 }
@@ -54,7 +64,6 @@ fn a_pragma_in_a_header_still_acts_on_the_source() {
 struct Late { char c; long l; };
 long size(int unused) { return sizeof(Late); }
 ";
-    project.write("a.cu", source);
     for (pragma, flags) in [
         ("pack(1)", ""),
         ("GCC visibility push(hidden)", ""),
@@ -65,8 +74,23 @@ long size(int unused) { return sizeof(Late); }
         ),
     ] {
         project.write("host.h", format!("#pragma {pragma}\nint declared();\n"));
-        project.same(first(&format!("{flags} -c")));
+        compile_after_another(&project, source, &first(&format!("{flags} -c")));
         assert!(used_one(&project) || pragma.contains("warning"), "{pragma}");
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn what_gcc_would_lose_stays_out_of_a_precompiled_header() {
+    let project = project();
+    let source = "#include \"host.h\"\nconst char* text() { return \"constant\"; }\n";
+    for header in [
+        "struct S { S(); };\nstatic S late;\nstatic S early __attribute__((init_priority(200)));\n",
+        "__attribute__((optimize(\"O3\"))) inline int hot(int x) { return x; }\n",
+    ] {
+        project.write("host.h", header);
+        compile_after_another(&project, source, &first("-c"));
+        assert!(used_one(&project), "the headers before it are precompiled");
     }
 }
 
@@ -74,15 +98,27 @@ long size(int unused) { return sizeof(Late); }
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn no_warning_about_a_header_is_lost() {
     let project = project();
-    project.write(
-        "host.h",
-        "static inline int idle() { return 1; }\nstatic int spare() { return 2; }\n",
-    );
-    project.write("a.cu", "#include \"host.h\"\nint used() { return 3; }\n");
     let args = first("-Xcompiler -Wall -c");
+    project.write("host.h", "static int spare() { return 2; }\n");
+    project.write(
+        "a.cu",
+        "#include \"host.h\"\nint used() { return spare(); }\n",
+    );
+    project.prime(&args);
+    project.write("a.cu", "#include \"host.h\"\nint used() { return 3; }\n");
     assert!(text(&project.plain(&args)["stderr"]).contains("unused-function"));
     project.same(&args);
     assert_explained(&project, "the compile has messages");
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and clang: run integration/test"]
+fn clang_goes_without_one_but_its_front_ends_are_forked() {
+    let project = project();
+    project.prime(&first("-ccbin clang++ -c"));
+    project.same(second("-ccbin clang++ -c"));
+    assert_spared(&project, &["cicc", "cudafe++"]);
+    assert_explained(&project, "clang would lay the object out in another order");
 }
 
 #[test]
@@ -120,8 +156,7 @@ fn it_counts_towards_the_limit_goes_first_and_never_travels() {
     assert!(!used_one(&project), "{}", project.cli("explain"));
     assert!(!damaged.exists());
 
-    project.write("a.cu", FIRST.replace("<<<1", "<<<3"));
-    project.prime(&first("-c"));
+    compile_after_another(&project, &FIRST.replace("<<<1", "<<<3"), &first("-c"));
     assert!(used_one(&project));
     let entries = project.stored_files();
     project.age_stored_files(30);

@@ -84,9 +84,7 @@ pub fn run(task: &mut Task, prepared: Prepared) -> Result<Outcome, Stop> {
     }
     let action = &prepared.action;
     let result = match action.key() {
-        Some(_) => task.run_by(action, &|| false, |task, is_unwanted| {
-            precompiled::run(task, action, is_unwanted)
-        }),
+        Some(_) => task.run_by(action, &|| false, |task, _| precompiled::run(task, action)),
         None => task.run(action),
     };
     match result.map(|outcome| prepared.with_evidence(outcome)) {

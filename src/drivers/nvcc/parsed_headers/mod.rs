@@ -55,7 +55,8 @@ pub fn decide(context: Context, front_end: &Action, mode: Mode) -> Decision<Fork
         return Err("the IR could get the module id of an earlier run".into());
     }
     let text = context.plan.file_in(&front_end.command.reads, PREPROCESSED);
-    // cicc makes an id from the source's name as soon as it needs one. cudafe++ does so at its end.
+    // cicc makes an id from the source's name as soon as it needs one. cudafe++ seldom needs one
+    // before its end, and the id then shows the stand-in.
     let needs_name_early = makes_id && context.stage().tool == CICC;
     let can_share = !needs_name_early && !recorded_positions::flags_use_positions(context.stage());
     Ok(Forking {

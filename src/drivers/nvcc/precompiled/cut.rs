@@ -1,13 +1,14 @@
 //! This file finds where the host source may be cut, so that its first part is precompiled.
 //!
-//! The compiler itself refuses a cut inside a declaration, so the count of braces here only spares it
-//! such attempts. What it does not check is the state of pragmas, which a precompiled header may lose.
-//! So a cut is allowed only where every pragma before it is known, and has been undone.
+//! gcc itself refuses a cut inside a declaration, so the count of braces here only spares it such attempts.
+//! It does not check for state that a precompiled header loses. So a cut is allowed only where every
+//! attribute before it is known to be safe, and every pragma is known and has been undone.
 
 use std::collections::BTreeMap;
 
 use bstr::{ByteSlice, ByteVec};
 
+use super::safe_attributes;
 use crate::cpp::lexer::{self, Holds, Tokens};
 
 /// These pragmas act on the next statement alone, or mean nothing to gcc.
@@ -76,7 +77,7 @@ impl Directives {
             }
             ["GCC", "push_options"] => ("options", "push"),
             ["GCC", "pop_options"] => ("options", "pop"),
-            ["GCC", "target" | "optimize", ..] => return (self.depth("options") > 0).then_some(()),
+            ["GCC", "target", ..] => return (self.depth("options") > 0).then_some(()),
             _ => {
                 return STATELESS
                     .iter()
@@ -102,8 +103,8 @@ impl Directives {
     }
 }
 
-/// Calls `visit` for each directive and each other line that is not skipped, with its offset. It ends at a
-/// directive that no cut may follow.
+/// Calls `visit` for each line that is neither a directive nor skipped, with its offset. It ends at a
+/// line that no cut may follow.
 fn walk(text: &[u8], mut visit: impl FnMut(usize, &lexer::Line, &Directives)) -> Directives {
     let mut directives = Directives::default();
     let mut offset = 0;
@@ -116,6 +117,9 @@ fn walk(text: &[u8], mut visit: impl FnMut(usize, &lexer::Line, &Directives)) ->
                 break;
             }
         } else if directives.skipped_from.is_none() {
+            if line.holds != Holds::Marker && !safe_attributes::has_only_safe(line.text) {
+                break;
+            }
             visit(offset, &line, &directives);
         }
         offset += line.text.len();
@@ -182,6 +186,8 @@ mod tests {
             "#pragma GCC diagnostic push\nint a;",
             "#pragma GCC diagnostic pop\nint a;",
             "#pragma GCC diagnostic error \"-Wshadow\"\nint a;",
+            "#pragma GCC push_options\n#pragma GCC optimize(\"O3\")\nint a;\n#pragma GCC pop_options",
+            "S a __attribute((init_priority(200)));\nint b;",
             "#pragma weak a\nint a;",
             "#include <a.h>\nint a;",
             "int a;\n#if 0\n#else\n#pragma pack(1)\n#endif",

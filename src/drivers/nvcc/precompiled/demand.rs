@@ -13,18 +13,19 @@ use crate::inputs::memo::Memo;
 const LEAST_PARSING_MILLIS: u64 = 600;
 /// Headers that take this long are precompiled on an idle CPU, on the mere chance of an edit.
 const HEAVY_PARSING_MILLIS: u64 = 5000;
-/// So many compiles must have parsed a source's first headers, before those alone are precompiled.
+/// So many compiles must have parsed all of a source's headers, or its first ones alone.
+const COMPILES_FOR_ALL: u32 = 2;
 const COMPILES_FOR_A_PART: u32 = 4;
 /// A header must spare one part in this many of the text, beyond the one that there is.
 const PARTS_FOR_LEAST_GAIN: usize = 4;
 const MAX_REMEMBERED_BORDERS: usize = 100_000;
 
 /// What has become of the text up to each border.
-static PAST: LazyLock<Mutex<Memo<Digest, Past>>> =
+static DEMANDS: LazyLock<Mutex<Memo<Digest, Demand>>> =
     LazyLock::new(|| Memo::new(MAX_REMEMBERED_BORDERS).into());
 
 #[derive(Clone, Copy, PartialEq)]
-enum Past {
+enum Demand {
     /// So many compiles have parsed it, with no precompiled header.
     Parsed(u32),
     /// It is being precompiled, or that has failed.
@@ -38,15 +39,22 @@ pub enum Urgency {
     Now,
 }
 
-/// Counts a compile that has to parse its text from the offset `precompiled` on. Returns the border up to
+/// The end of the text that is worth precompiling.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub border: Border,
+    pub urgency: Urgency,
+}
+
+/// Counts a compile that has to parse its text from the offset `covered_bytes` on. Returns the border up to
 /// which that is now worth precompiling. No later compile is told the same, until [`reset`] is called.
 pub fn count_compile(
     borders: &[Border],
-    precompiled: usize,
-    parsing_millis: u64,
+    covered_bytes: usize,
+    front_end_millis: u64,
     is_forced: bool,
-) -> Option<(Border, Urgency)> {
-    let past = lock(&PAST);
+) -> Option<Wanted> {
+    let demands = lock(&DEMANDS);
     let end = borders.last()?.offset;
     let least_gain = if is_forced {
         1
@@ -56,44 +64,42 @@ pub fn count_compile(
     let mut wanted = None;
     for &border in borders
         .iter()
-        .filter(|border| border.offset >= precompiled + least_gain)
+        .filter(|border| border.offset >= covered_bytes + least_gain)
     {
-        let Past::Parsed(earlier) = past.get(&border.name).unwrap_or(Past::Parsed(0)) else {
+        let Demand::Parsed(earlier) = demands.get(&border.name).unwrap_or(Demand::Parsed(0)) else {
             // What is being made will serve this text too. If it has failed, a longer text would as well.
             return None;
         };
-        past.insert(border.name, Past::Parsed(earlier + 1), 1);
+        demands.insert(border.name, Demand::Parsed(earlier + 1), 1);
         let is_nearly_all = border.offset >= end / 10 * 9;
-        if is_forced
-            || earlier + 1
-                >= if is_nearly_all {
-                    2
-                } else {
-                    COMPILES_FOR_A_PART
-                }
-        {
+        let needed = if is_nearly_all {
+            COMPILES_FOR_ALL
+        } else {
+            COMPILES_FOR_A_PART
+        };
+        if is_forced || earlier + 1 >= needed {
             wanted = Some((border, Urgency::Now));
-        } else if border.offset == end && parsing_millis >= HEAVY_PARSING_MILLIS {
+        } else if border.offset == end && front_end_millis >= HEAVY_PARSING_MILLIS {
             wanted = wanted.or(Some((border, Urgency::OnlyIfIdle)));
         }
     }
     let (border, urgency) =
-        wanted.filter(|_| is_forced || parsing_millis >= LEAST_PARSING_MILLIS)?;
-    past.insert(border.name, Past::Attempted, 1);
-    Some((border, urgency))
+        wanted.filter(|_| is_forced || front_end_millis >= LEAST_PARSING_MILLIS)?;
+    demands.insert(border.name, Demand::Attempted, 1);
+    Some(Wanted { border, urgency })
 }
 
 /// Says that the text up to the last of these borders is precompiled, so the counts start again.
 pub fn reset(borders: &[Border]) {
-    let past = lock(&PAST);
+    let demands = lock(&DEMANDS);
     for border in borders {
-        past.insert(border.name, Past::Parsed(0), 1);
+        demands.insert(border.name, Demand::Parsed(0), 1);
     }
 }
 
 /// Says that nothing has been attempted for this border after all.
-pub fn withdraw(border: Border) {
-    lock(&PAST).insert(border.name, Past::Parsed(1), 1);
+pub fn withdraw(wanted: Wanted) {
+    lock(&DEMANDS).insert(wanted.border.name, Demand::Parsed(1), 1);
 }
 
 #[cfg(test)]
@@ -111,7 +117,7 @@ mod tests {
 
     fn compile(headers: &[&str], millis: u64) -> Option<(usize, Urgency)> {
         let wanted = count_compile(&borders(headers), 0, millis, false);
-        wanted.map(|(border, urgency)| (border.offset, urgency))
+        wanted.map(|it| (it.border.offset, it.urgency))
     }
 
     #[test]

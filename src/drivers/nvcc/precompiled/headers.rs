@@ -1,7 +1,6 @@
 //! This file holds the headers of one host source, and makes the two actions that stand for its compile:
 //! one precompiles them, and the other compiles the rest.
 
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
@@ -11,11 +10,12 @@ use tempfile::TempDir;
 use super::cut;
 use crate::base::digest::Digest;
 use crate::base::fields::Label;
-use crate::base::os::{as_bytes, as_path};
+use crate::base::os::as_bytes;
 use crate::cpp::markers;
 use crate::cpp::outline::{Border, Outline};
 use crate::drivers::gcc::compiler::HostCompiler;
 use crate::plan::{Action, Arg, Artifact, Caching, Context, Decision, FileId};
+use crate::run::make_scratch;
 
 /// Parsing this much again costs less than a header that fewer sources can use.
 const SLACK_BYTES: usize = 32 << 10;
@@ -80,54 +80,52 @@ impl<'a> Headers<'a> {
         let mut action = Action {
             name: "precompile",
             inputs: vec![(self.source, Artifact::new(&self.text[..cut.offset]))],
-            output_format: None,
             caching: Caching::Never,
             ..self.compile.clone()
         };
         action.replace_arg("c++", "c++-header");
         action.replace_arg("-S", "-c");
-        let written = std::mem::take(&mut action.command.writes);
-        for arg in &mut action.command.args {
-            if matches!(arg, Arg::Path(_, file) if written.contains(file)) {
-                *arg = Arg::Text(as_bytes(output).into());
-            }
-        }
-        action
+        writing_to(action, output)
     }
 
     /// The action that compiles the text from `cut` on. `header` is the path of the precompiled part. The
-    /// action needs the new directory in `parent` while it runs.
+    /// action needs the new directory, which holds a link to that.
     pub fn compiling_rest(
         &self,
+        context: Context,
         cut: Border,
-        header: &[u8],
-        parent: &Path,
-    ) -> io::Result<(Action, TempDir)> {
-        let directory = tempfile::Builder::new()
-            .prefix("nvcache-")
-            .tempdir_in(parent)?;
+        header: &Path,
+    ) -> Decision<(Action, TempDir)> {
+        let directory =
+            make_scratch(&context.call.temporary_directory()).map_err(|fault| fault.detail)?;
         // If gcc cannot use `NAME.gch`, it looks for `NAME` itself. There is none, so it then fails.
-        symlink(as_path(header), directory.path().join("headers.gch"))?;
+        let name = directory.path().join("headers");
+        symlink(header, name.with_extension("gch")).map_err(|error| error.to_string())?;
 
         let (first_part, rest) = self.text.split_at(cut.offset);
-        let pragmas = cut::lasting_pragmas(first_part);
+        let source = Artifact::new([&cut::lasting_pragmas(first_part), rest].concat());
         let mut action = Action {
             caching: Caching::Unkeyed,
             ..self.compile.clone()
         };
-        for (_, input) in action
-            .inputs
-            .iter_mut()
-            .filter(|(file, _)| *file == self.source)
-        {
-            *input = Artifact::new([&pragmas[..], rest].concat());
-        }
-        let path = directory.path().join("headers");
+        action.inputs.retain(|(file, _)| *file != self.source);
+        action.inputs.push((self.source, source));
         action
             .leading_args
-            .extend(["-include".into(), as_bytes(&path).into()]);
+            .extend(["-include".into(), as_bytes(&name).into()]);
         Ok((action, directory))
     }
+}
+
+/// Has an action write its output to `path`, and not into its workspace.
+pub fn writing_to(mut action: Action, path: &Path) -> Action {
+    let written = std::mem::take(&mut action.command.writes);
+    for arg in &mut action.command.args {
+        if matches!(arg, Arg::Path(_, file) if written.contains(file)) {
+            *arg = Arg::Text(as_bytes(path).into());
+        }
+    }
+    action
 }
 
 /// A digest of the compiler and of all that it is given, but for the files of other stages.
@@ -139,11 +137,11 @@ fn all_but_the_text(context: Context, compile: &Action) -> Digest {
     for flag in &compile.leading_args {
         fields.flag(flag.clone());
     }
-    // These are the toolkit's headers that the text includes.
+    // These are the toolkit's headers that the text includes, and the variables that matter to it.
     let of_compile = compile.key().into_iter().flat_map(|key| &key.fields.0);
     fields.0.extend(
         of_compile
-            .filter(|field| field.label == Label::File)
+            .filter(|field| matches!(field.label, Label::File | Label::Variable))
             .cloned(),
     );
     // The text and the flags have tokens in place of the bases' paths.
