@@ -11,6 +11,7 @@ pub enum Shortcut {
     DeviceFingerprint,
     ParsedHeaders,
     PrecompiledHeaders,
+    PredictStub,
 }
 
 /// The value of the setting `shortcuts`.
@@ -32,7 +33,7 @@ enum Level {
 }
 
 impl Shortcut {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::LineNumbers,
         Self::SplitHostCompile,
         Self::PredictModuleId,
@@ -41,6 +42,7 @@ impl Shortcut {
         Self::DeviceFingerprint,
         Self::ParsedHeaders,
         Self::PrecompiledHeaders,
+        Self::PredictStub,
     ];
 
     pub fn name(self) -> &'static str {
@@ -53,12 +55,16 @@ impl Shortcut {
             Self::DeviceFingerprint => "device-fingerprint",
             Self::ParsedHeaders => "parsed-headers",
             Self::PrecompiledHeaders => "precompiled-headers",
+            Self::PredictStub => "predict-stub",
         }
     }
 
-    /// The others only make a run quicker, and their results are stored as those of a plain run.
+    /// The others only make a run quicker or earlier, and their results are stored as those of a plain run.
     fn changes_what_is_stored(self) -> bool {
-        !matches!(self, Self::ParsedHeaders | Self::PrecompiledHeaders)
+        !matches!(
+            self,
+            Self::ParsedHeaders | Self::PrecompiledHeaders | Self::PredictStub
+        )
     }
 
     fn bit(self) -> u32 {

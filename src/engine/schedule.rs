@@ -113,6 +113,7 @@ impl Schedule<'_> {
             began,
             activity: Activity::default(),
             in_flight: self.in_flight,
+            is_refuted: &|| false,
         };
         let run_one = |index: usize| {
             let (result, activity) = match carried[index].clone() {

@@ -56,14 +56,26 @@ pub struct Task<'a> {
     pub began: SystemTime,
     pub activity: Activity,
     pub(super) in_flight: &'a InFlight,
+    /// Says whether the guess that this task works on has turned out wrong.
+    pub(super) is_refuted: Cancelled<'a>,
 }
 
 impl<'a> Task<'a> {
     /// Says whether the stage is no longer wanted.
     pub fn cancelled(&self) -> impl Fn() -> bool + Sync + use<'a> {
         let Context { call, index, .. } = self.context;
-        let board = self.board;
-        move || (call.cancelled)() || board.is_cut_off(index)
+        let (board, is_refuted) = (self.board, self.is_refuted);
+        move || (call.cancelled)() || board.is_cut_off(index) || is_refuted()
+    }
+
+    /// A task for the same stage that works on a guess, and has an activity of its own. All of its actions
+    /// are given up as soon as `is_refuted` says so.
+    pub fn on_guess<'b>(&'b self, is_refuted: Cancelled<'b>) -> Task<'b> {
+        Task {
+            activity: Activity::default(),
+            is_refuted,
+            ..*self
+        }
     }
 
     pub fn set_state(&self, state: State) {

@@ -199,6 +199,11 @@ impl<'a> Call<'a> {
         Some(self.absolute(source))
     }
 
+    /// The same for each call that writes this call's output.
+    pub fn output_identity(&self) -> Digest {
+        Digest::of_parts([&self.request.cwd, &self.command_line.likely_output])
+    }
+
     /// What the call compiles, for reports and for `clear --source`.
     pub fn title(&self, plan: &Plan) -> BString {
         plan.title

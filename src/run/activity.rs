@@ -75,6 +75,17 @@ impl Activity {
         self.stored.extend(first.stored);
     }
 
+    /// Adds what one stage did ahead, on a guess. If the stage has then found that very result, it has not
+    /// had a hit.
+    pub fn add_guess(&mut self, mut guess: Self) {
+        if guess.stored.iter().any(|it| self.entries.contains(it)) {
+            self.events
+                .retain(|event| event.outcome != StageOutcome::Hit);
+            self.refused.append(&mut guess.refused);
+        }
+        self.add_work_of(guess);
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.events.extend(other.events);
         self.keys.extend(other.keys);

@@ -97,3 +97,38 @@ fn a_mistyped_name_gets_the_list_of_names() {
         "{warning}"
     );
 }
+
+/// cudafe++ is slow enough for cicc to start beside it, and cicc is slower still.
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn the_host_compile_starts_beside_cicc_and_a_wrong_stub_does_no_harm() {
+    let source = "#ifndef __CUDA_ARCH__
+#include <map>
+#include <string>
+#endif
+int value() { return 41; }
+__global__ void slow(float* v) {
+#pragma unroll
+    for (int i = 0; i < 400; i++) v[i] = sinf(v[i + 1]);
+}
+";
+    let mut project = Project::new(source);
+    let shortcuts = "always,-device-fingerprint,-parsed-headers,-precompiled-headers";
+    project.set("NVCACHE_SHORTCUTS", shortcuts);
+    let args = "-t2 -gencode arch=compute_80,code=compute_80 -c a.cu -o a.o";
+    project.prime(args);
+
+    project.write("a.cu", source.replace("41;", "\n\n42;"));
+    project.same(args);
+    let times = project.running_times();
+    let time_of = |tool: &str| &times.iter().find(|(name, _)| name == tool).unwrap().1;
+    assert!(
+        time_of("host compile").start < time_of("cicc").end,
+        "{times:?}"
+    );
+    assert!(!project.reused().contains(&"host compile".into()));
+
+    project.write("a.cu", source.replace("(float* v)", "(float* v, int)"));
+    project.same(args);
+    assert!(project.ran().contains(&"host compile".into()));
+}

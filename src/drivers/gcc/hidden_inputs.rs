@@ -45,6 +45,7 @@ pub fn may_expand_macros_later(text: &[u8]) -> bool {
         "GCC visibility ",
         "GCC push_options",
         "GCC pop_options",
+        "pack(",
         // These count only where they change the target's macros.
         "GCC target",
         "GCC optimize",

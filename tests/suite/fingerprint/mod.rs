@@ -326,6 +326,27 @@ fn under_auto_an_edit_of_a_kernel_is_not_probed() {
     );
 }
 
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn under_auto_a_host_edit_of_a_thrust_source_with_line_information_skips_cicc() {
+    let source = "#include <thrust/device_vector.h>
+#include <thrust/sort.h>
+int smallest(thrust::device_vector<int>& v) {
+    thrust::sort(v.begin(), v.end());
+    return 41;
+}
+";
+    let project = Project::new(source);
+    let args = format!("-lineinfo {OBJECT}");
+    project.prime(&args);
+    project.write(
+        "a.cu",
+        source.replace("return 41;", "int n = 2;\nreturn n;"),
+    );
+    project.prime(&args);
+    assert!(!ran_cicc(&project), "{}", project.cli("explain"));
+}
+
 /// Whenever the fingerprint stays the same, the PTX must be that of plain nvcc.
 pub fn try_mutations(architecture: u32, flags: &str) {
     // This fatbin holds only the PTX.

@@ -3,7 +3,7 @@
 use super::*;
 use crate::support::oracle::assert_same;
 
-const ALL: &[&str] = &["cicc", "cudafe++", "host compile"];
+const BOTH: &[&str] = &["cicc", "cudafe++"];
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
@@ -12,7 +12,7 @@ fn sources_share_their_headers() {
         let project = project();
         project.prime(&first(flags));
         project.same(second(flags));
-        assert_spared(&project, ALL);
+        assert_spared(&project, BOTH);
     }
 }
 
@@ -23,12 +23,12 @@ fn they_do_so_for_each_architecture_with_debug_information_and_under_bases() {
     let flags = format!("{SM90} -g -c");
     project.prime(&first(&flags));
     project.same(second(&flags));
-    assert_spared(&project, &["cicc", "cicc", "cudafe++", "host compile"]);
+    assert_spared(&project, &["cicc", "cicc", "cudafe++"]);
 
     project.set("NVCACHE_BASEDIRS", project.dir.clone());
     project.prime(&first("-c"));
     let forked = project.observe_cached(second("-c"));
-    assert_spared(&project, ALL);
+    assert_spared(&project, BOTH);
     project.set("NVCACHE_RECACHE", "1");
     assert_same(
         &project.observe_cached(second("-c")),
@@ -76,7 +76,7 @@ fn a_probe_is_forked_and_finds_the_fingerprint_of_a_plain_one() {
     project.write("common.h", format!("{HEADER}int declared(int);\n"));
     project.prime(&first("-c"));
     project.same(second("-c"));
-    assert_spared(&project, &["cudafe++", "host compile", "probe"]);
+    assert_spared(&project, &["cudafe++", "probe"]);
     assert!(
         !project.ran().contains(&"cicc".into()),
         "{}",

@@ -58,6 +58,23 @@ Base* make() { return new Derived; }
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
+fn under_auto_the_sources_of_a_build_share_one() {
+    let mut project = Project::new("");
+    // With no idle CPU to use, the second call makes the header itself.
+    project.set("NVCACHE_JOBS", "0");
+    let args = |number| format!("-arch=sm_80 -c source_{number}.cu");
+    for number in 0..3 {
+        let source = format!("#include <bits/stdc++.h>\nint f() {{ return {number}; }}\n");
+        project.write(format!("source_{number}.cu"), source);
+    }
+    project.prime(&args(0));
+    project.prime(&args(1));
+    project.same(args(2));
+    assert!(used_one(&project), "{}", project.cli("explain"));
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn a_pragma_in_a_header_still_acts_on_the_source() {
     let project = project();
     let source = "#include \"host.h\"

@@ -25,8 +25,8 @@ pub const FIXED_ID: &str = "_00000000_8_probe_cu_probe";
 /// A probe takes one to two times as long as cudafe++, and the first needs a second for the
 /// baseline. So cicc must take this many times as long as cudafe++.
 const WORTH_PROBING: u64 = 3;
-/// A cicc that is quicker than this gains little from a probe, and loses little.
-const QUICK_MILLIS: u64 = 3000;
+/// A source that parses more quickly than this, as one with Thrust does, loses little by a probe.
+const QUICK_PARSING_MILLIS: u64 = 8000;
 
 /// The CPU time of a source's last real run of cicc, and that of parsing the source.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
@@ -52,7 +52,7 @@ pub fn pays(edit: Edit, times: Times, switches: Switches) -> Decision {
         Edit::UsedDeviceCode => Err("the edit is in device code that the source uses".into()),
         _ if times.cicc_millis >= WORTH_PROBING * times.parsing_millis => Ok(()),
         // After a host edit the probe nearly always matches, and more such edits tend to follow.
-        Edit::HostCodeInSource if times.cicc_millis < QUICK_MILLIS => Ok(()),
+        Edit::HostCodeInSource if times.parsing_millis < QUICK_PARSING_MILLIS => Ok(()),
         _ => Err("the probe would take about as long as cicc".into()),
     }
 }
@@ -139,6 +139,7 @@ mod tests {
         assert!(is_taken(Edit::Other, 6500, 1300, "auto"));
         assert!(!is_taken(Edit::Other, 1300, 1300, "auto"));
         assert!(is_taken(Edit::HostCodeInSource, 1300, 1300, "auto"));
+        assert!(is_taken(Edit::HostCodeInSource, 5000, 3500, "auto"));
         assert!(!is_taken(Edit::HostCodeInSource, 16_000, 15_000, "auto"));
         assert!(!is_taken(Edit::UsedDeviceCode, 20_000, 1300, "auto"));
         assert!(is_taken(Edit::UsedDeviceCode, 1, 1300, "always"));

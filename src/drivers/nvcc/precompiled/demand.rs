@@ -8,6 +8,7 @@ use crate::base::digest::Digest;
 use crate::base::os::lock;
 use crate::cpp::outline::Border;
 use crate::inputs::memo::Memo;
+use crate::plan::Decision;
 
 /// Headers that parse more quickly than this are not worth a file of some tens of megabytes.
 const LEAST_PARSING_MILLIS: u64 = 600;
@@ -53,9 +54,9 @@ pub fn count_compile(
     covered_bytes: usize,
     front_end_millis: u64,
     is_forced: bool,
-) -> Option<Wanted> {
+) -> Decision<Wanted> {
     let demands = lock(&DEMANDS);
-    let end = borders.last()?.offset;
+    let end = borders.last().ok_or("the source has no headers")?.offset;
     let least_gain = if is_forced {
         1
     } else {
@@ -68,7 +69,7 @@ pub fn count_compile(
     {
         let Demand::Parsed(earlier) = demands.get(&border.name).unwrap_or(Demand::Parsed(0)) else {
             // What is being made will serve this text too. If it has failed, a longer text would as well.
-            return None;
+            return Err("the headers are being precompiled, or that has failed".into());
         };
         demands.insert(border.name, Demand::Parsed(earlier + 1), 1);
         let is_nearly_all = border.offset >= end / 10 * 9;
@@ -83,10 +84,12 @@ pub fn count_compile(
             wanted = wanted.or(Some((border, Urgency::OnlyIfIdle)));
         }
     }
-    let (border, urgency) =
-        wanted.filter(|_| is_forced || front_end_millis >= LEAST_PARSING_MILLIS)?;
+    if !is_forced && front_end_millis < LEAST_PARSING_MILLIS {
+        return Err("these headers are quick to parse".into());
+    }
+    let (border, urgency) = wanted.ok_or("these headers have not been needed often enough")?;
     demands.insert(border.name, Demand::Attempted, 1);
-    Some(Wanted { border, urgency })
+    Ok(Wanted { border, urgency })
 }
 
 /// Says that the text up to the last of these borders is precompiled, so the counts start again.
@@ -117,7 +120,7 @@ mod tests {
 
     fn compile(headers: &[&str], millis: u64) -> Option<(usize, Urgency)> {
         let wanted = count_compile(&borders(headers), 0, millis, false);
-        wanted.map(|it| (it.border.offset, it.urgency))
+        wanted.ok().map(|it| (it.border.offset, it.urgency))
     }
 
     #[test]

@@ -36,24 +36,22 @@ const SHORTCUT: Shortcut = Shortcut::PrecompiledHeaders;
 /// Parsing takes about one part in this many of the time of precompiling, or more.
 const PARTS_FOR_PARSING: u64 = 3;
 
-/// For each output, whether its last compile had messages. The next is then likely to have some too.
+/// For each output, whether its last successful compile had messages. The next is then likely to have some too.
 static HAD_MESSAGES: LazyLock<Memo<Digest, bool>> = LazyLock::new(|| Memo::new(10_000));
 
 /// Gives what a run of the keyed host compile would give.
 pub fn run(task: &mut Task, compile: &Action) -> Result<Outcome, Stop> {
-    let call = task.context.call;
-    let output = Digest::of_parts([&call.request.cwd, &call.command_line.likely_output]);
+    let output = task.context.call.output_identity();
     let had_messages = HAD_MESSAGES.get(&output) == Some(true);
-    let result = match headers_of(task, compile, had_messages) {
-        Ok(headers) => run_and_precompile(task, compile, &headers),
+    let outcome = match headers_of(task, compile, had_messages) {
+        Ok(headers) => run_and_precompile(task, compile, &headers)?,
         Err(reason) => {
             task.consider::<()>(SHORTCUT, Err(reason));
-            run_plain(task, compile)
+            run_plain(task, compile)?
         }
     };
-    let is_silent = result.as_ref().is_ok_and(|it| it.messages.is_empty());
-    HAD_MESSAGES.insert(output, !is_silent, 1);
-    result
+    HAD_MESSAGES.insert(output, !outcome.messages.is_empty(), 1);
+    Ok(outcome)
 }
 
 fn headers_of<'a>(task: &Task, compile: &'a Action, had_messages: bool) -> Decision<Headers<'a>> {
@@ -111,19 +109,18 @@ fn run_and_precompile(
         front_end_millis(task),
         is_forced,
     );
-    let trial = wanted.ok_or("these headers have not been needed often enough".to_owned());
-    let trial = trial.and_then(|wanted| Trial::start(task, headers, wanted, covered_bytes));
+    let trial = wanted.and_then(|wanted| Trial::start(task, headers, wanted, covered_bytes));
 
     let attempt = match (best, &trial) {
         (Some((cut, header)), _) => run_on_header(task, headers, cut, header),
-        (None, Ok(_)) => Err("the headers are being precompiled for later compiles".into()),
+        (None, Ok(_)) => Err("the headers have not been precompiled yet".into()),
         (None, Err(obstacle)) => Err(obstacle.clone().into()),
     };
     let outcome = match task.conclude(SHORTCUT, attempt)? {
         Some(outcome) => outcome,
         None => run_plain(task, compile)?,
     };
-    if let Some(trial) = trial.ok().filter(|_| outcome.messages.is_empty()) {
+    if let Ok(trial) = trial {
         trial.finish(task, &outcome)?;
     }
     Ok(outcome)

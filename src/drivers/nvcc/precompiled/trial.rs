@@ -1,7 +1,8 @@
 //! This file makes a precompiled header, and tries it on the source that has asked for it. The header is
 //! stored only if that gives the bytes which the call has got without it.
 //!
-//! On an idle CPU this goes on beside the call, and after it. Otherwise the call does it when it has its result.
+//! On an idle CPU this goes on beside the call, and after it. Otherwise the call does it when it has its result,
+//! if the header is needed that much.
 
 use std::fs;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -18,11 +19,14 @@ use crate::engine::Task;
 use crate::plan::{Action, Caching, Decision, Outcome, Stop};
 use crate::store::Disk;
 
-/// The call's part in a trial. Dropping it gives the trial up.
-pub struct Trial {
-    expected: Sender<Digest>,
-    /// `None` if this is being done in the background.
-    work: Option<([Action; 2], Candidate)>,
+/// The call's part in a trial. Dropping it gives the trial up, and a later compile may start another.
+pub struct Trial<'a> {
+    headers: &'a Headers<'a>,
+    cut: Border,
+    /// `None` once the trial has had its chance.
+    wanted: Option<Wanted>,
+    /// Takes the digest of the right output, if the trial goes on in the background.
+    in_background: Option<Sender<Digest>>,
 }
 
 /// A precompiled header on its way into the store.
@@ -37,11 +41,11 @@ struct Candidate {
     _link: TempDir,
 }
 
-impl Trial {
+impl<'a> Trial<'a> {
     /// A stored header covers the first `covered_bytes` of the text already.
     pub fn start(
         task: &Task,
-        headers: &Headers,
+        headers: &'a Headers,
         wanted: Wanted,
         covered_bytes: usize,
     ) -> Decision<Self> {
@@ -52,42 +56,54 @@ impl Trial {
         let cut = headers
             .cut_up_to(wanted.border)
             .filter(|cut| cut.offset > covered_bytes);
-        let cut = cut.ok_or("the headers have a pragma or an attribute that gcc may not save")?;
+        let mut trial = Self {
+            headers,
+            cut: cut.ok_or("the headers have a pragma or an attribute that gcc may not save")?,
+            wanted: Some(wanted),
+            in_background: None,
+        };
+        trial.in_background = trial.start_in_background(task);
+        Ok(trial)
+    }
 
-        if !task.mode.shortcuts.are_forced() {
-            let (actions, candidate, expected) = prepare(task, headers, cut)?;
-            let on_success = Box::new(|millis: &[u64]| candidate.store_if_right(millis[0]));
-            if task.runner.start_in_background(&actions, on_success) {
-                return Ok(Self {
-                    expected,
-                    work: None,
-                });
-            }
+    fn start_in_background(&self, task: &Task) -> Option<Sender<Digest>> {
+        if task.mode.shortcuts.are_forced() {
+            return None;
         }
-        if wanted.urgency == Urgency::OnlyIfIdle {
-            demand::withdraw(wanted);
-            return Err("no CPU is idle to precompile the headers".into());
-        }
-        let (actions, candidate, expected) = prepare(task, headers, cut)?;
-        let work = Some((actions, candidate));
-        Ok(Self { expected, work })
+        let (actions, candidate, expected) = self.prepare(task)?;
+        let on_success = Box::new(|millis: &[u64]| candidate.store_if_right(millis[0]));
+        let has_started = task.runner.start_in_background(&actions, on_success);
+        has_started.then_some(expected)
     }
 
     /// `result` is what the call has got without the new header.
-    pub fn finish(self, task: &mut Task, result: &Outcome) -> Result<(), Stop> {
-        let _ = self
-            .expected
-            .send(without_markers(result.only_file().bytes()));
-        let Some((actions, candidate)) = self.work else {
+    pub fn finish(mut self, task: &mut Task, result: &Outcome) -> Result<(), Stop> {
+        if !result.messages.is_empty() {
+            return Ok(());
+        }
+        let right_output = without_markers(result.only_file().bytes());
+        let in_background = self.in_background.take();
+        if let Some(expected) = in_background.or_else(|| self.start_in_background(task)) {
+            let _ = expected.send(right_output);
+        } else if self.wanted.is_some_and(|it| it.urgency == Urgency::Now) {
+            self.carry_out(task, right_output)?;
+        } else {
+            return Ok(());
+        }
+        self.wanted = None;
+        Ok(())
+    }
+
+    fn carry_out(&self, task: &mut Task, right_output: Digest) -> Result<(), Stop> {
+        let Some((actions, candidate, expected)) = self.prepare(task) else {
             return Ok(());
         };
+        let _ = expected.send(right_output);
         let mut millis = Vec::new();
         for action in &actions {
             let outcome = task.try_unless(action, &|| false)?;
-            let Some(run) = outcome
-                .filter(|it| it.messages.is_empty())
-                .and_then(|it| it.run)
-            else {
+            let silent = outcome.filter(|it| it.messages.is_empty());
+            let Some(run) = silent.and_then(|it| it.run) else {
                 return Ok(());
             };
             millis.push(run.cpu_millis);
@@ -95,39 +111,41 @@ impl Trial {
         candidate.store_if_right(millis[0]);
         Ok(())
     }
+
+    /// The first action makes the header, and the second tries it. `None` if their files cannot be made.
+    fn prepare(&self, task: &Task) -> Option<([Action; 2], Candidate, Sender<Digest>)> {
+        let (headers, cut) = (self.headers, self.cut);
+        let disk = &task.entries.store.disk;
+        let header = disk.stage_precompiled().ok()?;
+        let output = disk.stage_precompiled().ok()?;
+        let precompiling = headers.precompiling(cut, &header);
+        let (rest, link) = headers.compiling_rest(task.context, cut, &header).ok()?;
+        let trying = Action {
+            name: precompiling.name,
+            caching: Caching::Never,
+            ..headers::writing_to(rest, &output)
+        };
+
+        let (sender, expected) = mpsc::channel();
+        let covered = headers.borders.iter().filter(|it| it.offset <= cut.offset);
+        let candidate = Candidate {
+            disk: disk.clone(),
+            borders: covered.copied().collect(),
+            header,
+            output,
+            expected,
+            _link: link,
+        };
+        Some(([precompiling, trying], candidate, sender))
+    }
 }
 
-/// The first action makes the header, and the second tries it.
-fn prepare(
-    task: &Task,
-    headers: &Headers,
-    cut: Border,
-) -> Decision<([Action; 2], Candidate, Sender<Digest>)> {
-    let disk = &task.entries.store.disk;
-    let stage = || {
-        disk.stage_precompiled()
-            .map_err(|error| format!("the cache cannot be written: {error}"))
-    };
-    let (header, output) = (stage()?, stage()?);
-    let precompiling = headers.precompiling(cut, &header);
-    let (rest, link) = headers.compiling_rest(task.context, cut, &header)?;
-    let trying = Action {
-        name: precompiling.name,
-        caching: Caching::Never,
-        ..headers::writing_to(rest, &output)
-    };
-
-    let (sender, expected) = mpsc::channel();
-    let covered = headers.borders.iter().filter(|it| it.offset <= cut.offset);
-    let candidate = Candidate {
-        disk: disk.clone(),
-        borders: covered.copied().collect(),
-        header,
-        output,
-        expected,
-        _link: link,
-    };
-    Ok(([precompiling, trying], candidate, sender))
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        if let Some(wanted) = self.wanted {
+            demand::withdraw(wanted);
+        }
+    }
 }
 
 impl Candidate {

@@ -8,6 +8,7 @@ mod fatbin;
 mod halves;
 mod host_source;
 mod object_file;
+mod predicted_stub;
 
 use std::sync::{Arc, LazyLock};
 
@@ -15,11 +16,11 @@ use super::line_numbers::host_compile;
 use super::tools::FATBIN_SOURCE;
 use crate::base::bypass::Reason;
 use crate::base::digest::Digest;
-use crate::drivers::gcc::compile;
+use crate::drivers::gcc::compile::{self, Prepared};
 use crate::drivers::gcc::compiler::HostCompiler;
 use crate::engine::Task;
 use crate::inputs::memo::Memo;
-use crate::plan::{Artifact, FileId, Outcome, Setback, Stop};
+use crate::plan::{Artifact, FileId, Files, Outcome, Setback, Stop};
 use halves::{Method, SHORTCUT, StandIn};
 
 /// What fatbinary writes without images, for each set of flags. The real fatbin is compared with it in the end.
@@ -76,17 +77,17 @@ fn compile_in_halves(
     fatbin: FileId,
 ) -> Result<Outcome, Setback> {
     let context = task.context;
+    let prepare =
+        |task: &mut Task, inputs| prepare_first_half(task, compiler, kind, fatbin, inputs);
+    let early = predicted_stub::compile_early(task, fatbin, |task, inputs| {
+        Some(prepare(task, inputs).ok()?.0)
+    })?;
     let inputs = task.wait_for_all_but(fatbin)?;
-    let model = match any_fatbin_source(task, fatbin) {
-        Err(Stop::CompileError(_)) => return Err("fatbinary needs its images".into()),
-        model => model?,
-    };
-    let stand_in = halves::stand_in(kind, model.bytes())?;
-    let whole = compile::action(context, compiler, inputs);
-    let first_half = halves::first_half(kind, whole, fatbin, &stand_in);
-    let mut prepared = host_compile::prepare(task, first_half)?;
-    halves::leave_out_device_code(context, &mut prepared.action);
-    let compiled = match host_compile::run(task, prepared) {
+    let (prepared, stand_in) = prepare(task, inputs)?;
+    let result = host_compile::run(task, prepared);
+    task.activity.add_guess(early);
+    predicted_stub::remember(task);
+    let compiled = match result {
         Err(Stop::CompileError(error)) => {
             let error = halves::error_of_whole(context, kind, error)?;
             return Err(Stop::CompileError(error).into());
@@ -115,6 +116,27 @@ fn compile_in_halves(
     }
     let files = assembled.files;
     Ok(Outcome { files, ..compiled })
+}
+
+/// Returns the compile, and the source that it reads in place of the fatbin's.
+fn prepare_first_half(
+    task: &mut Task,
+    compiler: &HostCompiler,
+    kind: StandIn,
+    fatbin: FileId,
+    inputs: Files,
+) -> Result<(Prepared, Vec<u8>), Setback> {
+    let context = task.context;
+    let model = match any_fatbin_source(task, fatbin) {
+        Err(Stop::CompileError(_)) => return Err("fatbinary needs its images".into()),
+        model => model?,
+    };
+    let stand_in = halves::stand_in(kind, model.bytes())?;
+    let whole = compile::action(context, compiler, inputs);
+    let first_half = halves::first_half(kind, whole, fatbin, &stand_in);
+    let mut prepared = host_compile::prepare(task, first_half)?;
+    halves::leave_out_device_code(context, &mut prepared.action);
+    Ok((prepared, stand_in))
 }
 
 /// The real fatbin's source if it is there already, or else the source of one with no images.
