@@ -10,6 +10,8 @@ from commit_group import ENUM_VALUE
 from editing import SETTLE_SECONDS
 from steps import Step, time_steps
 
+EDITING_SECONDS = 20
+
 # Each has under 300 lines. argmax.cu and opt-step-sgd.cu do not start with the same header as the others.
 SMALL_FILES = tuple(
     f"{name}.cu"
@@ -31,10 +33,14 @@ def extension(bench: Bench) -> None:
     workload = workloads.pytorch_extension(bench.directory / "extension", file_count=1)
     time.sleep(SETTLE_SECONDS)
     (source,) = workload.files
+
+    def replacing(scenario: str, old: str, new: str) -> Step:
+        return Step(scenario, source, lambda text: text.replace(old, new), EDITING_SECONDS)
+
     steps = [
         Step("an extension, cold"),
-        Step("then a kernel edit that adds a call", source, lambda text: text.replace("= in[i]", "= sqrtf(in[i])")),
-        Step("then a host edit", source, lambda text: text.replace("in.is_cuda()", "in.is_cuda() && factor > 0")),
+        replacing("then a kernel edit that adds a call", "= in[i]", "= sqrtf(in[i])"),
+        replacing("then a host edit", "in.is_cuda()", "in.is_cuda() && factor > 0"),
     ]
     time_steps(bench, workload, steps)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,8 @@ class Step:
     scenario: str
     file: str = ""
     edit: Callable[[str], str] | None = None
+    # The time that a person takes for the edit. Only nvcache does anything meanwhile.
+    pause_seconds: int = 0
 
 
 def each_step(workload: Workload, steps: Sequence[Step]) -> Iterator[Step]:
@@ -50,6 +53,8 @@ def time_steps(bench: Bench, workload: Workload, steps: Sequence[Step]) -> None:
         for program in caches:
             tool = bench.launcher(program)
             for number, step in enumerate(each_step(workload, steps)):
+                if tool.kind == "nvcache":
+                    time.sleep(step.pause_seconds)
                 measure(bench, step.scenario, tool, workload)
                 if tool.kind == "nvcache":
                     require_same_objects(workload, expected / str(number))
