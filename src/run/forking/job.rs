@@ -1,5 +1,6 @@
 //! This file starts or forks the process for one action, and takes over the copies that it leaves.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -20,7 +21,7 @@ use crate::plan::Decision;
 use crate::report::{self, KeptProcess};
 use crate::run::board::Board;
 use crate::run::kept::handle::{Kept, LONGEST_SILENCE, Parsed};
-use crate::run::kept::pool::{Goal, Past, Pool, Route};
+use crate::run::kept::pool::{Goal, Past, Pool, Route, Traveller};
 use crate::run::kept::protocol::{self, Note, Order};
 use crate::run::process::capture::{self, Capture};
 use crate::run::process::child::{self, Finished, Process};
@@ -30,6 +31,8 @@ use crate::run::workspace::Workspace;
 
 /// The tool's stream holds up to this many bytes that the tool has not come to yet.
 const LOOK_AHEAD: u64 = 8192;
+/// A build is wide if stages of so many sources run at once.
+const SOURCES_OF_A_WIDE_BUILD: usize = 4;
 const ENTANGLED: &str = "the tool opens a file or starts a thread while it parses the headers";
 
 /// One run that is forked, or that is to leave a process to fork.
@@ -57,11 +60,13 @@ impl<'a> Job<'a> {
         let pool = &runner.resources.pool;
         pool.warden()?;
         slot.idle_during(|| pool.wait_for_coming(&attempt.stops, cancelled));
-        let route = pool.route(
-            &attempt.stops,
-            attempt.least_gain,
-            attempt.other_inputs(board),
-        );
+        let route = pool.route(&Traveller {
+            stage: attempt.action.label(),
+            stops: &attempt.stops,
+            least_gain: attempt.least_gain,
+            inputs: attempt.other_inputs(board),
+            is_in_wide_build: is_wide_build(runner),
+        });
         let shortfall = route.is_cut_short.then(|| ENTANGLED.to_owned());
         let from_parent = route.parent.as_ref().map(|parent| parent.parsed.stop);
         let Some(last_stop) = route.goals.last().map(|goal| goal.stop).or(from_parent) else {
@@ -228,4 +233,10 @@ impl<'a> Job<'a> {
             self.pool().refuse_stop(&self.last_stop, &flaw.reason);
         }
     }
+}
+
+fn is_wide_build(runner: &ProgramRunner) -> bool {
+    let running = runner.resources.running();
+    let sources = HashSet::<_>::from_iter(running.iter().map(|stage| &stage.source));
+    sources.len() >= SOURCES_OF_A_WIDE_BUILD
 }

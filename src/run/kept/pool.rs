@@ -40,6 +40,18 @@ pub enum Past {
     Blocked,
 }
 
+/// A run that asks for a route.
+pub struct Traveller<'a> {
+    pub stage: String,
+    pub stops: &'a [Border],
+    /// A new process must spare so many bytes beyond the one before it.
+    pub least_gain: usize,
+    /// A digest of the run's other inputs, if they are all known.
+    pub inputs: Option<Digest>,
+    /// A build that compiles many sources at once needs its memory, so nothing is kept on the mere chance of an edit.
+    pub is_in_wide_build: bool,
+}
+
 pub struct Route<'a> {
     pub parent: Option<Arc<Kept>>,
     pub goals: Vec<Goal<'a>>,
@@ -98,15 +110,15 @@ impl Pool {
     }
 
     /// Two stops are worth a process: the last one that an earlier text had too, and the last of all.
-    /// Each must spare at least `least_gain` bytes beyond the process before it.
-    ///
-    /// `inputs` is a digest of the run's other inputs, if they are all known.
-    pub fn route(
-        &self,
-        all_stops: &[Border],
-        least_gain: usize,
-        inputs: Option<Digest>,
-    ) -> Route<'_> {
+    pub fn route(&self, traveller: &Traveller) -> Route<'_> {
+        let &Traveller {
+            stops: all_stops,
+            least_gain,
+            inputs,
+            ..
+        } = traveller;
+        let useless = lock(&self.shelf).count_run(&traveller.stage, all_stops);
+        drop(useless);
         let kept_at = |stop: &Border| lock(&self.shelf).get(stop.name).cloned();
         for kept in all_stops.iter().filter_map(kept_at) {
             if kept.parsed.inputs.is_some() && kept.parsed.inputs != inputs {
@@ -129,7 +141,8 @@ impl Pool {
         let mut reached = parent
             .as_ref()
             .map_or(0, |parent| parent.parsed.stop.offset);
-        for &stop in last_proven.into_iter().chain(stops.last()) {
+        let last_of_all = stops.last().filter(|_| !traveller.is_in_wide_build);
+        for &stop in last_proven.into_iter().chain(last_of_all) {
             if stop.offset >= reached + least_gain
                 && let Some(turn) = self.coming.try_turn(stop.name)
             {
@@ -181,6 +194,7 @@ impl Pool {
             process,
             name: goal.stop.name,
             is_proven: goal.is_proven,
+            missed_runs: 0,
             facts,
         });
         // Ending a large process takes a while, and no other run should wait for that.

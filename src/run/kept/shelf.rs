@@ -5,12 +5,16 @@ use std::time::Duration;
 
 use super::handle::Kept;
 use crate::base::digest::Digest;
+use crate::cpp::outline::Border;
 use crate::report::{self, KeptProcess};
 
 /// Most headers are shared by many sources, or by none. So few processes of one stage are worth keeping
 /// even where there is room, and fewer still on the mere chance of an edit.
 const MOST_OF_A_STAGE: usize = 8;
 const MOST_UNPROVEN_OF_A_STAGE: usize = 2;
+/// A process ends when so many runs of its stage in a row have had no use for it. The build has then gone on to
+/// other sources, or a header has changed.
+const MOST_MISSED_RUNS: usize = 12;
 /// A process gives way to one of another stage only after this long without use. The stages of a call
 /// come in a cycle, so otherwise each could push out the one that is needed next.
 const PROTECTED_FOR: Duration = Duration::from_secs(300);
@@ -23,6 +27,8 @@ pub struct Shelved<P = Arc<Kept>> {
     pub name: Digest,
     /// More than one text has had this start.
     pub is_proven: bool,
+    /// How many runs of its stage there have been since the last whose text had this start.
+    pub missed_runs: usize,
     pub facts: KeptProcess,
 }
 
@@ -47,6 +53,20 @@ impl<P: Clone> Shelf<P> {
         let process = shelved.process.clone();
         self.0.push(shelved);
         Some(process)
+    }
+
+    /// Counts a run of a stage, and returns the processes that have been of no use for too long.
+    pub fn count_run(&mut self, stage: &str, stops: &[Border]) -> Vec<Shelved<P>> {
+        for shelved in self.0.iter_mut().filter(|it| it.facts.stage == stage) {
+            let is_on_the_way = stops.iter().any(|stop| stop.name == shelved.name);
+            shelved.missed_runs = if is_on_the_way {
+                0
+            } else {
+                shelved.missed_runs + 1
+            };
+        }
+        let is_useless = |it: &mut Shelved<P>| it.missed_runs >= MOST_MISSED_RUNS;
+        self.0.extract_if(.., is_useless).collect()
     }
 
     pub fn add(&mut self, shelved: Shelved<P>) {
@@ -122,24 +142,40 @@ mod tests {
         }
     }
 
-    /// Returns the positions of those that go. All of `old` were last used in minute 0.
+    /// Each process is named by its position, and was last used in minute 0.
+    fn shelf_of(processes: &[(&str, bool)]) -> Shelf<()> {
+        let mut shelf = Shelf::default();
+        for (position, &(stage, is_proven)) in processes.iter().enumerate() {
+            shelf.add(Shelved {
+                process: (),
+                name: Digest([position as u8; 32]),
+                is_proven,
+                missed_runs: 0,
+                facts: facts(stage, 0),
+            });
+        }
+        shelf
+    }
+
+    /// Returns the positions of those that go.
     fn going(
         old: &[(&str, bool)],
         new: KeptProcess,
         is_proven: bool,
         budget: u64,
     ) -> Option<Vec<u8>> {
-        let mut shelf = Shelf::default();
-        for (position, &(stage, is_proven)) in old.iter().enumerate() {
-            shelf.add(Shelved {
-                process: (),
-                name: Digest([position as u8; 32]),
-                is_proven,
-                facts: facts(stage, 0),
-            });
-        }
-        let names = shelf.in_the_way_of(&new, is_proven, budget)?;
+        let names = shelf_of(old).in_the_way_of(&new, is_proven, budget)?;
         Some(names.iter().map(|name| name.0[0]).collect())
+    }
+
+    #[test]
+    fn a_process_ends_when_the_runs_of_its_stage_keep_passing_it_by() {
+        let mut shelf = shelf_of(&[("a", true), ("a", true), ("b", true)]);
+        let name = Digest([0; 32]);
+        let mut run = || shelf.count_run("a", &[Border { offset: 1, name }]);
+        assert!((1..MOST_MISSED_RUNS).all(|_| run().is_empty()));
+        let gone = Vec::from_iter(run().iter().map(|it| it.name.0[0]));
+        assert_eq!(gone, [1]);
     }
 
     #[test]

@@ -42,7 +42,7 @@ fn they_do_so_for_each_architecture_with_debug_information_and_under_bases() {
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn with_positions_in_the_result_the_next_edit_of_a_source_is_forked() {
     let project = project();
-    for (number, flags) in ["-lineinfo -c", "-G -c", "-dlto -dc", "-ptx"]
+    for (number, flags) in ["-lineinfo -c", "-G -ptx", "-dlto -dc", "-ptx"]
         .into_iter()
         .enumerate()
     {

@@ -71,6 +71,8 @@ fn under_auto_the_sources_of_a_build_share_one() {
     project.prime(&args(1));
     project.same(args(2));
     assert!(used_one(&project), "{}", project.cli("explain"));
+    let size = fs::metadata(&stored_headers(&project)[0]).unwrap().len();
+    assert!(size > 60 << 20, "{size} bytes are not all of the headers");
 }
 
 #[test]

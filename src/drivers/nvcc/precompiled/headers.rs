@@ -1,6 +1,7 @@
 //! This file holds the headers of one host source, and makes the two actions that stand for its compile:
 //! one precompiles them, and the other compiles the rest.
 
+use std::ops::Range;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
@@ -19,7 +20,8 @@ use crate::run::make_scratch;
 
 /// Parsing this much again costs less than a header that fewer sources can use.
 const SLACK_BYTES: usize = 32 << 10;
-/// cudafe++ puts a few declarations of its own under the source's name. No more than this is expected.
+/// cudafe++ puts a few declarations of its own under the source's name, before the toolkit's first header.
+/// No more than this is expected.
 const LONGEST_PREAMBLE: usize = 2000;
 const NEUTRAL_SOURCE: &[u8] = b"source.cu";
 /// After all of the source's own code, cudafe++ writes a marker for the stub, and then this.
@@ -49,11 +51,10 @@ impl<'a> Headers<'a> {
         let original = original.bytes();
         let first = markers::at(original, 0).ok_or("the source starts with no line marker")?;
         let mut text = original.to_vec();
-        let next_marker = markers::all(original).nth(1);
-        if !host.traits.has_debug_info
-            && next_marker.is_some_and(|it| it.name_at.start < LONGEST_PREAMBLE)
-        {
-            text.splice(first.name_at.clone(), NEUTRAL_SOURCE.iter().copied());
+        if !host.traits.has_debug_info {
+            for name_at in names_in_preamble(original, first.name).into_iter().rev() {
+                text.splice(name_at, NEUTRAL_SOURCE.iter().copied());
+            }
         }
 
         let before_stub = &text[..start_of_stub(&text).unwrap_or(text.len())];
@@ -148,6 +149,19 @@ fn all_but_the_text(context: Context, compile: &Action) -> Digest {
     fields.content(Label::Path, "the bases", context.call.bases.identity());
     context.call.add_cwd(&mut fields);
     fields.key("precompiled header")
+}
+
+/// Where the markers before the first header name the source. None counts if its own code may stand there.
+fn names_in_preamble(text: &[u8], source: &[u8]) -> Vec<Range<usize>> {
+    let mut names = Vec::new();
+    for marker in markers::all(text).take_while(|it| it.name_at.start < LONGEST_PREAMBLE) {
+        if marker.name == source {
+            names.push(marker.name_at);
+        } else if marker.name != b"<built-in>" {
+            return names;
+        }
+    }
+    Vec::new()
 }
 
 /// The offset of the first marker that names the stub.

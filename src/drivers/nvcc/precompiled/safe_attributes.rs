@@ -7,13 +7,13 @@ use bstr::ByteSlice;
 
 use crate::cpp::lexer::{Tokens, is_word};
 
-/// The names are spelled without their underscores. The last few are namespaces.
-const SAFE: &str = "abi_tag access aligned alloc_align alloc_size always_inline artificial assume_aligned \
-    cold const deprecated error externally_visible fallthrough flatten format format_arg gnu_inline hot leaf \
-    likely malloc may_alias maybe_unused mode no_sanitize no_sanitize_address no_unique_address noclone \
+/// The names are spelled without their underscores. The last few are namespaces, and two of CUDA's that gcc ignores.
+const SAFE: &str = "abi_tag access aligned alloc_align alloc_size always_inline artificial assume assume_aligned \
+    cold const deprecated error externally_visible fallthrough flag_enum flatten format format_arg gnu_inline hot \
+    leaf likely malloc may_alias maybe_unused mode no_sanitize no_sanitize_address no_unique_address noclone \
     nodiscard noinline nonnull nonstring noreturn nothrow packed pure returns_nonnull returns_twice sentinel \
     target transparent_union unavailable unlikely unused used vector_size visibility warn_unused \
-    warn_unused_result warning weak weakref clang gnu";
+    warn_unused_result warning weak weakref clang gnu host device";
 
 pub fn has_only_safe(line: &[u8]) -> bool {
     if !line.contains_str("__attribute") && !line.contains_str("[[") {
@@ -30,7 +30,8 @@ pub fn has_only_safe(line: &[u8]) -> bool {
         if !is_safe {
             return false;
         }
-        previous = token;
+        // The brackets of a list that has been read must not start another.
+        previous = if previous == b"[" { b"" } else { token };
     }
     true
 }
@@ -64,6 +65,7 @@ mod tests {
         for line in [
             "int a[2][2]; const char* s = \"__attribute((x))\";",
             "__attribute((__noreturn__, aligned(sizeof(Any)))) void optimize();",
+            "[[__nodiscard__]] [[__gnu__::__always_inline__]] constexpr T",
             "[[__gnu__::const, nodiscard(\"why\")]] int f();",
         ] {
             assert!(has_only_safe(line.as_bytes()), "{line}");
