@@ -83,6 +83,7 @@ impl Activity {
                 .retain(|event| event.outcome != StageOutcome::Hit);
             self.refused.append(&mut guess.refused);
         }
+        self.warning = self.warning.take().or(guess.warning.take());
         self.add_work_of(guess);
     }
 

@@ -128,6 +128,12 @@ __global__ void slow(float* v) {
     );
     assert!(!project.reused().contains(&"host compile".into()));
 
+    // Only the stub calls this function, on a line that it marks as the kernel's.
+    let warning = "__attribute__((warning(\"no\"))) void __device_stub__Z4slowPf(float*);\n";
+    project.write("a.cu", format!("{warning}{source}"));
+    assert!(text(&project.plain(args)["stderr"]).contains("attribute warning"));
+    project.same(args);
+
     project.write("a.cu", source.replace("(float* v)", "(float* v, int)"));
     project.same(args);
     assert!(project.ran().contains(&"host compile".into()));

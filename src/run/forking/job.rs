@@ -21,7 +21,7 @@ use crate::plan::Decision;
 use crate::report::{self, KeptProcess};
 use crate::run::board::Board;
 use crate::run::kept::handle::{Kept, LONGEST_SILENCE, Parsed};
-use crate::run::kept::pool::{Goal, Past, Pool, Route, Traveller};
+use crate::run::kept::pool::{Goal, Past, Pool, Route, RouteRequest};
 use crate::run::kept::protocol::{self, Note, Order};
 use crate::run::process::capture::{self, Capture};
 use crate::run::process::child::{self, Finished, Process};
@@ -31,7 +31,7 @@ use crate::run::workspace::Workspace;
 
 /// The tool's stream holds up to this many bytes that the tool has not come to yet.
 const LOOK_AHEAD: u64 = 8192;
-/// A build is wide if stages of so many sources run at once.
+/// A build is wide if stages of so many sources run already.
 const SOURCES_OF_A_WIDE_BUILD: usize = 4;
 const ENTANGLED: &str = "the tool opens a file or starts a thread while it parses the headers";
 
@@ -60,7 +60,7 @@ impl<'a> Job<'a> {
         let pool = &runner.resources.pool;
         pool.warden()?;
         slot.idle_during(|| pool.wait_for_coming(&attempt.stops, cancelled));
-        let route = pool.route(&Traveller {
+        let route = pool.route(&RouteRequest {
             stage: attempt.action.label(),
             stops: &attempt.stops,
             least_gain: attempt.least_gain,

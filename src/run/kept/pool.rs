@@ -41,7 +41,7 @@ pub enum Past {
 }
 
 /// A run that asks for a route.
-pub struct Traveller<'a> {
+pub struct RouteRequest<'a> {
     pub stage: String,
     pub stops: &'a [Border],
     /// A new process must spare so many bytes beyond the one before it.
@@ -110,14 +110,14 @@ impl Pool {
     }
 
     /// Two stops are worth a process: the last one that an earlier text had too, and the last of all.
-    pub fn route(&self, traveller: &Traveller) -> Route<'_> {
-        let &Traveller {
+    pub fn route(&self, request: &RouteRequest) -> Route<'_> {
+        let &RouteRequest {
             stops: all_stops,
             least_gain,
             inputs,
             ..
-        } = traveller;
-        let useless = lock(&self.shelf).count_run(&traveller.stage, all_stops);
+        } = request;
+        let useless = lock(&self.shelf).count_run(&request.stage, all_stops);
         drop(useless);
         let kept_at = |stop: &Border| lock(&self.shelf).get(stop.name).cloned();
         for kept in all_stops.iter().filter_map(kept_at) {
@@ -141,7 +141,7 @@ impl Pool {
         let mut reached = parent
             .as_ref()
             .map_or(0, |parent| parent.parsed.stop.offset);
-        let last_of_all = stops.last().filter(|_| !traveller.is_in_wide_build);
+        let last_of_all = stops.last().filter(|_| !request.is_in_wide_build);
         for &stop in last_proven.into_iter().chain(last_of_all) {
             if stop.offset >= reached + least_gain
                 && let Some(turn) = self.coming.try_turn(stop.name)
@@ -176,7 +176,7 @@ impl Pool {
         budget: u64,
         adopt: impl FnOnce() -> Decision<Kept>,
     ) -> Decision {
-        // This stands unless all goes well.
+        // On success, the end of this function overwrites this with `Seen`.
         self.remember(&goal.stop, Past::Declined);
         if spare_memory().is_none_or(|spare| spare < facts.bytes) {
             return Err("memory is short".into());

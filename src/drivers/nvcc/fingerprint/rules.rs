@@ -25,7 +25,7 @@ pub const FIXED_ID: &str = "_00000000_8_probe_cu_probe";
 /// A probe takes one to two times as long as cudafe++, and the first needs a second for the
 /// baseline. So cicc must take this many times as long as cudafe++.
 const WORTH_PROBING: u64 = 3;
-/// A source that parses more quickly than this, as one with Thrust does, loses little by a probe.
+/// A probe costs little unless parsing takes longer than this. With Thrust it does not, and with PyTorch it does.
 const QUICK_PARSING_MILLIS: u64 = 8000;
 
 /// The CPU time of a source's last real run of cicc, and that of parsing the source.

@@ -6,6 +6,7 @@
 
 use std::fs;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 
 use bstr::ByteSlice;
 use tempfile::{TempDir, TempPath};
@@ -18,6 +19,9 @@ use crate::cpp::outline::Border;
 use crate::engine::Task;
 use crate::plan::{Action, Caching, Decision, Outcome, Stop};
 use crate::store::Disk;
+
+/// The call's own compile is the shorter one. If it is stuck, the server must still be able to stop.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 /// The call's part in a trial. Dropping it gives the trial up, and a later compile may start another.
 pub struct Trial<'a> {
@@ -152,7 +156,8 @@ impl Candidate {
     /// `millis` is the CPU time that it took to make. A header that is not stored is not made again.
     fn store_if_right(self, millis: u64) {
         let got = fs::read(&self.output).ok().map(|it| without_markers(&it));
-        let (Some(cut), Ok(expected)) = (self.borders.last(), self.expected.recv()) else {
+        let expected = self.expected.recv_timeout(LONGEST_WAIT);
+        let (Some(cut), Ok(expected)) = (self.borders.last(), expected) else {
             return;
         };
         if got != Some(expected) {

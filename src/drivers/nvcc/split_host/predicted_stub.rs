@@ -14,7 +14,7 @@ use crate::drivers::nvcc::line_numbers::host_compile;
 use crate::drivers::nvcc::tools::{CICC, HOST_SOURCE};
 use crate::engine::Task;
 use crate::inputs::memo::Memo;
-use crate::plan::{Artifact, Context, FileId, Files, Stop};
+use crate::plan::{Artifact, Context, FileId, Files, Fit, Stop};
 use crate::run::Activity;
 
 const SHORTCUT: Shortcut = Shortcut::PredictStub;
@@ -58,13 +58,7 @@ pub fn compile_early(
         real.is_some_and(|real| *differs.get_or_init(|| code(real) != code(&predicted)))
     };
     let mut early = task.on_guess(&is_refuted);
-    let ignores_lines = |prepared: &Prepared| {
-        prepared
-            .action
-            .key()
-            .is_some_and(|key| key.proviso.is_some())
-    };
-    if let Some(prepared) = prepare(&mut early, inputs).filter(ignores_lines) {
+    if let Some(prepared) = prepare(&mut early, inputs) {
         // An error may well come from the prediction. If it does not, the true compile has it too.
         let _ = host_compile::run(&mut early, prepared);
     }
@@ -76,8 +70,9 @@ pub fn remember(task: &Task) {
     let stub = stub_of(task.context).and_then(|stub| task.board.file(stub));
     if let Some(stub) = stub.filter(|_| pays(task)) {
         let output = task.context.call.output_identity();
-        // A copy does not depend on the call's files.
-        LAST_STUBS.insert(output, Artifact::new(stub.bytes()), stub.bytes().len());
+        // By the next call the kernels may stand on other lines, so no result may depend on these markers.
+        let copy = Artifact::with_fit(stub.bytes().to_vec(), Fit::StaleMarkers);
+        LAST_STUBS.insert(output, copy, stub.bytes().len());
     }
 }
 
