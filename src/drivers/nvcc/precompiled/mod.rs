@@ -121,7 +121,7 @@ fn run_and_precompile(
         None => run_plain(task, compile)?,
     };
     if let Ok(trial) = trial {
-        trial.finish(task, &outcome)?;
+        trial.finish(task, &outcome, front_end_millis(task))?;
     }
     Ok(outcome)
 }

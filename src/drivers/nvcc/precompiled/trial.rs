@@ -23,6 +23,9 @@ use crate::store::Disk;
 /// The call's own compile is the shorter one. If it is stuck, the server must still be able to stop.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
+/// A call waits for a trial only if its compile takes no longer than this many runs of cudafe++.
+const LONGEST_TRIAL_IN_PARSES: u64 = 2;
+
 /// The call's part in a trial. Dropping it gives the trial up, and a later compile may start another.
 pub struct Trial<'a> {
     headers: &'a Headers<'a>,
@@ -81,15 +84,25 @@ impl<'a> Trial<'a> {
     }
 
     /// `result` is what the call has got without the new header.
-    pub fn finish(mut self, task: &mut Task, result: &Outcome) -> Result<(), Stop> {
+    pub fn finish(
+        mut self,
+        task: &mut Task,
+        result: &Outcome,
+        front_end_millis: u64,
+    ) -> Result<(), Stop> {
         if !result.messages.is_empty() {
             return Ok(());
         }
         let right_output = without_markers(result.only_file().bytes());
+        // The trial repeats the compile. If that is slow for its own code, a lighter source is to do it.
+        let is_cheap = task.mode.shortcuts.are_forced()
+            || result
+                .run
+                .is_some_and(|run| run.cpu_millis <= LONGEST_TRIAL_IN_PARSES * front_end_millis);
         let in_background = self.in_background.take();
         if let Some(expected) = in_background.or_else(|| self.start_in_background(task)) {
             let _ = expected.send(right_output);
-        } else if self.wanted.is_some_and(|it| it.urgency == Urgency::Now) {
+        } else if is_cheap && self.wanted.is_some_and(|it| it.urgency == Urgency::Now) {
             self.carry_out(task, right_output)?;
         } else {
             return Ok(());
