@@ -12,7 +12,9 @@ const MAX_DETAIL_CHARACTERS: usize = 300;
 pub enum Reason {
     /// The call makes no object: it links, or asks for the version.
     NotACompile,
-    /// gcc or clang is given a source that is neither C nor C++.
+    /// The program is no compiler that nvcache caches.
+    OtherProgram,
+    /// gcc or clang is given a source in a language that nvcache does not know.
     OtherLanguage,
     /// A build system is testing gcc or clang.
     ConfigureCheck,
@@ -52,6 +54,7 @@ impl Reason {
     pub fn name(self) -> &'static str {
         match self {
             Self::NotACompile => "not a compile",
+            Self::OtherProgram => "other program",
             Self::OtherLanguage => "other language",
             Self::ConfigureCheck => "configure check",
             Self::SideOutput => "side output",

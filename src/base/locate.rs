@@ -25,7 +25,17 @@ pub const PROXY_PREFIX: &str = "ccache-skips-";
 pub const FIND_CUDA_VARIABLE: &str = "CUDA_TOOLKIT_ROOT";
 /// A compiler that nvcache has taken the place of has this extension added to its name.
 const RENAMED_EXTENSION: &str = "real";
-const HOST_COMPILERS: &[&str] = &["cc", "c++", "gcc", "g++", "clang", "clang++"];
+const HOST_COMPILERS: &[&str] = &[
+    "cc",
+    "c++",
+    "gcc",
+    "g++",
+    "clang",
+    "clang++",
+    "amdclang",
+    "amdclang++",
+    "hipcc",
+];
 const LAUNCHERS: &[&str] = &["nvcache", "ccache", "sccache", "kache", "buildcache"];
 
 /// Returns whether `name` is that of a compiler cache.
@@ -42,8 +52,8 @@ pub fn is_nvcc(name: &[u8]) -> bool {
     name != b"nvcc.profile" && parts.any(|part| part == b"nvcc")
 }
 
-/// Returns whether `name` is that of gcc or clang. It may start with a target and end with a version,
-/// as `aarch64-linux-gnu-g++-12` does.
+/// Returns whether `name` is that of gcc, of clang, or of AMD's programs in front of clang. It may start
+/// with a target and end with a version, as `aarch64-linux-gnu-g++-12` does.
 pub fn is_host_compiler(name: &[u8]) -> bool {
     let is_of_version = |character: char| character.is_ascii_digit() || "-.".contains(character);
     let without_version = file_name(name).trim_end_with(is_of_version);
@@ -196,11 +206,11 @@ mod tests {
 
     #[test]
     fn host_compilers_are_known_with_targets_and_versions() {
-        let compilers = "cc /bin/c++ gcc-12 clang++-18.1 gcc13 x86_64-conda-linux-gnu-g++";
+        let compilers = "cc /bin/c++ gcc-12 clang++-18.1 gcc13 hipcc x86_64-conda-linux-gnu-g++";
         for name in compilers.split(' ') {
             assert!(is_host_compiler(name.as_bytes()), "{name}");
         }
-        for name in "nvcc hipcc rustc gcc-ar-12 c++filt clang-tidy cc1 gcc/ld".split(' ') {
+        for name in "nvcc rustc gcc-ar-12 c++filt clang-tidy cc1 gcc/ld".split(' ') {
             assert!(!is_host_compiler(name.as_bytes()), "{name}");
         }
     }

@@ -30,7 +30,7 @@ use crate::store::{Disk, UPKEEP_FLAG, remote};
 use args::{Args, CliCommand, ReportFormat};
 use cache::{bundles, configure, control, manage};
 use reports::show_stats::{self, Detail};
-use reports::{explain, top, trace};
+use reports::{explain, stand_in, top, trace};
 use setup::{refresh, run, script_env};
 
 /// What the program gives the shim to work with.
@@ -38,6 +38,7 @@ const SERVICES: shim::Services = shim::Services {
     log_panics: logging::log_panics,
     call_span: logging::call_span,
     compile_in_process: in_process::compile,
+    note_passing: engine::note_passing,
     note_undelivered: engine::note_undelivered,
     variables_for_script: script_env::variables,
 };
@@ -55,7 +56,8 @@ pub fn main() -> ExitCode {
         }
         // The program was started through a link with another cache's name: `ccache g++ -c a.cc`.
         [program, ..] if shim::other_caches::is_stand_in(program) => {
-            return shim::run_as_stand_in(words, SERVICES);
+            let answered = stand_in::answer_for_statistics(&words);
+            return answered.unwrap_or_else(|| shim::run_as_stand_in(words, SERVICES));
         }
         // In `sccache nvcache nvcc -c a.cu`, sccache takes nvcache for a compiler, and fails unless
         // that can preprocess a test file. It then sees two inputs in the call, and just runs it.

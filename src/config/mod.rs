@@ -115,9 +115,11 @@ impl Config {
         }
     }
 
-    /// Whether calls of gcc and clang are cached here, and not left alone or to the delegate.
+    /// Whether calls of gcc and clang are cached here. A delegate takes them all, unless the user has
+    /// asked for them to be cached.
     pub fn caches_host_compilers(&self) -> bool {
-        self.host_compilers && self.delegate.is_none()
+        let is_chosen = self.sources.get("host_compilers").1 != SettingOrigin::Default;
+        self.host_compilers && (self.delegate.is_none() || is_chosen)
     }
 
     /// Whether entries go to the remote cache, if there is one.

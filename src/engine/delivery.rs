@@ -14,8 +14,8 @@ use crate::base::content::Content;
 use crate::base::os::{as_path, concat, file_name, normalized};
 use crate::inputs::stamp::Stamp;
 use crate::plan::{
-    Artifact, Call, Delivery, File, FileId, Form, Link, LinkPlan, Messages, Output, Placement,
-    Plan, Stage, Stream, WORKSPACE_TOKEN,
+    Artifact, Call, Delivery, File, FileId, Form, Link, LinkPlan, Messages, OLD_OUTPUT, Output,
+    Placement, Plan, Stage, Stream, WORKSPACE_TOKEN,
 };
 
 /// A file that a finished stage wrote.
@@ -31,7 +31,11 @@ pub fn written_files<'a>(
     execution: &'a Execution,
 ) -> impl Iterator<Item = Written<'a>> {
     execution.outcomes().flat_map(|outcome| {
-        outcome.files.iter().map(|(id, artifact)| Written {
+        let written = outcome
+            .files
+            .iter()
+            .filter(|(_, artifact)| artifact.bytes() != OLD_OUTPUT);
+        written.map(|(id, artifact)| Written {
             id: *id,
             file: &plan.files[*id],
             artifact,

@@ -48,7 +48,7 @@ use identities::Identities;
 use planning::Planned;
 use record::{Hit, Record};
 use report::Report;
-pub use report::note_undelivered;
+pub use report::{note_passing, note_undelivered};
 use schedule::Schedule;
 use stores::Stores;
 pub use task::{Mode, Task};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 
 use super::execution::Execution;
 use super::record::{Hit, Kept, Record};
@@ -12,7 +12,7 @@ use crate::base::bypass::{Bypass, Reason};
 use crate::base::codec;
 use crate::base::digest::Digest;
 use crate::base::fields::{Fields, Label};
-use crate::base::os::as_path;
+use crate::base::os::{Env, as_path, file_name};
 use crate::config::Config;
 use crate::inputs::condition::CallCondition;
 use crate::plan::{Answer, Call, Delivery, Detour, Plan, Receipt, Request, Response};
@@ -20,7 +20,7 @@ use crate::report::causes::Wording;
 use crate::report::history::{History, Snapshot};
 use crate::report::{self, Base, CallOutcome, Event};
 use crate::run::Activity;
-use crate::store::Store;
+use crate::store::{Store, Usage};
 
 pub struct Report<'a> {
     request: &'a Request,
@@ -32,7 +32,10 @@ impl<'a> Report<'a> {
     pub fn begin(request: &'a Request) -> Self {
         Self {
             request,
-            event: Event::begin(request.counted_as(), &request.env),
+            event: Event {
+                stand_in: request.stand_in.clone(),
+                ..Event::begin(request.counted_as(), &request.env)
+            },
             warning: None,
         }
     }
@@ -220,7 +223,8 @@ impl<'a> Report<'a> {
             self.warning = Some(format!("{detail}; running {compiler} without the cache"));
         }
         if self.event.output.is_empty() {
-            self.event.output = guess_output(self.request).unwrap_or_default();
+            self.event.output =
+                guess_output(as_path(&self.request.cwd), &self.request.args).unwrap_or_default();
         }
         self.event.outcome = CallOutcome::Bypassed;
         self.event.bypass_reason = Some(reason.into());
@@ -240,6 +244,20 @@ pub fn note_undelivered(cache_dir: &Path, receipt: &Receipt, cause: &str) {
     }
 }
 
+/// Counts a call that goes to its program without reaching an engine.
+pub fn note_passing(config: &Config, env: &Env, program: &[u8], args: &[BString], bypass: &Bypass) {
+    let cwd = std::env::current_dir().unwrap_or_default();
+    let reason = bypass.reason.name();
+    let event = Event {
+        output: guess_output(&cwd, args).unwrap_or_default(),
+        outcome: CallOutcome::Bypassed,
+        bypass_reason: Some(reason.into()),
+        causes: vec![format!("{reason}: {}", bypass.detail)],
+        ..Event::begin(&file_name(program).to_str_lossy(), env)
+    };
+    event.publish(config, &Usage::default());
+}
+
 fn log_delivery(delivery: &Delivery) {
     for output in &delivery.outputs {
         tracing::debug!(bytes = output.content.size(), "delivering {}", output.path);
@@ -250,10 +268,11 @@ fn log_delivery(delivery: &Delivery) {
 }
 
 /// A call may be bypassed before its command line is understood, and `explain` still needs a name.
-fn guess_output(request: &Request) -> Option<String> {
-    let after_flag = request.args.iter().skip_while(|arg| *arg != "-o").nth(1);
-    let output = after_flag.or(request.args.last())?;
-    let joined = as_path(&request.cwd).join(as_path(output));
+fn guess_output(cwd: &Path, args: &[BString]) -> Option<String> {
+    let after_flag = args.iter().skip_while(|arg| *arg != "-o").nth(1);
+    // The last word of an unknown program may be anything, a password too.
+    let last_file = || args.iter().rfind(|arg| cwd.join(as_path(arg)).is_file());
+    let joined = cwd.join(as_path(after_flag.or_else(last_file)?));
     let plain: PathBuf = joined.components().collect();
     Some(plain.display().to_string())
 }

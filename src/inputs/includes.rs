@@ -89,7 +89,7 @@ pub fn observe(observer: &mut Observer, pass: &Retraced) {
     want_precompiled_headers(observer, pass, &reached, &mut wanted);
 
     for found in observer.scan(&wanted) {
-        note_match(observer, &join(found.directory, found.name));
+        note_match(observer, pass, &join(found.directory, found.name));
     }
 
     let tests = reached.iter().filter(|(_, lookup)| lookup.is_test);
@@ -128,10 +128,13 @@ pub fn survey(view: View, files: &BTreeSet<BString>) -> Survey {
 
 /// The names in the `#include` lines that the preprocessor prints under `-dI`.
 pub fn listed_names(text: &[u8]) -> BTreeSet<BString> {
-    let is_include = |line: &&[u8]| line.starts_with(b"#include") || line.starts_with(b"#import");
-    let lines = bstr::join("\n", text.lines().filter(is_include));
+    let lines = bstr::join("\n", text.lines().filter(|line| is_listed_include(line)));
     let lookups = Directives::scan(&lines).lookups.into_iter();
     lookups.map(|lookup| lookup.name).collect()
+}
+
+pub fn is_listed_include(line: &[u8]) -> bool {
+    line.starts_with(b"#include") || line.starts_with(b"#import")
 }
 
 fn read_directives(observer: &mut Observer, pass: &Retraced) -> Requests {
@@ -189,7 +192,11 @@ fn reached_lookups<'a>(
     directories: &Wanted,
 ) -> Vec<&'a (BString, Lookup)> {
     let names: HashSet<_> = pass.read.iter().map(|file| file_name(file)).collect();
-    let is_evident = |lookup: &Lookup| lookup.is_test || names.contains(file_name(&lookup.name));
+    // A header is not entered if gcc reads a precompiled one in its place.
+    let is_listed = |name| pass.included_names.contains(name) || pass.forced.contains(name);
+    let is_evident = |lookup: &'a Lookup| {
+        lookup.is_test || names.contains(file_name(&lookup.name)) || is_listed(&lookup.name)
+    };
     let lookups = requests.lookups.iter();
     let (mut reached, doubtful): (Vec<_>, Vec<_>) =
         lookups.partition(|(_, lookup)| is_evident(lookup));
@@ -306,7 +313,7 @@ fn want_precompiled_headers(
             let path = concat(&[&join(origin, &lookup.name), PRECOMPILED]);
             observer.file(&path);
             if observer.resolve(&path).exists() {
-                note_match(observer, &path);
+                note_match(observer, pass, &path);
             }
         }
     }
@@ -321,32 +328,32 @@ fn want_precompiled_headers(
     }
 }
 
-fn note_match(observer: &mut Observer, path: &BString) {
-    if path.ends_with(PRECOMPILED) {
+fn note_match(observer: &mut Observer, pass: &Retraced, path: &BString) {
+    if !path.ends_with(PRECOMPILED) {
+        observer.file(path);
+    } else if pass.purpose == Purpose::CompilingSource {
+        observer.file_or_children(path);
+    } else {
         // The compiler did not use this header, but may with other flags or macros.
         observer.distrust(format!(
             "the precompiled header {path} may be used next time"
         ));
-    } else {
-        observer.file(path);
     }
 }
 
-/// A precompiled header beside one of these files, which gcc or clang could use in its place.
-pub fn precompiled_header<'a>(
+/// The precompiled headers beside these files, which gcc or clang could use in their place. Each may also
+/// be a directory of such headers.
+pub fn precompiled_headers<'a>(
     observer: &mut Observer,
     files: impl IntoIterator<Item = &'a BString>,
-) -> Option<BString> {
+) -> Vec<BString> {
+    let mut found = Vec::new();
     for file in files {
         for ending in [PRECOMPILED, b".pch"] {
-            let path = concat(&[file, ending]);
-            observer.file(&path);
-            if observer.resolve(&path).exists() {
-                return Some(path);
-            }
+            found.extend(observer.file_or_children(&concat(&[file, ending])));
         }
     }
-    None
+    found
 }
 
 /// Returns the directory with its final slash, or nothing for a bare name.

@@ -14,7 +14,8 @@ use super::scan::{Match, Scan, Wanted};
 use super::stamp::Stamp;
 use super::view::View;
 use crate::base::digest::Digest;
-use crate::base::os::{as_path, file_name, is_script, is_too_long};
+use crate::base::files;
+use crate::base::os::{as_bytes, as_path, concat, file_name, is_script, is_too_long};
 
 /// What has been seen so far, as plain data. Paths are local, and spelled as the compiler does.
 #[derive(Clone, Default)]
@@ -187,6 +188,28 @@ impl<'a> Observer<'a> {
     pub fn contents(&mut self, directory: &[u8]) {
         let portable = self.view.bases.portable(directory);
         self.seen.contents.insert(self.view.contents(&portable));
+    }
+
+    /// Notes all the names in a directory, and returns their paths in order.
+    pub fn children(&mut self, directory: &[u8]) -> Vec<BString> {
+        self.contents(directory);
+        let children = files::children(&self.resolve(directory));
+        let path = |name: &[u8]| concat(&[directory, b"/", name]);
+        let paths = BTreeSet::from_iter(children.map(|child| path(as_bytes(&child.file_name()))));
+        paths.into_iter().collect()
+    }
+
+    /// Notes what is at `path`, and each file in it if it is a directory. Returns the files' paths.
+    pub fn file_or_children(&mut self, path: &[u8]) -> Vec<BString> {
+        if self.file(path).is_some() {
+            return vec![path.into()];
+        }
+        if !self.resolve(path).is_dir() {
+            return Vec::new();
+        }
+        let mut children = self.children(path);
+        children.retain(|child| self.file(child).is_some());
+        children
     }
 
     /// Pins the bases whose paths `text` spells out, since those paths do not move with a checkout.

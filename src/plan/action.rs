@@ -31,6 +31,8 @@ pub struct Action {
     /// The format of the first file that the action writes, if that is not the planned one.
     pub output_format: Option<Format>,
     pub aside: Option<Aside>,
+    /// The command names the user's own outputs, so the tool writes them where they belong.
+    pub writes_in_place: bool,
     pub paths: Paths,
     pub place: Place,
     pub caching: Caching,

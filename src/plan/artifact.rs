@@ -16,6 +16,9 @@ use crate::base::digest::{Blob, Digest};
 /// Stands for the directory in which a tool ran, in text that outlives that directory.
 pub const WORKSPACE_TOKEN: &str = "<nvcache-scratch>";
 
+/// What stands in for a user's output before its tool runs. It stays if the tool writes no such file.
+pub const OLD_OUTPUT: &[u8] = b"not yet written";
+
 const WINDOW_BYTES: usize = 4 << 20;
 /// Windows overlap by this much, so no search may be for a longer text. It is twice the longest path.
 const OVERLAP_BYTES: usize = 8 << 10;

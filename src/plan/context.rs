@@ -52,6 +52,7 @@ impl<'a> Context<'a> {
             late_input: None,
             output_format: None,
             aside: None,
+            writes_in_place: false,
             paths: Paths::Absolute,
             place: Place::ThisMachine,
             caching: Caching::Never,

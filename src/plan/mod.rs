@@ -23,7 +23,7 @@ pub mod variables;
 pub mod testing;
 
 pub use action::{Action, Aside, Caching, Paths, Place};
-pub use artifact::{Artifact, Fit, Piece, WORKSPACE_TOKEN, is_intermediate};
+pub use artifact::{Artifact, Fit, OLD_OUTPUT, Piece, WORKSPACE_TOKEN, is_intermediate};
 pub use call::{Call, OWN_CWD, is_relative_to_cwd};
 pub use command_line::CommandLine;
 pub use context::Context;

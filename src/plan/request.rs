@@ -29,6 +29,8 @@ pub struct Request {
     pub umask: u32,
     /// The width of the terminal that messages go to, if they go to one.
     pub terminal: Option<u16>,
+    /// The name of the other cache, if the build called nvcache in its place.
+    pub stand_in: Option<String>,
 }
 
 /// Names one call in the log. The shim chooses it, so that the shim's lines and the server's agree.

@@ -44,6 +44,7 @@ impl CallFixture {
                 env,
                 umask: 0o22,
                 terminal: None,
+                stand_in: None,
             },
             command_line: CommandLine {
                 takes_bases: true,

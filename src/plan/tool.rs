@@ -101,7 +101,7 @@ pub struct Format {
     pub has_line_markers: bool,
     /// Someone needs the file, so it is collected and stored.
     pub is_kept: bool,
-    /// A tool may leave the file out, which is the same as leaving it empty.
+    /// A tool may leave the file out. Unless it writes in place, that is the same as leaving it empty.
     pub is_optional: bool,
     /// The file must not exist before its tool runs.
     pub must_be_new: bool,

@@ -15,6 +15,8 @@ pub const RUN_VARIABLE: &str = "NVCACHE_RUN_ID";
 /// A call of gcc or clang is counted under one of these names, by its language.
 pub const C_COMPILER: &str = "cc";
 pub const CXX_COMPILER: &str = "c++";
+pub const CLANG_CUDA_COMPILER: &str = "clang-cuda";
+pub const HIP_COMPILER: &str = "hip";
 
 /// Returns the time in microseconds since 1970, which is how every `start` is given.
 pub fn now() -> u64 {
@@ -32,8 +34,11 @@ pub struct Event {
     pub micros: u64,
     /// How much compiling the cache spared the call.
     pub saved_millis: u64,
-    /// What was called: `nvcc`, `ptxas`, `cc`, `c++` or `library`.
+    /// What was called: `nvcc`, `ptxas`, `library`, one of the names above, or any other program's name.
     pub compiler: String,
+    /// The name of the other cache, if the build called nvcache in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stand_in: Option<String>,
     pub source: String,
     pub output: String,
     pub outcome: CallOutcome,

@@ -13,7 +13,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::{C_COMPILER, CXX_COMPILER, CallOutcome, Event, StageEvent, StageOutcome};
+use super::event::{
+    C_COMPILER, CLANG_CUDA_COMPILER, CXX_COMPILER, CallOutcome, Event, HIP_COMPILER, StageEvent,
+    StageOutcome,
+};
 use crate::base::files::{self, Backlog};
 use crate::store::{self, Usage};
 
@@ -23,6 +26,9 @@ const BACKLOG: &str = "stats.backlog";
 const USUAL_FILE_BYTES: usize = 4096;
 /// No more than this is read, in case the file is damaged.
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Any program can pass through nvcache. Beyond this many names, programs are counted together.
+const MAX_COMPILERS: usize = 64;
+const OTHER: &str = "other";
 
 /// A change to the totals.
 #[derive(Serialize, Deserialize)]
@@ -37,6 +43,8 @@ pub enum StatsChange {
     /// A call that was bypassed for this reason took this many microseconds.
     BypassTime(String, u64),
     Zero,
+    /// The statistics of the cache with this name have been set to zero.
+    ZeroStandIn(String),
 }
 
 /// Whether a call is added to the totals, or taken out again.
@@ -62,6 +70,8 @@ impl Tallying {
 pub struct Stats {
     pub calls: Calls,
     pub calls_by_compiler: BTreeMap<String, Calls>,
+    /// For each other cache: the calls that nvcache has answered in its place, by language.
+    pub stand_ins: BTreeMap<String, BTreeMap<String, Calls>>,
     pub bypass_reasons: BTreeMap<String, u64>,
     /// The time spent in bypassed calls, by reason. Only a server can measure it.
     pub bypass_micros: BTreeMap<String, u64>,
@@ -173,19 +183,16 @@ impl Stats {
                 *self.bypass_micros.entry(reason).or_default() += micros;
             }
             StatsChange::Zero => *self = Self::default(),
+            StatsChange::ZeroStandIn(cache) => drop(self.stand_ins.remove(&cache)),
         }
     }
 
-    /// The calls for C, C++ and CUDA. Those of ptxas and of the library count as CUDA.
+    /// The calls for C, C++ and CUDA, and for any other language that had some.
     pub fn calls_by_language(&self) -> BTreeMap<&'static str, Calls> {
         let mut by_language =
             BTreeMap::from(["C", "C++", "CUDA"].map(|name| (name, Calls::default())));
         for (compiler, calls) in &self.calls_by_compiler {
-            let language = match compiler.as_str() {
-                C_COMPILER => "C",
-                CXX_COMPILER => "C++",
-                _ => "CUDA",
-            };
+            let language = language_of(compiler);
             by_language.entry(language).or_default().add(calls);
         }
         by_language
@@ -202,9 +209,21 @@ impl Stats {
 
     fn tally(&mut self, event: &Event, tallying: Tallying) {
         self.calls.tally(event, tallying);
-        let compiler = event.compiler.clone();
-        let calls_of_compiler = self.calls_by_compiler.entry(compiler).or_default();
+        let language = language_of(&event.compiler);
+        let has_own_row = language != OTHER
+            || self.calls_by_compiler.len() < MAX_COMPILERS
+            || self.calls_by_compiler.contains_key(&event.compiler);
+        let compiler = if has_own_row { &event.compiler } else { OTHER };
+        let calls_of_compiler = self.calls_by_compiler.entry(compiler.into()).or_default();
         calls_of_compiler.tally(event, tallying);
+        // The real cache gets a bypassed call, and counts it.
+        if let Some(cache) = &event.stand_in
+            && event.outcome != CallOutcome::Bypassed
+        {
+            let by_language = self.stand_ins.entry(cache.clone()).or_default();
+            let calls = by_language.entry(language.into()).or_default();
+            calls.tally(event, tallying);
+        }
 
         tallying.apply(&mut self.time_saved_millis, event.saved_millis);
         match event.outcome {
@@ -261,6 +280,16 @@ impl Stats {
         for fault in &usage.remote_faults {
             self.remote.count_error(fault);
         }
+    }
+}
+
+fn language_of(compiler: &str) -> &'static str {
+    match compiler {
+        C_COMPILER => "C",
+        CXX_COMPILER => "C++",
+        HIP_COMPILER => "HIP",
+        "nvcc" | "ptxas" | "library" | CLANG_CUDA_COMPILER => "CUDA",
+        _ => OTHER,
     }
 }
 

@@ -12,12 +12,9 @@ use crate::base::os::concat;
 use crate::cpp::markers;
 use crate::inputs::bases::paths;
 use crate::plan::{
-    Action, Arg, Artifact, Call, FileId, Files, Format, Messages, Outcome, Paths, Plan, RawOutput,
-    WORKSPACE_TOKEN, Wholeness,
+    Action, Arg, Artifact, Call, FileId, Files, Format, Messages, OLD_OUTPUT, Outcome, Paths, Plan,
+    RawOutput, WORKSPACE_TOKEN, Wholeness,
 };
-
-/// What stands in for the user's old output before a tool runs.
-pub const OLD_OUTPUT: &[u8] = b"not yet written";
 
 pub struct Layout<'a> {
     pub action: &'a Action,
@@ -119,8 +116,10 @@ impl<'a> Layout<'a> {
     fn accept(&self, file: FileId, left: Option<Artifact>) -> Result<Arc<Artifact>, Bypass> {
         let planned = &self.plan.files[file];
         let format = self.action.format_of_output(self.plan, file);
+        let is_taken_as_is =
+            !planned.is_output || (self.action.writes_in_place && format.is_optional);
         let is_written =
-            |left: &Artifact| !planned.is_output || ![&b""[..], OLD_OUTPUT].contains(&left.bytes());
+            |left: &Artifact| is_taken_as_is || ![&b""[..], OLD_OUTPUT].contains(&left.bytes());
         let Some(written) = left.filter(is_written) else {
             let detail = format!("{} did not write {}", self.action.name, planned.name);
             let nothing = format.is_optional.then(|| Artifact::new(""));

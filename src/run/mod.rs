@@ -8,6 +8,7 @@ mod ending;
 pub mod executor;
 mod forking;
 mod hints;
+mod in_place;
 mod kept;
 mod layout;
 mod local;

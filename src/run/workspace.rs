@@ -11,7 +11,8 @@ use nix::unistd::Pid;
 use rustix::fs::{MemfdFlags, memfd_create};
 use tempfile::TempDir;
 
-use super::layout::{Layout, OLD_OUTPUT};
+use super::in_place::Destinations;
+use super::layout::Layout;
 use super::session::ProgramRunner;
 use crate::base::bypass::{Bypass, Reason};
 use crate::base::content::Content;
@@ -19,7 +20,8 @@ use crate::base::files;
 use crate::base::os::{Env, as_bytes, as_path, concat};
 use crate::inputs::bases::prefix_maps::Target;
 use crate::plan::{
-    Action, Artifact, FileId, Files, Form, Messages, NO_DIRECTORY, Outcome, Paths, Piece,
+    Action, Artifact, FileId, Files, Form, Messages, NO_DIRECTORY, OLD_OUTPUT, Outcome, Paths,
+    Piece,
 };
 
 /// A tool removes its own temporary files when it fails, and they may have taken this much.
@@ -30,6 +32,7 @@ pub struct Workspace<'a> {
     runner: &'a ProgramRunner<'a>,
     directory: TempDir,
     memory_files: Vec<OwnedFd>,
+    destinations: Option<Destinations>,
 }
 
 impl<'a> Workspace<'a> {
@@ -77,6 +80,9 @@ impl<'a> Workspace<'a> {
         }
         let workspace = Self {
             memory_files,
+            destinations: action
+                .writes_in_place
+                .then(|| Destinations::look_at(&layout, runner.call.cwd())),
             layout,
             runner,
             directory,
@@ -153,6 +159,9 @@ impl<'a> Workspace<'a> {
                 let detail = format!("{} wrote {}", action.name, name.display());
                 return Err(Reason::SideOutput.because(detail));
             }
+        }
+        if let Some(destinations) = &self.destinations {
+            destinations.copy_written(&self.runner.call.view().digests.clocks)?;
         }
         let mut outcome = self.layout.collect(messages, |path| self.read(path))?;
         if action.command.tool.ignores_write_errors {

@@ -2,6 +2,7 @@
 
 pub mod explain;
 pub mod show_stats;
+pub mod stand_in;
 pub mod summary;
 pub mod top;
 pub mod trace;

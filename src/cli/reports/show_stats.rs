@@ -1,19 +1,20 @@
 //! This file implements `--show-stats`, as a table for people and as JSON for scripts.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anstream::println;
 use anstyle::Style;
 use serde_json::json;
 
-use super::summary;
+use super::{stand_in, summary};
 use crate::cli::args::ReportFormat;
 use crate::cli::style::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, paint, printable};
 use crate::config::settings::without_credentials;
 use crate::config::{Config, Service};
 use crate::daemon::shim;
 use crate::report::history::{self, Churn};
-use crate::report::stats::Stats;
+use crate::report::stats::{Calls, Stats};
 use crate::report::{C_COMPILER, CXX_COMPILER};
 use crate::store::{Disk, Evictions};
 
@@ -74,12 +75,19 @@ pub fn show(config: &Config, format: ReportFormat, detail: Detail) {
 fn to_json(config: &Config, facts: &Facts) -> serde_json::Value {
     let stats = &facts.stats;
     let by_language = stats.calls_by_language();
-    let mut host = by_language["C"].clone();
-    host.add(&by_language["C++"]);
-    // sccache counts C and C++ as one language, and leaves out a count of zero.
-    let counts = |all: u64, of_host: u64| match of_host {
-        0 => json!({ "counts": { "CUDA": all } }),
-        _ => json!({ "counts": { "CUDA": all.saturating_sub(of_host), "C/C++": of_host } }),
+    // sccache leaves out a count of zero, but scripts may expect the one for CUDA.
+    let counts = |count: fn(&Calls) -> u64| {
+        let mut counts = BTreeMap::from([("CUDA", 0)]);
+        for (language, calls) in by_language.iter().filter(|(_, calls)| count(calls) > 0) {
+            *counts
+                .entry(stand_in::sccache_language(language))
+                .or_default() += count(calls);
+        }
+        json!({ "counts": counts })
+    };
+    let faults = match stats.host_cache_faults {
+        0 => json!({ "CUDA": stats.cache_faults }),
+        of_host => json!({ "CUDA": stats.cache_faults.saturating_sub(of_host), "C/C++": of_host }),
     };
     json!({
         "version": env!("CARGO_PKG_VERSION"),
@@ -91,9 +99,9 @@ fn to_json(config: &Config, facts: &Facts) -> serde_json::Value {
             "requests_executed": stats.calls.total() - stats.calls.bypassed,
             "cache_writes": stats.calls_stored,
             "cache_write_errors": stats.calls_not_stored,
-            "cache_hits": counts(stats.calls.hit, host.hit),
-            "cache_misses": counts(stats.calls.miss + stats.calls.partial, host.miss + host.partial),
-            "cache_errors": counts(stats.cache_faults, stats.host_cache_faults),
+            "cache_hits": counts(|calls| calls.hit),
+            "cache_misses": counts(|calls| calls.miss + calls.partial),
+            "cache_errors": { "counts": faults },
             "cache_write_duration": Duration::from_micros(stats.write_micros),
             "cache_read_hit_duration": Duration::from_micros(stats.hit_micros),
             "compiler_write_duration": Duration::from_micros(stats.compile_micros),

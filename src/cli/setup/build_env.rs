@@ -20,7 +20,11 @@ use crate::daemon::shim::{self, other_caches};
 use crate::plan::Compiler;
 
 const CUDA_LAUNCHERS: &[&str] = &["CMAKE_CUDA_COMPILER_LAUNCHER", "FLASHINFER_NVCC_LAUNCHER"];
-const HOST_LAUNCHERS: &[&str] = &["CMAKE_C_COMPILER_LAUNCHER", "CMAKE_CXX_COMPILER_LAUNCHER"];
+const HOST_LAUNCHERS: &[&str] = &[
+    "CMAKE_C_COMPILER_LAUNCHER",
+    "CMAKE_CXX_COMPILER_LAUNCHER",
+    "CMAKE_HIP_COMPILER_LAUNCHER",
+];
 
 /// Each of these names a toolkit's directory.
 pub const TOOLKIT_VARIABLES: &[&str] = &["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];

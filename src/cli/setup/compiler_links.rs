@@ -33,6 +33,7 @@ const TOOLCHAIN_NAMES: &[&str] = &[
     "clang",
     "cpp",
     "gcov",
+    "hipconfig",
     "ld",
     "llc",
     "lld",

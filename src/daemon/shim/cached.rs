@@ -9,11 +9,12 @@ use tracing::Span;
 
 use super::printed::{NextStep, Printed};
 use super::{deliver, link};
+use crate::base::bypass::Bypass;
 use crate::base::os::{Env, as_path};
 use crate::config::Config;
 use crate::daemon::wire::client::ServerClient;
 use crate::daemon::wire::protocol::{self, Command};
-use crate::plan::{Answer, CallId, Delivery, Receipt, Request, Response};
+use crate::plan::{Answer, CallId, Delivery, Messages, Receipt, Request, Response};
 
 /// What the shim needs from the rest of the program. It is passed in, so that the shim depends on
 /// neither the engine nor the log's machinery.
@@ -25,14 +26,18 @@ pub struct Services {
     pub call_span: fn(&Config, CallId) -> Span,
     /// Runs the engine in this process, for a call that no server can take.
     pub compile_in_process: fn(&Request, &Config) -> Response,
+    /// Counts a call of this program, with these arguments, that no engine gets.
+    pub note_passing: fn(&Config, &Env, &[u8], &[BString], &Bypass),
     /// Corrects the report of a call in the cache directory, with the cause of its failed delivery.
     pub note_undelivered: fn(&Path, &Receipt, &str),
     /// Returns the variables that lead a script with this path and code to a mirror, if any do.
     pub variables_for_script: fn(&Path, &[u8], &Env) -> Option<Env>,
 }
 
+/// `front` is what a program in front of the compiler has printed, if there is one.
 pub fn compile(
     request: &Request,
+    front: Option<Messages>,
     config: &Config,
     services: Services,
     printed: &Printed,
@@ -46,7 +51,14 @@ pub fn compile(
         command_line(request)
     );
 
-    let response = get_response(id, request, config, services);
+    let mut response = get_response(id, request, config, services);
+    if let Some((front, Answer::Deliver(delivery))) = front.zip(Some(&mut response.answer)) {
+        // Such a program may have words of its own for a failure.
+        if delivery.status != 0 {
+            return NextStep::RunCompiler;
+        }
+        delivery.messages.0.splice(0..0, front.0);
+    }
     let first_problem = config.sources.problems.first();
     if let Some(warning) = response.warning.as_ref().or(first_problem) {
         printed.warn_once(warning);

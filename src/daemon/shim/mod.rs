@@ -7,6 +7,7 @@ mod cached;
 mod deliver;
 mod destination;
 mod find_cuda;
+mod hipcc;
 mod last_resort;
 mod link;
 pub mod other_caches;
@@ -22,6 +23,7 @@ use std::process::ExitCode;
 use bstr::{BString, ByteSlice};
 use rustix::termios::tcgetwinsize;
 
+use crate::base::bypass::{Bypass, Reason};
 use crate::base::locate;
 use crate::base::os::{Env, as_bytes, as_path, current_umask, file_name};
 use crate::config::Config;
@@ -63,12 +65,12 @@ pub fn run(words: Vec<BString>, services: Services) -> ExitCode {
 
 /// Handles a call of a link that has another cache's name. `words` start with that name.
 pub fn run_as_stand_in(words: Vec<BString>, services: Services) -> ExitCode {
-    if let Some(call) = words.get(1..).filter(|rest| !rest.is_empty()) {
-        let mut call = IncomingCall::of_this_process(call.to_vec());
-        if compiler_named(&call.named).is_some() {
-            call.stand_in = Some(words[0].clone());
-            return handle(&call, services);
-        }
+    // The cache's own options, and settings such as `max_size=1G`, come before a compiler.
+    let is_program = |word: &BString| !word.starts_with(b"-") && !file_name(word).contains(&b'=');
+    if words.get(1).is_some_and(is_program) {
+        let mut call = IncomingCall::of_this_process(words[1..].to_vec());
+        call.stand_in = Some(words[0].clone());
+        return handle(&call, services);
     }
     plain::run_past_nvcache(&words[0], &words[1..])
 }
@@ -108,33 +110,71 @@ fn surviving_panics(call: &IncomingCall, services: Services, printed: &Printed) 
 fn try_cache(call: &IncomingCall, services: Services, printed: &Printed) -> NextStep {
     let config = Config::load(&call.env, &call.cwd);
     let compiler = compiler_named(&call.named);
-    if let Some((cache, compiler)) = call.stand_in.as_ref().zip(compiler)
-        && !other_caches::is_ours(cache, compiler, &config, &call.env)
-    {
+    let is_part_of_nvcc = compiler == Some(Compiler::Host)
+        && call.args.iter().any(|arg| arg.contains_str(NVCC_TEMPORARY));
+    let is_counted = !config.disable && !is_part_of_nvcc && !locate::is_launcher(&call.named);
+    if is_counted {
+        match take(call, &config, services, printed) {
+            Ok(NextStep::RunCompiler) => {}
+            Ok(exit) => return exit,
+            Err(bypass) => {
+                (services.note_passing)(&config, &call.env, &call.named, &call.args, &bypass)
+            }
+        }
+    }
+    if let Some(cache) = &call.stand_in {
         plain::try_other_cache(cache, &call.named, &call.args);
     }
-    if config.disable {
-        return NextStep::RunCompiler;
+    // sccache fails on a program that it does not know.
+    if let Some(delegate) = &config.delegate
+        && is_counted
+        && compiler != Some(Compiler::Ptxas)
+    {
+        plain::try_delegate(delegate, &call.named, &call.args);
     }
-    let is_cached = |found: &Compiler| *found != Compiler::Host || config.caches_host_compilers();
-    let Some(compiler) = compiler.filter(is_cached) else {
-        if let Some(delegate) = &config.delegate {
-            plain::try_delegate(delegate, &call.named, &call.args);
-        }
-        return NextStep::RunCompiler;
-    };
-    if compiler == Compiler::Host && call.args.iter().any(|arg| arg.contains_str(NVCC_TEMPORARY)) {
-        return NextStep::RunCompiler;
+    NextStep::RunCompiler
+}
+
+/// Takes the call through the cache. The error says why it does not even reach an engine.
+fn take(
+    call: &IncomingCall,
+    config: &Config,
+    services: Services,
+    printed: &Printed,
+) -> Result<NextStep, Bypass> {
+    let name = file_name(&call.named);
+    let left_alone = |why: &str| Reason::OtherProgram.because(format!("{name} {why}"));
+    let compiler =
+        compiler_named(name).ok_or_else(|| left_alone("is no compiler that nvcache caches"))?;
+    if compiler == Compiler::Host && !config.caches_host_compilers() {
+        return Err(left_alone(
+            "is left alone, by the setting host_compilers or delegate",
+        ));
+    }
+    if let Some(cache) = &call.stand_in
+        && let Some(variable) = other_caches::variable_asking_for(cache, compiler, &call.env)
+    {
+        return Err(left_alone(&format!(
+            "is left to {}, because of {variable}",
+            file_name(cache)
+        )));
     }
     let Some(mut request) = call.request(compiler) else {
-        return NextStep::RunCompiler;
+        return Ok(NextStep::RunCompiler);
     };
     if compiler == Compiler::Nvcc {
         find_cuda::answer_question(&call.named, &call.args, &call.env);
-        look_into_script(&mut request, &config, services);
+        look_into_script(&mut request, config, services);
     }
     plain::prepare_for_lack_of_memory(&request);
-    cached::compile(&request, &config, services, printed)
+    let front = hipcc::is_hipcc(name).then(|| hipcc::look_behind(&mut request));
+    Ok(cached::compile(
+        &request,
+        front.transpose()?,
+        config,
+        services,
+        printed,
+    ))
 }
 
 /// If nvcc is a script whose own calls can be cached, this runs the script and does not return.
@@ -162,8 +202,10 @@ fn look_into_script(request: &mut Request, config: &Config, services: Services) 
 impl IncomingCall {
     fn of_this_process(mut words: Vec<BString>) -> Self {
         // A call that is wrapped twice, as in `nvcache ccache nvcc`, is cached once.
+        let mut stand_in = None;
         while starts_with_needless_launcher(&words) {
-            words.remove(0);
+            let launcher = words.remove(0);
+            stand_in = stand_in.or(other_caches::is_stand_in(&launcher).then_some(launcher));
         }
         let mut named = words.remove(0);
         // A program with an unknown name is simply run, and a proxy would then start itself for ever.
@@ -173,7 +215,7 @@ impl IncomingCall {
             named = as_bytes(&real).into();
         }
         Self {
-            stand_in: None,
+            stand_in,
             named,
             args: words.into_iter().map(locate::without_mirrors).collect(),
             env: Env::of_this_process(),
@@ -195,6 +237,10 @@ impl IncomingCall {
             env: self.env.clone(),
             umask: current_umask(),
             terminal: tcgetwinsize(io::stderr()).ok().map(|size| size.ws_col),
+            stand_in: self
+                .stand_in
+                .as_ref()
+                .map(|cache| file_name(cache).to_string()),
         })
     }
 }
@@ -239,6 +285,7 @@ mod tests {
             log_panics: || (),
             call_span: |_, _| Span::none(),
             compile_in_process: |_, _| panic!("a bug in the engine"),
+            note_passing: |_, _, _, _, _| (),
             note_undelivered: |_, _, _| (),
             variables_for_script: |_, _, _| None,
         };

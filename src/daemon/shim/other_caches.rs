@@ -2,13 +2,12 @@
 //!
 //! Meson, ggml, vLLM and others put such a cache in front of the compiler if they find it on `PATH`.
 //! So `nvcache run` puts a *stand-in* first on `PATH`: a link of that name to nvcache. A stand-in
-//! caches the compilers that nvcache knows, and hands all else to the real cache.
+//! caches what nvcache can, and hands every other call to the real cache.
 
 use bstr::{BStr, BString};
 
 use crate::base::locate;
 use crate::base::os::{Env, as_path, file_name, is_executable};
-use crate::config::Config;
 use crate::plan::Compiler;
 
 /// The caches that build systems look for.
@@ -24,8 +23,21 @@ const CHOOSING_FOR_CUDA: &[&str] = &[
 const CHOOSING_FOR_HOST: &[&str] = &[
     "CMAKE_C_COMPILER_LAUNCHER",
     "CMAKE_CXX_COMPILER_LAUNCHER",
+    "CMAKE_HIP_COMPILER_LAUNCHER",
     "CC",
     "CXX",
+];
+/// Each of these asks its cache for what nvcache would not do: to run another compiler or a further
+/// launcher, or to compile afresh.
+const SPECIAL_REQUESTS: &[&str] = &[
+    "CCACHE_CC",
+    "CCACHE_COMPILER",
+    "CCACHE_DISABLE",
+    "CCACHE_EXTRAFILES",
+    "CCACHE_PATH",
+    "CCACHE_PREFIX",
+    "CCACHE_RECACHE",
+    "SCCACHE_RECACHE",
 ];
 
 pub fn is_stand_in(program: &[u8]) -> bool {
@@ -56,10 +68,18 @@ pub fn chosen_for(compiler: Compiler, env: &Env) -> Vec<(&'static str, &BStr)> {
     chosen
 }
 
-/// Returns whether a call of a stand-in is for nvcache to cache.
-pub(super) fn is_ours(stand_in: &BString, compiler: Compiler, config: &Config, env: &Env) -> bool {
-    let mut chosen = chosen_for(compiler, env).into_iter();
-    let is_chosen = chosen.any(|(_, cache)| cache == file_name(stand_in));
-    let is_left_to_others = compiler == Compiler::Host && !config.caches_host_compilers();
-    !config.disable && !is_chosen && !is_left_to_others
+/// Returns the variable, if there is one, by which the user wants a stand-in's call to reach the real cache.
+pub(super) fn variable_asking_for(
+    stand_in: &BString,
+    compiler: Compiler,
+    env: &Env,
+) -> Option<&'static str> {
+    let cache = file_name(stand_in);
+    let mut choices = chosen_for(compiler, env).into_iter();
+    let choice = choices.find_map(|(variable, chosen)| (chosen == cache).then_some(variable));
+    let is_asked = |variable: &&str| {
+        variable.as_bytes().starts_with(&cache.to_ascii_uppercase())
+            && env.non_empty(variable).is_some()
+    };
+    choice.or_else(|| SPECIAL_REQUESTS.iter().copied().find(is_asked))
 }

@@ -85,11 +85,10 @@ pub fn run_program(named: &[u8], args: &[BString]) -> ExitCode {
     cannot_run(named, command(named, args).exec())
 }
 
-/// Hands a program that nvcache does not cache to the launcher that the user chose for those.
+/// Hands a call that nvcache does not cache to the launcher that the user chose for those.
 pub fn try_delegate(delegate: &BString, named: &BString, args: &[BString]) {
-    let has_launcher_already = locate::is_launcher(named);
     let would_loop = file_name(delegate) == "nvcache";
-    if !has_launcher_already && !would_loop {
+    if !would_loop {
         try_other_cache(delegate, named, args);
     }
 }

@@ -11,7 +11,7 @@ use crate::engine::Site;
 use crate::plan::Stage;
 
 /// Every program of the toolkit prints this with its version.
-const TOOLKIT_MARK: &str = "Cuda compilation tools";
+pub const TOOLKIT_MARK: &str = "Cuda compilation tools";
 
 /// These make one of the toolkit's own programs write or print more than the plan expects.
 const SIDE_OUTPUTS: &[&str] = &[

@@ -6,26 +6,31 @@ use bstr::{BString, ByteSlice};
 
 use super::compiler::{self, HostCompiler, Wrapper};
 use super::tools::{PREPROCESS, PREPROCESSED};
-use super::{depfile, flags, hidden_inputs, preprocess, true_paths};
-use crate::base::bypass::{Bypass, Reason};
+use super::{flags, hidden_inputs, preprocess};
+use crate::base::bypass::Reason;
 use crate::base::codec;
 use crate::base::digest::Digest;
 use crate::base::fields::{Fields, Label};
-use crate::base::os::as_path;
 use crate::drivers::common::arguments;
 use crate::engine::Task;
 use crate::inputs::bases::prefix_maps::Target;
 use crate::inputs::observer::Observer;
-use crate::inputs::stamp::Stamp;
-use crate::inputs::{includes, read_regular_file};
+use crate::inputs::read_regular_file;
 use crate::plan::{
-    Action, Arg, Artifact, Aside, Caching, CheckoutPaths, Context, Evidence, FileId, Files, Form,
-    Key, NewEntry, Outcome, Proviso, QuotedInto, Quotes, Stop, WORKSPACE_TOKEN, is_intermediate,
-    variables,
+    Action, Arg, Artifact, Caching, CheckoutPaths, Context, Evidence, Files, Key, Outcome,
+    QuotedInto, Quotes, Stop, WORKSPACE_TOKEN, variables,
 };
 
 /// All objects get one name, so that an object's path is no part of the compile's key.
 pub const OBJECT_NAME: &[u8] = b"object.o";
+
+/// gcc puts this into preprocessed text in place of a precompiled header, with its path in quotes.
+pub const PRECOMPILED_PRAGMA: &str = "#pragma GCC pch_preprocess ";
+
+/// Two reasons why a compile has no key.
+pub const OPAQUE_WRAPPER: &str =
+    "nvcache cannot tell what the host compiler's wrapper does without running it";
+pub const DOES_NOT_PREPROCESS: &str = "the host source does not preprocess";
 
 /// A compile that is ready to run.
 pub struct Prepared {
@@ -61,33 +66,6 @@ impl Prepared {
     }
 }
 
-/// The task of a stage that compiles a user's C or C++ source. Its warnings depend on its comments and
-/// its macros, so its key holds the exact text.
-pub fn users_source(
-    task: &mut Task,
-    inputs: Files,
-    adjust: impl FnOnce(&mut Key),
-) -> Result<Outcome, Stop> {
-    let context = task.context;
-    true_paths::check_tool(context)?;
-    let compiler = compiler::require(context)?;
-    let mut prepared = prepare(task, action(context, compiler, inputs))?;
-    if let Some(text) = prepared.text_of_key() {
-        add_exact_source(context, &mut prepared.action, &text);
-        if !compiler.is_clang {
-            list_reads(context, &mut prepared.action);
-        }
-    }
-    if let Some(key) = prepared.action.key_mut() {
-        adjust(key);
-    }
-    let texts = Vec::from_iter(prepared.text.clone());
-    let result = task
-        .run(&prepared.action)
-        .map(|outcome| prepared.with_evidence(outcome));
-    true_paths::check_result(context, result, &texts)
-}
-
 /// The compile, without a key.
 pub fn action(context: Context, host: &HostCompiler, inputs: Files) -> Action {
     let bases = &context.call.bases;
@@ -103,20 +81,16 @@ pub fn action(context: Context, host: &HostCompiler, inputs: Files) -> Action {
     action
 }
 
-/// Preprocesses the compile's source, and gives the compile a key if it can have one. The caller must
-/// add the source itself to that key.
+/// Preprocesses a source that another stage has written, and gives the compile a key if it can have one.
+/// The caller must add the source itself to that key.
 pub fn prepare(task: &mut Task, compile: Action) -> Result<Prepared, Stop> {
     let context = task.context;
     let host = compiler::require(context)?;
     if host.wrapper == Wrapper::Opaque {
-        let why = "nvcache cannot tell what the host compiler's wrapper does without running it";
-        return Ok(Prepared::unkeyed(compile, why));
+        return Ok(Prepared::unkeyed(compile, OPAQUE_WRAPPER));
     }
-    let preprocessed = match preprocess::run(task, &preprocessing(host, &compile)) {
-        Err(Stop::CompileError(_)) => {
-            let why = "the host source does not preprocess";
-            return Ok(Prepared::unkeyed(compile, why));
-        }
+    let preprocessed = match preprocess::run(task, &preprocessing(host, &compile, true)) {
+        Err(Stop::CompileError(_)) => return Ok(Prepared::unkeyed(compile, DOES_NOT_PREPROCESS)),
         result => result?,
     };
     let text = preprocessed.only_file().clone();
@@ -127,7 +101,11 @@ pub fn prepare(task: &mut Task, compile: Action) -> Result<Prepared, Stop> {
             ..Prepared::unkeyed(compile, why)
         });
     }
-    check_no_precompiled_header(context, &preprocessed)?;
+    if text.contains(PRECOMPILED_PRAGMA.as_bytes()) {
+        return Err(Reason::UntrackedInput
+            .because("a precompiled header")
+            .into());
+    }
     let mut observer = Observer::new(context.call.view());
     observer.merge(&context.tool().observed.only_files());
     let with_digest = |path: &BString| (path.clone(), observer.file(path).unwrap_or_default());
@@ -144,18 +122,18 @@ pub fn prepare(task: &mut Task, compile: Action) -> Result<Prepared, Stop> {
 }
 
 /// The run of the preprocessor that the compile's key is made from.
-fn preprocessing(host: &HostCompiler, compile: &Action) -> Action {
+pub fn preprocessing(host: &HostCompiler, compile: &Action, may_use_precompiled: bool) -> Action {
     let mut action = Action {
         name: PREPROCESS.name,
-        output_format: Some(PREPROCESSED),
+        output_format: compile.command.has("-o").then_some(PREPROCESSED),
         ..compile.clone()
     };
     action.replace_arg("-c", "-E");
     action.replace_arg("-S", "-E");
-    if !host.is_clang {
+    if !host.is_clang && may_use_precompiled {
         // Without this, `-E` would read the headers that a precompiled one stands for.
         action.leading_args.push("-fpch-preprocess".into());
-    } else if compile.command.source().is_some() {
+    } else if host.is_clang && compile.command.source().is_some() {
         // Under `-Werror`, a flag for the assembler would fail the preprocessor.
         action.leading_args.push("-Qunused-arguments".into());
     }
@@ -163,7 +141,7 @@ fn preprocessing(host: &HostCompiler, compile: &Action) -> Action {
 }
 
 /// Why the compile may read a file, or the clock, where the preprocessor did not.
-fn hidden_input(
+pub fn hidden_input(
     context: Context,
     host: &HostCompiler,
     compile: &Action,
@@ -176,10 +154,9 @@ fn hidden_input(
     if host.is_clang || !hidden_inputs::changes_target_macros(text) {
         return None;
     }
-    // With `-MMD`, gcc lists no system headers.
-    if compile.command.has("-MMD") {
+    if compile.writes_in_place {
         return Some(
-            "the source has #pragma GCC target or optimize, and -MMD hides what that leads to",
+            "the source has #pragma GCC target or optimize, which may lead to further headers",
         );
     }
     let names_clock = |code: &[u8]| {
@@ -198,27 +175,13 @@ fn hidden_input(
     )
 }
 
-fn read_files(preprocessed: &Outcome) -> impl Iterator<Item = &BString> {
+pub fn read_files(preprocessed: &Outcome) -> impl Iterator<Item = &BString> {
     let passes = preprocessed.evidence.passes.iter();
     passes.flat_map(|pass| &pass.read)
 }
 
-fn check_no_precompiled_header(context: Context, preprocessed: &Outcome) -> Result<(), Bypass> {
-    let text = preprocessed.only_file();
-    if text.contains(b"#pragma GCC pch_preprocess") {
-        return Err(Reason::UntrackedInput.because("a precompiled header"));
-    }
-    // Only a user's own source can begin with a header that has been precompiled.
-    let mut observer = Observer::new(context.call.view());
-    if context.stage().source().is_some()
-        && let Some(path) = includes::precompiled_header(&mut observer, read_files(preprocessed))
-    {
-        return Err(Reason::UntrackedInput.because(format!("the precompiled header {path}")));
-    }
-    Ok(())
-}
-
-/// The compile's key, all but the source. `headers` are the files that the preprocessor read.
+/// The key of a compile whose source another stage has written, all but that source. `headers` are the files
+/// that the preprocessor read.
 pub fn key(
     context: Context,
     host: &HostCompiler,
@@ -226,9 +189,21 @@ pub fn key(
     preprocessed: &Outcome,
     headers: &[(BString, Digest)],
 ) -> Key {
+    let args = args_in_key(host, compile, preprocessed.only_file().bytes());
+    key_of(context, host, args, preprocessed, headers)
+}
+
+/// What the key of every compile starts with. Each header comes with the digest that stands for it.
+pub fn key_of(
+    context: Context,
+    host: &HostCompiler,
+    args: Vec<&Arg>,
+    preprocessed: &Outcome,
+    headers: &[(BString, Digest)],
+) -> Key {
     let call = context.call;
     let text = preprocessed.only_file();
-    let mut key = context.key(args_in_key(host, compile, text.bytes()));
+    let mut key = context.key(args);
     call.bases.add_mapped_places(&mut key.fields);
     for (path, digest) in headers {
         key.fields
@@ -243,11 +218,6 @@ pub fn key(
     let messages = Digest::of(&codec::encode(&preprocessed.messages));
     let name = "the preprocessor's messages";
     key.fields.content(Label::Input, name, messages);
-    // clang also lists files that it only looked for, which the text does not show.
-    if let Some(depfile) = users_depfile(context).and_then(|file| preprocessed.file(file)) {
-        key.fields
-            .content(Label::Input, "the depfile", depfile.digest());
-    }
     key.quotes = Some(Quotes {
         text: text.clone(),
         into: QuotedInto::Messages,
@@ -275,12 +245,10 @@ pub fn add_exact_source(context: Context, compile: &mut Action, text: &Artifact)
 }
 
 /// Leaves out `-D`, `-I` and their relatives, if all of their effect shows in the preprocessed text.
-/// They stay for a user's own source, because the compile may decide an `#if` differently than `-E`.
 fn args_in_key<'a>(host: &HostCompiler, compile: &'a Action, text: &[u8]) -> Vec<&'a Arg> {
     let args = &compile.command.args;
     let texts: Vec<BString> = compile.command.texts().cloned().collect();
     if host.traits.records_macros
-        || compile.command.source().is_some()
         || hidden_inputs::pragma_names_any(text, &flags::macro_names(&texts))
     {
         return args.iter().collect();
@@ -292,55 +260,4 @@ fn args_in_key<'a>(host: &HostCompiler, compile: &'a Action, text: &[u8]) -> Vec
     marked
         .filter_map(|(arg, acts_on_text)| (!acts_on_text).then_some(arg))
         .collect()
-}
-
-fn users_depfile(context: Context) -> Option<FileId> {
-    let mut written = context.stage().writes.iter().copied();
-    written.find(|&file| context.format_of(file).form == Form::Depfile)
-}
-
-/// Has gcc list what it reads in the compile of a user's source. A condition such as `#ifdef __AVX2__`
-/// after `#pragma GCC target` can come out differently there than under `-E`, and lead to headers
-/// that the key lacks.
-fn list_reads(context: Context, compile: &mut Action) {
-    const OWN_LIST: &str = "reads.d";
-    // gcc writes only one depfile, so the user's has to serve if there is one.
-    let name = match users_depfile(context) {
-        Some(depfile) => context.plan.files[depfile].name.clone(),
-        None => {
-            let list = format!("{WORKSPACE_TOKEN}/{OWN_LIST}");
-            compile
-                .leading_args
-                .extend(["-MD", "-MF", &list].map(BString::from));
-            OWN_LIST.into()
-        }
-    };
-    compile.aside = Some(Aside {
-        name,
-        has_line_markers: false,
-    });
-    if let Some(key) = compile.key_mut() {
-        key.proviso = Some(Arc::new(ReadOnlyWhatIsInKey));
-    }
-}
-
-struct ReadOnlyWhatIsInKey;
-
-impl Proviso for ReadOnlyWhatIsInKey {
-    fn complete(&self, entry: &mut NewEntry) -> Result<(), String> {
-        let list = entry.outcome.aside.as_deref().unwrap_or_default();
-        let listed = depfile::prerequisites(list).ok_or("the host compiler ignores -MD")?;
-        let watched = entry.key.watched.identities();
-        let is_in_key = |path: &BString| {
-            let file = Stamp::of(&entry.view.cwd.join(as_path(path)));
-            file.is_some_and(|file| watched.contains(&file.identity()))
-        };
-        let mut users_files = listed.iter().filter(|path| !is_intermediate(path));
-        match users_files.find(|path| !is_in_key(path)) {
-            Some(path) => Err(format!(
-                "the compile read {path}, which preprocessing alone does not"
-            )),
-            None => Ok(()),
-        }
-    }
 }

@@ -1,5 +1,7 @@
 //! This file defines what is known of gcc or clang beyond what every identity holds.
 
+use bstr::BString;
+
 use super::flags::Traits;
 use crate::base::bypass::{Bypass, Reason};
 use crate::inputs::bases::prefix_maps::PrefixMap;
@@ -13,6 +15,8 @@ pub struct HostCompiler {
     pub traits: Traits,
     /// The prefix maps that reach the compiler, from wherever they come.
     pub prefix_maps: Vec<PrefixMap>,
+    /// The precompiled headers that clang may read. gcc names its own in the preprocessed text.
+    pub precompiled: Vec<BString>,
 }
 
 /// What stands between the caller and the compiler.

@@ -41,6 +41,9 @@ pub fn check_known(flags: &[BString]) -> Result<(), Bypass> {
             b"-Xclang" | b"-Xpreprocessor" => (b"-Wp,", next()),
             b"-Xassembler" => (b"-Wa,", next()),
             b"-mllvm" => (b"-mllvm,", next()),
+            b"-Xcuda-ptxas" | b"-Xcuda-fatbinary" => (b"-Xcuda,", next()),
+            // The next word is one of the compiler's own flags, for some of its passes.
+            b"-Xarch_host" | b"-Xarch_device" => continue,
             b"-Xlinker" => {
                 next();
                 continue;
@@ -142,6 +145,7 @@ pub struct Traits {
     pub has_unusual_flag: bool,
     /// `-D` and `-I` flags can reach the object or the messages, apart from the preprocessed text.
     pub records_macros: bool,
+    pub reads_comments: bool,
     /// The object or the messages can depend on the size or the text of data in inline assembly, in
     /// another way than through debug information.
     pub looks_at_data: bool,
@@ -171,6 +175,7 @@ impl Traits {
             has_unusual_flag,
             has_debug_info,
             records_macros: has_any(table::RECORDS_MACROS),
+            reads_comments: has_any(table::READS_COMMENTS),
             looks_at_data: has_any(table::LOOKS_AT_DATA),
             is_pedantic: has_any(table::PEDANTIC) && !has_any(table::ALLOWS_LONG_STRINGS),
             hides_paths: has_any(table::HIDES_PATHS),
@@ -208,7 +213,8 @@ pub fn macro_names(flags: &[BString]) -> Vec<BString> {
 
 /// An option's value is joined to it, or else is the next word.
 fn values_of(flags: &[BString], options: &[&str]) -> Vec<BString> {
-    let flags = with_preprocessor_flags(flags);
+    let mut flags = with_preprocessor_flags(flags);
+    flags.retain(|flag| *flag != b"-Xclang" && *flag != b"-include-pch");
     let mut values = Vec::new();
     for (index, flag) in flags.iter().enumerate() {
         let joined_value = options
@@ -265,7 +271,7 @@ mod tests {
             ("-Xclang @more", "@more"),
             ("-mllvm -stats", "-stats"),
             ("-mllvm=-stats", "-mllvm=-stats"),
-            ("-Xarch_host -P", "-Xarch_host"),
+            ("-Xarch_host --what", "--what"),
         ] {
             assert_eq!(check_known(&flags(line)).unwrap_err().detail, unknown);
         }

@@ -8,6 +8,8 @@ use bstr::{BString, ByteSlice};
 use crate::base::words::is_identifier_byte;
 use crate::cpp::lexer::{self, Holds, Tokens, is_string};
 
+pub const READING_DIRECTIVES: [&str; 4] = [".incbin", ".include ", ".include\t", ".include\""];
+
 /// Whether one of the macros is named in a `#pragma`. The preprocessed text can leave a macro
 /// unexpanded there, and the compiler expands it later.
 pub fn pragma_names_any(text: &[u8], macros: &[BString]) -> bool {
@@ -31,8 +33,11 @@ pub fn changes_target_macros(text: &[u8]) -> bool {
         let (file, is_system) = (line.position.file, line.position.is_system);
         let pragma = line.text.trim_ascii_start().strip_prefix(b"#pragma GCC ");
         let changes = |rest: &[u8]| rest.starts_with(b"target") || rest.starts_with(b"optimize");
-        let is_for_intrinsics =
-            || file.ends_with(b"intrin.h") || file.contains_str("/include/arm_");
+        let is_for_intrinsics = || {
+            file.ends_with(b"intrin.h")
+                || file.ends_with(b"/mm3dnow.h")
+                || file.contains_str("/include/arm_")
+        };
         pragma.is_some_and(changes) && !(is_system && is_for_intrinsics())
     })
 }
@@ -64,8 +69,15 @@ pub fn may_expand_macros_later(text: &[u8]) -> bool {
 /// Whether the assembler may be told to read a file, with `.incbin` or `.include`.
 pub fn has_assembler_input(text: &[u8]) -> bool {
     let literals = joined_literals(text);
-    let directives = [".incbin", ".include ", ".include\t", ".include\""];
-    directives.iter().any(|it| literals.contains_str(it))
+    READING_DIRECTIVES
+        .iter()
+        .any(|it| literals.contains_str(it))
+}
+
+/// The same for a text that is assembly itself. A macro there can put the dot before a directive's name.
+pub fn assembly_has_input(text: &[u8]) -> bool {
+    let text = text.to_ascii_lowercase();
+    text.contains_str("incbin") || READING_DIRECTIVES.iter().any(|it| text.contains_str(it))
 }
 
 /// Joins the contents of all string literals, because macros build directives from adjacent ones.

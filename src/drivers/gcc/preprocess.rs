@@ -4,17 +4,21 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 
+use super::compile::PRECOMPILED_PRAGMA;
 use super::tools::PREPROCESS;
 use super::true_paths;
 use crate::base::bypass::{Bypass, Reason};
+use crate::cpp::lexer::{self, Holds};
 use crate::cpp::{clock, markers};
 use crate::engine::Task;
 use crate::inputs::bases::prefix_maps::Target;
-use crate::inputs::includes::{self, Purpose};
+use crate::inputs::includes::{self, Purpose, Survey};
 use crate::inputs::per_process;
-use crate::plan::{Action, Context, Evidence, Outcome, Pass, Stop, is_intermediate};
+use crate::plan::{
+    Action, Artifact, Context, Evidence, FileId, Outcome, Pass, Stop, Stream, is_intermediate,
+};
 
 /// The task of a stage that only preprocesses.
 pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
@@ -30,15 +34,96 @@ pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
 
 /// The outcome's evidence says what the preprocessor read.
 pub fn run(task: &mut Task, action: &Action) -> Result<Outcome, Stop> {
-    let context = task.context;
-    // The source itself can include a path such as `/dev/fd/3`, which is not the caller's here.
-    let special = || Reason::SpecialFile.because("the source includes a per-process path");
-    let mut outcome = match task.run(action) {
-        Err(Stop::CompileError(error)) if per_process::is_named_in(&error.messages.joined()) => {
-            return Err(special().into());
+    run_beside(task, action, action)
+}
+
+/// Does what [`run`] does. `repeatable` reads the same files as `action`, and changes none of the user's.
+pub fn run_beside(task: &mut Task, action: &Action, repeatable: &Action) -> Result<Outcome, Stop> {
+    let mut outcome = execute(task, action)?;
+    if examine(task, &mut outcome)?.has_computed_include {
+        // Only the record needs these names, so the next stages start at once.
+        if task.context.stage().tool == PREPROCESS {
+            task.board.publish(outcome.files[0].0, outcome.only_file());
+            task.board.demote(task.context.index);
         }
-        result => result?,
-    };
+        let evidence = &mut outcome.evidence;
+        match task.try_unless(&listing_includes(repeatable), &|| false)? {
+            Some(listing) => {
+                evidence.passes[0].included_names =
+                    includes::listed_names(listing.only_file().bytes())
+            }
+            None => evidence.merge(Evidence::against_record("the preprocessor fails with -dI")),
+        }
+    }
+    Ok(outcome)
+}
+
+/// Does what [`run`] does, for a text that only a key is made from. One run is enough for that. An action
+/// without `-o` prints its text.
+pub fn run_for_key(task: &mut Task, action: &Action) -> Result<Outcome, Stop> {
+    let mut outcome = execute(task, &listing_includes(action))?;
+    if !action.command.has("-o") {
+        let printed = outcome
+            .messages
+            .0
+            .extract_if(.., |(stream, _)| *stream == Stream::Stdout);
+        let text = bstr::concat(printed.map(|(_, text)| text));
+        outcome
+            .files
+            .insert(0, (FileId::default(), Artifact::new(text)));
+    }
+    let (text, directives) = take_includes(outcome.only_file().bytes());
+    // gcc does not enter a header for which it reads a precompiled one.
+    let hides_headers = text.contains_str(PRECOMPILED_PRAGMA);
+    outcome.files[0].1 = Artifact::new(text);
+    if examine(task, &mut outcome)?.has_computed_include || hides_headers {
+        outcome.evidence.passes[0].included_names = includes::listed_names(&directives);
+    }
+    Ok(outcome)
+}
+
+/// Has the preprocessor print its `#include` lines. Its usual text does not show the name that an
+/// `#include MACRO` gave, and gcc may even name the header by the target of a link.
+fn listing_includes(action: &Action) -> Action {
+    let mut listing = action.clone();
+    listing.leading_args.push("-dI".into());
+    listing
+}
+
+/// Returns the text with a blank line for each `#include`, and those lines.
+fn take_includes(listing: &[u8]) -> (Vec<u8>, Vec<u8>) {
+    let mut text = Vec::with_capacity(listing.len());
+    let mut directives = Vec::new();
+    for line in lexer::lines(listing) {
+        if line.holds == Holds::Code && includes::is_listed_include(line.text) {
+            directives.extend_from_slice(line.text);
+            text.push(b'\n');
+        } else {
+            text.extend_from_slice(line.text);
+        }
+    }
+    (text, directives)
+}
+
+/// The source itself can include a path such as `/dev/fd/3`, which is not the caller's here.
+fn special() -> Stop {
+    Reason::SpecialFile
+        .because("the source includes a per-process path")
+        .into()
+}
+
+fn execute(task: &mut Task, action: &Action) -> Result<Outcome, Stop> {
+    match task.run(action) {
+        Err(Stop::CompileError(error)) if per_process::is_named_in(&error.messages.joined()) => {
+            Err(special())
+        }
+        result => result,
+    }
+}
+
+/// Gives the outcome its evidence.
+fn examine(task: &Task, outcome: &mut Outcome) -> Result<Survey, Stop> {
+    let context = task.context;
     let preprocessed = outcome.only_file().clone();
     check_shows_source(context, preprocessed.bytes())?;
 
@@ -50,39 +135,19 @@ pub fn run(task: &mut Task, action: &Action) -> Result<Outcome, Stop> {
     };
     let read = &evidence.passes[0].read;
     if read.iter().any(is_per_process) {
-        return Err(special().into());
+        return Err(special());
     }
     true_paths::check_text(context, preprocessed.bytes())?;
 
-    let survey = includes::survey(context.call.view(), read);
-    evidence.files = survey.unsteady;
-    if survey.has_computed_include {
-        // Only the record needs these names, so the next stages start at once.
-        if context.stage().tool == PREPROCESS {
-            task.board.publish(outcome.files[0].0, &preprocessed);
-            task.board.demote(context.index);
-        }
-        match included_names(task, action)? {
-            Some(names) => evidence.passes[0].included_names = names,
-            None => evidence.merge(Evidence::against_record("the preprocessor fails with -dI")),
-        }
-    }
+    let mut survey = includes::survey(context.call.view(), read);
+    evidence.files = std::mem::take(&mut survey.unsteady);
     if clock::mentions_clock(&outcome.messages.joined(), during) {
         evidence.merge(Evidence::against_record(
             "a message holds the date or the time",
         ));
     }
     outcome.evidence = evidence;
-    Ok(outcome)
-}
-
-/// Asks the preprocessor which names it looked for. Its usual text does not show the name that an
-/// `#include MACRO` gave, and gcc may even name the header by the target of a link.
-fn included_names(task: &mut Task, action: &Action) -> Result<Option<BTreeSet<BString>>, Stop> {
-    let mut listing = action.clone();
-    listing.leading_args.push("-dI".into());
-    let outcome = task.try_unless(&listing, &|| false)?;
-    Ok(outcome.map(|outcome| includes::listed_names(outcome.only_file().bytes())))
+    Ok(survey)
 }
 
 /// Refuses a text whose first line marker does not name the source. Some flag or variable has then

@@ -30,6 +30,13 @@ pub const OBJECT: Format = Format {
     ..Format::OTHER
 };
 
+/// A file that a compile in place may write beside its output.
+pub const SIDE_FILE: Format = Format {
+    name: "a side file",
+    is_optional: true,
+    ..Format::OTHER
+};
+
 pub const PREPROCESSED: Format = Format {
     name: "Preprocessed",
     in_key: InKey::Digest("the preprocessed source"),
@@ -59,6 +66,7 @@ pub fn runs_in(stage: &Stage) -> bool {
 
 fn wholeness(format: Format, bytes: &[u8]) -> Wholeness {
     match format.form {
+        _ if format == SIDE_FILE => Wholeness::Likely,
         Form::Depfile => Wholeness::likely_if(bytes.ends_with(b"\n")),
         Form::Plain | Form::Object => whole::of_binary(bytes),
     }

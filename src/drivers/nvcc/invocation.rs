@@ -147,6 +147,12 @@ impl Invocation {
                 continue;
             }
             self.words.extend_from_slice(argument.words);
+            // The stages have temporary files of nvcache's own, so the dry run goes without this flag.
+            if argument.meaning == Some(Meaning::TemporaryDirectory)
+                && origin == WordSource::CommandLine
+            {
+                continue;
+            }
             if origin == WordSource::CommandLine {
                 self.args.extend_from_slice(argument.words);
             }
@@ -177,6 +183,7 @@ impl Invocation {
         };
         match meaning {
             Meaning::Refused(reason) => return Err(reason.at(argument.name)),
+            Meaning::TemporaryDirectory => return Err(Reason::UnsupportedOption.at(argument.name)),
             Meaning::MoreOptions => {
                 for path in value.unwrap_or_default().split_str(",") {
                     self.add_words(&files.words_in(path)?, WordSource::OptionFile, files)?;

@@ -26,6 +26,8 @@ pub enum Meaning {
     OutputDirectory,
     MoreOptions,
     Threads,
+    /// It says only where nvcc puts its temporary files, and what it calls them.
+    TemporaryDirectory,
     /// Its value could be mistaken for an option or a source.
     OtherWithValue,
 }
@@ -77,7 +79,7 @@ const OPTIONS: &[(&str, &str, Meaning)] = &[
     ("--list-gpu-arch", "-arch-ls", Meaning::Refused(Reason::NotACompile)),
     ("--list-gpu-code", "-code-ls", Meaning::Refused(Reason::NotACompile)),
     ("--ltoir", "-ltoir", Meaning::DeviceCode("ltoir")),
-    ("--objdir-as-tempdir", "-objtemp", Meaning::Refused(Reason::UnsupportedOption)),
+    ("--objdir-as-tempdir", "-objtemp", Meaning::TemporaryDirectory),
     ("--optimization-info", "-opt-info", Meaning::OtherWithValue),
     ("--options-file", "-optf", Meaning::MoreOptions),
     ("--optix-ir", "-optix-ir", Meaning::DeviceCode("optixir")),

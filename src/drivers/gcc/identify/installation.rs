@@ -4,8 +4,7 @@
 use bstr::{BString, ByteSlice};
 
 use super::self_report::{OwnDirectories, SelfReport};
-use crate::base::files;
-use crate::base::os::{as_bytes, concat, file_name};
+use crate::base::os::{concat, file_name};
 use crate::inputs::observer::Observer;
 use crate::inputs::scan::{Extent, Wanted};
 
@@ -14,13 +13,15 @@ const GCC_DIRECTORIES: &[&str] = &["gcc", "gcc-cross"];
 /// Where distributions have clang look for configuration files, beside its own directory.
 const CLANG_SYSTEM_CONFIGURATION: &str = "/etc/clang";
 
-/// `name` is what the compiler is called by, and `flags` are all that it passed on.
+/// `name` is what the compiler is called by, and `flags` are all that it passed on. `spec_files`
+/// are the names that its spec files include.
 pub fn observe(
     observer: &mut Observer,
     report: &SelfReport,
     own: OwnDirectories,
     name: &[u8],
     flags: &[BString],
+    spec_files: &[BString],
 ) {
     let mut wanted = Wanted {
         unordered: own.programs,
@@ -39,9 +40,15 @@ pub fn observe(
         observe_gcc_installations(observer, report, flags);
     } else {
         wanted.unordered.extend(own.libraries);
-        wanted.add(b"specs", Extent::Everything);
-        for below in &own.below_library_path {
-            observer.search("LIBRARY_PATH", &concat(&[below, b"specs"]));
+        for name in spec_files
+            .iter()
+            .map(|name| &name[..])
+            .chain([&b"specs"[..]])
+        {
+            wanted.add(name, Extent::Everything);
+            for below in &own.below_library_path {
+                observer.search("LIBRARY_PATH", &concat(&[below, name]));
+            }
         }
     }
     wanted.unordered.sort();
@@ -89,11 +96,12 @@ fn observe_gcc_installations(observer: &mut Observer, report: &SelfReport, flags
     // Red Hat's toolsets and Gentoo's choice of a version are found by other rules.
     let toolsets = concat(&[&sysroot, b"/opt/rh"]);
     prefixes.extend(
-        observe_children(observer, &toolsets)
+        observer
+            .children(&toolsets)
             .iter()
             .map(|set| concat(&[set, b"/root/usr"])),
     );
-    for choice in observe_children(observer, &concat(&[&sysroot, b"/etc/env.d/gcc"])) {
+    for choice in observer.children(&concat(&[&sysroot, b"/etc/env.d/gcc"])) {
         observer.file(&choice);
     }
 
@@ -109,20 +117,10 @@ fn observe_gcc_installations(observer: &mut Observer, report: &SelfReport, flags
 }
 
 fn observe_versions(observer: &mut Observer, gcc_directory: &[u8]) {
-    for target in observe_children(observer, gcc_directory) {
-        for version in observe_children(observer, &target) {
+    for target in observer.children(gcc_directory) {
+        for version in observer.children(&target) {
             // A version counts only once it has this file.
             observer.file(&concat(&[&version, b"/crtbegin.o"]));
         }
     }
-}
-
-/// Observes all the names in a directory, and returns their paths.
-fn observe_children(observer: &mut Observer, directory: &[u8]) -> Vec<BString> {
-    observer.contents(directory);
-    let children = files::children(&observer.resolve(directory));
-    let path = |name: &[u8]| concat(&[directory, b"/", name]);
-    children
-        .map(|child| path(as_bytes(&child.file_name())))
-        .collect()
 }

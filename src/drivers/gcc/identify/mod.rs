@@ -1,6 +1,7 @@
 //! This module identifies gcc or clang by its *self-report*: it compiles an empty file with `-v`, and
 //! so shows which programs it runs, what it passes to them, and where it searches for headers.
 
+mod configuration;
 mod installation;
 mod self_report;
 mod wrapper;
@@ -17,10 +18,10 @@ use serde::Serialize;
 use super::compiler::{HostCompiler, Wrapper, compiler_of};
 use super::flags::{self, Traits};
 use crate::base::bypass::{Bypass, Reason};
-use crate::base::codec;
 use crate::base::digest::Digest;
 use crate::base::fields::Label;
 use crate::base::os::{Env, as_bytes, as_path, concat, file_name, without_extension};
+use crate::base::{codec, words};
 use crate::drivers::common::arguments::{self, PREPROCESSOR_FLAGS};
 use crate::drivers::common::inquiry::Inquiry;
 use crate::drivers::common::{loaded, named_files};
@@ -53,6 +54,13 @@ struct Question {
     flags: Vec<BString>,
     /// The ending of the source's name, if the compiler is to tell the language from that.
     extension: Option<BString>,
+}
+
+impl Question {
+    /// Whether clang is to compile CUDA or HIP.
+    fn is_for_gpu(&self) -> bool {
+        matches!(&self.flags[..], [.., flag, language] if flag == "-x" && (language == "cuda" || language == "hip"))
+    }
 }
 
 impl<'a> Identifier<'a> {
@@ -89,10 +97,41 @@ pub fn check_source(cwd: &Path, source: &BString) -> Result<(), Bypass> {
 fn recall_or_ask(site: Site, question: &Question) -> Result<Identity, Bypass> {
     let view = site.view;
     let place = (as_bytes(view.cwd), view.bases.identity_with_tokens());
-    let digest = Digest::of(&codec::encode(&(question, place, view.env, site.env)));
+    // clang looks in many places for a GPU's tools and libraries. Its commands show what it has found.
+    let commands = question
+        .is_for_gpu()
+        .then(|| planned_commands(site, question))
+        .transpose()?;
+    let digest = Digest::of(&codec::encode(&(
+        question, place, view.env, site.env, &commands,
+    )));
     let identify = || identify_afresh(site, question);
-    site.identities
-        .answer(digest, view, site.call.cancelled, identify)
+    let mut identity = site
+        .identities
+        .answer(digest, view, site.call.cancelled, identify)?;
+    identity.is_volatile |= commands.is_some();
+    Ok(identity)
+}
+
+/// The words of the commands that clang would run. This takes far less time than a self-report.
+fn planned_commands(site: Site, question: &Question) -> Result<Vec<BString>, Bypass> {
+    let mut env = site.env.clone();
+    env.set("TMPDIR", as_bytes(site.scratch));
+    let last_words = ["-###", "-c", "/dev/null", "-o", EMPTY_FILE_STEM].map(BString::from);
+    let reply = site.ask(&Query {
+        program: as_path(&question.name),
+        argv: &[
+            std::slice::from_ref(&question.name),
+            &question.flags,
+            &last_words,
+        ]
+        .concat(),
+        env: &env,
+        has_terminal: false,
+    })?;
+    let mut words = words::of_option_file(&reply.stderr, b"\"");
+    words.retain(|word| !word.contains_str(as_bytes(site.scratch)));
+    Ok(words)
 }
 
 fn identify_afresh(site: Site, question: &Question) -> Result<Identity, Bypass> {
@@ -122,11 +161,12 @@ fn identify_afresh(site: Site, question: &Question) -> Result<Identity, Bypass> 
     let passed_on = passed_on(site, &report);
     let named = named_files::possible_paths(&passed_on);
     inputs::check_none_was_written(site.view.cwd, &named, started)?;
-    // A configuration file can include others and expand variables, so it is treated as a wrapper is.
-    let is_configured = !report.configuration_files.is_empty();
-    let has_added_flags = is_wrapped || is_configured;
+    let has_added_flags =
+        is_wrapped || !report.configuration_files.is_empty() || question.is_for_gpu();
     if has_added_flags {
-        let with_option_files = named_files::add(&mut inquiry, &passed_on)?;
+        let mut with_option_files = named_files::add(&mut inquiry, &passed_on)?;
+        // The compiler gives this to a pass whose assembly another of its programs reads.
+        with_option_files.retain(|word| word != "-S" || !question.is_for_gpu());
         flags::check_cacheable(&with_option_files)?;
     }
     let digest = |words: &[BString]| {
@@ -135,6 +175,9 @@ fn identify_afresh(site: Site, question: &Question) -> Result<Identity, Bypass> 
     // The paths that the compiler adds by itself lead to headers, which keys hold by their content.
     let mut shaping = arguments::without(&passed_on, PREPROCESSOR_FLAGS);
     shaping.retain(|word| has_added_flags || !word.contains(&b'/'));
+    // A key holds the working directory if that can reach the output.
+    let names_cwd = concat(&[b"-compilation-dir=", site.call.cwd_name()]);
+    shaping.retain(|word| !word.ends_with(&names_cwd));
     // The label is hashed into every key, so its wording must stay.
     let label = "what the host compiler's driver passes on";
     let fields = &mut inquiry.identity.fields;
@@ -143,7 +186,15 @@ fn identify_afresh(site: Site, question: &Question) -> Result<Identity, Bypass> 
     let signature =
         digest(&[&passed_on[..], &report.search.quoted, &report.search.angled].concat());
     let observer = &mut inquiry.observer;
-    installation::observe(observer, &report, own_directories, name, &passed_on);
+    let configured = configuration::read(site.view.cwd, &report);
+    installation::observe(
+        observer,
+        &report,
+        own_directories,
+        name,
+        &passed_on,
+        &configured.included,
+    );
     let mut requested = requested_directories(site, &passed_on);
     requested.extend(installation::optional_include_directories(
         &report, &passed_on,
@@ -156,11 +207,12 @@ fn identify_afresh(site: Site, question: &Question) -> Result<Identity, Bypass> 
         wrapper,
         traits,
         prefix_maps: prefix_maps::find(&all_flags),
+        precompiled: Vec::new(),
     };
     Ok(Identity {
         program,
         is_wrapped,
-        is_volatile: has_added_flags || traits.chooses_programs,
+        is_volatile: is_wrapped || configured.may_vary || traits.chooses_programs,
         headers: Some(HeaderSearch {
             path: report.search,
             forced: flags::forced_includes(&all_flags),
@@ -188,7 +240,7 @@ fn for_pass(site: Site, mut shared: Identity, flags: &[BString]) -> Result<Ident
     if let Some(headers) = &mut inquiry.identity.headers {
         headers.forced.extend(flags::forced_includes(flags));
         let forced = &headers.forced;
-        if let Some(path) = includes::precompiled_header(observer, forced) {
+        if let Some(path) = includes::precompiled_headers(observer, forced).first() {
             return Err(Reason::UntrackedInput.because(format!("the precompiled header {path}")));
         }
     }
@@ -206,8 +258,13 @@ fn ask_for_report(
     // A cache around the compiler would replay an old answer.
     env.set("CCACHE_DISABLE", "1");
     env.set("SCCACHE_RECACHE", "1");
+    if question.is_for_gpu() {
+        env.set("TMPDIR", as_bytes(site.scratch));
+    }
     let unknown = || {
-        Reason::UnknownCompiler.because(format!("{name} is not gcc or clang, or refuses its flags"))
+        Reason::UnknownCompiler.because(format!(
+            "{name} does not describe itself as gcc and clang do"
+        ))
     };
     let ask = |last_words: &[&[u8]], env: &Env| -> Result<Answered, Bypass> {
         let mut argv = vec![name.clone()];
@@ -219,9 +276,16 @@ fn ask_for_report(
             env,
             has_terminal: false,
         };
-        Some(site.ask(&query)?)
-            .filter(|reply| reply.succeeded)
-            .ok_or_else(unknown)
+        let reply = site.ask(&query)?;
+        match reply
+            .stderr
+            .lines()
+            .find(|line| line.contains_str("error: "))
+        {
+            _ if reply.succeeded => Ok(reply),
+            Some(error) => Err(Reason::Rejected.at(error)),
+            None => Err(unknown()),
+        }
     };
     let object = site.scratch.join(format!("{EMPTY_FILE_STEM}.o"));
     let source = empty_source(site, question)?;
@@ -274,7 +338,10 @@ fn add_programs(inquiry: &mut Inquiry, report: &SelfReport) -> Result<(), Bypass
 /// The arguments that the compiler gave its programs, less those that belong to the empty compile.
 fn passed_on(site: Site, report: &SelfReport) -> Vec<BString> {
     let is_of_question = |word: &BString| {
-        word == "-v" || word.ends_with(b".s") || word.contains_str(as_bytes(site.scratch))
+        word == "-v"
+            || word.starts_with(b"-cuid=")
+            || word.ends_with(b".s")
+            || word.contains_str(as_bytes(site.scratch))
     };
     let words = report.commands.iter().flat_map(|command| &command[1..]);
     words

@@ -45,8 +45,8 @@ pub struct SelfReport {
     pub is_clang: bool,
     /// The name that gcc itself was started under.
     pub front_program: Option<BString>,
-    /// The commands that the front program ran: the compiler proper, and then the assembler if that
-    /// is a program of its own.
+    /// The commands that the front program ran: the compiler proper, and then any other program, such
+    /// as the assembler.
     pub commands: Vec<Vec<BString>>,
     /// gcc's spec files and clang's configuration files.
     pub configuration_files: Vec<BString>,
@@ -70,7 +70,7 @@ impl SelfReport {
         let mut report = Self::default();
         let mut section = Section::Commands;
         let mut is_gcc = false;
-        let mut has_search_list = false;
+        let mut searches: Vec<SearchPath> = Vec::new();
         for line in stderr.lines() {
             if let Some(indented) = line.strip_prefix(b" ") {
                 report.add_indented_line(section, indented);
@@ -82,7 +82,7 @@ impl SelfReport {
                 };
             } else if line == b"End of search list." {
                 section = Section::Commands;
-                has_search_list = true;
+                searches.push(std::mem::take(&mut report.search));
             } else if line.starts_with(b"gcc version ") {
                 is_gcc = true;
             } else if line.starts_with(b"clang -cc1 version") {
@@ -91,8 +91,8 @@ impl SelfReport {
                 report.add_labelled_line(line);
             }
         }
-        let is_whole = has_search_list && !report.commands.is_empty();
-        (is_whole && (is_gcc || report.is_clang)).then_some(report)
+        report.search = searches.into_iter().reduce(of_both_passes)?;
+        (!report.commands.is_empty() && (is_gcc || report.is_clang)).then_some(report)
     }
 
     /// The name that the front program gives for itself. clang is its own compiler proper.
@@ -127,13 +127,27 @@ impl SelfReport {
     }
 }
 
-/// Remarks such as `(in-process)` and parts of warnings are indented too. Only a command has `-o`.
+/// The passes for GPUs may search in other orders. A record assumes no order among the quoted directories.
+fn of_both_passes(mut first: SearchPath, second: SearchPath) -> SearchPath {
+    if first != second {
+        first
+            .quoted
+            .extend(second.quoted.into_iter().chain(second.angled));
+        first.missing.extend(second.missing);
+        first.repeated.extend(second.repeated);
+    }
+    first
+}
+
+/// Remarks such as `(in-process)` and parts of warnings are indented too. Each of gcc's commands has `-o`,
+/// and clang puts each program in quotes.
 fn parse_command(text: &[u8]) -> Option<Vec<BString>> {
     if text.starts_with(b"(") || text.starts_with(b" ") {
         return None;
     }
     let words = words::of_option_file(text, b"\"");
-    words.iter().any(|word| word == "-o").then_some(words)
+    let is_command = text.starts_with(b"\"") || words.iter().any(|word| word == "-o");
+    is_command.then_some(words)
 }
 
 fn without_closing_quote(text: &[u8]) -> BString {

@@ -10,16 +10,21 @@ use super::self_report::SelfReport;
 use crate::base::os::{as_bytes, file_name, is_script};
 use crate::base::{locate, words};
 use crate::drivers::common::inquiry::Inquiry;
+use crate::drivers::common::toolkit::TOOLKIT_MARK;
 use crate::drivers::gcc::compiler::Wrapper;
 
 /// These caches give the same result as the compiler that they run.
-const CACHES: &[&str] = &["ccache", "sccache"];
+const CACHES: &[&str] = &["ccache", "nvcache", "sccache"];
+/// AMD's `amdclang` and `amdclang++` are links to this program, which only runs the clang beside it.
+const AMD_FRONT: &str = "amdllvm";
 /// Part of what gcc itself prints with `-v`. A mark must be a message, which is looked up for
 /// translation and so stays whole. An optimiser may split a string that is only copied.
 const GCC_MARK: &str = "Using built-in specs.";
 /// Part of what gcc's compilers proper and the GNU assembler print with their versions.
 const COMPILER_MARK: &str = "compiled by GNU C";
 const ASSEMBLER_MARK: &str = "GNU assembler";
+/// clang also runs itself, other programs of LLVM, and those of the CUDA toolkit.
+const MARKS_UNDER_CLANG: &[&str] = &["LLVM", ASSEMBLER_MARK, TOOLKIT_MARK];
 
 pub fn around(inquiry: &Inquiry, program: &Path, report: &SelfReport) -> Wrapper {
     if !runs_real_programs(inquiry, report) {
@@ -47,14 +52,16 @@ fn runs_real_programs(inquiry: &Inquiry, report: &SelfReport) -> bool {
     let mut commands = report.commands.iter().skip(usize::from(report.is_clang));
     commands.all(|command| {
         let program = site.env.which(&command[0], site.view.cwd);
-        let is_compiler = file_name(&command[0]).starts_with(b"cc1");
-        let mark = if is_compiler {
-            COMPILER_MARK
-        } else {
-            ASSEMBLER_MARK
+        let marks = match file_name(&command[0]).starts_with(b"cc1") {
+            _ if report.is_clang => MARKS_UNDER_CLANG,
+            true => &[COMPILER_MARK],
+            false => &[ASSEMBLER_MARK],
         };
         program.is_some_and(|program| {
-            !is_script(&program) && inquiry.holds_text(as_bytes(&program), mark)
+            !is_script(&program)
+                && marks
+                    .iter()
+                    .any(|mark| inquiry.holds_text(as_bytes(&program), mark))
         })
     })
 }
@@ -78,9 +85,14 @@ fn behind(inquiry: &Inquiry, program: &Path) -> Option<PathBuf> {
         // Under a compiler's name, a cache runs the next program of that name on the `PATH`.
         return locate::real_compiler(file_name(as_bytes(program)), env, cwd);
     }
+    let real = program.canonicalize().ok()?;
+    if real.ends_with(AMD_FRONT) && !is_script(&real) {
+        return Some(real.with_file_name("clang"));
+    }
     let text = is_script(program).then(|| fs::read(program).ok())??;
     let words = words::handed_over(&text)?;
-    let first = locate::which(&words[0], env, cwd)?;
+    // nvcache's own links lead to the real compiler or cache, so those are looked past first.
+    let first = locate::which(&words[0], env, cwd).or_else(|| env.which(&words[0], cwd))?;
     match words.get(1) {
         Some(second) if is_cache(&first) => locate::which(second, env, cwd),
         _ => Some(first),

@@ -4,6 +4,7 @@
 use super::nvlink;
 use crate::drivers::gcc::compile::{self, Prepared};
 use crate::drivers::gcc::compiler::{self, HostCompiler};
+use crate::drivers::gcc::source::{self, Job};
 use crate::drivers::gcc::true_paths;
 use crate::drivers::nvcc::line_numbers::host_compile;
 use crate::drivers::nvcc::module_id::own_id;
@@ -36,7 +37,7 @@ pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {
         return compile_unkeyed(task, compiler, inputs, why);
     }
     if has_source {
-        return compile::users_source(task, inputs, |key| {
+        return source::compile(task, Job::of_stage(context, inputs)?, |key| {
             // The id of an object that is made from PTX is its absolute path, with `_` for each `/`.
             if context.stage().joined_value_of(MODULE_ID_DEFINE).is_some() {
                 key.checkout_paths = CheckoutPaths::Hidden;

@@ -79,6 +79,10 @@ impl DepfileFlags {
         (!self.modes.is_empty()).then(|| self.path.clone().unwrap_or_else(beside_output))
     }
 
+    pub fn is_named_after_output(&self) -> bool {
+        !self.modes.is_empty() && self.path.is_none()
+    }
+
     pub fn is_for_preprocessor(&self) -> bool {
         self.for_preprocessor > 0
     }

@@ -1,0 +1,287 @@
+//! This module compiles a user's own source. A miss preprocesses for the key, and then compiles.
+//!
+//! The preprocessed text does not decide the result alone. Warnings and columns also depend on which tokens
+//! came from macros, on the layout, and on some comments. So the key holds the files and the flags as well,
+//! less what `essence.rs` shows to be idle.
+
+mod depfile_check;
+mod essence;
+mod precompiled;
+
+use std::sync::Arc;
+
+use bstr::{BString, ByteSlice};
+
+use super::compile::{self, DOES_NOT_PREPROCESS, OPAQUE_WRAPPER, Prepared};
+use super::compiler::{self, HostCompiler, Wrapper};
+use super::flags::Traits;
+use super::{hidden_inputs, preprocess, true_paths};
+use crate::base::bypass::{Bypass, Reason};
+use crate::base::digest::Digest;
+use crate::base::fields::Label;
+use crate::base::os::{as_bytes, as_path};
+use crate::cpp::lexer::{self, Holds};
+use crate::drivers::common::arguments;
+use crate::engine::Task;
+use crate::inputs::condition::Condition;
+use crate::inputs::includes::Purpose;
+use crate::inputs::observer::Observer;
+use crate::inputs::read_regular_file;
+use crate::plan::{
+    Action, Artifact, Context, Decision, FileId, Files, Fit, Key, NewEntry, Outcome, Proviso, Stop,
+};
+use depfile_check::DepfileCheck;
+
+/// These warnings suggest a macro that is defined, although the code may not use it.
+const SUGGESTING_WARNINGS: &[&str] = &[
+    "implicit-fallthrough",
+    "implicit-function-declaration",
+    "uninitialized",
+];
+
+/// Refuses a call because of its preprocessed text.
+pub type TextCheck = fn(&[u8]) -> Result<(), Bypass>;
+
+pub struct Job {
+    /// It has no key yet.
+    pub compile: Action,
+    pub text: Text,
+    pub is_assembly: bool,
+    /// The output is a precompiled header.
+    pub precompiles: bool,
+    /// Any flag, macro or comment may reach the output.
+    pub records_everything: bool,
+    pub check_text: Option<TextCheck>,
+}
+
+/// Where the text for the key comes from.
+pub enum Text {
+    Preprocessed(Box<Action>),
+    IsTheSource,
+}
+
+impl Job {
+    /// The job of a stage that compiles C or C++ to an object in its workspace.
+    pub fn of_stage(context: Context, inputs: Files) -> Result<Self, Bypass> {
+        let host = compiler::require(context)?;
+        let compile = compile::action(context, host, inputs);
+        Ok(Self {
+            text: Text::Preprocessed(compile::preprocessing(host, &compile, true).into()),
+            compile,
+            is_assembly: false,
+            precompiles: false,
+            records_everything: false,
+            check_text: None,
+        })
+    }
+}
+
+pub fn compile(task: &mut Task, job: Job, adjust: impl FnOnce(&mut Key)) -> Result<Outcome, Stop> {
+    let context = task.context;
+    true_paths::check_tool(context)?;
+    let (mut prepared, check) = prepare(task, job)?;
+    if let Some(key) = prepared.action.key_mut() {
+        adjust(key);
+    }
+    let texts = Vec::from_iter(prepared.text.clone());
+    let result = check.run(task, &prepared.action);
+    true_paths::check_result(context, result.map(|it| prepared.with_evidence(it)), &texts)
+}
+
+fn prepare(task: &mut Task, mut job: Job) -> Result<(Prepared, DepfileCheck), Stop> {
+    let context = task.context;
+    let host = compiler::require(context)?;
+    let unkeyed = |job: Job, why: &str, text| {
+        let prepared = Prepared {
+            text,
+            ..Prepared::unkeyed(job.compile, why)
+        };
+        Ok((prepared, DepfileCheck::default()))
+    };
+    if host.wrapper == Wrapper::Opaque {
+        return unkeyed(job, OPAQUE_WRAPPER, None);
+    }
+    let mut preprocessed = match text_of(task, &job) {
+        Err(Stop::CompileError(_)) => return unkeyed(job, DOES_NOT_PREPROCESS, None),
+        result => result?,
+    };
+    let text = preprocessed.only_file().clone();
+    job.check_text.map_or(Ok(()), |check| check(text.bytes()))?;
+
+    let mut observer = Observer::new(context.call.view());
+    observer.merge(&context.tool().observed.only_files());
+    let precompiled = precompiled::used_by(&job, host, &preprocessed, &mut observer);
+    if !precompiled.is_empty() && !context.call.bases.is_empty() {
+        return Err(Stop::NeedsTruePaths(
+            "a precompiled header hides its code".into(),
+        ));
+    }
+    let assembler_reads = (job.is_assembly && hidden_inputs::assembly_has_input(text.bytes()))
+        || precompiled::may_have_assembler_input(host, &precompiled, &mut observer);
+    let hidden = compile::hidden_input(context, host, &job.compile, &preprocessed);
+    if let Some(why) = hidden.or(assembler_reads.then_some("the source uses .incbin or .include")) {
+        return unkeyed(job, why, Some(text));
+    }
+
+    // After such a pragma, the compile may decide an `#if` differently than `-E` does.
+    let may_read_more = !host.is_clang && hidden_inputs::changes_target_macros(text.bytes());
+    job.records_everything |=
+        may_read_more || !precompiled.is_empty() || host.traits.records_macros;
+    let check = DepfileCheck::new(
+        task,
+        &mut job,
+        &preprocessed,
+        may_read_more,
+        !precompiled.is_empty(),
+    )?;
+    let mut key = key(
+        context,
+        host,
+        &job,
+        &preprocessed,
+        &check,
+        &precompiled,
+        observer,
+    );
+    if host.is_clang {
+        precompiled::add_timestamps(context, &job, &precompiled, &mut key, &mut preprocessed);
+    }
+    let prepared = Prepared {
+        action: job.compile.with_key(key),
+        evidence: preprocessed.evidence,
+        text: Some(text),
+    };
+    Ok((prepared, check))
+}
+
+fn text_of(task: &mut Task, job: &Job) -> Result<Outcome, Stop> {
+    if let Text::Preprocessed(action) = &job.text {
+        let mut outcome = preprocess::run_for_key(task, action)?;
+        // The old output may lie beside a header, but a compile that makes one does not read it.
+        if job.precompiles {
+            outcome.evidence.passes[0].purpose = Purpose::Preprocessing;
+        }
+        return Ok(outcome);
+    }
+    let source = job.compile.command.source().cloned().unwrap_or_default();
+    let text = Artifact::new(read_regular_file(task.context.call.cwd(), &source)?);
+    if !job.is_assembly {
+        check_is_preprocessed(text.bytes())?;
+    }
+    let mut outcome = Outcome::of_file(FileId::default(), text.clone());
+    outcome.evidence.files.push((source, text.digest()));
+    Ok(outcome)
+}
+
+/// clang obeys the directives and expands the built-in macros in a text that it is told is preprocessed.
+fn check_is_preprocessed(text: &[u8]) -> Result<(), Bypass> {
+    let is_idle = |line: &[u8]| line.starts_with(b"#pragma ") || line.starts_with(b"#ident ");
+    let mut code = lexer::lines(text).filter(|line| line.holds == Holds::Code);
+    let is_directive = |line: &[u8]| line.starts_with(b"#") || line.starts_with(b"%:");
+    let has_directive =
+        code.any(|line| is_directive(line.text.trim_ascii()) && !is_idle(line.text.trim_ascii()));
+    let signs = [compile::PRECOMPILED_PRAGMA, "__DATE__", "__TIME"];
+    if has_directive || signs.iter().any(|sign| text.contains_str(sign)) {
+        return Err(
+            Reason::UntrackedInput.because("the preprocessed source has directives or macros left")
+        );
+    }
+    Ok(())
+}
+
+fn key(
+    context: Context,
+    host: &HostCompiler,
+    job: &Job,
+    preprocessed: &Outcome,
+    check: &DepfileCheck,
+    precompiled: &[BString],
+    mut observer: Observer,
+) -> Key {
+    let (call, command) = (context.call, &job.compile.command);
+    let text = preprocessed.only_file();
+    let mut paths = Vec::from_iter(compile::read_files(preprocessed).chain(precompiled));
+    paths.extend(
+        command
+            .source()
+            .filter(|_| matches!(job.text, Text::IsTheSource)),
+    );
+    let with_digest = |path: &BString| (path.clone(), observer.file(path).unwrap_or_default());
+    let files = Vec::from_iter(paths.into_iter().map(with_digest));
+
+    let is_for_depfile =
+        arguments::mask(arguments::words_of(command), check.flags_without_effect());
+    let marked = command.args.iter().zip(is_for_depfile);
+    let args =
+        Vec::from_iter(marked.filter_map(|(arg, is_left_out)| (!is_left_out).then_some(arg)));
+    let exact = compile::key_of(context, host, args.clone(), preprocessed, &files);
+
+    // Only with the usual flags is it known that no directory and no offset in a file reaches the output.
+    let users_flags = Traits::of(&Vec::from_iter(command.texts().cloned()));
+    let has_usual_flags =
+        !(host.traits.has_debug_info || host.traits.hides_paths || users_flags.has_unusual_flag)
+            && !job.compile.writes_in_place;
+    let keeps_comments = host.traits.reads_comments || (host.is_clang && !has_usual_flags);
+    let essence = (!job.records_everything)
+        .then(|| essence::of(call.cwd(), &args, &files, text.bytes(), keeps_comments))
+        .flatten();
+    let mut key = match essence {
+        Some(essence) => compile::key_of(context, host, essence.args, preprocessed, &essence.files),
+        None => exact.clone(),
+    };
+
+    key.fields
+        .0
+        .extend(compile::exact_source(context, &job.compile, text).0);
+    if let Some((_, depfile)) = preprocessed.files.get(1).filter(|_| !check.is_replaced()) {
+        key.fields
+            .content(Label::Input, "the depfile", depfile.digest());
+    }
+    if !has_usual_flags || job.records_everything {
+        call.add_cwd(&mut key.fields);
+    }
+    // clang makes an id for the GPU's code from this path.
+    if job.compile.writes_in_place
+        && let Some(Ok(real)) = command
+            .source()
+            .map(|it| call.cwd().join(as_path(it)).canonicalize())
+    {
+        key.fields
+            .text(Label::Path, "the source's real path", as_bytes(&real));
+    }
+    if let (Text::IsTheSource, Some(source)) = (&job.text, command.source()) {
+        observer.expect_file(source, text.digest());
+    }
+    key.watched = observer.finish();
+    key.proviso = Some(Arc::new(Rule {
+        check: check.clone(),
+        exact: exact.fields.key("exact"),
+    }));
+    key
+}
+
+struct Rule {
+    check: DepfileCheck,
+    /// A digest of the flags and the files, with nothing left out.
+    exact: Digest,
+}
+
+impl Proviso for Rule {
+    fn complete(&self, entry: &mut NewEntry) -> Result<(), String> {
+        let messages = &entry.outcome.messages;
+        if SUGGESTING_WARNINGS
+            .iter()
+            .any(|name| messages.mention(name.as_bytes()))
+        {
+            entry.terms = self.exact.0.into();
+        }
+        self.check.confirm(entry)
+    }
+
+    fn judge(&self, _condition: &Condition, terms: &[u8]) -> Decision<Fit> {
+        if !terms.is_empty() && terms != self.exact.0 {
+            return Err("a warning may suggest a macro".into());
+        }
+        Ok(Fit::Exact)
+    }
+}
