@@ -148,9 +148,11 @@ services() {
   once servers conda "$tools/services" minio-server minio-client valkey-server rclone bubblewrap nodejs=20 \
     ccache sccache
   once clang21 conda "$tools/clang21" clangxx=21 clang-tools=21
+  once gcc16 conda "$tools/gcc16" gxx=16
+  export TEST_NEW_GCC=$tools/gcc16/bin/g++
   once buildbox install_buildbox
   python_tools gcp-storage-emulator
-  system_packages g++ clang nginx-light openssl pocl-opencl-icd ocl-icd-opencl-dev strace
+  system_packages g++ clang hipcc nginx-light openssl pocl-opencl-icd ocl-icd-opencl-dev strace
   PATH="$PATH:$tools/services/bin:/usr/sbin:$tools/clang21/bin"
   once azurite npm install --silent --global --prefix "$tools/services" azurite@3.33.0 >&2
 }

@@ -371,7 +371,7 @@ fn a_precompiled_header_anywhere_on_the_search_path() {
         notices(&mut project, &args, |project| {
             succeed(&mut project.command("g++", "-x c++-header pch/h.h.in -o pch/h.h.gch"));
         });
-        project.assert_bypassed("untracked input");
+        project.assert_outcome("miss");
     }
 }
 

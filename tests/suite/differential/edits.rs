@@ -370,7 +370,11 @@ impl Sequence {
     /// Waits for a call, and takes away its outputs.
     fn finish(&self, call: usize, child: Child) -> Attempt {
         let output = child.wait_with_output().unwrap();
-        let names = [&format!("{call}.out"), &format!("{call}.d")];
-        Attempt::collect(output, &self.directory, &names.map(String::as_str))
+        let names = ["out", "d", "su", "dwo"].map(|extension| format!("{call}.{extension}"));
+        Attempt::collect(
+            output,
+            &self.directory,
+            &names.each_ref().map(String::as_str),
+        )
     }
 }

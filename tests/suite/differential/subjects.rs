@@ -174,6 +174,9 @@ const HOST_PLACES: &[(&str, &[&str])] = &[
         &[
             "",
             "// A comment.\n",
+            "/* Another. */\n",
+            "#define UNUSED 2\n",
+            "#define x x\n",
             "static int idle(int parameter) { return 1; }\n",
         ],
     ),
@@ -183,7 +186,15 @@ const HOST_PLACES: &[(&str, &[&str])] = &[
 ];
 
 const HOST_FLAGS: &[&[&str]] = &[
-    &["-c", "-c -x c++"],
+    &[
+        "-c",
+        "-c",
+        "-c -x c++",
+        "-c -fstack-usage",
+        "-c -gsplit-dwarf",
+        "-S",
+        "-c -frecord-gcc-switches",
+    ],
     &[
         "",
         "-g",
@@ -195,6 +206,7 @@ const HOST_FLAGS: &[&[&str]] = &[
     &[
         "",
         "-DUNUSED=1",
+        "-DUNUSED=2 -Inowhere",
         "-Wall -Wextra -Wundef",
         "-Wextra -fdiagnostics-color=always",
     ],

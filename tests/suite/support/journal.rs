@@ -91,6 +91,12 @@ impl Project {
     }
 
     #[track_caller]
+    pub fn assert_outcome(&self, outcome: &str) {
+        let call = self.last_call();
+        assert_eq!(call["outcome"], outcome, "{call}");
+    }
+
+    #[track_caller]
     pub fn assert_direct_hit(&self) {
         let call = self.last_call();
         assert_eq!(call["direct"], true, "{call}");

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
-use super::system::{files_under, nvcache, nvcc, succeed, text};
+use super::system::{files_under, nvcache, nvcc, succeed, text, which};
 
 /// The only variables that a project takes from the environment of the tests.
 const INHERITED: [&str; 5] = ["PATH", "HOME", "CARGO_HOME", "RUSTUP_HOME", "SSL_CERT_FILE"];
@@ -34,6 +34,13 @@ impl Project {
         let mut this = Self::without_toolkit();
         this.nvcc = nvcc();
         this.write("a.cu", source);
+        this
+    }
+
+    /// Makes an empty project whose calls go to the compiler with this name on `PATH`.
+    pub fn for_compiler(name: &str) -> Self {
+        let mut this = Self::without_toolkit();
+        this.nvcc = which(name);
         this
     }
 

@@ -15,8 +15,7 @@ int answer() { return ANSWER; }
 ";
 
 fn project(compiler: &str) -> Project {
-    let mut project = Project::without_toolkit();
-    project.nvcc = which(compiler);
+    let project = Project::for_compiler(compiler);
     project.write("src/a.cpp", SOURCE);
     project.write("inc dir/my header.h", "#define ANSWER 42\n");
     project.write("sys/system.h", "");
@@ -180,10 +179,9 @@ fn another_checkout_hits_and_gets_its_own_depfile() {
 fn what_is_not_understood_is_bypassed_with_its_reason() {
     for compiler in COMPILERS {
         let project = project(compiler);
-        for name in ["a.cpp", "b.cpp", "conftest.cpp", "a.h"] {
+        for name in ["a.cpp", "b.cpp", "conftest.cpp", "a.m"] {
             project.write(name, "int main() {}\n");
         }
-        project.write("a.S", "nop\n");
         let status = |mut command: std::process::Command| {
             let facts = project.observe(&mut command);
             (facts["status"].clone(), facts.len())
@@ -195,15 +193,11 @@ fn what_is_not_understood_is_bypassed_with_its_reason() {
             ("-c -x c++ -", "special file"),
             ("-c -x c++ /dev/null", "special file"),
             ("-c a.cpp b.cpp", "unsupported option"),
-            ("-c a.S", "other language"),
-            ("-c -x cuda a.cpp", "other language"),
-            ("-c -x hip a.cpp", "other language"),
+            ("-c a.m", "other language"),
             ("-c conftest.cpp", "configure check"),
-            ("-c -x c++-header a.h", "untracked input"),
-            ("-c -fmodules-ts a.cpp", "untracked input"),
-            ("-c -fprofile-use a.cpp", "untracked input"),
-            ("-c --coverage a.cpp", "side output"),
-            ("-c -fno-such-flag a.cpp", "unknown compiler"),
+            ("-c -fplugin=missing.so a.cpp", "untracked input"),
+            ("-c -H a.cpp", "side output"),
+            ("-c -fno-such-flag a.cpp", "rejected by the compiler"),
         ] {
             let expected = status(project.command(&project.nvcc, call));
             assert_eq!(status(project.launcher(call)), expected, "{call}");
@@ -213,9 +207,6 @@ fn what_is_not_understood_is_bypassed_with_its_reason() {
                 "{compiler} {call}"
             );
         }
-        project.write("pch.h", "int precompiled;\n");
-        succeed(&mut project.command(&project.nvcc, "-x c++-header pch.h -o pch.h.gch"));
-        project.bypasses("-include pch.h -c a.cpp", "untracked input");
     }
 }
 
@@ -254,7 +245,7 @@ fn the_delegate_wins_and_a_setting_turns_caching_off() {
     assert_eq!(delegated.trim(), project.nvcc.to_str().unwrap());
     project.unset("NVCACHE_DELEGATE");
     compare(project.set("NVCACHE_HOST_COMPILERS", "off"));
-    assert!(project.calls().is_empty());
+    project.assert_bypassed("other program");
 }
 
 #[test]
