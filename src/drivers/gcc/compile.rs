@@ -24,9 +24,6 @@ use crate::plan::{
 /// All objects get one name, so that an object's path is no part of the compile's key.
 pub const OBJECT_NAME: &[u8] = b"object.o";
 
-/// gcc puts this into preprocessed text in place of a precompiled header, with its path in quotes.
-pub const PRECOMPILED_PRAGMA: &str = "#pragma GCC pch_preprocess ";
-
 /// Two reasons why a compile has no key.
 pub const OPAQUE_WRAPPER: &str =
     "nvcache cannot tell what the host compiler's wrapper does without running it";
@@ -101,7 +98,7 @@ pub fn prepare(task: &mut Task, compile: Action) -> Result<Prepared, Stop> {
             ..Prepared::unkeyed(compile, why)
         });
     }
-    if text.contains(PRECOMPILED_PRAGMA.as_bytes()) {
+    if text.contains(preprocess::PRECOMPILED_PRAGMA.as_bytes()) {
         return Err(Reason::UntrackedInput
             .because("a precompiled header")
             .into());

@@ -6,7 +6,6 @@ use std::ops::RangeInclusive;
 
 use bstr::{BString, ByteSlice};
 
-use super::compile::PRECOMPILED_PRAGMA;
 use super::tools::PREPROCESS;
 use super::true_paths;
 use crate::base::bypass::{Bypass, Reason};
@@ -19,6 +18,9 @@ use crate::inputs::per_process;
 use crate::plan::{
     Action, Artifact, Context, Evidence, FileId, Outcome, Pass, Stop, Stream, is_intermediate,
 };
+
+/// gcc puts this into preprocessed text in place of a precompiled header, with its path in quotes.
+pub const PRECOMPILED_PRAGMA: &str = "#pragma GCC pch_preprocess ";
 
 /// The task of a stage that only preprocesses.
 pub fn carry_out(task: &mut Task) -> Result<Outcome, Stop> {

@@ -93,7 +93,9 @@ fn without_offset(row: &str) -> String {
 
 /// Turns `/tmp/tmpxft_00003f7e_00000000-6_a.cudafe1.cpp` at the end of a row into `temporary.cpp`.
 pub fn without_temporary_path(row: &str) -> String {
-    let Some((before_name, name)) = row.split_once(TEMPORARY) else {
+    // With `-objtemp`, the name has no prefix.
+    let parts = row.split_once(TEMPORARY);
+    let Some((before_name, name)) = parts.or_else(|| row.split_once(".o.cudafe1.")) else {
         return row.into();
     };
     let before_path = before_name.trim_end_matches(|character: char| !character.is_whitespace());

@@ -22,7 +22,7 @@ fn side_files_and_other_goals() {
         "-g -gsplit-dwarf -MD -c -o out.dir/b.c.o",
         "-gsplit-dwarf -g0 -c -o out.dir/plain",
         "-fstack-usage -c -o out.dir/b.o",
-        "-fprofile-generate -c",
+        "-fprofile-generate -frandom-seed=1 -c",
         "-frecord-gcc-switches -DA -c",
         "-frecord-gcc-switches -DB -c",
         "-S -fverbose-asm -MMD",

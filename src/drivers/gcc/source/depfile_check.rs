@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bstr::BString;
 
-use super::{Job, Text};
+use super::job::{Job, Text};
 use crate::base::os::as_path;
 use crate::drivers::gcc::{compiler, depfile};
 use crate::engine::Task;

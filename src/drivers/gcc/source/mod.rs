@@ -6,6 +6,7 @@
 
 mod depfile_check;
 mod essence;
+mod job;
 mod precompiled;
 
 use std::sync::Arc;
@@ -28,9 +29,10 @@ use crate::inputs::includes::Purpose;
 use crate::inputs::observer::Observer;
 use crate::inputs::read_regular_file;
 use crate::plan::{
-    Action, Artifact, Context, Decision, FileId, Files, Fit, Key, NewEntry, Outcome, Proviso, Stop,
+    Artifact, Context, Decision, FileId, Fit, Key, NewEntry, Outcome, Proviso, Stop,
 };
 use depfile_check::DepfileCheck;
+pub use job::{Job, Text};
 
 /// These warnings suggest a macro that is defined, although the code may not use it.
 const SUGGESTING_WARNINGS: &[&str] = &[
@@ -38,43 +40,6 @@ const SUGGESTING_WARNINGS: &[&str] = &[
     "implicit-function-declaration",
     "uninitialized",
 ];
-
-/// Refuses a call because of its preprocessed text.
-pub type TextCheck = fn(&[u8]) -> Result<(), Bypass>;
-
-pub struct Job {
-    /// It has no key yet.
-    pub compile: Action,
-    pub text: Text,
-    pub is_assembly: bool,
-    /// The output is a precompiled header.
-    pub precompiles: bool,
-    /// Any flag, macro or comment may reach the output.
-    pub records_everything: bool,
-    pub check_text: Option<TextCheck>,
-}
-
-/// Where the text for the key comes from.
-pub enum Text {
-    Preprocessed(Box<Action>),
-    IsTheSource,
-}
-
-impl Job {
-    /// The job of a stage that compiles C or C++ to an object in its workspace.
-    pub fn of_stage(context: Context, inputs: Files) -> Result<Self, Bypass> {
-        let host = compiler::require(context)?;
-        let compile = compile::action(context, host, inputs);
-        Ok(Self {
-            text: Text::Preprocessed(compile::preprocessing(host, &compile, true).into()),
-            compile,
-            is_assembly: false,
-            precompiles: false,
-            records_everything: false,
-            check_text: None,
-        })
-    }
-}
 
 pub fn compile(task: &mut Task, job: Job, adjust: impl FnOnce(&mut Key)) -> Result<Outcome, Stop> {
     let context = task.context;
@@ -180,7 +145,7 @@ fn check_is_preprocessed(text: &[u8]) -> Result<(), Bypass> {
     let is_directive = |line: &[u8]| line.starts_with(b"#") || line.starts_with(b"%:");
     let has_directive =
         code.any(|line| is_directive(line.text.trim_ascii()) && !is_idle(line.text.trim_ascii()));
-    let signs = [compile::PRECOMPILED_PRAGMA, "__DATE__", "__TIME"];
+    let signs = [preprocess::PRECOMPILED_PRAGMA, "__DATE__", "__TIME"];
     if has_directive || signs.iter().any(|sign| text.contains_str(sign)) {
         return Err(
             Reason::UntrackedInput.because("the preprocessed source has directives or macros left")

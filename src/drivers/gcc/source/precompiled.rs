@@ -2,14 +2,15 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::Job;
+use super::job::Job;
 use crate::base::codec;
 use crate::base::digest::Digest;
 use crate::base::fields::Label;
 use crate::cpp::markers;
-use crate::drivers::gcc::compile::{self, PRECOMPILED_PRAGMA};
+use crate::drivers::gcc::compile;
 use crate::drivers::gcc::compiler::HostCompiler;
 use crate::drivers::gcc::hidden_inputs::READING_DIRECTIVES;
+use crate::drivers::gcc::preprocess::PRECOMPILED_PRAGMA;
 use crate::inputs::includes;
 use crate::inputs::observer::Observer;
 use crate::plan::{Context, Key, Outcome};
