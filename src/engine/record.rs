@@ -30,7 +30,7 @@ use crate::store::{Entry, EntryId, Store};
 const KIND: &str = "call";
 /// The records of earlier releases have other domains. Their conditions were unsound, so they are
 /// not read.
-const KEY_DOMAIN: &str = "call 4";
+const KEY_DOMAIN: &str = "call 5";
 
 pub struct Record<'a> {
     call: &'a Call<'a>,
@@ -47,7 +47,8 @@ struct Manifest {
     outputs: Vec<(BString, Form, Option<BString>)>,
 }
 
-/// Which checkouts a record is for. A record's stored condition is this and a [`CallCondition`].
+/// Which checkouts a record is for. A record's stored condition is this, the loose words that have
+/// mattered, and a [`CallCondition`].
 #[derive(Serialize, Deserialize)]
 enum Checkouts {
     /// Every checkout that has these bases in the same place.
@@ -100,14 +101,29 @@ impl<'a> Record<'a> {
         self.fields.content(Label::Tool, name, signature);
     }
 
+    fn key(&self) -> Digest {
+        let loose_words = &self.call.command_line.loose_words;
+        let mut fields = self.fields.clone();
+        for flag in fields.0.iter_mut().filter(|it| it.label == Label::Flag) {
+            if let Some(stand_in) = loose_words.get(&flag.name) {
+                flag.name = stand_in.clone();
+            }
+        }
+        fields.key(KEY_DOMAIN)
+    }
+
     pub fn find(&self) -> Option<Hit> {
         let call = self.call;
         if call.config.recache || call.command_line.links || !call.command_line.has_record {
             return None;
         }
-        let key = self.fields.key(KEY_DOMAIN);
+        let key = self.key();
         let applies = |_: &Entry, encoded: &[u8]| {
-            let (checkouts, condition) = codec::decode(encoded)?;
+            let (checkouts, words, condition): (_, Vec<BString>, _) = codec::decode(encoded)?;
+            let loose_words = &call.command_line.loose_words;
+            if !words.iter().all(|word| loose_words.contains_key(word)) {
+                return None;
+            }
             let holds = match checkouts {
                 Checkouts::Shared(pins) => {
                     pins.iter().all(|pin| call.bases.has_in_place(pin))
@@ -179,11 +195,18 @@ impl<'a> Record<'a> {
             Checkouts::Shared(observer.pins())
         };
 
+        let loose_words = call.command_line.loose_words.keys();
+        // A message may quote a word, or advise on it.
+        let matters =
+            |word: &&BString| !messages.is_empty() || !evidence.idle_words.contains(*word);
+        let words = Vec::from_iter(loose_words.filter(matters));
+        let terms = (&checkouts, &words[..], &condition);
+
         let stored = match evidence.why_no_record {
             Some(why) => Err(why),
             None => observer
                 .confirm()
-                .and_then(|()| self.put(call, plan, execution, messages, (&checkouts, &condition))),
+                .and_then(|()| self.put(call, plan, execution, messages, terms)),
         };
         match &stored {
             Ok(Some(id)) => tracing::debug!(key = %id.key.short(), "stored the record"),
@@ -203,7 +226,7 @@ impl<'a> Record<'a> {
         plan: &Plan,
         execution: &Execution,
         messages: Messages,
-        (checkouts, condition): (&Checkouts, &CallCondition),
+        terms @ (checkouts, words, condition): (&Checkouts, &[&BString], &CallCondition),
     ) -> Result<Option<EntryId>, String> {
         if call.command_line.links {
             return Err("the call links".into());
@@ -225,14 +248,17 @@ impl<'a> Record<'a> {
 
         let store = self.store;
         let entries = Entries { store, call, plan };
-        let variant = Digest::of_parts([&condition.identity().0[..], &codec::encode(checkouts)]);
+        let variant = Digest::of_parts([
+            &condition.identity().0[..],
+            &codec::encode(&(checkouts, words)),
+        ]);
         let entry = Entry {
             millis: execution.activity.plain_millis,
             related: execution.activity.entries.clone(),
             ..entries.blank(KIND, variant)
         };
-        let key = self.fields.key(KEY_DOMAIN);
-        Ok(entries.put(key, entry, &codec::encode(&(checkouts, condition)), parts))
+        let key = self.key();
+        Ok(entries.put(key, entry, &codec::encode(&terms), parts))
     }
 }
 

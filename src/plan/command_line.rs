@@ -1,6 +1,8 @@
 //! This file defines what the engine needs to know of any compiler's command line. A driver works
 //! that out without starting a process, so that a direct hit starts none.
 
+use std::collections::BTreeMap;
+
 use bstr::BString;
 
 use crate::base::digest::Digest;
@@ -11,6 +13,8 @@ pub struct CommandLine {
     pub counted_as: &'static str,
     /// Every word that the compiler acts on, wherever it came from.
     pub words: Vec<BString>,
+    /// Words whose values may turn out not to matter, each with what stands for it in the record's key.
+    pub loose_words: BTreeMap<BString, BString>,
     /// The path and the content of each option file.
     pub option_files: Vec<(BString, Vec<u8>)>,
     /// The words that are not options.

@@ -49,6 +49,9 @@ pub struct Evidence {
     /// An output holds a path of this checkout, so no other checkout may have it.
     pub names_checkout: bool,
     pub why_no_record: Option<String>,
+    /// Those of the command line's loose words for which any other value would give the same result.
+    /// Only a call of one stage has any.
+    pub idle_words: BTreeSet<BString>,
 }
 
 /// One run of the preprocessor.
@@ -137,6 +140,7 @@ impl Evidence {
         self.passes.extend(other.passes);
         self.files.extend(other.files);
         self.timestamps.extend(other.timestamps);
+        self.idle_words.extend(other.idle_words);
         self.names_checkout |= other.names_checkout;
         self.why_no_record = self.why_no_record.take().or(other.why_no_record);
     }

@@ -35,7 +35,7 @@ pub fn look_behind(request: &mut Request) -> Result<Messages, Bypass> {
     // hipcc may find clang behind a link to nvcache, and the question is no call of the build.
     env.set("NVCACHE_DISABLE", "1");
     let argv = [
-        &[request.program.clone()],
+        std::slice::from_ref(&request.program),
         &request.args[..],
         &[IDLE_FLAG.into()],
     ]

@@ -17,7 +17,7 @@ mod wrappers;
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bstr::{BString, ByteSlice};
@@ -214,11 +214,19 @@ impl IncomingCall {
         {
             named = as_bytes(&real).into();
         }
+        let env = Env::of_this_process();
+        if compiler_named(&named).is_none()
+            && let Some(program) = env.which(&named, Path::new(""))
+            && let Some(mut command) = wrappers::host_command_of(&program)
+        {
+            named = command.remove(0);
+            words.splice(0..0, command);
+        }
         Self {
             stand_in,
             named,
             args: words.into_iter().map(locate::without_mirrors).collect(),
-            env: Env::of_this_process(),
+            env,
             cwd: std::env::current_dir().unwrap_or_default(),
         }
     }

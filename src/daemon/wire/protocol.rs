@@ -136,39 +136,39 @@ mod tests {
     use crate::plan::Compiler;
 
     proptest! {
-            #[test]
-            fn any_bytes_travel_and_no_part_of_a_message_passes_for_one(
-                args: Vec<Vec<u8>>,
-                cwd: Vec<u8>,
-                cut: prop::sample::Index,
-            ) {
-                let request = Request {
-                    compiler: Compiler::Nvcc,
-                    program: "n".into(),
-                    args: args.into_iter().map(Into::into).collect(),
-                    cwd: cwd.into(),
-                    env: Env::default(),
-                    umask: 0o22,
-                    terminal: None,
-    stand_in: None,
-                };
-                let command = Command::Compile(CallId::random(), request);
-                let framed = frame(&command);
-                let (header, body) = framed.split_first_chunk().unwrap();
-                prop_assert_eq!(length(*header, MAX_REQUEST_BYTES).unwrap(), body.len());
-                prop_assert_eq!(parse::<Command>(body).unwrap(), command);
-                prop_assert!(parse::<Command>(&body[..cut.index(body.len())]).is_err());
-            }
+        #[test]
+        fn any_bytes_travel_and_no_part_of_a_message_passes_for_one(
+            args: Vec<Vec<u8>>,
+            cwd: Vec<u8>,
+            cut: prop::sample::Index,
+        ) {
+            let request = Request {
+                compiler: Compiler::Nvcc,
+                program: "n".into(),
+                args: args.into_iter().map(Into::into).collect(),
+                cwd: cwd.into(),
+                env: Env::default(),
+                umask: 0o22,
+                terminal: None,
+                stand_in: None,
+            };
+            let command = Command::Compile(CallId::random(), request);
+            let framed = frame(&command);
+            let (header, body) = framed.split_first_chunk().unwrap();
+            prop_assert_eq!(length(*header, MAX_REQUEST_BYTES).unwrap(), body.len());
+            prop_assert_eq!(parse::<Command>(body).unwrap(), command);
+            prop_assert!(parse::<Command>(&body[..cut.index(body.len())]).is_err());
+        }
 
-            #[test]
-            fn noise_is_refused_or_means_what_it_encodes(
-                noise in prop::collection::vec(prop_oneof![0..4u8, any::<u8>()], 0..24),
-            ) {
-                if let Ok(command) = parse::<Command>(&noise) {
-                    prop_assert_eq!(parse::<Command>(&frame(&command)[4..]).unwrap(), command);
-                }
+        #[test]
+        fn noise_is_refused_or_means_what_it_encodes(
+            noise in prop::collection::vec(prop_oneof![0..4u8, any::<u8>()], 0..24),
+        ) {
+            if let Ok(command) = parse::<Command>(&noise) {
+                prop_assert_eq!(parse::<Command>(&frame(&command)[4..]).unwrap(), command);
             }
         }
+    }
 
     #[test]
     fn a_long_message_is_refused_by_its_header() {

@@ -61,8 +61,8 @@ pub fn run_beside(task: &mut Task, action: &Action, repeatable: &Action) -> Resu
 }
 
 /// Does what [`run`] does, for a text that only a key is made from. One run is enough for that. An action
-/// without `-o` prints its text.
-pub fn run_for_key(task: &mut Task, action: &Action) -> Result<Outcome, Stop> {
+/// without `-o` prints its text. Also returns the macros that the text lists, if the action has `-dU`.
+pub fn run_for_key(task: &mut Task, action: &Action) -> Result<(Outcome, BTreeSet<BString>), Stop> {
     let mut outcome = execute(task, &listing_includes(action))?;
     if !action.command.has("-o") {
         let printed = outcome
@@ -74,14 +74,18 @@ pub fn run_for_key(task: &mut Task, action: &Action) -> Result<Outcome, Stop> {
             .files
             .insert(0, (FileId::default(), Artifact::new(text)));
     }
-    let (text, directives) = take_includes(outcome.only_file().bytes());
+    let Listing {
+        text,
+        directives,
+        macros,
+    } = Listing::of(outcome.only_file().bytes());
     // gcc does not enter a header for which it reads a precompiled one.
     let hides_headers = text.contains_str(PRECOMPILED_PRAGMA);
     outcome.files[0].1 = Artifact::new(text);
     if examine(task, &mut outcome)?.has_computed_include || hides_headers {
         outcome.evidence.passes[0].included_names = includes::listed_names(&directives);
     }
-    Ok(outcome)
+    Ok((outcome, macros))
 }
 
 /// Has the preprocessor print its `#include` lines. Its usual text does not show the name that an
@@ -92,19 +96,36 @@ fn listing_includes(action: &Action) -> Action {
     listing
 }
 
-/// Returns the text with a blank line for each `#include`, and those lines.
-fn take_includes(listing: &[u8]) -> (Vec<u8>, Vec<u8>) {
-    let mut text = Vec::with_capacity(listing.len());
-    let mut directives = Vec::new();
-    for line in lexer::lines(listing) {
-        if line.holds == Holds::Code && includes::is_listed_include(line.text) {
-            directives.extend_from_slice(line.text);
-            text.push(b'\n');
-        } else {
-            text.extend_from_slice(line.text);
+/// A preprocessed text, and what `-dI` and `-dU` had added to it.
+#[derive(Default)]
+struct Listing {
+    /// It has a blank line for each of the added ones.
+    text: Vec<u8>,
+    directives: Vec<u8>,
+    macros: BTreeSet<BString>,
+}
+
+impl Listing {
+    fn of(printed: &[u8]) -> Self {
+        let mut listing = Self::default();
+        listing.text.reserve(printed.len());
+        for line in lexer::lines(printed) {
+            let is_code = line.holds == Holds::Code;
+            if is_code && includes::is_listed_include(line.text) {
+                listing.directives.extend_from_slice(line.text);
+                listing.text.push(b'\n');
+            } else if is_code && let Some(definition) = line.text.strip_prefix(b"#define ") {
+                let name = definition.split(|byte| b" (\n".contains(byte)).next();
+                listing.macros.extend(name.map(BString::from));
+                listing.text.push(b'\n');
+            } else if is_code && line.text.starts_with(b"#undef ") {
+                listing.text.push(b'\n');
+            } else {
+                listing.text.extend_from_slice(line.text);
+            }
         }
+        listing
     }
-    (text, directives)
 }
 
 /// The source itself can include a path such as `/dev/fd/3`, which is not the caller's here.

@@ -167,3 +167,25 @@ fn a_target_pragma_is_cached_under_mmd() {
     );
     project.fails_the_same("-MMD -c a.c");
 }
+
+#[test]
+#[ignore = "needs gcc and clang: run integration/test"]
+fn a_record_outlasts_the_value_of_a_macro_only_if_gcc_has_not_used_it() {
+    let project = Project::for_compiler("g++");
+    let join = "#define JOIN(a, b) a##b\n";
+    project.write("a.cpp", join);
+    project.prime("-MD -DCOMMIT=1 -c a.cpp");
+    project.same(r#"-MD '-DCOMMIT="1f-dirty"' -c a.cpp"#);
+    project.assert_direct_hit();
+    for code in [
+        "int x = JOIN(COM, MIT);",
+        "#if JOIN(COM, MIT) == 2\nint x;\n#endif",
+        "#if 0\n#elif JOIN(COM, MIT) == 2\n#warning two\n#endif",
+        "#define COMMIT 1",
+    ] {
+        project.write("a.cpp", format!("{join}{code}\n"));
+        project.prime("-DCOMMIT=1 -c a.cpp");
+        project.same("-DCOMMIT=2 -c a.cpp");
+        project.assert_outcome("miss");
+    }
+}

@@ -140,3 +140,21 @@ fn assembly_and_preprocessed_sources() {
 fn an_output_that_cannot_be_read_back_is_left_to_the_compiler() {
     project("gcc").bypasses("-S a.c -o /dev/null", "special file");
 }
+
+#[test]
+#[ignore = "needs gcc and clang: run integration/test"]
+fn flags_that_each_compiler_resolves_in_its_own_way() {
+    for compiler in ["gcc", "clang"] {
+        let project = project(compiler);
+        for flags in [
+            "-MMD -Wp,-MMD,wp.d",
+            "-Wp,-MD,wp.d -MD -MF mf.d -o b.o",
+            "-MMD -MT one -Wp,-MMD,wp.d",
+            "-MD -MMD",
+            "-x assembler -x none",
+        ] {
+            project.caches(format!("{flags} -c a.c"));
+        }
+    }
+    project("gcc").caches("-Wp,-MMD,wp.d,-MT,target -c a.c");
+}

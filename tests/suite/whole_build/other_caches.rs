@@ -117,3 +117,15 @@ fn a_host_compiler_may_be_a_script_around_nvcache() {
     project.same(&args);
     project.assert_direct_hit();
 }
+
+#[test]
+#[ignore = "needs gcc and clang: run integration/test"]
+fn a_script_of_any_name_that_only_hands_over_is_cached() {
+    let mut project = Project::without_toolkit();
+    project.write("a.c", "int x = VALUE;\n");
+    for value in [1, 2] {
+        let body = format!("exec {} -DVALUE={value} \"$@\"", which("gcc").display());
+        project.nvcc = project.script("compile.sh", &body).into();
+        project.caches("-c a.c");
+    }
+}

@@ -4,7 +4,7 @@
 //! If it does not know that an option takes a value, the value counts as a second source, and the
 //! call is bypassed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::{BString, ByteSlice};
 
@@ -17,6 +17,7 @@ use crate::base::words;
 use crate::drivers::common::option_files::{OptionFiles, Reader};
 use crate::drivers::gcc::flag_table::{TAKES_VALUE, has};
 use crate::drivers::gcc::flags;
+use crate::drivers::gcc::source::loose_macros;
 
 /// How the sources of a build system's own tests of the compiler are named. They are tiny, and their
 /// paths seldom repeat, so the cache would only slow them.
@@ -52,6 +53,7 @@ pub struct Compile {
     /// The words other than the goal, the source, the output, and the flags for the depfile.
     pub flags: Vec<BString>,
     pub extras: Extras,
+    pub loose_macros: BTreeMap<BString, BString>,
     pub language: Language,
     pub goal: Goal,
     pub source: BString,
@@ -95,6 +97,7 @@ impl Compile {
         let mut compile = Self {
             option_files: option_files.files,
             flags: sorted.flags.concat(),
+            loose_macros: loose_macros::among(sorted.flags.iter().map(|it| &it[0]), &words),
             extras,
             language,
             goal,
@@ -154,7 +157,10 @@ impl Compile {
     }
 
     pub fn runs_in_place(&self) -> bool {
-        self.goal != Goal::Object || self.language.kind != Kind::Source || self.extras.needs_place
+        self.goal != Goal::Object
+            || self.language.kind != Kind::Source
+            || self.extras.needs_place
+            || self.depfile.are_mixed()
     }
 
     pub fn depfile_path(&self) -> Option<BString> {
@@ -169,6 +175,7 @@ impl Compile {
             let beside =
                 |extension: &&str| concat(&[without_extension(output), extension.as_bytes()]);
             paths.extend(self.extras.extensions.iter().map(beside));
+            paths.extend(self.depfile.other_paths(output));
         }
         paths
     }

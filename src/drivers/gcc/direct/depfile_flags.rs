@@ -1,7 +1,8 @@
 //! This file reads the flags that ask gcc or clang for a depfile, in all their spellings.
 //!
 //! nvcache has the compiler write the object and the depfile somewhere else. So it must know where
-//! the depfile belongs, and must name the target that the compiler would have taken from `-o`.
+//! the depfile belongs, and must name the target that the compiler would have taken from `-o`. Where
+//! the compilers resolve the flags each in its own way, the compile runs in place.
 
 use bstr::{BString, ByteSlice};
 
@@ -12,7 +13,8 @@ use crate::base::os::{concat, without_extension};
 pub struct DepfileFlags {
     /// `-MD` or `-MMD`, each time that one was given.
     modes: Vec<&'static str>,
-    path: Option<BString>,
+    /// Each path that a flag gives. As a rule, the last one counts.
+    paths: Vec<BString>,
     /// `-MT` and `-MQ` with their values.
     targets: Vec<BString>,
     has_phony_targets: bool,
@@ -33,7 +35,7 @@ impl DepfileFlags {
             b"-MP" => self.has_phony_targets = true,
             [b'-', b'M', b'F', ..] => {
                 self.for_front_program += 1;
-                self.path = Some(value());
+                self.paths.push(value());
             }
             [b'-', b'M', b'T' | b'Q', ..] => self.targets.extend([word[..3].into(), value()]),
             _ => return self.accept_list(word),
@@ -47,40 +49,57 @@ impl DepfileFlags {
     }
 
     fn accept_list(&mut self, word: &BString) -> bool {
-        let (mode, path) = match word.split_str(",").collect::<Vec<_>>()[..] {
-            [b"-Wp", b"-MD", path] => ("-MD", path),
-            [b"-Wp", b"-MMD", path] => ("-MMD", path),
+        let items = Vec::from_iter(word.split_str(","));
+        let (mode, path, rest) = match &items[..] {
+            [b"-Wp", b"-MD", path, rest @ ..] => ("-MD", path, rest),
+            [b"-Wp", b"-MMD", path, rest @ ..] => ("-MMD", path, rest),
             _ => return false,
         };
-        self.for_preprocessor += 1;
+        if !matches!(
+            rest,
+            [] | [b"-MP"] | [b"-MT" | b"-MQ", _] | [b"-MT" | b"-MQ", _, b"-MP"]
+        ) {
+            return false;
+        }
+        self.for_preprocessor += 1 + rest.len();
         self.modes.push(mode);
-        self.path = Some(path.into());
+        self.paths.push((*path).into());
         true
     }
 
-    /// Refuses the combinations that the compilers reject, or resolve each in its own way.
+    /// Refuses the combination that the compilers reject.
     pub fn check(&self) -> Result<(), Bypass> {
-        let has_details = self.path.is_some() || !self.targets.is_empty() || self.has_phony_targets;
-        let detail = if self.modes.is_empty() && has_details {
-            "a flag for a depfile, but neither -MD nor -MMD"
-        } else if self.modes.windows(2).any(|pair| pair[0] != pair[1]) {
-            "both -MD and -MMD"
-        } else if self.for_preprocessor > 0 && self.for_preprocessor + self.for_front_program > 1 {
-            "-Wp,-MD beside another flag for a depfile"
-        } else {
-            return Ok(());
-        };
-        Err(Reason::UnsupportedOption.because(detail))
+        let has_details =
+            !self.paths.is_empty() || !self.targets.is_empty() || self.has_phony_targets;
+        if self.modes.is_empty() && has_details {
+            let detail = "a flag for a depfile, but neither -MD nor -MMD";
+            return Err(Reason::UnsupportedOption.because(detail));
+        }
+        Ok(())
+    }
+
+    /// Whether only the compiler can tell what the flags mean together.
+    pub fn are_mixed(&self) -> bool {
+        self.modes.windows(2).any(|pair| pair[0] != pair[1])
+            || (self.for_preprocessor > 0 && self.for_preprocessor + self.for_front_program > 1)
     }
 
     /// `None` if no depfile is asked for.
     pub fn path(&self, output: &[u8]) -> Option<BString> {
-        let beside_output = || concat(&[without_extension(output), b".d"]);
-        (!self.modes.is_empty()).then(|| self.path.clone().unwrap_or_else(beside_output))
+        let path = self.paths.last().cloned();
+        (!self.modes.is_empty()).then(|| path.unwrap_or_else(|| beside(output)))
+    }
+
+    /// The other paths to which the compiler may write the depfile.
+    pub fn other_paths(&self, output: &[u8]) -> Vec<BString> {
+        let mut paths = [&self.paths[..], &[beside(output)]].concat();
+        let likeliest = self.path(output);
+        paths.retain(|path| self.are_mixed() && Some(path) != likeliest.as_ref());
+        paths
     }
 
     pub fn is_named_after_output(&self) -> bool {
-        !self.modes.is_empty() && self.path.is_none()
+        !self.modes.is_empty() && (self.paths.is_empty() || self.are_mixed())
     }
 
     pub fn is_for_preprocessor(&self) -> bool {
@@ -99,4 +118,8 @@ impl DepfileFlags {
         }
         flags
     }
+}
+
+fn beside(output: &[u8]) -> BString {
+    concat(&[without_extension(output), b".d"])
 }

@@ -54,6 +54,7 @@ impl Gcc {
         let command_line = CommandLine {
             counted_as: compile.language.counted_as,
             words: compile.words.clone(),
+            loose_words: compile.loose_macros.clone(),
             option_files: compile.option_files.clone(),
             operands: vec![compile.source.clone()],
             source: Some(compile.source.clone()),
@@ -84,7 +85,8 @@ impl Gcc {
             return Err(hidden());
         }
         let mut flags = arguments::without(&compile.extras.other_flags, &["-include"]);
-        if compile.language.kind != Kind::Source {
+        let has_several_languages = flags.iter().any(|flag| flag == "none" || flag == "-xnone");
+        if compile.language.kind != Kind::Source || has_several_languages {
             flags = arguments::without(&flags, &["-x"]);
             flags.extend(["-x".into(), compile.language.asked_as.into()]);
         }

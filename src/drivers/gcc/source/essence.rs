@@ -35,6 +35,16 @@ pub struct Essence<'a> {
     pub args: Vec<&'a Arg>,
     /// Each file with the digest that stands for it.
     pub files: Vec<(BString, Digest)>,
+    pub unnamed: Unnamed,
+}
+
+/// The macros of the flags that no file and no other flag names, not even to define them.
+pub struct Unnamed(HashSet<Word>);
+
+impl Unnamed {
+    pub fn has(&self, name: &[u8]) -> bool {
+        self.0.contains(&hash(name))
+    }
 }
 
 #[derive(Default, PartialEq, Debug)]
@@ -124,7 +134,13 @@ pub fn of<'a>(
             },
         )
     };
+    let mut unnamed = HashSet::from_iter(macros.iter().flatten().map(|(name, _)| hash(name)));
+    unnamed.retain(|name| unused.contains(name));
+    for (name, _) in summaries.iter().flat_map(|it| &it.definitions) {
+        unnamed.remove(name);
+    }
     Some(Essence {
+        unnamed: Unnamed(unnamed),
         args: positions.map(|at| args[at]).collect(),
         files: files.iter().zip(&summaries).map(stand_in).collect(),
     })

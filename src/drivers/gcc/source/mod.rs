@@ -7,8 +7,10 @@
 mod depfile_check;
 mod essence;
 mod job;
+pub mod loose_macros;
 mod precompiled;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
@@ -66,7 +68,7 @@ fn prepare(task: &mut Task, mut job: Job) -> Result<(Prepared, DepfileCheck), St
     if host.wrapper == Wrapper::Opaque {
         return unkeyed(job, OPAQUE_WRAPPER, None);
     }
-    let mut preprocessed = match text_of(task, &job) {
+    let (mut preprocessed, used_macros) = match text_of(task, host, &job) {
         Err(Stop::CompileError(_)) => return unkeyed(job, DOES_NOT_PREPROCESS, None),
         result => result?,
     };
@@ -99,7 +101,7 @@ fn prepare(task: &mut Task, mut job: Job) -> Result<(Prepared, DepfileCheck), St
         may_read_more,
         !precompiled.is_empty(),
     )?;
-    let mut key = key(
+    let (mut key, unnamed_macros) = key(
         context,
         host,
         &job,
@@ -111,6 +113,14 @@ fn prepare(task: &mut Task, mut job: Job) -> Result<(Prepared, DepfileCheck), St
     if host.is_clang {
         precompiled::add_timestamps(context, &job, &precompiled, &mut key, &mut preprocessed);
     }
+    // A wrapper may define the same macro again.
+    if let Some((used, unnamed)) = used_macros.zip(unnamed_macros)
+        && host.wrapper == Wrapper::None
+    {
+        let is_unused = |name: &[u8]| unnamed.has(name) && !used.contains(name.as_bstr());
+        let loose = &context.call.command_line.loose_words;
+        preprocessed.evidence.idle_words = loose_macros::idle(loose, is_unused);
+    }
     let prepared = Prepared {
         action: job.compile.with_key(key),
         evidence: preprocessed.evidence,
@@ -119,14 +129,24 @@ fn prepare(task: &mut Task, mut job: Job) -> Result<(Prepared, DepfileCheck), St
     Ok((prepared, check))
 }
 
-fn text_of(task: &mut Task, job: &Job) -> Result<Outcome, Stop> {
+/// Also returns the macros that the preprocessor has used, if it can tell.
+fn text_of(
+    task: &mut Task,
+    host: &HostCompiler,
+    job: &Job,
+) -> Result<(Outcome, Option<BTreeSet<BString>>), Stop> {
     if let Text::Preprocessed(action) = &job.text {
-        let mut outcome = preprocess::run_for_key(task, action)?;
+        let lists_macros = !host.is_clang && !job.compile.writes_in_place;
+        let mut action = action.clone();
+        action
+            .leading_args
+            .extend(lists_macros.then(|| "-dU".into()));
+        let (mut outcome, used_macros) = preprocess::run_for_key(task, &action)?;
         // The old output may lie beside a header, but a compile that makes one does not read it.
         if job.precompiles {
             outcome.evidence.passes[0].purpose = Purpose::Preprocessing;
         }
-        return Ok(outcome);
+        return Ok((outcome, lists_macros.then_some(used_macros)));
     }
     let source = job.compile.command.source().cloned().unwrap_or_default();
     let text = Artifact::new(read_regular_file(task.context.call.cwd(), &source)?);
@@ -135,7 +155,7 @@ fn text_of(task: &mut Task, job: &Job) -> Result<Outcome, Stop> {
     }
     let mut outcome = Outcome::of_file(FileId::default(), text.clone());
     outcome.evidence.files.push((source, text.digest()));
-    Ok(outcome)
+    Ok((outcome, None))
 }
 
 /// clang obeys the directives and expands the built-in macros in a text that it is told is preprocessed.
@@ -162,7 +182,7 @@ fn key(
     check: &DepfileCheck,
     precompiled: &[BString],
     mut observer: Observer,
-) -> Key {
+) -> (Key, Option<essence::Unnamed>) {
     let (call, command) = (context.call, &job.compile.command);
     let text = preprocessed.only_file();
     let mut paths = Vec::from_iter(compile::read_files(preprocessed).chain(precompiled));
@@ -183,16 +203,20 @@ fn key(
 
     // Only with the usual flags is it known that no directory and no offset in a file reaches the output.
     let users_flags = Traits::of(&Vec::from_iter(command.texts().cloned()));
-    let has_usual_flags =
-        !(host.traits.has_debug_info || host.traits.hides_paths || users_flags.has_unusual_flag)
-            && !job.compile.writes_in_place;
+    let has_usual_flags = !(host.traits.has_debug_info
+        || host.traits.hides_paths
+        || users_flags.has_unusual_flag
+        || job.compile.writes_in_place);
     let keeps_comments = host.traits.reads_comments || (host.is_clang && !has_usual_flags);
     let essence = (!job.records_everything)
         .then(|| essence::of(call.cwd(), &args, &files, text.bytes(), keeps_comments))
         .flatten();
-    let mut key = match essence {
-        Some(essence) => compile::key_of(context, host, essence.args, preprocessed, &essence.files),
-        None => exact.clone(),
+    let (mut key, unnamed) = match essence {
+        Some(it) => (
+            compile::key_of(context, host, it.args, preprocessed, &it.files),
+            Some(it.unnamed),
+        ),
+        None => (exact.clone(), None),
     };
 
     key.fields
@@ -222,7 +246,7 @@ fn key(
         check: check.clone(),
         exact: exact.fields.key("exact"),
     }));
-    key
+    (key, unnamed)
 }
 
 struct Rule {
