@@ -10,6 +10,9 @@ inputs:
   release:
     description: The URL of a directory with a release's archives and SHA256SUMS. By default, this version's release.
     default: ""
+  token:
+    description: A token that may read the releases of the action's repository, if that is private.
+    default: ""
 
 runs:
   using: composite
@@ -23,24 +26,35 @@ runs:
       run: '"$GITHUB_ACTION_PATH/action.sh" install'
       env:
         RELEASE: ${{ inputs.release }}
+        TOKEN: ${{ inputs.token }}
         ACTION_REPOSITORY: ${{ github.action_repository }}
+
+    - id: cache
+      shell: bash
+      run: '"$GITHUB_ACTION_PATH/action.sh" name'
+      env:
+        KEY: ${{ inputs.key }}
     - if: inputs.step == 'restore'
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: ~/nvcache.bundle
-        key: nvcache/${{ runner.arch }}/${{ inputs.key }}/${{ github.run_id }}-${{ github.run_attempt }}
-        restore-keys: nvcache/${{ runner.arch }}/${{ inputs.key }}/
+        key: ${{ steps.cache.outputs.prefix }}${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: ${{ steps.cache.outputs.prefix }}
     - if: inputs.step == 'restore'
       shell: bash
       run: '"$GITHUB_ACTION_PATH/action.sh" restore'
 
     - if: inputs.step == 'save'
+      id: export
       shell: bash
       run: '"$GITHUB_ACTION_PATH/action.sh" save'
       env:
         JOB_STATUS: ${{ job.status }}
-    - if: inputs.step == 'save'
-      uses: actions/cache/save@v4
+    - if: steps.export.outputs.has-bundle == 'true'
+      uses: actions/cache/save@v5
       with:
         path: ~/nvcache.bundle
-        key: nvcache/${{ runner.arch }}/${{ inputs.key }}/${{ github.run_id }}-${{ github.run_attempt }}
+        key: ${{ steps.cache.outputs.prefix }}${{ github.run_id }}-${{ github.run_attempt }}
+    - if: always() && inputs.step == 'save'
+      shell: bash
+      run: '"$GITHUB_ACTION_PATH/action.sh" clean'

@@ -12,6 +12,8 @@ RUN integration/release "$(uname -m)" \
 # The program is portable, so the image may be as old as CentOS 7.
 FROM ${CUDA_IMAGE} AS nvcache
 COPY --from=build /opt/nvcache /usr/local
+# The image may be run as any user. The cache in this directory belongs to the first one who uses it.
+RUN install -d -m 1777 /var/cache/nvcache
 ENV NVCACHE_DIR=/var/cache/nvcache \
     CMAKE_C_COMPILER_LAUNCHER=nvcache \
     CMAKE_CXX_COMPILER_LAUNCHER=nvcache \

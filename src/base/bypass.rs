@@ -87,6 +87,17 @@ impl Reason {
     }
 }
 
+/// Whether a call that was bypassed for the reason of this name was a compile that its user may expect
+/// to be cached.
+pub fn is_of_compile(reason: &str) -> bool {
+    let others = [
+        Reason::NotACompile,
+        Reason::ConfigureCheck,
+        Reason::OtherProgram,
+    ];
+    !others.map(Reason::name).contains(&reason)
+}
+
 impl Bypass {
     /// Returns whether something went wrong, so that the user is warned. Every other bypass is silent.
     pub fn is_fault(&self) -> bool {

@@ -13,6 +13,7 @@ use crate::config::settings;
 pub const SUBCOMMANDS: &[&str] = &[
     "run",
     "env",
+    "stats",
     "explain",
     "doctor",
     "trace",
@@ -37,13 +38,14 @@ nvcache <COMPILER> [ARGS]...
 const EXAMPLES: &str = "\
 Examples:
   nvcache nvcc -c kernel.cu                 Compile through the cache
-  cmake -DCMAKE_CUDA_COMPILER_LAUNCHER=nvcache ..
+  nvcache g++ -c host.cpp                   The same for gcc, clang or hipcc
+  cmake -DCMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=nvcache ..
   nvcache run -- make -j8                   Run any build with the cache in place
   nvcache explain build/kernel.o            Say why that output missed
 
 Settings are NVCACHE_* variables, or keys in a file: see `nvcache config`.";
 
-/// A compiler cache for NVIDIA's nvcc
+/// A compiler cache for NVIDIA's nvcc, and for gcc and clang
 #[derive(Parser)]
 #[command(name = "nvcache", version, after_help = EXAMPLES)]
 #[command(arg_required_else_help = true, args_conflicts_with_subcommands = true)]
@@ -53,7 +55,7 @@ pub struct Args {
     #[arg(short, long)]
     pub show_stats: bool,
     /// Show the statistics, with those of each language and the times of calls
-    #[arg(long)]
+    #[arg(short = 'v', long, alias = "verbose")]
     pub show_adv_stats: bool,
     /// The format of the statistics
     #[arg(long, value_name = "FORMAT")]
@@ -61,6 +63,18 @@ pub struct Args {
     /// Set the statistics to zero
     #[arg(short, long)]
     pub zero_stats: bool,
+    /// The same as `nvcache config`
+    #[arg(short = 'p', long)]
+    pub show_config: bool,
+    /// The same as `nvcache config max_size SIZE`
+    #[arg(short = 'M', long, value_name = "SIZE")]
+    pub max_size: Option<String>,
+    /// The same as `nvcache clear`
+    #[arg(short = 'C', long)]
+    pub clear: bool,
+    /// The same as `nvcache trim`
+    #[arg(short, long)]
+    pub cleanup: bool,
     /// Start the server, which otherwise starts on demand
     #[arg(long, conflicts_with = "stop_server")]
     pub start_server: bool,
@@ -75,6 +89,12 @@ pub struct Args {
 pub enum ReportFormat {
     Text,
     Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum PeriodKind {
+    Build,
+    Day,
 }
 
 #[derive(Subcommand)]
@@ -95,6 +115,15 @@ pub enum CliCommand {
         #[arg(long)]
         github: bool,
     },
+    /// Show the statistics, or the totals of each recent build or day
+    Stats {
+        /// Show one row for each build or day
+        #[arg(long, value_name = "PERIOD")]
+        by: Option<PeriodKind>,
+        /// The format of the answer
+        #[arg(long, value_name = "FORMAT", default_value = "text")]
+        format: ReportFormat,
+    },
     /// Say why the last call for an output missed, or why calls of the last build did
     Explain {
         /// An output, a source, or a kernel's name
@@ -105,7 +134,7 @@ pub enum CliCommand {
     },
     /// Check the configuration, cache, server, toolkit and remote services with a real compile
     Doctor {
-        /// Also check that this build directory of CMake or Meson goes through nvcache
+        /// Also check that this build directory of CMake or Meson goes through nvcache, and is cached
         build_dir: Option<PathBuf>,
     },
     /// Write the last build's stages as a trace for Perfetto
@@ -136,8 +165,19 @@ pub enum CliCommand {
         #[arg(long, value_name = "PATH")]
         source: Option<PathBuf>,
     },
-    /// Evict now, if the cache is over its limit
-    Trim,
+    /// Evict now, if the cache is over its limit; or remove the oldest objects of the remote cache
+    #[command(group(clap::ArgGroup::new("bounds").multiple(true)))]
+    Trim {
+        /// Trim the remote cache, which must be a bucket or a directory
+        #[arg(long, requires = "bounds")]
+        remote: bool,
+        /// The size to bring the remote cache under, such as 200G
+        #[arg(long, value_name = "SIZE", value_parser = parse_size, group = "bounds", requires = "remote")]
+        max_size: Option<u64>,
+        /// Remove what the remote cache has not had written or renewed for this long, such as 14d
+        #[arg(long, value_name = "AGE", value_parser = parse_age, group = "bounds", requires = "remote")]
+        older_than: Option<Duration>,
+    },
     /// Check every stored file, and remove the damaged ones
     Verify,
     /// Write the cache to a bundle
@@ -178,6 +218,12 @@ pub struct Setup {
     /// or the toolkit's], and TRITON_PTXAS_BLACKWELL_PATH likewise
     #[arg(long, value_name = "PTXAS", num_args = 0..=1, require_equals = true)]
     pub ptxas: Option<Option<PathBuf>>,
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let size = text.trim().parse::<bytesize::ByteSize>().ok();
+    let size = size.filter(|_| settings::has_unit(text));
+    Ok(size.ok_or("give a number and a unit, such as 200G")?.0)
 }
 
 /// Refuses a bare number, which would count as seconds where people mean days.

@@ -24,13 +24,13 @@ use crate::daemon::wire::address::Address;
 use crate::daemon::wire::launch;
 use crate::daemon::{logging, shim};
 use crate::engine;
-use crate::report::stats;
+use crate::report;
 use crate::run::process::start;
 use crate::store::{Disk, UPKEEP_FLAG, remote};
 use args::{Args, CliCommand, ReportFormat};
 use cache::{bundles, configure, control, manage};
 use reports::show_stats::{self, Detail};
-use reports::{explain, stand_in, top, trace};
+use reports::{explain, periods, stand_in, top, trace};
 use setup::{refresh, run, script_env};
 
 /// What the program gives the shim to work with.
@@ -95,7 +95,7 @@ fn do_upkeep(cache_dir: &[u8], limit: &[u8]) -> Result<ExitCode> {
 fn send_uploads() -> ExitCode {
     server::detach();
     let config = Config::of_this_process();
-    let counter = stats::upload_counter(&config.dir);
+    let counter = report::upload_counter(&config.dir);
     remote::send_queue(&config, &Env::of_this_process(), counter);
     ExitCode::SUCCESS
 }
@@ -152,15 +152,24 @@ fn dispatch(args: Args) -> Result<ExitCode> {
         Some(CliCommand::Env { setup, github }) => {
             setup::env::print(&config, &env, &setup, github)?
         }
+        Some(CliCommand::Stats { by, format }) => match by {
+            Some(kind) => periods::show(&config, kind, format),
+            None => show_stats::show(&config, format, Detail::Usual),
+        },
         Some(CliCommand::Explain { output, format }) => {
-            explain::explain(&config, output.as_deref(), format)?
+            explain::explain(&config, &env, output.as_deref(), format)?
         }
         Some(CliCommand::Trace { file }) => trace::write(&config, &file)?,
         Some(CliCommand::Top { once }) => top::show(&config, &env, once)?,
         Some(CliCommand::Config { key, value }) => {
             configure::run(&config, &env, key.as_deref(), value.as_deref())?
         }
-        Some(CliCommand::Trim) => manage::trim(&config)?,
+        Some(CliCommand::Trim { remote: false, .. }) => manage::trim(&config)?,
+        Some(CliCommand::Trim {
+            max_size: bytes,
+            older_than: age,
+            ..
+        }) => manage::trim_remote(&config, &env, remote::trim::Bounds { bytes, age })?,
         Some(CliCommand::Clear { older_than, source }) => {
             manage::clear(&config, older_than, source.as_deref())?
         }
@@ -183,6 +192,20 @@ fn handle_options(args: &Args, config: &Config, env: &Env) -> Result<()> {
     }
     if args.stop_server {
         control::stop_server(config, env)?;
+    }
+    if let Some(size) = &args.max_size {
+        configure::run(config, env, Some("max_size"), Some(size))?;
+    }
+    // What follows must see the new limit.
+    let config = &Config::of_this_process();
+    if args.clear {
+        manage::clear(config, None, None)?;
+    }
+    if args.cleanup {
+        manage::trim(config)?;
+    }
+    if args.show_config {
+        configure::run(config, env, None, None)?;
     }
     let format = args.stats_format.unwrap_or(ReportFormat::Text);
     if args.show_adv_stats {

@@ -55,6 +55,8 @@ pub struct Config {
     pub executor_always: bool,
     pub executor_properties: Vec<(String, String)>,
     pub sources: Sources,
+    /// The directory in which the settings were read, and to which the caller's paths are relative.
+    pub cwd: PathBuf,
 }
 
 /// How to reach a remote cache or executor. It holds credentials, so it has no `Debug`.
@@ -112,6 +114,7 @@ impl Config {
             executor_always: sources.text("executor_policy") == "always",
             executor_properties: sources.pairs("executor_properties", &['=']),
             sources,
+            cwd: cwd.into(),
         }
     }
 

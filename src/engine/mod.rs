@@ -17,9 +17,14 @@ mod driver;
 mod identities;
 mod task;
 
+// What the engine does for a command other than a call.
+mod inquiries;
+
 // What the steps share.
 mod entries;
 mod execution;
+mod snapshot;
+mod stored_inputs;
 mod stores;
 mod wording;
 
@@ -161,7 +166,7 @@ fn handle(
         hit = record.find();
     }
     if let Some(hit) = hit.take_if(|_| !call.config.verify) {
-        return Ok(report.direct_hit(&record, hit));
+        return Ok(report.hit_after_planning(&record, hit));
     }
 
     match execute(engine, call, planned, &record, hit.as_ref(), report) {

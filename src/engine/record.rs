@@ -9,10 +9,10 @@ use std::collections::BTreeSet;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use super::delivery;
 use super::driver::{Driver, StoredOutput};
 use super::entries::Entries;
 use super::execution::Execution;
+use super::{delivery, snapshot, stored_inputs};
 use crate::base::codec;
 use crate::base::content::Content;
 use crate::base::digest::Digest;
@@ -71,7 +71,9 @@ pub struct Hit {
 #[derive(Default)]
 pub struct Kept {
     /// What the call depends on. It explains the next miss even if there is no record.
-    pub condition: CallCondition,
+    pub snapshot: Fields,
+    /// The entry that tells other machines of those inputs.
+    pub inputs: Option<EntryId>,
     pub id: Option<EntryId>,
     pub why_no_record: Option<String>,
 }
@@ -202,19 +204,25 @@ impl<'a> Record<'a> {
         let words = Vec::from_iter(loose_words.filter(matters));
         let terms = (&checkouts, &words[..], &condition);
 
-        let stored = match evidence.why_no_record {
+        let may_be_stored = match evidence.why_no_record {
             Some(why) => Err(why),
-            None => observer
-                .confirm()
-                .and_then(|()| self.put(call, plan, execution, messages, terms)),
+            None if call.command_line.links => Err("the call links".into()),
+            None => observer.confirm(),
         };
+        let snapshot = snapshot::of_call(&self.fields, &condition);
+        let is_news = may_be_stored.is_ok() || !execution.activity.stored.is_empty();
+        let inputs = is_news.then(|| stored_inputs::put(self.store, call, plan, &snapshot));
+        let inputs = inputs.flatten();
+        let stored =
+            may_be_stored.and_then(|()| self.put(call, plan, execution, messages, terms, inputs));
         match &stored {
             Ok(Some(id)) => tracing::debug!(key = %id.key.short(), "stored the record"),
             Ok(None) => tracing::debug!("the store did not take the record"),
             Err(why) => tracing::debug!("the call gets no record: {why}"),
         }
         Kept {
-            condition,
+            snapshot,
+            inputs,
             id: stored.clone().ok().flatten(),
             why_no_record: stored.err(),
         }
@@ -227,10 +235,8 @@ impl<'a> Record<'a> {
         execution: &Execution,
         messages: Messages,
         terms @ (checkouts, words, condition): (&Checkouts, &[&BString], &CallCondition),
+        inputs: Option<EntryId>,
     ) -> Result<Option<EntryId>, String> {
-        if call.command_line.links {
-            return Err("the call links".into());
-        }
         let mut outputs = Vec::new();
         let mut parts = Vec::new();
         let written = delivery::written_files(plan, execution);
@@ -254,7 +260,7 @@ impl<'a> Record<'a> {
         ]);
         let entry = Entry {
             millis: execution.activity.plain_millis,
-            related: execution.activity.entries.clone(),
+            related: Vec::from_iter(execution.activity.entries.iter().copied().chain(inputs)),
             ..entries.blank(KIND, variant)
         };
         let key = self.key();

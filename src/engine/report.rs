@@ -8,17 +8,14 @@ use super::execution::Execution;
 use super::record::{Hit, Kept, Record};
 use super::verify::Verdict;
 use super::wording::without_temporary_names;
+use super::{snapshot, stored_inputs};
 use crate::base::bypass::{Bypass, Reason};
-use crate::base::codec;
-use crate::base::digest::Digest;
-use crate::base::fields::{Fields, Label};
 use crate::base::os::{Env, as_path, file_name};
 use crate::config::Config;
-use crate::inputs::condition::CallCondition;
 use crate::plan::{Answer, Call, Delivery, Detour, Plan, Receipt, Request, Response};
 use crate::report::causes::Wording;
-use crate::report::history::{History, Snapshot};
-use crate::report::{self, Base, CallOutcome, Event};
+use crate::report::history::{History, Precedent, Snapshot};
+use crate::report::{self, Base, CallOutcome, Event, OpenQuestion, StageOutcome};
 use crate::run::Activity;
 use crate::store::{Store, Usage};
 
@@ -54,13 +51,27 @@ impl<'a> Report<'a> {
         self.event.bases = bases.collect();
     }
 
-    /// Reports a hit on the call's record, and returns what the record delivers.
+    /// Reports a hit on a record that was found without a plan, and returns what it delivers.
     pub fn direct_hit(&mut self, record: &Record, hit: Hit) -> Delivery {
-        self.event.outcome = CallOutcome::Hit;
         self.event.direct = true;
+        self.hit_on_record(record, hit)
+    }
+
+    /// Reports a hit on a record whose key holds the plan, and returns what it delivers.
+    pub fn hit_after_planning(&mut self, record: &Record, hit: Hit) -> Delivery {
+        let cause = "the GPU, the CPU or a wrapper decides what runs, so every call has to ask";
+        self.event.causes.push(cause.into());
+        self.hit_on_record(record, hit)
+    }
+
+    fn hit_on_record(&mut self, record: &Record, hit: Hit) -> Delivery {
+        self.event.outcome = CallOutcome::Hit;
         self.event.saved_millis = hit.saved_millis;
         self.event.entries.push(hit.id.to_text());
-        let snapshot = || snapshot(&record.fields, &hit.condition, Vec::new());
+        let snapshot = || Snapshot {
+            call: snapshot::of_call(&record.fields, &hit.condition),
+            stages: Vec::new(),
+        };
         History::of(&record.store.disk, &self.event).save_hit(hit.id, snapshot);
         hit.delivery
     }
@@ -76,7 +87,7 @@ impl<'a> Report<'a> {
         verdict: Option<Verdict>,
     ) {
         let activity = execution.activity;
-        self.describe_stages(&activity);
+        self.describe_stages(call, &activity);
         if let Some(title) = &plan.title {
             self.event.source = title.to_string();
             self.event.output = self.event.source.clone();
@@ -88,10 +99,13 @@ impl<'a> Report<'a> {
             return;
         }
 
-        let entries = activity.entries.iter().chain(&kept.id);
+        let entries = activity.entries.iter().chain(&kept.inputs).chain(&kept.id);
         self.event.entries = entries.map(|id| id.to_text()).collect();
         let stored = activity.stored.into_iter().chain(kept.id).collect();
-        let snapshot = snapshot(&record.fields, &kept.condition, activity.keys);
+        let snapshot = Snapshot {
+            call: kept.snapshot,
+            stages: activity.keys,
+        };
 
         // These causes held for the last call too, so they come first only if no input has changed.
         let mut lasting_causes = Vec::new();
@@ -104,7 +118,15 @@ impl<'a> Report<'a> {
         }
         let likely_cause = lasting_causes.first().map(String::as_str);
         let history = History::of(&record.store.disk, &self.event);
-        history.explain(&mut self.event, snapshot, stored, call, likely_cause);
+        let first_guess = self.event.causes.len();
+        let precedent = history.explain(&mut self.event, snapshot, stored, call, likely_cause);
+        if precedent != Precedent::SameOutput && call.command_line.has_record {
+            self.event.open_question = Some(OpenQuestion {
+                key: stored_inputs::key(call).to_string(),
+                guesses: first_guess..self.event.causes.len(),
+                is_first_of_its_name: precedent == Precedent::None,
+            });
+        }
         lasting_causes.retain(|cause| !self.event.causes.contains(cause));
         self.event.causes.extend(lasting_causes);
 
@@ -134,16 +156,22 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn describe_stages(&mut self, activity: &Activity) {
+    fn describe_stages(&mut self, call: &Call, activity: &Activity) {
         let event = &mut self.event;
         event.outcome = match (activity.reused_anything(), activity.compiled_anything()) {
             (true, false) => CallOutcome::Hit,
             (true, true) => CallOutcome::Partial,
             (false, _) => CallOutcome::Miss,
         };
-        // A hit that needs only one action, and no preprocessing, starts no process either.
-        event.direct = event.outcome == CallOutcome::Hit && activity.events.len() == 1;
-        event.saved_millis = activity.events.iter().map(|stage| stage.saved_millis).sum();
+        // A call that has no use for a record is one action, and is planned without a process.
+        let is_own_record = !call.command_line.has_record && activity.events.len() == 1;
+        event.direct = event.outcome == CallOutcome::Hit && is_own_record;
+        let runs = activity
+            .events
+            .iter()
+            .filter(|it| it.outcome != StageOutcome::Hit);
+        let run_millis = runs.map(|stage| stage.micros / 1000).sum();
+        event.saved_millis = activity.plain_millis.saturating_sub(run_millis);
         event.executor_fault = activity.executor_fault.clone();
         event.failed_on_executor = activity.failed_on_executor;
         event.refused_shortcuts = activity.refused.clone();
@@ -275,55 +303,4 @@ fn guess_output(cwd: &Path, args: &[BString]) -> Option<String> {
     let joined = cwd.join(as_path(after_flag.or_else(last_file)?));
     let plain: PathBuf = joined.components().collect();
     Some(plain.display().to_string())
-}
-
-/// Everything that the call depends on, as fields that the next call's can be compared with.
-fn snapshot(key: &Fields, condition: &CallCondition, stages: Vec<(String, Fields)>) -> Snapshot {
-    let mut call = key.clone();
-    for link in &condition.links {
-        call.text(
-            Label::File,
-            format!("{}, by where it leads,", link.path),
-            &link.target,
-        );
-    }
-    for directory in condition
-        .scans
-        .iter()
-        .flat_map(|scan| scan.existing_directories())
-    {
-        call.text(
-            Label::File,
-            format!("{directory}, a directory that is searched,"),
-            "",
-        );
-    }
-    for contents in &condition.contents {
-        let name = format!("{}, among whose entries a tool chooses,", contents.path);
-        call.content(Label::File, name, contents.names.unwrap_or_default());
-    }
-    let condition = &condition.files;
-    for (path, digest) in condition.files() {
-        let is_tool = condition.tools.contains(&path);
-        let label = if is_tool { Label::Tool } else { Label::File };
-        call.content(label, path, digest);
-    }
-    for timestamp in &condition.timestamps {
-        let name = format!(
-            "the timestamp of {}, which line tables hold unless NVCACHE_BASEDIRS covers the file,",
-            timestamp.path
-        );
-        call.content(Label::Input, name, Digest::of(&codec::encode(timestamp)));
-    }
-    for twins in &condition.twins {
-        let paths = bstr::join(" and ", &twins.paths);
-        let name = format!("whether `#pragma once` joins {}", paths.as_bstr());
-        let likeness = Digest::of(&codec::encode(&twins.likeness));
-        call.content(Label::Input, name, likeness);
-    }
-    if let Some(presentation) = condition.presentation {
-        let name = "the terminal or the locale of the messages";
-        call.content(Label::Input, name, presentation);
-    }
-    Snapshot { call, stages }
 }

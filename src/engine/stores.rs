@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 
 use crate::base::os::Env;
 use crate::config::Config;
-use crate::report::stats;
+use crate::report;
 use crate::store::remote::{self, Remotes, Sender};
 use crate::store::{Store, Upkeep};
 
@@ -19,7 +19,7 @@ pub struct Stores {
 impl Stores {
     pub fn new(cache_dir: &Path) -> Self {
         Self {
-            remotes: Remotes::new(stats::upload_counter(cache_dir)),
+            remotes: Remotes::new(report::upload_counter(cache_dir)),
             upkeep: Upkeep::default(),
         }
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 use bstr::{BString, ByteSlice};
 
 use crate::base::os::{as_bytes, as_path, normalized};
+use crate::config::Config;
 use crate::inputs::bases::{AUTO, TOKEN_START};
 use crate::plan::{CANONICAL_PREFIX, Call, TEMPORARY_PREFIX, WORKSPACE_TOKEN};
 use crate::report::causes::Wording;
@@ -13,7 +14,11 @@ impl Wording for Call<'_> {
     fn plain(&self, text: &[u8]) -> BString {
         let local = self.bases.local(text);
         let without_scratch = local.replace(format!("{WORKSPACE_TOKEN}/"), "");
-        let text = without_tokens(&without_scratch.replace(CANONICAL_PREFIX, ""));
+        // A token is left where an earlier call had a base that this one lacks.
+        let text = with_tokens_as(
+            "(elsewhere)",
+            &without_scratch.replace(CANONICAL_PREFIX, ""),
+        );
         let words = text
             .split_str(" ")
             .map(|word| without_dots(word, self.cwd()));
@@ -21,11 +26,15 @@ impl Wording for Call<'_> {
     }
 
     fn advice_on_moving(&self) -> Option<&'static str> {
-        match &self.config.basedirs[..] {
-            [] => Some("set NVCACHE_BASEDIRS=auto to share between directories"),
-            listed if listed.iter().any(|base| base == AUTO) => None,
-            _ => Some("add it, or auto, to NVCACHE_BASEDIRS to share between directories"),
-        }
+        advice_on_moving(self.config)
+    }
+}
+
+pub fn advice_on_moving(config: &Config) -> Option<&'static str> {
+    match &config.basedirs[..] {
+        [] => Some("set NVCACHE_BASEDIRS=auto to share between directories"),
+        listed if listed.iter().any(|base| base == AUTO) => None,
+        _ => Some("add it, or auto, to NVCACHE_BASEDIRS to share between directories"),
     }
 }
 
@@ -40,12 +49,11 @@ pub fn without_temporary_names(text: &str) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
-/// A token is left where an earlier call had a base that this one lacks.
-fn without_tokens(text: &[u8]) -> Vec<u8> {
+pub fn with_tokens_as(replacement: &str, text: &[u8]) -> Vec<u8> {
     let mut parts = text.split_str(TOKEN_START);
     let mut plain = parts.next().unwrap_or_default().to_vec();
     for part in parts {
-        plain.extend(b"(elsewhere)");
+        plain.extend(replacement.as_bytes());
         plain.extend(part.split_once_str(">").map_or(part, |(_, rest)| rest));
     }
     plain

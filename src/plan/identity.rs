@@ -23,8 +23,8 @@ pub struct Identity {
     pub observed: Observations,
     /// Data that the program finds by itself, such as libdevice.
     pub data_files: Vec<PathBuf>,
-    /// Some flag names a file, perhaps relative to the caller's directory.
-    pub names_files: bool,
+    /// A flag that names a file, perhaps relative to the caller's directory.
+    pub flag_with_file: Option<BString>,
     /// Paths in the flags. If the program writes to one of them, it has an output that the plan lacks.
     pub must_not_write: Vec<BString>,
     /// Another program stands around the tool, and may start a server that outlives the call.

@@ -3,10 +3,12 @@
 //! The journal stores these types as JSON and users' scripts read them, so a field must keep its
 //! name. A new field gets its default in the events that were stored without it.
 
+use std::ops::Range;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::bypass;
 use crate::base::os::Env;
 
 /// `nvcache run` sets this variable, so that it can tell the calls of its build from others.
@@ -32,7 +34,7 @@ pub struct Event {
     pub start: u64,
     /// How long the call took.
     pub micros: u64,
-    /// How much compiling the cache spared the call.
+    /// How much compiling the cache spared the call, less the runs that only the cache needs.
     pub saved_millis: u64,
     /// What was called: `nvcc`, `ptxas`, `library`, one of the names above, or any other program's name.
     pub compiler: String,
@@ -44,9 +46,15 @@ pub struct Event {
     pub outcome: CallOutcome,
     /// Whether the call was a hit that started no process.
     pub direct: bool,
+    /// Whether the call was a hit, and fetched an entry from the remote cache.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_remote_hit: bool,
     pub bypass_reason: Option<String>,
     /// Why the call was not a direct hit, in words for the user.
     pub causes: Vec<String>,
+    /// This is there if this machine had no earlier call for the output to compare with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_question: Option<OpenQuestion>,
     pub stages: Vec<StageEvent>,
     /// The value of [`RUN_VARIABLE`], if the call was made under `nvcache run`.
     pub run: Option<String>,
@@ -68,6 +76,18 @@ pub struct Event {
     pub is_correction: bool,
 }
 
+/// What `explain` needs in order to compare a call with those of other machines.
+#[derive(Clone, Default, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OpenQuestion {
+    /// The key under which the store has the inputs of the calls for this source and output.
+    pub key: String,
+    /// The causes that come from a call for another file of the same name, or else say that there
+    /// was none.
+    pub guesses: Range<usize>,
+    pub is_first_of_its_name: bool,
+}
+
 /// A directory whose location did not matter to a call.
 #[derive(Clone, Default, Debug, Serialize, Deserialize)]
 #[serde(default)]
@@ -86,6 +106,11 @@ impl Event {
             run: env.non_empty(RUN_VARIABLE).map(ToString::to_string),
             ..Self::default()
         }
+    }
+
+    pub fn is_compile(&self) -> bool {
+        let reason = self.bypass_reason.as_deref();
+        reason.is_none_or(bypass::is_of_compile)
     }
 }
 
@@ -185,4 +210,13 @@ pub struct KeptProcess {
     pub forks: u64,
     /// In microseconds since 1970.
     pub last_use: u64,
+}
+
+/// What an engine finds when it tries what a call relies on, for `nvcache doctor`. An error is a message
+/// for the user. A service that the settings do not name is `None`.
+#[derive(Serialize, Deserialize)]
+pub struct Checks {
+    pub cache: Result<(), String>,
+    pub remote: Option<Result<(), String>>,
+    pub executor: Option<Result<(), String>>,
 }

@@ -118,6 +118,15 @@ pub fn forget_churn(cache_dir: &Path) {
     Notes::new(cache_dir, Topic::Churn).clear();
 }
 
+/// What a call was compared with.
+#[derive(PartialEq)]
+pub enum Precedent {
+    SameOutput,
+    /// A call for files of the same names, in other directories.
+    SameNames,
+    None,
+}
+
 /// The history of one output.
 pub struct History<'a> {
     disk: &'a Disk,
@@ -160,11 +169,11 @@ impl<'a> History<'a> {
         stored: Vec<EntryId>,
         wording: &dyn Wording,
         likely_cause: Option<&str>,
-    ) {
+    ) -> Precedent {
         // A direct hit of ptxas comes here too, because its one stage is its record.
         if event.direct {
             self.save(NO_HIT, snapshot, Streak::default());
-            return;
+            return Precedent::SameOutput;
         }
         let Some((name, last_call)) = self.find_last_call() else {
             let cause = if notes::has_dropped_history(self.disk.cache_dir()) {
@@ -174,7 +183,7 @@ impl<'a> History<'a> {
             };
             event.causes.push(cause.into());
             self.save(NO_HIT, snapshot, Streak::none(stored));
-            return;
+            return Precedent::None;
         };
 
         let before = &last_call.snapshot;
@@ -190,6 +199,16 @@ impl<'a> History<'a> {
             self.report_churn(name, event, &mut streak);
         }
         self.save(NO_HIT, snapshot, streak);
+        if name == self.names[0] {
+            Precedent::SameOutput
+        } else {
+            Precedent::SameNames
+        }
+    }
+
+    /// Returns what the last call for this very output depended on.
+    pub fn last_snapshot(&self) -> Option<Snapshot> {
+        Some(decode_last_call(&self.calls.read(&self.names[0])?)?.snapshot)
     }
 
     /// Returns the last call, and the name that it was found under.

@@ -22,7 +22,7 @@ const PARTS_OF_LIMIT: u64 = 50;
 const LEAST_FILE_BYTES: u64 = 128 << 10;
 const MOST_FILE_BYTES: u64 = 16 << 20;
 /// Outside `nvcache run`, a pause of five minutes between calls separates two builds.
-const BUILD_GAP_MICROS: u64 = 5 * 60 * 1_000_000;
+pub(super) const BUILD_GAP_MICROS: u64 = 5 * 60 * 1_000_000;
 
 /// Adds an event. It is one write to the end of the file, so writers need no lock.
 pub(super) fn append(cache_dir: &Path, limit: Limit, event: &Event) -> io::Result<()> {

@@ -1,15 +1,8 @@
 //! This file keeps the totals since the last `--zero-stats`.
 //!
-//! They are one JSON file, which every server and every user of the library updates under a lock.
-//! The file outlasts an upgrade, so a field must keep its name. A change that finds the
-//! file locked goes to a backlog, so a holder that has been stopped delays nobody.
+//! They are one JSON file. It outlasts an upgrade, so a field must keep its name.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,15 +10,11 @@ use super::event::{
     C_COMPILER, CLANG_CUDA_COMPILER, CXX_COMPILER, CallOutcome, Event, HIP_COMPILER, StageEvent,
     StageOutcome,
 };
-use crate::base::files::{self, Backlog};
-use crate::store::{self, Usage};
+use super::periods::Totals;
+use super::tally::Tally;
+use crate::base::bypass;
+use crate::store::Usage;
 
-const FILE: &str = "stats.json";
-const BACKLOG: &str = "stats.backlog";
-/// A buffer of this size usually takes the whole file in one read.
-const USUAL_FILE_BYTES: usize = 4096;
-/// No more than this is read, in case the file is damaged.
-const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Any program can pass through nvcache. Beyond this many names, programs are counted together.
 const MAX_COMPILERS: usize = 64;
 const OTHER: &str = "other";
@@ -104,6 +93,8 @@ pub struct Calls {
     pub hit: u64,
     /// The hits that started no process. They are also counted in `hit`.
     pub direct: u64,
+    /// The hits that came from the remote cache. They are also counted in `hit`.
+    pub remote: u64,
     pub partial: u64,
     pub miss: u64,
     pub bypassed: u64,
@@ -149,22 +140,16 @@ pub struct ExecutorStats {
     pub last_error: Option<String>,
 }
 
-impl Stats {
-    /// Reads the totals. If the file is missing or damaged, they are all zero.
-    pub fn read(cache_dir: &Path) -> Self {
-        let path = store::root(cache_dir).join(FILE);
-        // Locking would create the file, which merely looking at the totals must not do.
-        if !path.exists() {
-            return Self::default();
-        }
-        // Locking fails in a cache that cannot be written, but such a cache is not changing.
-        let _lock = files::lock_if_free(&path);
-        let json = std::fs::read(&path).unwrap_or_default();
-        let mut stats: Self = serde_json::from_slice(&json).unwrap_or_default();
-        for change in Backlog(store::root(cache_dir).join(BACKLOG)).read() {
-            stats.apply(change);
-        }
-        stats
+impl Tally for Stats {
+    type Change = StatsChange;
+    const FILE: &str = "stats.json";
+
+    fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("plain data always encodes")
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes).ok()
     }
 
     fn apply(&mut self, change: StatsChange) {
@@ -186,7 +171,9 @@ impl Stats {
             StatsChange::ZeroStandIn(cache) => drop(self.stand_ins.remove(&cache)),
         }
     }
+}
 
+impl Stats {
     /// The calls for C, C++ and CUDA, and for any other language that had some.
     pub fn calls_by_language(&self) -> BTreeMap<&'static str, Calls> {
         let mut by_language =
@@ -198,13 +185,30 @@ impl Stats {
         by_language
     }
 
-    /// Returns the totals of these calls and their stages.
-    pub fn of(calls: &[Event]) -> Self {
-        let mut stats = Self::default();
-        for call in calls {
-            stats.tally(call, Tallying::Add);
+    pub fn totals(&self) -> Totals {
+        let calls = &self.calls;
+        let mut totals = Totals {
+            hit: calls.hit,
+            remote: calls.remote,
+            partial: calls.partial,
+            miss: calls.miss,
+            failed: calls.failed,
+            saved_millis: self.time_saved_millis,
+            spent_micros: self.hit_micros + self.compile_micros,
+            ..Totals::default()
+        };
+        for (reason, count) in &self.bypass_reasons {
+            if !bypass::is_of_compile(reason) {
+                totals.other_calls += count;
+                continue;
+            }
+            totals.bypassed += count;
+            match self.bypass_micros.get(reason) {
+                Some(micros) => totals.spent_micros += micros,
+                None => totals.untimed += count,
+            }
         }
-        stats
+        totals
     }
 
     fn tally(&mut self, event: &Event, tallying: Tallying) {
@@ -304,11 +308,13 @@ impl Calls {
         };
         tallying.apply(with_that_outcome, 1);
         tallying.apply(&mut self.direct, event.direct.into());
+        tallying.apply(&mut self.remote, event.is_remote_hit.into());
     }
 
     pub fn add(&mut self, other: &Self) {
         self.hit += other.hit;
         self.direct += other.direct;
+        self.remote += other.remote;
         self.partial += other.partial;
         self.miss += other.miss;
         self.bypassed += other.bypassed;
@@ -330,42 +336,4 @@ impl RemoteStats {
         self.errors += 1;
         self.last_error = Some(fault.into());
     }
-}
-
-/// Returns the function that adds the outcome of an upload. Uploads are counted apart because they
-/// outlast their calls.
-#[cfg(feature = "cli")]
-pub fn upload_counter(cache_dir: &Path) -> store::remote::UploadListener {
-    let cache_dir = cache_dir.to_owned();
-    std::sync::Arc::new(move |result| drop(update(&cache_dir, StatsChange::Upload(result))))
-}
-
-pub fn count_bypass_time(cache_dir: &Path, reason: &str, time: Duration) {
-    let change = StatsChange::BypassTime(reason.into(), time.as_micros() as u64);
-    let _ = update(cache_dir, change);
-}
-
-/// Changes the totals, or leaves the change in the backlog. A damaged file starts again from zero.
-pub fn update(cache_dir: &Path, change: StatsChange) -> io::Result<()> {
-    let backlog = Backlog(store::root(cache_dir).join(BACKLOG));
-    let Some(locked) = files::lock_if_free(&store::root(cache_dir).join(FILE))? else {
-        return backlog.add(&change);
-    };
-    let file: &File = &locked;
-    let mut old_json = Vec::with_capacity(USUAL_FILE_BYTES);
-    file.take(MAX_FILE_BYTES).read_to_end(&mut old_json)?;
-
-    let mut stats: Stats = serde_json::from_slice(&old_json).unwrap_or_default();
-    for earlier_change in backlog.take() {
-        stats.apply(earlier_change);
-    }
-    stats.apply(change);
-
-    // Shorter text is padded, so that the file need not be truncated. The update is then a single
-    // write, and a process that is killed cannot leave it half done.
-    let mut new_json = serde_json::to_vec(&stats)?;
-    if new_json.len() < old_json.len() {
-        new_json.resize(old_json.len(), b' ');
-    }
-    file.write_all_at(&new_json, 0)
 }

@@ -90,7 +90,7 @@ pub fn run(
 fn should_travel(runner: &ProgramRunner, action: &Action) -> bool {
     let plan = runner.plan;
     let needs_local_files =
-        plan.tools[action.stage].names_files || plan.env.get("LD_PRELOAD").is_some();
+        plan.tools[action.stage].flag_with_file.is_some() || plan.env.get("LD_PRELOAD").is_some();
     let last_cost = runner.hints.last_cost(&plan.stages[action.stage]);
     let is_short = last_cost.is_some_and(|cost| cost.millis < SHORT_MILLIS);
     // A tool may need these variables, but they can be secret, and executors log what they get.

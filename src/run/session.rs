@@ -13,6 +13,7 @@ use super::kept::pool::Pool;
 use super::process::caller::Caller;
 use super::process::slots::{Share, Slots};
 use crate::base::os::lock;
+use crate::config::Config;
 use crate::plan::{Action, Call, Cost, Plan, Run};
 use crate::report::{self, KeptProcess, Running, StageEvent, StageOutcome};
 
@@ -35,6 +36,11 @@ impl Resources {
     }
 
     /// Ends the processes that no call waits for.
+    /// Returns `None` if the settings name no executor.
+    pub fn check_executor(&self, config: &Config) -> Option<Result<(), String>> {
+        Some(self.executors.get(config)?.check())
+    }
+
     pub fn release(&self) {
         self.background.stop();
         self.pool.shrink_to(0);

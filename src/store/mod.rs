@@ -243,9 +243,15 @@ impl Store {
             };
             let fetched = self.fetch(remote, entry.part_blobs())?;
             let parts = entry.part_blobs().map(|blob| fetched.get(&blob).cloned());
-            let parts: Vec<Content> = parts.collect::<Option<_>>()?;
+            // A blob can expire alone, and another entry may apply too.
+            let Some(parts) = parts.collect::<Option<Vec<Content>>>() else {
+                continue;
+            };
             lock(&self.usage).remote_hits += 1;
             self.put_local(key, &entry, &condition, &parts);
+            if remote.has_fetched_old() {
+                self.upload(entry.id_under(key), UploadReason::Used);
+            }
             return Some(Found {
                 entry,
                 verdict,

@@ -19,6 +19,9 @@ pub trait RemoteTier: Send + Sync {
     /// the directory `spool`.
     fn blobs(&self, blobs: &[Blob], spool: &Path) -> Result<Vec<Option<Content>>, ServiceFault>;
 
+    /// Whether the call has fetched anything that may be due for renewal.
+    fn has_fetched_old(&self) -> bool;
+
     /// Queues an entry of the local store, to be sent in the background.
     fn upload(&self, upload: Upload);
 
@@ -37,7 +40,7 @@ pub struct Upload {
 pub enum UploadReason {
     /// The entry was just made, so the remote lacks it or has a damaged one.
     New,
-    /// The entry gave a local hit, so the remote was not asked, and may lack it.
+    /// The entry gave a hit. The remote may lack it, or have a copy that is due for renewal.
     Used,
 }
 

@@ -39,7 +39,8 @@ fn assert_rebuilds_from_the_cache(project: &Project, script: &str, program: &str
     project.cli("-z");
     let summary = run(project, script);
     assert!(
-        summary.contains("hit rate 100%")
+        summary.contains(" 0 partly reused, 0 missed, 0 bypassed")
+            && !summary.contains(" 0 hit")
             && project.stats()["stages"]["cicc"]["runs"]
                 .as_u64()
                 .unwrap_or(0)

@@ -164,3 +164,15 @@ fn an_ended_call_cancels_the_operation() {
         service.requests().contains("CancelOperation")
     });
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn an_action_whose_input_was_lost_is_sent_again() {
+    let service = Service::start(Kind::GrpcWithFront);
+    let loses_an_input = &service.front.as_ref().unwrap().state.loses_an_input;
+    loses_an_input.store(true, std::sync::atomic::Ordering::Relaxed);
+    let project = client(&service, service.port, SECRET, KERNEL);
+    assert_eq!(build(&project, "-arch=sm_80 -ptx a.cu").1, "");
+    assert_eq!(places(&project), ["remote"]);
+    assert!(!loses_an_input.load(std::sync::atomic::Ordering::Relaxed));
+}

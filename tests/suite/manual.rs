@@ -133,9 +133,9 @@ fn the_readme_s_commands_print_what_it_shows() {
         let printed = text(&output.stdout);
         let mut printed_lines = printed.lines();
         for line in shown {
-            let without_time = line.split("time saved").next().unwrap();
+            let without_time = line.rsplit("compile time").next().unwrap();
             assert!(
-                printed_lines.any(|it| it.starts_with(without_time)),
+                printed_lines.any(|it| it.ends_with(without_time)),
                 "no {line} in:\n{printed}"
             );
         }

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::daemon::shim;
 use crate::daemon::wire::client::ServerClient;
 use crate::daemon::wire::protocol::{Command, Status};
-use crate::report::stats;
+use crate::report;
 use crate::store::remote;
 
 /// `upload_wait` is capped at this, because adding a huge duration to the clock would panic.
@@ -47,7 +47,7 @@ pub fn after_uploads(
     command: fn(Duration) -> Command,
 ) -> Result<Option<Status>> {
     let deadline = Instant::now() + config.upload_wait.min(LONGEST_WAIT);
-    let counter = stats::upload_counter(&config.dir);
+    let counter = report::upload_counter(&config.dir);
     let unsent = remote::flush(config, env, deadline, counter, style::progress_callback());
     let time_left = match unsent.entries {
         0 => deadline.saturating_duration_since(Instant::now()),

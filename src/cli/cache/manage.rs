@@ -8,14 +8,17 @@ use std::time::{Duration, SystemTime};
 use anstream::println;
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::base::os::{as_path, normalized};
+use crate::base::os::{Env, as_path, normalized};
 use crate::cli::style::{self, progress_callback};
 use crate::config::Config;
-use crate::report::{history, journal, stats};
+use crate::daemon::shim;
+use crate::report::stats::{Stats, StatsChange};
+use crate::report::{Tally, history, journal};
+use crate::store::remote::trim::{self, Bounds};
 use crate::store::{Disk, Entry};
 
 pub fn zero_stats(config: &Config) -> Result<()> {
-    stats::update(&config.dir, stats::StatsChange::Zero)
+    Stats::update(&config.dir, StatsChange::Zero)
         .with_context(|| format!("cannot write to {}", config.dir.display()))?;
     history::forget_churn(&config.dir);
     writable_disk(config).forget_evictions();
@@ -68,6 +71,29 @@ pub fn trim(config: &Config) -> Result<()> {
         style::size(disk.evictions().bytes.saturating_sub(evicted_before)),
         style::size(disk.size()),
         style::limit(config.max_size)
+    );
+    Ok(())
+}
+
+pub fn trim_remote(config: &Config, env: &Env, bounds: Bounds) -> Result<()> {
+    ensure_no_mistakes(config)?;
+    let service = config
+        .remote
+        .as_ref()
+        .context("NVCACHE_REMOTE is not set")?;
+    if bounds.age.is_some_and(|age| age <= trim::RENEWAL_AGE) {
+        let renewal = humantime::format_duration(trim::RENEWAL_AGE);
+        shim::warn(&format!(
+            "what is in use is renewed only after {renewal}, so some of that may go too"
+        ));
+    }
+    let trimmed = trim::trim(config, service, env, bounds, progress_callback());
+    let trimmed = trimmed.map_err(anyhow::Error::msg)?;
+    println!(
+        "Removed {}, {}. The remote cache holds {}.",
+        style::count(trimmed.removed_objects, "object", "objects"),
+        style::size(trimmed.removed_bytes),
+        style::size(trimmed.kept_bytes)
     );
     Ok(())
 }

@@ -1,32 +1,45 @@
 //! This file implements `nvcache explain`. Each call worked out the causes of its miss when it ran,
-//! so this code only finds the call in the journal and shows them.
+//! so this code finds the call in the journal and shows them. Only for a call that had nothing to
+//! compare with does it ask the store.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anstream::println;
 use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::summary;
-use crate::base::bypass::Reason;
-use crate::base::os::normalized;
+use crate::base::os::{Env, normalized};
 use crate::cli::args::ReportFormat;
 use crate::cli::style::{self, BAD, BOLD, DIM, GOOD, NOTABLE, paint, printable};
 use crate::config::Config;
-use crate::report::stats::Stats;
-use crate::report::{Base, CallOutcome, Event, RefusedShortcut, StageEvent, StageOutcome, journal};
+use crate::daemon::shim;
+use crate::drivers;
+use crate::engine::Engine;
+use crate::report::periods::Periods;
+use crate::report::{
+    Base, CallOutcome, Event, RefusedShortcut, StageEvent, StageOutcome, Tally, journal,
+};
 
 /// The text shows no more than this many of a build's misses. The JSON has them all.
 const MAX_MISSES_SHOWN: usize = 10;
+const PARALLEL_LOOK_UPS: usize = 16;
 
 /// Explains the last call for `file`, or the misses of the last build if no file is given.
-pub fn explain(config: &Config, file: Option<&Path>, format: ReportFormat) -> Result<()> {
+pub fn explain(
+    config: &Config,
+    env: &Env,
+    file: Option<&Path>,
+    format: ReportFormat,
+) -> Result<()> {
     let mut calls = match file {
         Some(file) => vec![last_call_for(&journal::read(&config.dir, ""), file)?.clone()],
         None => journal::last_build(&config.dir),
     };
+    compare_with_stored(config, env, &mut calls);
     for call in &mut calls {
         for path in [&mut call.source, &mut call.output] {
             *path = normalized(Path::new(path)).display().to_string();
@@ -37,15 +50,47 @@ pub fn explain(config: &Config, file: Option<&Path>, format: ReportFormat) -> Re
             let calls: Vec<_> = calls.iter().map(to_json).collect();
             println!("{}", json!({ "calls": calls }));
         }
-        (ReportFormat::Text, Some(_)) => calls.iter().for_each(print_call),
+        (ReportFormat::Text, Some(_)) => {
+            calls.iter().for_each(print_call);
+            print_bases(&calls[0]);
+        }
         (ReportFormat::Text, None) if calls.is_empty() => println!(
             "No call has reached the cache in {}. Is the build using nvcache? \
              Try `nvcache run -- COMMAND`.",
             config.dir.display()
         ),
-        (ReportFormat::Text, None) => print_build(&calls),
+        (ReportFormat::Text, None) => print_build(config, &calls),
     }
     Ok(())
+}
+
+/// The history has the inputs of only the last call for each output, so only those can be compared.
+fn compare_with_stored(config: &Config, env: &Env, calls: &mut [Event]) {
+    let mut seen_outputs = HashSet::new();
+    let mut open = Vec::from_iter(calls.iter_mut().rev());
+    open.retain(|call| seen_outputs.insert(call.output.clone()) && call.open_question.is_some());
+
+    let engine = Engine::new(&config.dir, drivers::choose);
+    let bar = style::progress_bar();
+    bar.set_length(open.len() as u64);
+    let first_fault = OnceLock::new();
+    let compare = |share: &mut [&mut Event]| {
+        for call in share {
+            if let Some(fault) = engine.explain_by_stored(config, env, call) {
+                first_fault.get_or_init(|| fault);
+            }
+            bar.inc(1);
+        }
+    };
+    let share_length = open.len().div_ceil(PARALLEL_LOOK_UPS).max(1);
+    std::thread::scope(|scope| {
+        for share in open.chunks_mut(share_length) {
+            scope.spawn(|| compare(share));
+        }
+    });
+    if let Some(fault) = first_fault.get() {
+        shim::warn(fault);
+    }
 }
 
 /// Scripts rely on these field names. The journal's other fields are left out, so that they can change.
@@ -66,6 +111,7 @@ fn to_json(call: &Event) -> serde_json::Value {
         "source": call.source,
         "outcome": call.outcome,
         "direct": call.direct,
+        "remote": call.is_remote_hit,
         "micros": call.micros,
         "bypass_reason": call.bypass_reason,
         "causes": call.causes,
@@ -77,7 +123,7 @@ fn to_json(call: &Event) -> serde_json::Value {
 
 /// Prints the misses, the latest first, and then the totals. Only the latest call for each output
 /// is shown.
-fn print_build(calls: &[Event]) {
+fn print_build(config: &Config, calls: &[Event]) {
     let mut seen_outputs = HashSet::new();
     let mut misses: Vec<_> = calls.iter().rev().collect();
     misses.retain(|call| seen_outputs.insert(&call.output) && is_missed_compile(call));
@@ -89,7 +135,8 @@ fn print_build(calls: &[Event]) {
     if !others.is_empty() {
         print_commonest_causes(others);
     }
-    let totals = summary::of(&Stats::of(calls));
+    let run = calls.last().and_then(|call| call.run.as_deref());
+    let totals = summary::of(&Periods::read(&config.dir).totals_of(run));
     println!("\n{} {totals}", paint(BOLD, "The last build:"));
 }
 
@@ -109,9 +156,7 @@ fn print_commonest_causes(misses: &[&Event]) {
 }
 
 fn is_missed_compile(call: &Event) -> bool {
-    let never_cached = [Reason::NotACompile, Reason::ConfigureCheck].map(Reason::name);
-    let reason = call.bypass_reason.as_deref().unwrap_or_default();
-    call.outcome != CallOutcome::Hit && !never_cached.contains(&reason)
+    call.outcome != CallOutcome::Hit && call.is_compile()
 }
 
 /// Looks for the file at exactly this path first, and then for any path that ends like it.
@@ -136,7 +181,11 @@ fn as_in_journal(path: &Path) -> PathBuf {
 
 fn print_call(call: &Event) {
     let outcome = match call.outcome {
+        CallOutcome::Hit if call.direct && call.is_remote_hit => {
+            paint(GOOD, "hit in the remote cache")
+        }
         CallOutcome::Hit if call.direct => paint(GOOD, "hit"),
+        CallOutcome::Hit if call.stages.is_empty() => paint(GOOD, "hit after asking the compiler"),
         CallOutcome::Hit => paint(GOOD, "hit after preprocessing"),
         CallOutcome::Partial => paint(NOTABLE, "partly reused"),
         CallOutcome::Miss => paint(BAD, "miss"),
@@ -149,7 +198,13 @@ fn print_call(call: &Event) {
     let mut causes = call.causes.iter();
     let main_cause = causes.next().map(|cause| format!(": {cause}"));
     let main_cause = printable(main_cause.unwrap_or_default());
-    let output = paint(BOLD, &call.output);
+    // A query such as `gcc -dumpversion` has no output.
+    let name = if call.output.is_empty() {
+        &call.compiler
+    } else {
+        &call.output
+    };
+    let output = paint(BOLD, name);
     println!("{output}: {outcome}{main_cause} {timing}");
     for cause in causes {
         println!("  - {}", printable(cause));
@@ -160,6 +215,9 @@ fn print_call(call: &Event) {
     for refusal in describe_refusals(&call.refused_shortcuts) {
         println!("    {}", printable(refusal));
     }
+}
+
+fn print_bases(call: &Event) {
     if !call.bases.is_empty() {
         println!("    NVCACHE_BASEDIRS stood for:");
     }

@@ -15,7 +15,7 @@ use crate::config::{Config, Service};
 use crate::daemon::shim;
 use crate::report::history::{self, Churn};
 use crate::report::stats::{Calls, Stats};
-use crate::report::{C_COMPILER, CXX_COMPILER};
+use crate::report::{C_COMPILER, CXX_COMPILER, Tally};
 use crate::store::{Disk, Evictions};
 
 /// The table lists stages in the order in which a compile runs them.
@@ -112,6 +112,8 @@ fn to_json(config: &Config, facts: &Facts) -> serde_json::Value {
         "bypass_reasons": stats.bypass_reasons,
         "stages": stats.stages,
         "time_saved_millis": stats.time_saved_millis,
+        "time_spent_millis": stats.totals().spent_micros / 1000,
+        "bypassed_compiles": stats.totals().bypassed,
         "verify_mismatches": stats.verify_mismatches,
         "remote": stats.remote,
         "executor": stats.executor,
@@ -125,6 +127,21 @@ fn to_json(config: &Config, facts: &Facts) -> serde_json::Value {
 
 fn print_table(config: &Config, facts: &Facts, detail: Detail) {
     let stats = &facts.stats;
+    let share = format!(
+        "{} of the compile time",
+        summary::share_saved(&stats.totals())
+    );
+    let share = if stats.totals().compiles() > 0 {
+        &share[..]
+    } else {
+        ""
+    };
+    print_row(
+        BOLD,
+        "Time saved",
+        style::millis(stats.time_saved_millis),
+        share,
+    );
     print_calls(stats);
     print_stages(stats);
     if detail == Detail::Advanced {
@@ -148,12 +165,17 @@ fn print_table(config: &Config, facts: &Facts, detail: Detail) {
 
 fn print_calls(stats: &Stats) {
     let calls = &stats.calls;
-    let share = |count| style::percent(count, calls.cacheable());
-    print_row(BOLD, "Calls", calls.total(), "");
+    let compiles = stats.totals().compiles();
+    let share = |count| style::percent(count, compiles);
+    let of_them = format!("of them {}", style::count(compiles, "compile", "compiles"));
+    print_row(BOLD, "Calls", calls.total(), &of_them);
     print_row(GOOD, "  hit", calls.hit, &share(calls.hit));
+    if calls.remote > 0 {
+        print_row(PLAIN, "    from the remote cache", calls.remote, "");
+    }
     let indirect_hits = calls.hit.saturating_sub(calls.direct);
     if indirect_hits > 0 {
-        print_row(PLAIN, "    after preprocessing", indirect_hits, "");
+        print_row(PLAIN, "    not directly", indirect_hits, "");
     }
     print_row(
         NOTABLE,
@@ -252,8 +274,6 @@ fn print_times(stats: &Stats) {
 
 fn print_totals(config: &Config, facts: &Facts) {
     let stats = &facts.stats;
-    let time_saved = style::millis(stats.time_saved_millis);
-    print_row(BOLD, "Time saved", time_saved, "");
     let limit = style::limit(config.max_size);
     let limit_and_place = format!("of {limit} in {}", config.dir.display());
     print_row(BOLD, "Size", style::size(facts.size), &limit_and_place);

@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use crate::base::locate;
 use crate::base::os::{Env, as_os_str, file_name, shell_status};
 use crate::config::Config;
-use crate::report::stats::{self, Calls, Stats, StatsChange};
+use crate::report::Tally;
+use crate::report::stats::{Calls, Stats, StatsChange};
 
 /// sccache's statistics end with its server, and it prints them then.
 const STOPPING: &str = "--stop-server";
@@ -39,7 +40,7 @@ pub fn answer_for_statistics(words: &[BString]) -> Option<ExitCode> {
     let name = file_name(cache).to_string();
     let ours = Stats::read(&config.dir).stand_ins.remove(&name)?;
     if zeroes {
-        let _ = stats::update(&config.dir, StatsChange::ZeroStandIn(name.clone()));
+        let _ = Stats::update(&config.dir, StatsChange::ZeroStandIn(name.clone()));
     }
     if !shows {
         return None;

@@ -2,25 +2,44 @@
 
 use crate::cli::style;
 use crate::config::Config;
-use crate::report::stats::Stats;
+use crate::report::periods::Totals;
 use crate::report::{Event, journal};
 use crate::store::Disk;
 
-pub fn of(stats: &Stats) -> String {
-    let calls = &stats.calls;
-    let mut outcomes = format!(
-        "{} hit, {} partly reused, {} missed, {} bypassed",
-        calls.hit, calls.partial, calls.miss, calls.bypassed
-    );
-    if calls.failed > 0 {
-        outcomes += &format!(", {} failed", calls.failed);
+pub fn of(totals: &Totals) -> String {
+    let mut summary = format!("time saved {}", style::millis(totals.saved_millis));
+    if totals.compiles() > 0 {
+        summary += &format!(", {} of the compile time", share_saved(totals));
     }
-    format!(
-        "{}: {outcomes}; hit rate {}; time saved {}",
-        style::count(calls.total(), "call", "calls"),
-        style::percent(calls.hit, calls.cacheable()),
-        style::millis(stats.time_saved_millis),
-    )
+    let compiles = style::count(totals.compiles(), "compile", "compiles");
+    summary += &format!("; {compiles}: {} hit", totals.hit);
+    if totals.remote > 0 {
+        let local = totals.hit.saturating_sub(totals.remote);
+        summary += &format!(" ({local} local, {} remote)", totals.remote);
+    }
+    summary += &format!(
+        ", {} partly reused, {} missed, {} bypassed",
+        totals.partial, totals.miss, totals.bypassed
+    );
+    if totals.failed > 0 {
+        summary += &format!(", {} failed", totals.failed);
+    }
+    if totals.other_calls > 0 {
+        summary += &format!(
+            "; {}",
+            style::count(totals.other_calls, "other call", "other calls")
+        );
+    }
+    summary
+}
+
+/// The time saved, as a share of what the compiles would have taken without the cache.
+pub fn share_saved(totals: &Totals) -> String {
+    let share = style::percent(totals.saved_millis, totals.plain_millis());
+    if totals.untimed > 0 && totals.saved_millis > 0 {
+        return format!("at most {share}");
+    }
+    share
 }
 
 /// Returns a warning if the cache could not hold all that the last build used.

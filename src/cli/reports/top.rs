@@ -36,10 +36,10 @@ pub fn show(config: &Config, env: &Env, once: bool) -> Result<()> {
 
 fn render(mut status: Status) -> String {
     let summary = format!(
-        "{} calls, {} stages running, {} uploads waiting",
-        status.calls,
-        status.running.len(),
-        status.waiting_uploads
+        "{}, {} running, {} waiting",
+        style::count(status.calls as u64, "call", "calls"),
+        style::count(status.running.len() as u64, "stage", "stages"),
+        style::count(status.waiting_uploads as u64, "upload", "uploads"),
     );
     let heading = paint(BOLD, row("TIME", "STAGE", "SLOT", "SOURCE"));
     let mut screen = format!("{summary}\n\n{heading}\n");
@@ -80,5 +80,5 @@ fn render_kept(kept: &[KeptProcess]) -> String {
 }
 
 fn row(time: &str, stage: &str, slot: &str, source: &str) -> String {
-    format!("{time:>11}  {stage:<22}{slot:<8}{}", printable(source))
+    format!("{time:>11}  {stage:<24}{slot:<8}{}", printable(source))
 }

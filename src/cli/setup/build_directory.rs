@@ -34,6 +34,16 @@ pub enum Route {
     Around(BString),
 }
 
+/// A command of the build that compiles, or links device code.
+pub struct BuildCommand {
+    pub work: Work,
+    pub route: Route,
+    pub compiler: Compiler,
+    pub cwd: PathBuf,
+    /// The compiler and its arguments.
+    pub words: Vec<BString>,
+}
+
 /// The number of commands that do each kind of work by each route.
 pub type Routes = BTreeMap<(Work, Route), u64>;
 
@@ -53,6 +63,14 @@ fn is_configured(directory: &Path) -> bool {
 }
 
 pub fn routes(directory: &Path, env: &Env) -> Result<Routes> {
+    let mut routes = Routes::new();
+    for command in commands(directory, env)? {
+        *routes.entry((command.work, command.route)).or_default() += 1;
+    }
+    Ok(routes)
+}
+
+pub fn commands(directory: &Path, env: &Env) -> Result<Vec<BuildCommand>> {
     let mut commands = if directory.join("build.ninja").is_file() {
         ninja_commands(directory)?
     } else if is_configured(directory) {
@@ -67,16 +85,18 @@ pub fn routes(directory: &Path, env: &Env) -> Result<Routes> {
         commands.extend(line.repeat(script_count));
     }
 
-    let mut routes = Routes::new();
+    let mut found = Vec::new();
     for line in commands.lines() {
         let words = shlex::bytes::split(line).unwrap_or_default();
+        let mut cwd = directory.to_owned();
         for command in words.split(|word| word == b"&&") {
-            if let Some(found) = classify(command, directory, env) {
-                *routes.entry(found).or_default() += 1;
+            match command {
+                [verb, place] if verb == b"cd" => cwd.push(as_path(place)),
+                _ => found.extend(classify(command, &cwd, env)),
             }
         }
     }
-    Ok(routes)
+    Ok(found)
 }
 
 /// Returns the likely reason why this command made no call under `nvcache run`.
@@ -132,10 +152,22 @@ fn make_commands(directory: &Path, depth: usize) -> Vec<u8> {
     for child in files::children(directory) {
         let name = child.file_name();
         if name == "build.make" || name == "dlink.txt" {
-            commands.extend(fs::read(child.path()).unwrap_or_default());
+            commands.extend(with_flags(
+                fs::read(child.path()).unwrap_or_default(),
+                directory,
+            ));
         } else if depth > 0 && child.file_type().is_ok_and(|kind| kind.is_dir()) {
             commands.extend(make_commands(&child.path(), depth - 1));
         }
+    }
+    commands
+}
+
+/// Expands the variables that hold a target's flags.
+fn with_flags(mut commands: Vec<u8>, target_directory: &Path) -> Vec<u8> {
+    let flags = fs::read(target_directory.join("flags.make")).unwrap_or_default();
+    for (name, value) in flags.lines().filter_map(|line| line.split_once_str(" =")) {
+        commands = commands.replace([b"$(", name, b")"].concat(), value);
     }
     commands
 }
@@ -148,7 +180,7 @@ fn cmake_variable(directory: &Path, name: &str) -> Option<BString> {
 }
 
 /// Returns `None` for a command that compiles nothing.
-fn classify(words: &[Vec<u8>], directory: &Path, env: &Env) -> Option<(Work, Route)> {
+fn classify(words: &[Vec<u8>], directory: &Path, env: &Env) -> Option<BuildCommand> {
     let mut programs = words.iter().enumerate();
     let (position, compiler) = programs.find_map(|(position, word)| {
         let is_program = !word.starts_with(b"-") && !word.contains(&b'=');
@@ -185,7 +217,16 @@ fn classify(words: &[Vec<u8>], directory: &Path, env: &Env) -> Option<(Work, Rou
     } else {
         Route::OnlyUnderRun
     };
-    Some((work, route))
+    Some(BuildCommand {
+        work,
+        route,
+        compiler,
+        cwd: directory.into(),
+        words: words[position..]
+            .iter()
+            .map(|word| word[..].into())
+            .collect(),
+    })
 }
 
 #[cfg(test)]
@@ -197,7 +238,8 @@ mod tests {
         use {Route::*, Work::*};
         let of = |line: &str| {
             let words = shlex::bytes::split(line.as_bytes()).unwrap();
-            classify(&words, Path::new("/"), &Env::default())
+            let command = classify(&words, Path::new("/"), &Env::default())?;
+            Some((command.work, command.route))
         };
         assert_eq!(
             of("/b/nvcache /c/nvcc -c a.cu"),

@@ -22,8 +22,8 @@ use crate::cli::style::{BOLD, paint, printable};
 use crate::config::Config;
 use crate::daemon::shim;
 use crate::daemon::wire::protocol;
-use crate::report::stats::Stats;
-use crate::report::{self, RUN_VARIABLE, journal};
+use crate::report::periods::{Periods, Totals};
+use crate::report::{self, RUN_VARIABLE, Tally, journal};
 
 /// These are blocked and read from a descriptor while the build runs, so that nvcache outlives the
 /// build. `SIGCHLD` wakes the reader when the build ends.
@@ -110,15 +110,15 @@ fn wait_and_forward_signals(mut build: Child, signals: &SignalFd) -> Result<(Exi
 
 fn print_summary(config: &Config, env: &Env, run_id: &str, command: &[OsString]) {
     let calls = journal::read(&config.dir, run_id);
-    let stats = Stats::of(&calls);
-    if calls.is_empty() {
+    let totals = Periods::read(&config.dir).totals_of(Some(run_id));
+    if totals == Totals::default() {
         let cause = printable(build_directory::why_no_calls(config, env, command));
         say(&format!("no call reached the cache: {cause}"));
     }
     if let Some(warning) = summary::lack_of_room(config, &calls) {
         shim::warn(&warning);
     }
-    say(&summary::of(&stats));
+    say(&summary::of(&totals));
 }
 
 /// Unlike `eprintln`, this does not panic if the stream is closed, which would change the status.

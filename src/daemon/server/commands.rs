@@ -21,7 +21,7 @@ use crate::daemon::wire::protocol::{Command, Reply, Status};
 use crate::drivers;
 use crate::engine::{self, Engine};
 use crate::plan::{CallId, Compiler, INTERNAL_ERROR, Request, Response};
-use crate::report::stats;
+use crate::report::{self, RUN_VARIABLE};
 
 /// The server uses this timeout until the first call brings its own setting.
 const FIRST_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -96,6 +96,10 @@ impl Server {
             Command::Undelivered(receipt, cause) => {
                 engine::note_undelivered(&self.cache_dir, &receipt, &cause);
             }
+            Command::Check(env, cwd) => {
+                let config = Config::load(&env, as_path(&cwd));
+                return Some(Reply::Checked(self.engine.check(&config, &env)));
+            }
             Command::Status => {}
             Command::Drain(limit) => self.drain(limit),
             Command::Stop(limit) => self.stop(limit),
@@ -132,7 +136,7 @@ impl Server {
             tracing::info!("cancelled, because the caller went away or the server is ending");
         }
         if let Some(reason) = response.as_ref().and_then(|it| it.bypass_reason)
-            && let Err(error) = time_bypass(self.cache_dir.clone(), caller, reason)
+            && let Err(error) = time_bypass(self.cache_dir.clone(), request, caller, reason)
         {
             tracing::debug!("the time of this bypass will not be counted: {error}");
         }
@@ -155,7 +159,13 @@ impl Server {
 /// becomes the compiler, since waiting for it as a child would change how signals reach it.
 ///
 /// Call this before the shim has its answer. Later, its process id may belong to another process.
-fn time_bypass(cache_dir: PathBuf, caller: Pid, reason: &'static str) -> io::Result<()> {
+fn time_bypass(
+    cache_dir: PathBuf,
+    request: &Request,
+    caller: Pid,
+    reason: &'static str,
+) -> io::Result<()> {
+    let run = request.env.non_empty(RUN_VARIABLE).map(ToString::to_string);
     let caller = process::Pid::from_raw(caller.as_raw()).ok_or(io::ErrorKind::NotFound)?;
     let process = process::pidfd_open(caller, PidfdFlags::empty())?;
     // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
@@ -165,7 +175,9 @@ fn time_bypass(cache_dir: PathBuf, caller: Pid, reason: &'static str) -> io::Res
         if process.readable().await.is_ok() {
             let time = started.elapsed();
             // The disk may be slow, and this thread serves every connection.
-            tokio::task::spawn_blocking(move || stats::count_bypass_time(&cache_dir, reason, time));
+            tokio::task::spawn_blocking(move || {
+                report::count_bypass_time(&cache_dir, run, reason, time)
+            });
         }
     });
     Ok(())

@@ -10,10 +10,11 @@ use super::address::{self, Address, SILENCE_LIMIT};
 use super::launch;
 use super::protocol::{self, Command, Reply, Status};
 use crate::base::content::Content;
-use crate::base::os::Env;
+use crate::base::os::{Env, as_bytes};
 use crate::base::procfs::{ProcFile, ProcessState};
 use crate::config::Config;
 use crate::plan::{Answer, CallId, Request, Response};
+use crate::report::Checks;
 
 /// How many silences in a row are excused if the server is only waiting for a CPU.
 const MAX_EXCUSED_SILENCES: u32 = 12;
@@ -61,7 +62,14 @@ impl ServerClient {
         }
     }
 
-    /// Sends any command but a call. The server answers those with its status.
+    pub fn check(self, config: &Config, env: &Env) -> io::Result<Checks> {
+        match self.send(&Command::Check(env.clone(), as_bytes(&config.cwd).into()))? {
+            Reply::Checked(checks) => Ok(checks),
+            _ => Err(io::Error::other(NOT_UNDERSTOOD)),
+        }
+    }
+
+    /// Sends any other command. The server answers those with its status.
     pub fn ask(self, command: &Command) -> io::Result<Status> {
         match self.send(command)? {
             Reply::Status(status) => Ok(status),

@@ -9,13 +9,15 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::time::Duration;
 
+use bstr::BString;
 use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::base::codec;
+use crate::base::os::Env;
 use crate::plan::{Answer, CallId, Output, Receipt, Request, Response};
-use crate::report::{KeptProcess, Running};
+use crate::report::{Checks, KeptProcess, Running};
 
 /// Identifies this build of nvcache. It is part of the socket's name, so a client meets only a
 /// server of the same build, and the messages need no version.
@@ -35,6 +37,8 @@ pub enum Command {
     /// The shim could not finish a call, for the cause given. The server replies with its status
     /// once it has corrected the call's report.
     Undelivered(Receipt, String),
+    /// The server tries what a call with this environment and this working directory would rely on.
+    Check(Env, BString),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +48,7 @@ pub enum Reply {
     /// The numbers are the lengths of the outputs, whose contents follow this message.
     Compiled(Response, Vec<u64>),
     Status(Status),
+    Checked(Checks),
 }
 
 impl Reply {
@@ -57,7 +62,7 @@ impl Reply {
     pub fn outputs(&self) -> &[Output] {
         match self {
             Self::Compiled(response, _) => outputs_of(response),
-            Self::Heartbeat | Self::Status(_) => &[],
+            Self::Heartbeat | Self::Status(_) | Self::Checked(_) => &[],
         }
     }
 }
@@ -132,7 +137,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::os::Env;
     use crate::plan::Compiler;
 
     proptest! {

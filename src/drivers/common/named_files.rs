@@ -78,7 +78,7 @@ fn add_one_level(
             }
             let digest = inquiry.observer.file(name).unwrap_or_default();
             let identity = &mut inquiry.identity;
-            identity.names_files = true;
+            identity.flag_with_file = Some(BString::from(&flag[..]));
             identity
                 .fields
                 .content(Label::File, view.bases.portable(name), digest);

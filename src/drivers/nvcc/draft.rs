@@ -75,7 +75,10 @@ fn with_paths(context: Context, mut action: Action, line_numbers: LineNumbers) -
     let bases = &context.call.bases;
     if !writes_paths(context, line_numbers) {
         action.place = Place::Anywhere;
-    } else if !bases.is_empty() && !copies_source(context) && !context.tool().names_files {
+    } else if !bases.is_empty()
+        && !copies_source(context)
+        && context.tool().flag_with_file.is_none()
+    {
         action.paths = Paths::Relative;
     }
 

@@ -62,8 +62,8 @@ pub fn check(context: Context) -> Decision {
         Err("the probe has not been tested with this version of CUDA".into())
     } else if let Some(flag) = position_flags.find(|flag| *flag != "-generate-line-info") {
         Err(format!("cicc has the flag {flag}"))
-    } else if context.tool().names_files {
-        Err("a flag of cicc names a file".into())
+    } else if let Some(flag) = &context.tool().flag_with_file {
+        Err(format!("cicc's argument {flag} names a file"))
     } else {
         Ok(())
     }

@@ -31,7 +31,7 @@ pub fn action(context: Context, inputs: Files) -> Action {
     let mut sources = ptx.map_or_else(Vec::new, |ptx| timestamps::source_files(ptx.bytes()));
     if sources.is_empty() {
         action.place = Place::Anywhere;
-    } else if !call.bases.is_empty() && !context.tool().names_files {
+    } else if !call.bases.is_empty() && context.tool().flag_with_file.is_none() {
         // No two checkouts share timestamps, so ptxas must not find the sources under a base.
         action.paths = Paths::Relative;
         sources.retain(|path| path.starts_with(b"/"));

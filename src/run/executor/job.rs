@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bstr::BString;
 
@@ -11,6 +12,9 @@ use crate::base::os::Env;
 
 /// The directory for a job's inputs and outputs, relative to where the executor starts the program.
 pub const WORK_DIRECTORY: &str = "nvcache-work";
+
+/// An action's limit. A service's default may be too short, and it refuses a limit above its own.
+pub const MAX_RUN_TIME: Duration = Duration::from_secs(15 * 60);
 
 /// One run of a program on an executor.
 pub struct Job<'a> {

@@ -48,7 +48,8 @@ impl Executors {
         let properties = &config.executor_properties;
         let mut executors = lock(&self.0);
         // A connection that could not be set up is tried again, since its cause may be gone.
-        executors.retain(|executor| executor.connection.is_ok());
+        // One that has failed may be dead, and is replaced after its rest.
+        executors.retain(|it| it.connection.is_ok() && !it.breaker.has_rested());
         for executor in executors.iter() {
             if executor.service == *service && executor.properties == *properties {
                 return Some(executor.clone());
@@ -86,9 +87,13 @@ impl Executor {
             tracing::debug!("this program or its arguments cannot be sent to an executor");
             return JobEnding::NotRun;
         };
-        RUNTIME
-            .block_on(self.run_package(job, &package, cancelled))
-            .unwrap_or_else(|failure| self.rest(&failure))
+        let attempt = || RUNTIME.block_on(self.run_package(job, &package, cancelled));
+        let ending = match attempt() {
+            // Each attempt starts by sending what the service lacks.
+            Err(NetFailure::LacksInput) => attempt(),
+            ending => ending,
+        };
+        ending.unwrap_or_else(|failure| self.rest(&failure))
     }
 
     async fn run_package(
@@ -139,6 +144,18 @@ impl Executor {
         Ok(())
     }
 
+    /// Tests that the service answers and can run programs. It is asked even if it is resting after a
+    /// failure. The error is a message for the user.
+    pub fn check(&self) -> Result<(), String> {
+        let describe = |failure| net::service::describe(ROLE, &self.service, failure);
+        let connection = self.connection.as_ref().map_err(NetFailure::clone);
+        let capabilities = connection.and_then(|it| RUNTIME.block_on(it.capabilities()));
+        match capabilities.map_err(describe)?.execution_capabilities {
+            Some(execution) if execution.exec_enabled => Ok(()),
+            _ => Err(describe(NetFailure::other("it does not execute actions"))),
+        }
+    }
+
     /// Stops using the executor for a minute. Only the first job to fail gives a warning.
     fn rest(&self, failure: &NetFailure) -> JobEnding {
         match self.breaker.trip() {
@@ -148,17 +165,5 @@ impl Executor {
             }
             Trip::Repeated => JobEnding::NotRun,
         }
-    }
-}
-
-/// Tests that the service answers and can run programs. It is asked even if it is resting after a
-/// failure. The error is a message for the user.
-pub fn check(service: &Service) -> Result<(), String> {
-    let describe = |failure| net::service::describe(ROLE, service, failure);
-    let connection = Connection::new(service).map_err(describe)?;
-    let capabilities = RUNTIME.block_on(connection.capabilities());
-    match capabilities.map_err(describe)?.execution_capabilities {
-        Some(execution) if execution.exec_enabled => Ok(()),
-        _ => Err(describe(NetFailure::other("it does not execute actions"))),
     }
 }

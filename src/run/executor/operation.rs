@@ -13,7 +13,7 @@ use futures::future::try_join_all;
 use prost::Message;
 use tonic::{Code, Status, Streaming};
 
-use super::job::JobOutputs;
+use super::job::{JobOutputs, MAX_RUN_TIME};
 use crate::base::cancel::{Cancelled, POLL};
 use crate::base::digest::Blob;
 use crate::base::os::lock;
@@ -21,6 +21,7 @@ use crate::base::watchdog;
 use crate::store::net::reapi::{self, Connection, api};
 use crate::store::net::{Exchange, NetFailure};
 use api::execution_client::ExecutionClient;
+use api::execution_stage::Value as Stage;
 
 /// The most reconnections in a row that may bring no update.
 const MAX_RECONNECTS: u32 = 3;
@@ -28,7 +29,8 @@ const MAX_RECONNECTS: u32 = 3;
 const BACKOFF_UNIT: Duration = Duration::from_millis(50);
 /// A cluster that takes longer than this to find a worker is no help.
 const MAX_QUEUE_TIME: Duration = Duration::from_secs(60);
-const MAX_TOTAL_TIME: Duration = Duration::from_secs(3600);
+/// The service should end an action before this, but may ignore the action's own limit.
+const MAX_TOTAL_TIME: Duration = MAX_RUN_TIME.saturating_mul(2);
 /// Cancelling is a courtesy to the cluster, so it may delay a call only briefly.
 const CANCEL_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -46,8 +48,9 @@ impl OperationState {
         let metadata = update.metadata.as_ref().and_then(|it| decode(&it.value));
         Self {
             name: Some(update.name.clone()),
+            // An action that waits may be in any of the other stages, not only in `Queued`.
             has_started: metadata
-                .is_none_or(|it| it.stage() != api::execution_stage::Value::Queued),
+                .is_some_and(|it| matches!(it.stage(), Stage::Executing | Stage::Completed)),
         }
     }
 }
@@ -263,5 +266,27 @@ async fn fetch(
     match content {
         Some(content) if Blob::of(&content) == blob => Ok(content),
         _ => Err(NetFailure::other("an output is missing or damaged")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_action_on_a_worker_has_started() {
+        let has_started = |stage: Stage| {
+            let metadata = api::ExecuteOperationMetadata {
+                stage: stage.into(),
+                ..Default::default()
+            };
+            let mut update = Operation::default();
+            update.metadata.get_or_insert_default().value = metadata.encode_to_vec();
+            OperationState::of(&update).has_started
+        };
+        let waiting = [Stage::Unknown, Stage::CacheCheck, Stage::Queued];
+        assert_eq!(waiting.map(has_started), [false; 3]);
+        assert!(has_started(Stage::Executing));
+        assert!(!OperationState::of(&Operation::default()).has_started);
     }
 }

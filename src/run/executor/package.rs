@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use prost::Message;
 
-use super::job::{Job, WORK_DIRECTORY};
+use super::job::{Job, MAX_RUN_TIME, WORK_DIRECTORY};
 use crate::base::digest::Blob;
 use crate::base::os::{self, as_path};
 use crate::inputs::libraries;
@@ -71,7 +71,7 @@ impl<'a> Package<'a> {
         let platform = platform(properties);
         let command = add_message(command(job, &platform)?.encode_to_vec());
         let input_root = input_root.encode(&mut add_message);
-        let action = api::Action {
+        let mut action = api::Action {
             command_digest: Some(reapi::to_api(command)),
             input_root_digest: Some(reapi::to_api(input_root)),
             platform: Some(platform),
@@ -79,6 +79,7 @@ impl<'a> Package<'a> {
             do_not_cache: true,
             ..Default::default()
         };
+        action.timeout.get_or_insert_default().seconds = MAX_RUN_TIME.as_secs() as i64;
         Some(Self {
             action: add_message(action.encode_to_vec()),
             tool_files,

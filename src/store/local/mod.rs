@@ -1,5 +1,7 @@
 //! This module is the local store: the files in the cache directory, and their size limit.
 
+#[cfg(feature = "cli")]
+mod check;
 mod claim;
 mod disk;
 mod eviction;

@@ -66,6 +66,11 @@ impl Breaker {
         failed_here || marker_age().is_some_and(|age| age < REST)
     }
 
+    /// Whether this process has seen a failure, and the rest after that is over.
+    pub fn has_rested(&self) -> bool {
+        lock(&self.last_failure).is_some_and(|time| time.elapsed() >= REST)
+    }
+
     /// Starts the rest after a failure, or extends it.
     pub fn trip(&self) -> Trip {
         let mut last_failure = lock(&self.last_failure);

@@ -14,6 +14,10 @@ pub enum NetFailure {
     Passing(String),
     /// The service takes no object of this size, though it takes others.
     TooLarge,
+    /// The service takes new objects, but lets this client replace none.
+    MayNotReplace,
+    /// An executor has lost an input of an action, and expects to be sent it again.
+    LacksInput,
     /// What the service returned does not match its name or its checksum.
     Damaged,
     /// The service refused, answered wrongly or cannot be reached, or its settings are not valid.
@@ -48,6 +52,11 @@ impl fmt::Display for NetFailure {
             }
             Self::Damaged => formatter.write_str("an entry is damaged"),
             Self::TooLarge => formatter.write_str("an entry is larger than the server allows"),
+            Self::MayNotReplace => formatter
+                .write_str("replacing an object needs the permission storage.objects.delete"),
+            Self::LacksInput => {
+                formatter.write_str("the server has lost an input, or cannot run it")
+            }
             Self::Passing(text) | Self::Other(text) | Self::Local(text) => {
                 formatter.write_str(text)
             }

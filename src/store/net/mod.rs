@@ -1,6 +1,7 @@
 //! This module holds the network code that the remote cache and the executor share.
 
 pub mod breaker;
+mod channel;
 mod exchange;
 mod failure;
 pub mod reapi;

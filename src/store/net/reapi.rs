@@ -2,24 +2,25 @@
 //! blobs to and from its content-addressed storage. The remote cache and the executor both use it.
 
 use std::collections::HashMap;
-use std::io::Write;
+use std::error::Error;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 pub use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
 use bazel_remote_apis::google::bytestream::byte_stream_client::ByteStreamClient;
-use bazel_remote_apis::google::bytestream::{ReadRequest, WriteRequest};
+use bazel_remote_apis::google::bytestream::{ReadRequest, ReadResponse, WriteRequest};
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 use tonic::metadata::MetadataMap;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
-use tonic::{Code, Status};
+use tonic::transport::Channel;
+use tonic::{Code, Status, Streaming};
 use url::Url;
 use uuid::Uuid;
 
-use super::exchange::{Exchange, RUNTIME};
+use super::exchange::Exchange;
 use super::failure::{NetFailure, system_cause};
-use super::service;
+use super::{channel, service};
 use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 use crate::config::Service;
@@ -34,9 +35,9 @@ const MAX_BATCH_BYTES: u64 = 2 << 20;
 const BATCH_ITEM_OVERHEAD: u64 = 256;
 const MIN_CHUNK_BYTES: u64 = 1024;
 const MAX_RECEIVED_CHUNK_BYTES: usize = 16 << 20;
-/// HTTP/2's flow control would slow down large blobs on a distant server with its default windows.
-const STREAM_WINDOW_BYTES: u32 = 8 << 20;
-const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
+/// A smaller blob takes no longer to move than to ask for.
+const MIN_COMPRESSED_BYTES: u64 = 16 << 10;
+const COMPRESSION_LEVEL: i32 = 1;
 
 pub struct Connection {
     pub channel: Channel,
@@ -45,24 +46,37 @@ pub struct Connection {
     pub timeout: Duration,
     pub writes_in_background: bool,
     headers: MetadataMap,
-    batch_limit: OnceCell<u64>,
+    abilities: OnceCell<Abilities>,
+}
+
+/// What the server's storage can do.
+#[derive(Clone, Copy)]
+struct Abilities {
+    /// The most bytes to put in one batch.
+    batch_limit: u64,
+    takes_zstd: bool,
+}
+
+/// The form in which a blob travels in a stream.
+#[derive(Clone, Copy)]
+enum Form {
+    Plain,
+    Zstd,
 }
 
 impl Connection {
     /// Sets up a connection, which is opened on first use. The URL's path is the instance name.
     pub fn new(service: &Service) -> Result<Self, NetFailure> {
         let url = service::parse_url(service)?;
-        let endpoint = endpoint(service, &url)?;
         let mut service = service.clone();
         service.headers.extend(basic_authorization(&url));
-        let _runtime = RUNTIME.enter();
         Ok(Self {
-            channel: endpoint.connect_lazy(),
+            channel: channel::open(&service, &url)?,
             instance: url.path().trim_matches('/').into(),
             timeout: service.timeout,
             writes_in_background: false,
             headers: MetadataMap::from_headers(service::headers(&service)?),
-            batch_limit: OnceCell::new(),
+            abilities: OnceCell::new(),
         })
     }
 
@@ -118,22 +132,23 @@ impl Connection {
         Ok(())
     }
 
-    /// Uploads one blob: in a single message if it fits, and otherwise as a stream.
+    /// Uploads one blob: in a single message if it fits and stays plain, and otherwise as a stream.
     pub async fn write(&self, blob: Blob, content: impl Into<Content>) -> Result<(), NetFailure> {
         let content = content.into();
-        let batch_limit = self.batch_limit().await?;
+        let batch_limit = self.abilities().await?.batch_limit;
+        let form = self.form_for(blob).await;
         let mut request = Exchange::new("put blob")
             .about(blob.digest)
             .transferring(blob.size);
         if self.writes_in_background {
             request = request.in_background();
         }
-        if blob.size + BATCH_ITEM_OVERHEAD <= batch_limit {
+        if matches!(form, Form::Plain) && blob.size + BATCH_ITEM_OVERHEAD <= batch_limit {
             let attempt = || self.write_batch(blob, &content);
             request.send(self.timeout, attempt).await
         } else {
             let chunk_bytes = (batch_limit / 2).max(MIN_CHUNK_BYTES);
-            let attempt = || self.write_stream(blob, &content, chunk_bytes);
+            let attempt = || self.write_stream(blob, &content, form, chunk_bytes);
             request.send(self.timeout, attempt).await
         }
     }
@@ -153,8 +168,8 @@ impl Connection {
         if blob.size == 0 {
             return Ok(Some(new_sink()));
         }
-        // A stream serves every size, so a read need not ask for the server's batch limit first.
-        let attempt = || self.read_stream(blob, new_sink());
+        let form = self.form_for(blob).await;
+        let attempt = || self.read_stream(blob, form, new_sink());
         Exchange::new("get blob")
             .about(blob.digest)
             .transferring(blob.size)
@@ -162,19 +177,32 @@ impl Connection {
             .await
     }
 
-    /// Returns the most bytes to put in one batch. The server is asked only once.
-    async fn batch_limit(&self) -> Result<u64, NetFailure> {
+    /// The server is asked only once.
+    async fn abilities(&self) -> Result<Abilities, NetFailure> {
         let ask_server = || async {
             let cache = self.capabilities().await?.cache_capabilities;
-            let server_limit = cache.map_or(0, |cache| cache.max_batch_total_size_bytes);
-            // A server that has no limit states 0.
-            if server_limit > 0 {
-                Ok(MAX_BATCH_BYTES.min(server_limit as u64))
-            } else {
-                Ok(MAX_BATCH_BYTES)
-            }
+            let cache = cache.unwrap_or_default();
+            let batch_limit = match cache.max_batch_total_size_bytes {
+                // A server that has no limit states 0.
+                ..=0 => MAX_BATCH_BYTES,
+                limit => MAX_BATCH_BYTES.min(limit as u64),
+            };
+            let mut compressors = cache.supported_compressors();
+            Ok(Abilities {
+                batch_limit,
+                takes_zstd: compressors.any(|it| it == api::compressor::Value::Zstd),
+            })
         };
-        self.batch_limit.get_or_try_init(ask_server).await.copied()
+        self.abilities.get_or_try_init(ask_server).await.copied()
+    }
+
+    async fn form_for(&self, blob: Blob) -> Form {
+        if blob.size >= MIN_COMPRESSED_BYTES && self.abilities().await.is_ok_and(|it| it.takes_zstd)
+        {
+            Form::Zstd
+        } else {
+            Form::Plain
+        }
     }
 
     async fn write_batch(&self, blob: Blob, content: &Content) -> Result<(), NetFailure> {
@@ -205,19 +233,12 @@ impl Connection {
         &self,
         blob: Blob,
         content: &Content,
+        form: Form,
         chunk_bytes: u64,
     ) -> Result<(), NetFailure> {
-        let upload_id = Uuid::new_v4();
-        let resource_name = self.in_instance(&format!("uploads/{upload_id}/{}", blob_path(blob)));
-        // A failed read ends the stream without `finish_write`, so the server stores nothing.
-        let pieces = content.pieces(chunk_bytes)?.map_while(Result::ok);
-        let starts = (0..blob.size).step_by(chunk_bytes as usize);
-        let chunks = starts.zip(pieces).map(move |(start, data)| WriteRequest {
-            resource_name: resource_name.clone(),
-            write_offset: start as i64,
-            finish_write: start + data.len() as u64 == blob.size,
-            data,
-        });
+        let path = format!("uploads/{}/{}", Uuid::new_v4(), blob_path(blob, form));
+        let resource_name = self.in_instance(&path);
+        let chunks = chunks_to_write(resource_name, content, form, chunk_bytes)?;
         let messages = self.with_headers(futures::stream::iter(chunks));
         let mut client = ByteStreamClient::new(self.channel.clone());
         client.write(messages).await.map_err(status_failure)?;
@@ -227,30 +248,28 @@ impl Connection {
     async fn read_stream<W: Write>(
         &self,
         blob: Blob,
+        form: Form,
         mut sink: W,
     ) -> Result<Option<W>, NetFailure> {
         let message = self.with_headers(ReadRequest {
-            resource_name: self.in_instance(&blob_path(blob)),
+            resource_name: self.in_instance(&blob_path(blob, form)),
             ..Default::default()
         });
         let mut client = ByteStreamClient::new(self.channel.clone())
             .max_decoding_message_size(MAX_RECEIVED_CHUNK_BYTES);
-        let Some(mut chunks) = none_if_not_found(client.read(message).await)? else {
+        let Some(chunks) = none_if_not_found(client.read(message).await)? else {
             return Ok(None);
         };
-        let mut received = 0;
-        // Content that is longer than the blob is wrong already, so the rest is not read.
-        while received <= blob.size {
-            let Some(next) = none_if_not_found(chunks.get_mut().message().await)? else {
-                return Ok(None);
-            };
-            let Some(chunk) = next else {
-                break;
-            };
-            received += chunk.data.len() as u64;
-            sink.write_all(&chunk.data)?;
-        }
-        Ok(Some(sink))
+        let capped = Capped {
+            sink: &mut sink,
+            room: blob.size,
+        };
+        let chunks = chunks.into_inner();
+        let received = match form {
+            Form::Plain => receive(chunks, capped).await?,
+            Form::Zstd => receive(chunks, zstd::stream::write::Decoder::new(capped)?).await?,
+        };
+        Ok(received.map(|()| sink))
     }
 
     /// Returns the name by which the ByteStream service knows `path`.
@@ -263,35 +282,72 @@ impl Connection {
     }
 }
 
-fn endpoint(service: &Service, url: &Url) -> Result<Endpoint, NetFailure> {
-    let (scheme, default_port) = match url.scheme() {
-        "grpc" => ("http", 80),
-        "grpcs" => ("https", 443),
-        other => {
-            let problem = format!("the scheme is {other}, not grpc or grpcs");
-            return Err(NetFailure::other(problem));
+fn chunks_to_write(
+    resource_name: String,
+    content: &Content,
+    form: Form,
+    chunk_bytes: u64,
+) -> io::Result<impl Iterator<Item = WriteRequest> + Send + use<>> {
+    let mut reader = content.reader()?;
+    if let Form::Zstd = form {
+        let encoder = zstd::stream::read::Encoder::with_buffer(reader, COMPRESSION_LEVEL)?;
+        reader = Box::new(BufReader::new(encoder));
+    }
+    let mut sent = 0;
+    // A failed read ends the stream without `finish_write`, so the server stores nothing.
+    Ok(std::iter::from_fn(move || {
+        let mut data = Vec::new();
+        let length = reader.by_ref().take(chunk_bytes).read_to_end(&mut data);
+        let write_offset = sent;
+        sent += length.ok().filter(|&length| length > 0)? as i64;
+        Some(WriteRequest {
+            resource_name: resource_name.clone(),
+            write_offset,
+            finish_write: reader.fill_buf().ok()?.is_empty(),
+            data,
+        })
+    }))
+}
+
+/// Returns `None` if the server lacks the blob.
+async fn receive(
+    mut chunks: Streaming<ReadResponse>,
+    mut sink: impl Write,
+) -> Result<Option<()>, NetFailure> {
+    loop {
+        match none_if_not_found(chunks.message().await)? {
+            None => return Ok(None),
+            Some(None) => return sink.flush().map(Some).map_err(sink_failure),
+            Some(Some(chunk)) => sink.write_all(&chunk.data).map_err(sink_failure)?,
         }
-    };
-    let host = url.host_str().unwrap_or_default();
-    let port = url.port().unwrap_or(default_port);
-    let endpoint = Channel::from_shared(format!("{scheme}://{host}:{port}"))
-        .map_err(|_| NetFailure::other("the address is not valid"))?
-        .connect_timeout(service.timeout)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
-    if scheme == "http" {
-        return Ok(endpoint);
     }
-    let mut tls = match service::read_ca(service)? {
-        Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
-        None => ClientTlsConfig::new().with_native_roots(),
-    };
-    if let Some(pem) = service::read_identity(service)? {
-        tls = tls.identity(Identity::from_pem(&pem, &pem));
+}
+
+/// A sink that refuses more than its room. Content that is longer than its blob is wrong already,
+/// and may be endless.
+struct Capped<W> {
+    sink: W,
+    room: u64,
+}
+
+impl<W: Write> Write for Capped<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let room_left = self.room.checked_sub(bytes.len() as u64);
+        self.room = room_left.ok_or(io::ErrorKind::InvalidData)?;
+        self.sink.write_all(bytes).map(|()| bytes.len())
     }
-    endpoint
-        .tls_config(tls)
-        .map_err(|error| NetFailure::other(format!("cannot set up TLS: {error}")))
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.sink.flush()
+    }
+}
+
+/// Converts the error of a sink, which is either the disk's or a verdict on the bytes.
+fn sink_failure(error: io::Error) -> NetFailure {
+    match error.kind() {
+        io::ErrorKind::InvalidData | io::ErrorKind::Other => NetFailure::Damaged,
+        _ => error.into(),
+    }
 }
 
 /// The header for a URL that has `USER:PASSWORD@`.
@@ -301,8 +357,12 @@ fn basic_authorization(url: &Url) -> Option<(String, String)> {
     Some(("authorization".into(), value))
 }
 
-fn blob_path(blob: Blob) -> String {
-    format!("blobs/{}/{}", blob.digest, blob.size)
+fn blob_path(blob: Blob, form: Form) -> String {
+    let directory = match form {
+        Form::Plain => "blobs",
+        Form::Zstd => "compressed-blobs/zstd",
+    };
+    format!("{directory}/{}/{}", blob.digest, blob.size)
 }
 
 pub fn to_api(blob: Blob) -> api::Digest {
@@ -322,7 +382,13 @@ pub fn from_api(digest: &api::Digest) -> Option<Blob> {
 
 /// Converts a gRPC error. The server's own message is dropped, since it could repeat a credential.
 pub fn status_failure(status: Status) -> NetFailure {
-    system_cause(&status).unwrap_or_else(|| code_failure(status.code() as i32))
+    match system_cause(&status) {
+        Some(cause) => cause,
+        // A status with a source is no answer of the server. The usual cause is a proxy that has
+        // retired the connection with GOAWAY, and expects the request again on a new one.
+        None if status.source().is_some() => NetFailure::Passing("the connection broke".into()),
+        None => code_failure(status.code() as i32),
+    }
 }
 
 /// Converts a gRPC status code that came inside a response.
@@ -331,6 +397,7 @@ pub fn code_failure(code: i32) -> NetFailure {
     let text = format!("the server answered {code:?}");
     match code {
         Code::Unavailable | Code::ResourceExhausted | Code::Aborted => NetFailure::Passing(text),
+        Code::FailedPrecondition => NetFailure::LacksInput,
         _ => NetFailure::Other(text),
     }
 }

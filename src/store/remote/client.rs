@@ -3,16 +3,17 @@
 //! A service that fails, times out or returns damaged data is left alone for a minute. Uploads are
 //! queued, so no call waits for them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 
-use super::backend::{Backend, ROLE, credentials};
+use super::backend::{self, Backend, ROLE, credentials};
 use super::queue::UploadQueue;
+use crate::base::digest::Blob;
 use crate::base::os::Env;
 use crate::config::{Config, Service};
 use crate::store::Disk;
@@ -53,9 +54,14 @@ impl RemoteClient {
         env: &Env,
         listener: UploadListener,
     ) -> Arc<Self> {
-        let credentials = credentials::of(env);
+        let env = &credentials::anchored(env, &config.cwd);
+        let credentials = credentials::of(service, env);
         let secrets: Vec<&[u8]> = credentials.0.iter().map(|(_, value)| &value[..]).collect();
-        let backend = Backend::new(service, env);
+        let backend = if config.uploads() {
+            Backend::new(service, env)
+        } else {
+            backend::require_existence(service).and_then(|()| Backend::new(service, env))
+        };
         let breaker = |role| Breaker::new(&config.dir, role, service, &secrets).after(&backend);
         Arc::new(Self {
             service: service.clone(),
@@ -71,6 +77,13 @@ impl RemoteClient {
             backend,
             credentials,
         })
+    }
+
+    /// Whether calls should get a new client. A failed set-up may have been corrected. After any other
+    /// failure, the connection may be dead or the token expired.
+    pub fn is_worn_out(&self) -> bool {
+        let has_rested = self.read_breaker.has_rested() || self.write_breaker.has_rested();
+        self.backend.is_err() || (has_rested && self.uploads_in_progress() == 0)
     }
 
     /// Runs a request and waits up to `limit` for it, unless the service is resting.
@@ -125,6 +138,9 @@ impl RemoteClient {
 /// series. The error is a message for the user.
 pub type UploadListener = Arc<dyn Fn(Result<(), String>) + Send + Sync>;
 
+/// This is set once a blob has been sent.
+type BlobSent = Arc<OnceCell<()>>;
+
 /// What this process is doing about the queue.
 pub struct UploadState {
     /// The uploads that this process is sending, or is about to.
@@ -134,6 +150,8 @@ pub struct UploadState {
     pub insists: AtomicBool,
     pub last_failure: Mutex<Option<NetFailure>>,
     pub permits: Semaphore,
+    /// The blobs whose upload began a moment ago. A call's record shares blobs with its stages.
+    pub recent_blobs: Mutex<HashMap<Blob, (Instant, BlobSent)>>,
     /// An upload reads the remote's list and writes it back, so two with one key must take turns.
     pub list_locks: [tokio::sync::Mutex<()>; 64],
 }
@@ -146,6 +164,7 @@ impl Default for UploadState {
             insists: AtomicBool::new(false),
             last_failure: Mutex::default(),
             permits: Semaphore::new(PARALLEL_UPLOADS),
+            recent_blobs: Mutex::default(),
             list_locks: std::array::from_fn(|_| Default::default()),
         }
     }

@@ -109,6 +109,7 @@ pub fn start_sender(config: &Config, env: &Env) -> io::Result<()> {
         return Ok(());
     }
     let mut command = background::command(SENDER_FLAG)?;
+    command.envs(credentials::anchored(env, &config.cwd).pairs());
     command.envs(config.sources.path_variables().pairs());
     command.spawn()?;
     Ok(())

@@ -1,12 +1,15 @@
 //! This module is the remote cache. This file keeps the clients that calls share.
 //!
 //! A call has a `view` of a `client`, which decides when the service may be asked. `uploads` sends
-//! the `queue` in the background, and `flush` sends what is left. `backend` speaks the protocols.
+//! the `queue` in the background, by `sending` each entry, and `flush` sends what is left. `trim`
+//! removes old objects. `backend` speaks the protocols.
 
 mod backend;
 mod client;
 mod flush;
 mod queue;
+mod sending;
+pub mod trim;
 mod uploads;
 mod view;
 
@@ -50,11 +53,10 @@ impl Remotes {
     }
 
     fn client(&self, config: &Config, service: &Service, env: &Env) -> Arc<RemoteClient> {
-        let credentials = credentials::of(env);
+        let credentials = credentials::of(service, &credentials::anchored(env, &config.cwd));
         let trust = Trust::of(config);
         let mut clients = lock(&self.clients);
-        // A client whose set-up failed is made again, since the user may have fixed the cause.
-        clients.retain(|client| client.backend.is_ok());
+        clients.retain(|client| !client.is_worn_out());
         for client in clients.iter() {
             if client.service == *service
                 && client.credentials == credentials
@@ -77,15 +79,17 @@ impl Remotes {
         let clients = lock(&self.clients);
         clients.iter().map(|it| it.uploads_in_progress()).sum()
     }
-}
 
-/// Tests that the service can be read and, if the settings allow, written. It is asked even if it is
-/// resting after a failure. The error is a message for the user.
-pub fn check(service: &Service, config: &Config, env: &Env) -> Result<(), String> {
-    let may_write = !config.remote_readonly && !config.readonly;
-    Backend::new(service, env)
-        .and_then(|backend| RUNTIME.block_on(read_and_write(&backend, may_write)))
-        .map_err(|failure| net::service::describe(ROLE, service, failure))
+    /// Tests that the client which a call would get can read and, if the settings allow, write. The
+    /// service is asked even if it is resting. The error is a message for the user.
+    pub fn check(&self, config: &Config, service: &Service, env: &Env) -> Result<(), String> {
+        let checked = backend::require_existence(service).and_then(|()| {
+            let client = self.client(config, service, env);
+            let backend = client.backend.as_ref().map_err(NetFailure::clone)?;
+            RUNTIME.block_on(read_and_write(backend, config.uploads()))
+        });
+        checked.map_err(|failure| net::service::describe(ROLE, service, failure))
+    }
 }
 
 async fn read_and_write(backend: &Backend, may_write: bool) -> Result<(), NetFailure> {
@@ -97,6 +101,8 @@ async fn read_and_write(backend: &Backend, may_write: bool) -> Result<(), NetFai
         if backend.list(key).await?.is_none() {
             return Err(NetFailure::other("what was written cannot be read back"));
         }
+        // Builds replace objects, which can need a permission of its own.
+        backend.put_test_list().await?;
     }
     Ok(())
 }
@@ -108,9 +114,40 @@ mod tests {
     use std::process::Command;
 
     use super::*;
+    use crate::base::digest::{Blob, Digest};
     use crate::base::os::as_bytes;
+    use crate::config::Limit;
     use crate::store::layout::Class;
-    use crate::store::{Disk, Store};
+    use crate::store::{Disk, Entry, Store};
+
+    #[test]
+    fn an_entry_that_has_lost_a_blob_does_not_end_the_search() {
+        let home = tempfile::tempdir().unwrap();
+        let remote = Disk::new(&home.path().join("remote"), Limit::Unknown);
+        let key = Digest::of(b"key");
+        for content in ["older", "newer"] {
+            let blob = Blob::of(content.as_bytes());
+            let entry = Entry {
+                variant: blob.digest,
+                parts: vec![(content.into(), blob)],
+                ..Entry::default()
+            };
+            let contents = [content.as_bytes().to_vec().into()];
+            remote.put_entry(key, &entry, contents.iter()).unwrap();
+        }
+        remote.remove(Class::Blob, Digest::of(b"newer"));
+
+        let mut env = Env::default();
+        env.set("HOME", as_bytes(home.path()));
+        env.set(
+            "NVCACHE_REMOTE",
+            format!("file://{}", remote.cache_dir().display()),
+        );
+        let config = Config::load(&env, home.path());
+        let tier = Remotes::new(Arc::new(drop)).get(&config, &env, Sender::ThisProcess);
+        let found = Store::new(&config, tier).find(key, |_, _| Some(()));
+        assert_eq!(found.unwrap().entry.parts[0].0, "older");
+    }
 
     /// The keys of these entries hold the digests of compilers, so no call here could ask for them.
     #[test]

@@ -7,18 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use futures::future::try_join_all;
 use tracing::Instrument;
 
-use super::backend::Backend;
 use super::client::RemoteClient;
 use super::queue::{Notice, UploadLock};
+use super::sending::UploadEnd;
 use crate::base::files;
 use crate::base::os::lock;
+use crate::store::EntryId;
 use crate::store::net::breaker::Trip;
 use crate::store::net::{NetFailure, RUNTIME};
 use crate::store::remote_tier::{Upload, UploadReason};
-use crate::store::{EntryId, frame, signing};
 
 /// Other processes add to the queue too, so it is read again this often while calls come.
 const RESUME_INTERVAL: Duration = Duration::from_secs(10);
@@ -26,14 +25,6 @@ const RESUME_INTERVAL: Duration = Duration::from_secs(10);
 const LOCK_INTERVAL: Duration = Duration::from_millis(50);
 /// A process that holds an upload for this long has been stopped.
 const LONGEST_LOCK: Duration = Duration::from_secs(30);
-
-/// How an upload leaves the queue, if the service does not refuse it.
-enum UploadEnd {
-    /// The entry was sent. The service is likely to lack these entries too.
-    Sent(Vec<EntryId>),
-    /// The entry was not sent, for this reason, which is no fault of the service.
-    Needless(&'static str),
-}
 
 impl RemoteClient {
     pub fn uploads_in_progress(&self) -> usize {
@@ -109,21 +100,23 @@ impl RemoteClient {
         let backend = self.backend.as_ref().map_err(NetFailure::clone)?;
         let mut result = self.send(backend, upload).await;
         if let Err(NetFailure::Other(_) | NetFailure::Local(_)) = result {
-            backend.put_test_list().await?;
+            match backend.put_test_list().await {
+                Ok(()) | Err(NetFailure::MayNotReplace) => {}
+                Err(failure) => return Err(failure),
+            }
             // The service takes writes now. It may have been down before, so the entry gets another
             // try.
             result = self.send(backend, upload).await;
         }
         match result {
-            Ok(UploadEnd::Sent(also_missing)) => {
+            Ok(UploadEnd::Sent(related)) => {
                 tracing::debug!("uploaded the entry");
                 (self.listener)(Ok(()));
-                let reason = UploadReason::Used;
-                for upload in also_missing.into_iter().map(|id| Upload { id, reason }) {
-                    if self.queue.add(upload).is_ok() {
-                        self.start_upload(upload);
-                    }
-                }
+                self.look_after(related);
+            }
+            Ok(UploadEnd::Renewed(related)) => {
+                tracing::debug!("renewed the entry");
+                self.look_after(related);
             }
             Ok(UploadEnd::Needless(reason)) => tracing::debug!("dropped the upload: {reason}"),
             Err(failure @ (NetFailure::NoAnswer(_) | NetFailure::Passing(_))) => {
@@ -140,52 +133,14 @@ impl RemoteClient {
         Ok(())
     }
 
-    async fn send(&self, backend: &Backend, upload: Upload) -> Result<UploadEnd, NetFailure> {
-        let key = upload.id.key;
-        let local_list = self.disk.peek_list_or_empty(key)?;
-        let Some(entry) = local_list.get(upload.id.variant) else {
-            return Ok(UploadEnd::Needless("the local entry is gone"));
-        };
-        let mut also_missing = Vec::new();
-        if upload.reason == UploadReason::Used {
-            if !self.trust.accepts(key, entry) {
-                return Ok(UploadEnd::Needless("it has no trusted signature"));
+    /// Has these entries sent or renewed, as if they had given hits.
+    fn look_after(self: &Arc<Self>, entries: Vec<EntryId>) {
+        let reason = UploadReason::Used;
+        for upload in entries.into_iter().map(|id| Upload { id, reason }) {
+            if self.queue.add(upload).is_ok() {
+                self.start_upload(upload);
             }
-            if let Some(theirs) = backend.list_or_empty(key).await?.get(entry.variant)
-                && self.trust.accepts(key, theirs)
-                && backend.has_content(theirs).await?
-            {
-                return Ok(UploadEnd::Needless("the remote cache has it"));
-            }
-            also_missing = entry.related.clone();
         }
-
-        // The blobs go first, so that another machine never finds an entry before its content.
-        let mut puts = Vec::new();
-        for blob in entry.blobs() {
-            let read = tokio::task::block_in_place(|| self.disk.peek_packed_blob(blob.digest));
-            let Some(packed) = frame::absent_if_damaged(read)? else {
-                return Ok(UploadEnd::Needless("a local blob is gone"));
-            };
-            puts.push(backend.put_blob(blob, packed));
-        }
-        try_join_all(puts).await?;
-
-        // The entries of other machines stay in the list. If two machines update it at the same
-        // moment, one entry is lost until its next local hit.
-        let lock_number = usize::from(key.0[0]) % self.uploads.list_locks.len();
-        let _list_lock = self.uploads.list_locks[lock_number].lock().await;
-        let mut list = backend.list_or_empty(key).await?;
-        if let Some(theirs) = list.get(entry.variant)
-            && signing::is_signed(theirs)
-            && !signing::is_signed(entry)
-            && backend.has_content(theirs).await?
-        {
-            return Ok(UploadEnd::Needless("it would replace a signed entry"));
-        }
-        list.put_first(entry.clone());
-        backend.put_list(key, &list).await?;
-        Ok(UploadEnd::Sent(also_missing))
     }
 
     fn rest(&self, failure: &NetFailure) {

@@ -3,12 +3,14 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 
 use super::backend::Backend;
+use super::backend::age::Age;
 use super::client::RemoteClient;
 use super::queue::Notice;
 use crate::base::content::Content;
@@ -32,6 +34,7 @@ pub struct RemoteView {
     patience: Mutex<Patience>,
     /// The keys that the remote lacked. A stage may look twice, but need not wait twice.
     absent: Mutex<HashSet<Digest>>,
+    has_fetched_old: AtomicBool,
 }
 
 /// The time that a call may still wait. Stages that wait side by side use it up only once.
@@ -62,7 +65,14 @@ impl RemoteView {
             sender,
             patience: Mutex::new(patience),
             absent: Mutex::default(),
+            has_fetched_old: AtomicBool::new(false),
         }
+    }
+
+    fn note_age<T>(&self, fetched: Option<(T, Age)>) -> Option<T> {
+        let (content, age) = fetched?;
+        self.has_fetched_old.fetch_or(age == Age::Due, Relaxed);
+        Some(content)
     }
 
     /// Runs a request that downloads `bytes`, within the time that the call has left.
@@ -95,13 +105,18 @@ impl RemoteTier for RemoteView {
         if list.is_none() {
             lock(&self.absent).insert(key);
         }
-        Ok(list)
+        Ok(self.note_age(list))
     }
 
     fn blobs(&self, blobs: &[Blob], spool: &Path) -> Result<Vec<Option<Content>>, ServiceFault> {
-        self.download(Blob::total_size(blobs), async |backend| {
+        let fetched = self.download(Blob::total_size(blobs), async |backend| {
             try_join_all(blobs.iter().map(|&blob| backend.blob(blob, spool))).await
-        })
+        })?;
+        Ok(fetched.into_iter().map(|it| self.note_age(it)).collect())
+    }
+
+    fn has_fetched_old(&self) -> bool {
+        self.has_fetched_old.load(Relaxed)
     }
 
     fn upload(&self, upload: Upload) {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{ARGS, build, machine, shares};
+use super::{ARGS, build, build_c, c_machine, machine, shares};
 use crate::support::services::{Kind, SECRET, Service};
 use crate::support::*;
 
@@ -54,7 +54,7 @@ fn a_profile_gives_the_region_the_endpoint_and_a_credential_process() {
     };
     shares(|project| connect(project, "eu-north-1"));
     let warning = build(&machine(|project| connect(project, "us-west-1")), ARGS).1;
-    assert!(warning.contains("HTTP 400"), "{warning}");
+    assert!(warning.contains("?region=eu-north-1"), "{warning}");
 }
 
 #[test]
@@ -70,4 +70,37 @@ fn the_bucket_can_be_part_of_the_host_name() {
             "s3://bucket?addressing=virtual&endpoint=http://s3.test",
         );
     });
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn a_running_server_follows_the_caller_s_file_of_credentials() {
+    let service = Service::start(Kind::S3);
+    build_c(&c_machine(|project| service.serve(project)));
+    let mut project = c_machine(|project| service.serve(project));
+    project.unset("AWS_ACCESS_KEY_ID");
+    project.unset("AWS_SECRET_ACCESS_KEY");
+    project.set("AWS_SHARED_CREDENTIALS_FILE", "../login");
+    let log_in = |secret: &str| {
+        let keys = format!("aws_access_key_id = user\naws_secret_access_key = {secret}");
+        project.write("../login", format!("[default]\n{keys}\n"));
+    };
+    let diagnosis = || {
+        text(
+            &project
+                .command(nvcache(), "doctor")
+                .output()
+                .unwrap()
+                .stdout,
+        )
+    };
+    log_in("expired");
+    assert!(diagnosis().contains("FAIL  remote cache"));
+    let server = project.server();
+
+    log_in(SECRET);
+    assert!(diagnosis().contains("ok    remote cache"));
+    build_c(&project);
+    project.assert_direct_hit();
+    assert_eq!(project.server(), server);
 }

@@ -1,7 +1,10 @@
 //! These tests use remote caches and bundles. This file holds what they share.
 
+mod ageing;
 mod amazon;
 mod bundles;
+mod explanations;
+mod grpc;
 mod large;
 mod protocols;
 mod redis;
@@ -10,6 +13,7 @@ mod uploads;
 mod workflow;
 
 use std::fs;
+use std::path::Path;
 
 use bstr::ByteSlice;
 
@@ -29,6 +33,29 @@ fn machine(configure: impl FnOnce(&mut Project)) -> Project {
     project.put_first_on_path(nvcc().parent().unwrap());
     configure(&mut project);
     project
+}
+
+/// The same for a C source, which is enough for a test of the store, and much quicker.
+fn c_machine(configure: impl FnOnce(&mut Project)) -> Project {
+    let mut project = Project::for_compiler("gcc");
+    project.write("a.c", "#include \"a.h\"\nint numbers[20000] = {VALUE};\n");
+    project.write("a.h", "#define VALUE 1\n");
+    project.set("NVCACHE_BASEDIRS", "auto");
+    configure(&mut project);
+    project
+}
+
+/// Compiles the C source without a warning, and waits for the uploads.
+#[track_caller]
+fn build_c(project: &Project) {
+    assert_eq!(build(project, "-c a.c").1, "");
+    assert_eq!(warnings_of(project, "run -- true"), "");
+}
+
+fn in_directory(directory: &Path) -> impl Fn(&mut Project) + Copy {
+    move |project| {
+        project.set("NVCACHE_REMOTE", format!("file://{}", directory.display()));
+    }
 }
 
 /// The result without nvcache's warning, and that warning.

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::hmac;
 
-use super::{ARGS, assert_no_secret, build, machine, shares};
+use super::{ARGS, assert_no_secret, build, c_machine, machine, shares, warnings_of};
 use crate::support::oracle::Observation;
 use crate::support::services::{Fault, Kind, Relay, SECRET, Service};
 use crate::support::*;
@@ -238,4 +238,46 @@ fn a_fresh_machine_needs_three_round_trips_and_run_drains_the_uploads() {
         (5, 5),
         "{requests}"
     );
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn google_s_refusal_to_replace_names_the_permission_and_stops_no_other_upload() {
+    let service = Service::start(Kind::Google);
+    service.begin(Fault::ReplacesNoList);
+    let project = c_machine(|project| service.serve(project));
+    let diagnosis = project.command(nvcache(), "doctor").output().unwrap();
+    assert!(text(&diagnosis.stdout).contains("storage.objects.delete"));
+    let warnings = build(&project, "-c a.c").1 + &warnings_of(&project, "--stop-server");
+    assert!(
+        warnings.contains("storage.objects.delete") && !warnings.contains("not sent"),
+        "{warnings}"
+    );
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn a_mistyped_directory_is_reported_and_not_made() {
+    let mut project = c_machine(|_| {});
+    let home = project.home.path().display().to_string();
+    for (url, problem) in [
+        (format!("file://{home}/shraed"), "No such file"),
+        (format!("file:/{home}"), "three slashes"),
+    ] {
+        project.set("NVCACHE_REMOTE", url);
+        let diagnosis = text(
+            &project
+                .command(nvcache(), "doctor")
+                .output()
+                .unwrap()
+                .stdout,
+        );
+        assert!(
+            diagnosis.contains("FAIL  remote cache") && diagnosis.contains(problem),
+            "{diagnosis}"
+        );
+    }
+    project.set("NVCACHE_REMOTE", format!("file://{home}/shraed/cache"));
+    assert!(build(&project, "-c a.c").1.contains("shraed: No such file"));
+    assert!(!project.path("../shraed").exists());
 }

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use super::{ARGS, assert_a_fresh_machine_hits, assert_no_secret, build, machine, warnings_of};
+use super::{
+    ARGS, assert_a_fresh_machine_hits, assert_no_secret, build, build_c, c_machine, machine,
+    warnings_of,
+};
 use crate::support::*;
 
 struct Keys {
@@ -115,4 +118,31 @@ fn only_entries_of_trusted_signers_are_imported() {
     reader.assert_direct_hit();
     build(&reader, &unsigned_call);
     assert!(reader.ran().contains(&"cicc".into()));
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn unsigned_entries_never_push_out_a_signed_one() {
+    let (keys, remote) = (new_keys(), tempfile::tempdir().unwrap());
+    let trusting = [("NVCACHE_TRUSTED_KEYS", &*keys.public)];
+    let edit_often = |project: Project| {
+        for value in 2..12 {
+            project.write("a.h", format!("#define VALUE {value}\n"));
+            build_c(&project);
+        }
+    };
+    edit_often(c_machine(connect(remote.path(), &trusting)));
+    assert!(
+        files_under(remote.path()).is_empty(),
+        "it sends nothing that it would refuse"
+    );
+
+    build_c(&c_machine(connect(
+        remote.path(),
+        &[("NVCACHE_SIGNING_KEY", &keys.private)],
+    )));
+    edit_often(c_machine(connect(remote.path(), &[])));
+    let reader = c_machine(connect(remote.path(), &trusting));
+    build_c(&reader);
+    reader.assert_direct_hit();
 }

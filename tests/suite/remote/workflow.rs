@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::build_systems;
+use crate::support::services::{Kind, SECRET, Service};
 use crate::support::*;
 
 struct Job(Project);
@@ -17,7 +18,12 @@ impl Job {
             .set("HOME", &home)
             .set("RUNNER_TEMP", home.join("runner"));
         project.set("RELEASE", format!("file://{}", release.display()));
-        for name in ["GITHUB_ENV", "GITHUB_PATH", "GITHUB_STEP_SUMMARY"] {
+        for name in [
+            "GITHUB_ENV",
+            "GITHUB_OUTPUT",
+            "GITHUB_PATH",
+            "GITHUB_STEP_SUMMARY",
+        ] {
             project.set(name, home.join(name));
         }
         Self(project)
@@ -25,6 +31,10 @@ impl Job {
 
     fn file(&self, name: &str) -> PathBuf {
         self.0.home.path().join(name)
+    }
+
+    fn outputs(&self) -> String {
+        fs::read_to_string(self.file("GITHUB_OUTPUT")).unwrap_or_default()
     }
 
     fn script(&self, step: &str) -> Command {
@@ -91,19 +101,26 @@ fn the_second_job_hits_what_the_first_has_saved() {
     let summary = fs::read_to_string(second.file("GITHUB_STEP_SUMMARY")).unwrap();
     assert!(summary.contains("100%"), "{summary}");
 
+    assert_eq!(
+        (&*first.outputs(), &*second.outputs()),
+        ("has-bundle=true\n", "")
+    );
+
     let mut cancelled = Job::new(release.path());
     fs::copy(
-        second.file("nvcache.bundle"),
+        first.file("nvcache.bundle"),
         cancelled.file("nvcache.bundle"),
     )
     .unwrap();
     cancelled.step("install");
     let imported = cancelled.step("restore");
-    succeed(&mut cancelled.0.command("make", "main.o"));
-    assert_eq!(cancelled.0.stats()["calls"]["hit"], 1);
+    cancelled.0.write("new.c", "int number;\n");
+    succeed(&mut cancelled.0.command("gcc", "-c new.c"));
     cancelled.0.set("JOB_STATUS", "cancelled");
     let count = |report: &str| report.split(' ').nth(1).unwrap().parse::<u32>().unwrap();
-    assert_eq!(count(&cancelled.step("save")), count(&imported));
+    assert!(count(&cancelled.step("save")) > count(&imported));
+    cancelled.step("clean");
+    assert!(!cancelled.file("nvcache.bundle").exists());
 
     let sums = release.path().join("SHA256SUMS");
     fs::write(
@@ -114,4 +131,48 @@ fn the_second_job_hits_what_the_first_has_saved() {
     let third = Job::new(release.path());
     assert!(!third.script("install").output().unwrap().status.success());
     assert!(!third.file("GITHUB_PATH").exists());
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn a_private_release_of_the_workflow_s_own_repository_is_installed_with_a_token() {
+    let (release, api) = (release(), Service::start(Kind::FilesForToken));
+    let url = format!("http://127.0.0.1:{}", api.port);
+    let releases = api.data().join("repos/team/nvcache/releases");
+    for directory in ["assets", "tags"] {
+        fs::create_dir_all(releases.join(directory)).unwrap();
+    }
+    let mut assets = Vec::new();
+    let files = fs::read_dir(release.path())
+        .unwrap()
+        .map(|it| it.unwrap().path());
+    for (id, file) in files.filter(|it| it.is_file()).enumerate() {
+        fs::copy(&file, releases.join(format!("assets/{id}"))).unwrap();
+        let name = file.file_name().unwrap().display();
+        let address = format!("{url}/repos/team/nvcache/releases/assets/{id}");
+        assets.push(format!(
+            r#"{{"url":"{address}","id":{id},"name":"{name}","size":1}}"#
+        ));
+    }
+    let listing = format!(r#"{{"name":"latest","assets":[{}]}}"#, assets.join(","));
+    fs::write(
+        releases.join(concat!("tags/v", env!("CARGO_PKG_VERSION"))),
+        listing,
+    )
+    .unwrap();
+
+    let mut job = Job::new(release.path());
+    job.0
+        .set("RELEASE", "")
+        .set("ACTION_REPOSITORY", "")
+        .set("TOKEN", SECRET);
+    job.0
+        .set("GITHUB_REPOSITORY", "team/nvcache")
+        .set("GITHUB_API_URL", url);
+    job.step("install");
+    succeed(&mut job.0.command("sh", "-c 'nvcache --version'"));
+
+    job.0.set("RUNNER_ARCH", "X64").set("KEY", "sm_80,sm_90");
+    job.step("name");
+    assert_eq!(job.outputs(), "prefix=nvcache/X64/sm_80+sm_90/\n");
 }

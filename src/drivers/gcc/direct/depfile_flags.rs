@@ -72,7 +72,7 @@ impl DepfileFlags {
         let has_details =
             !self.paths.is_empty() || !self.targets.is_empty() || self.has_phony_targets;
         if self.modes.is_empty() && has_details {
-            let detail = "a flag for a depfile, but neither -MD nor -MMD";
+            let detail = "-MF, -MT, -MQ or -MP, but neither -MD nor -MMD";
             return Err(Reason::UnsupportedOption.because(detail));
         }
         Ok(())

@@ -235,7 +235,7 @@ fn for_pass(site: Site, mut shared: Identity, flags: &[BString]) -> Result<Ident
     let mut inquiry = Inquiry::resume(site, shared);
     let observer = &mut inquiry.observer;
     if let Some(flag) = flags.iter().find(|flag| flag.contains_str("__has_include")) {
-        observer.distrust(format!("a flag uses __has_include: {flag}"));
+        observer.distrust(format!("the flag {flag} uses __has_include"));
     }
     if let Some(headers) = &mut inquiry.identity.headers {
         headers.forced.extend(flags::forced_includes(flags));

@@ -297,7 +297,11 @@ fn target_of(stage: &Stage) -> String {
         return toolkit::target_of(stage);
     }
     let architecture = stage.joined_value_of("-D__CUDA_ARCH__=");
-    architecture.unwrap_or(b"host").to_str_lossy().into()
+    // The macro is ten times the number that users know.
+    match architecture.map(|number| number.strip_suffix(b"0").unwrap_or(number)) {
+        Some(number) => format!("compute_{}", number.as_bstr()),
+        None => "host".into(),
+    }
 }
 
 /// Splits a word that names an output for the user into a prefix and the file's path.

@@ -56,8 +56,12 @@ pub fn for_front_end(context: Context, source: Option<&[u8]>, mode: Mode) -> Cho
     let Some(source) = source else {
         return Choice::in_key("the stage reads no preprocessed source");
     };
-    if recorded_positions::flags_use_positions(context.stage()) {
-        return Choice::in_key("a flag asks for debug or line information, or for IR");
+    if recorded_positions::flags_use_positions(context.stage())
+        && let Some(flag) = recorded_positions::position_flags(context.stage()).next()
+    {
+        return Choice::in_key(&format!(
+            "{flag} asks for debug or line information, or for IR"
+        ));
     }
     let Some(asking_files) = asking_files(source) else {
         return Choice::in_key(ASKS_FOR_POSITION);

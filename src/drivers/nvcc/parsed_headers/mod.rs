@@ -49,8 +49,8 @@ pub fn decide(context: Context, front_end: &Action, mode: Mode) -> Decision<Fork
         return Err("the settings ask for a fresh compile".into());
     } else if !version.is_some_and(|version| TESTED_VERSIONS.contains(&version)) {
         return Err("it has not been tested with this version of CUDA".into());
-    } else if context.tool().names_files {
-        return Err("a flag of the front end names a file".into());
+    } else if let Some(flag) = &context.tool().flag_with_file {
+        return Err(format!("the front end's argument {flag} names a file"));
     } else if makes_id && module_id::is_hidden(context) {
         return Err("the IR could get the module id of an earlier run".into());
     }

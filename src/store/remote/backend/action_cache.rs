@@ -2,17 +2,15 @@
 //!
 //! Blobs go in the service's content-addressed storage. Its only mutable table is the action cache,
 //! which maps actions to their results. So each key is turned into a placeholder action that is
-//! never run. The result of that action carries the list of entries as its standard output, and
-//! names the entries' blobs as output files, so that the server keeps them together.
-
-use std::collections::HashSet;
+//! never run. The result of that action carries the list of entries as its standard output. It does
+//! not name the entries' blobs, because a server hides a whole result once one of its files is gone.
 
 use prost::Message;
 use tonic::transport::Channel;
 
 use crate::base::digest::{Blob, Digest};
 use crate::config::Service;
-use crate::store::entry::{Entry, EntryList, MAX_LIST_BYTES};
+use crate::store::entry::MAX_LIST_BYTES;
 use crate::store::net::reapi::{self, Connection, api};
 use crate::store::net::{Exchange, NetFailure};
 use api::action_cache_client::ActionCacheClient;
@@ -58,22 +56,14 @@ impl ActionCache {
         Ok(Some(result.stdout_raw))
     }
 
-    /// Stores a list under `key`. `packed` is the packed form of `list`.
-    pub async fn put_list(
-        &self,
-        key: Digest,
-        list: &EntryList,
-        packed: Vec<u8>,
-    ) -> Result<(), NetFailure> {
+    pub async fn put_list(&self, key: Digest, packed: Vec<u8>) -> Result<(), NetFailure> {
         // The protocol requires the action and its command to be stored before their result is.
         let (action, command) = placeholder(key);
         let contents = [&action, &command, &packed].map(|it| (Blob::of(it), it.as_slice()));
         self.connection.upload(&contents.into()).await?;
 
         let result = api::ActionResult {
-            output_files: self.output_files(list).await?,
             stdout_digest: Some(api_digest(&packed)),
-            stdout_raw: packed,
             ..Default::default()
         };
         let message = api::UpdateActionResultRequest {
@@ -110,27 +100,6 @@ impl ActionCache {
         let size = |result: &api::ActionResult| result.encoded_len() as u64;
         let request = Exchange::new("get entries").about(key);
         request.fetch(self.connection.timeout, attempt, size).await
-    }
-
-    /// Describes the list's blobs as output files.
-    ///
-    /// The server may have evicted a blob of an older entry. It would refuse a result that names
-    /// such a blob, so those are left out.
-    async fn output_files(&self, list: &EntryList) -> Result<Vec<api::OutputFile>, NetFailure> {
-        let mut blobs: HashSet<Blob> = list.entries.iter().flat_map(Entry::blobs).collect();
-        for evicted in self.connection.missing(blobs.clone()).await? {
-            blobs.remove(&evicted);
-        }
-        let mut files = Vec::new();
-        for blob in blobs {
-            files.push(api::OutputFile {
-                path: blob.digest.to_string(),
-                digest: Some(reapi::to_api(blob)),
-                ..Default::default()
-            });
-        }
-        files.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(files)
     }
 
     fn client(&self) -> ActionCacheClient<Channel> {

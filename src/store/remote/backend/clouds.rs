@@ -4,7 +4,7 @@ use opendal::services::{Azblob, Gcs, S3};
 use reqsign_core::Context;
 use url::Url;
 
-use super::credentials::{CallEnvironment, any_variable, variable};
+use super::credentials::{CallEnvironment, any_variable, google_key_file, variable};
 use crate::base::os::Env;
 use crate::store::net::service::{is_on, option, percent_decode};
 use crate::store::net::{NetFailure, RUNTIME};
@@ -66,7 +66,7 @@ pub fn google(url: &Url, env: &Env) -> Gcs {
         env,
         &["GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"],
     );
-    let key_file = variable(env, "GOOGLE_APPLICATION_CREDENTIALS");
+    let key_file = google_key_file(env);
     let has_credentials = token.is_some() || key_file.is_some();
     let is_anonymous = is_on(url, "anonymous") || (emulator.is_some() && !has_credentials);
 
@@ -74,10 +74,12 @@ pub fn google(url: &Url, env: &Env) -> Gcs {
         .bucket(url.host_str().unwrap_or_default())
         .root(&percent_decode(url.path()))
         .endpoint(&option(url, "endpoint").or(emulator).unwrap_or_default())
-        .credential_path(&key_file.unwrap_or_default());
+        .credential_path(&key_file.unwrap_or_default().to_string_lossy())
+        // opendal would look in the environment of this process.
+        .disable_config_load();
     if has_credentials {
         // If the call's own credentials fail, it must not act as the machine instead.
-        builder = builder.disable_config_load().disable_vm_metadata();
+        builder = builder.disable_vm_metadata();
     }
     if let Some(token) = token {
         builder = builder.token(token);

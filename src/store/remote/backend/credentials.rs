@@ -3,6 +3,9 @@
 
 use std::collections::HashMap;
 use std::fmt::{self, Debug};
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use bstr::ByteSlice;
@@ -12,8 +15,9 @@ use reqsign_core::{
 use reqsign_file_read_tokio::TokioFileRead;
 use url::Position;
 
+use crate::base::codec;
 use crate::base::digest::Digest;
-use crate::base::os::Env;
+use crate::base::os::{Env, as_bytes, as_path};
 use crate::config::Service;
 use crate::store::net;
 
@@ -35,13 +39,73 @@ const PLACE_VARIABLES: &[&str] = &[
     "AZURE_STORAGE_ACCOUNT_NAME",
     "STORAGE_EMULATOR_HOST",
 ];
+/// These name files, perhaps relative to the caller's directory.
+const FILE_VARIABLES: &[&str] = &[
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AZURE_CLIENT_CERTIFICATE_PATH",
+    "AZURE_FEDERATED_TOKEN_FILE",
+    "CLOUDSDK_CONFIG",
+    GOOGLE_KEY_VARIABLE,
+];
+const GOOGLE_KEY_VARIABLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 
-/// Returns the part of a call's environment that says how to reach the service.
-pub fn of(env: &Env) -> Env {
+/// Returns the environment with absolute names for its files, so that it holds in any directory.
+pub fn anchored(env: &Env, cwd: &Path) -> Env {
+    let mut anchored = env.clone();
+    for name in FILE_VARIABLES {
+        // The libraries put the home directory in the place of a tilde.
+        if let Some(path) = env.non_empty(name).filter(|path| !path.starts_with(b"~")) {
+            anchored.set(name, as_bytes(&cwd.join(as_path(path))));
+        }
+    }
+    anchored
+}
+
+/// Returns all that says how to reach the service: a part of the anchored environment, and the state
+/// of each file of credentials. A login tool rewrites such a file, but a client reads it only once.
+pub fn of(service: &Service, env: &Env) -> Env {
     let mut variables = env.0.clone();
     variables.retain(|(name, _)| PREFIXES.iter().any(|prefix| name.starts_with_str(prefix)));
     variables.sort();
+    for path in files(service, env) {
+        let state = |file: Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
+        let state = codec::encode(&path.metadata().ok().map(state));
+        variables.push((as_bytes(&path).into(), state.into()));
+    }
     Env(variables)
+}
+
+fn files(service: &Service, env: &Env) -> Vec<PathBuf> {
+    let of_aws = |name, default| match env.non_empty(name) {
+        Some(path) => match path.strip_prefix(b"~/") {
+            Some(in_home) => Some(env.home()?.join(as_path(in_home))),
+            None => Some(as_path(path).into()),
+        },
+        None => Some(env.home()?.join(".aws").join(default)),
+    };
+    let files = match service.url.split_once(':') {
+        Some(("s3", _)) => vec![
+            of_aws("AWS_CONFIG_FILE", "config"),
+            of_aws("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
+        ],
+        Some(("gs", _)) => vec![google_key_file(env)],
+        _ => Vec::new(),
+    };
+    files.into_iter().flatten().collect()
+}
+
+/// Returns the file that the variable names, or else the one that `gcloud` has left, if there is one.
+pub fn google_key_file(env: &Env) -> Option<PathBuf> {
+    if let Some(path) = env.non_empty(GOOGLE_KEY_VARIABLE) {
+        return Some(as_path(path).into());
+    }
+    let directory = match env.non_empty("CLOUDSDK_CONFIG") {
+        Some(directory) => as_path(directory).into(),
+        None => env.home()?.join(".config/gcloud"),
+    };
+    Some(directory.join("application_default_credentials.json")).filter(|file| file.exists())
 }
 
 /// Tells one remote cache from another, but stays the same when a password or a token changes.
@@ -137,5 +201,29 @@ impl<P: ProvideCredential> ProvideCredential for InCallEnvironment<P> {
         provider
             .provide_credential(&caller.context(context.clone()))
             .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn google_s_file_is_looked_for_in_the_caller_s_home_and_directory() {
+        let home = tempfile::tempdir().unwrap();
+        let mut env = Env::default();
+        env.set("HOME", as_bytes(home.path()));
+        let found = |env: &Env| google_key_file(&anchored(env, Path::new("/build")));
+        assert_eq!(found(&env), None);
+
+        let login = home
+            .path()
+            .join(".config/gcloud/application_default_credentials.json");
+        std::fs::create_dir_all(login.parent().unwrap()).unwrap();
+        std::fs::write(&login, "{}").unwrap();
+        assert_eq!(found(&env), Some(login));
+
+        env.set(GOOGLE_KEY_VARIABLE, "keys/ci.json");
+        assert_eq!(found(&env), Some("/build/keys/ci.json".into()));
     }
 }

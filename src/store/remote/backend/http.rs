@@ -1,10 +1,12 @@
 //! This file reads and writes the objects of a remote cache on an HTTP server that takes GET and
 //! PUT, such as nginx or a WebDAV server. It also has what the clouds, which speak HTTP, share.
 
+use std::time::SystemTime;
+
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use opendal::Buffer;
-use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, LAST_MODIFIED, RANGE};
 use reqwest::{Body, Client, Method};
 use url::Url;
 
@@ -19,7 +21,20 @@ const PIECE_BYTES: u64 = 256 << 10;
 const SIGNS_OF_HIDDEN_ABSENCE: &[&str] = &["AccessDenied", "storage.objects.get access"];
 
 /// An object on its way from a service.
-pub type Pieces = BoxStream<'static, Result<Buffer, NetFailure>>;
+pub struct Download {
+    pub pieces: BoxStream<'static, Result<Buffer, NetFailure>>,
+    /// When the object was written, if the service says.
+    pub written: Option<SystemTime>,
+}
+
+/// How much of an object to ask for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    Whole,
+    /// This shows that the object exists. HEAD would not do: some servers lack it, and its refusals
+    /// have no explanation.
+    FirstByte,
+}
 
 pub struct HttpServer {
     client: Client,
@@ -35,17 +50,24 @@ impl HttpServer {
         Ok(Self { client, url })
     }
 
-    pub async fn get(&self, name: &str) -> Result<Option<Pieces>, NetFailure> {
-        let request = self.client.get(self.url_of(name));
+    pub async fn get(&self, name: &str, extent: Extent) -> Result<Option<Download>, NetFailure> {
+        let mut request = self.client.get(self.url_of(name));
+        if extent == Extent::FirstByte {
+            request = request.header(RANGE, "bytes=0-0");
+        }
         let mut response = request.send().await.map_err(transport_failure)?;
         let status = response.status().as_u16();
-        if status == 200 {
+        if let 200 | 206 = status {
+            let date = response.headers().get(LAST_MODIFIED);
+            let written = date.and_then(|it| httpdate::parse_http_date(it.to_str().ok()?).ok());
             let pieces = response.bytes_stream().map_ok(Buffer::from);
-            return Ok(Some(pieces.map_err(transport_failure).boxed()));
+            let pieces = pieces.map_err(transport_failure).boxed();
+            return Ok(Some(Download { pieces, written }));
         }
         let explanation = response.chunk().await.ok().flatten().unwrap_or_default();
         match status {
-            404 => Ok(None),
+            // An empty object has no first byte, and is no more use than a missing one.
+            404 | 416 => Ok(None),
             403 if hides_absence(&String::from_utf8_lossy(&explanation)) => Ok(None),
             _ => Err(refusal(status)),
         }
@@ -148,7 +170,7 @@ pub fn client(service: &Service, url: &Url) -> Result<Client, NetFailure> {
     if let Some(pem) = net::service::read_ca(service)? {
         let certificates = reqwest::Certificate::from_pem_bundle(&pem)
             .map_err(|_| NetFailure::other("the CA file is not PEM"))?;
-        client = client.tls_certs_only(certificates);
+        client = client.tls_certs_merge(certificates);
     } else if url.scheme() == "http" {
         // Plain HTTP must also work on a machine that has no certificates installed.
         client = client.tls_certs_only([]);

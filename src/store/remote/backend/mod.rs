@@ -5,11 +5,12 @@
 //! `objects`, reached through `http`, `redis` or an `operator` of opendal.
 
 mod action_cache;
+pub mod age;
 mod clouds;
 pub mod credentials;
 mod http;
-mod objects;
-mod operator;
+pub mod objects;
+pub mod operator;
 mod redis;
 
 use std::fs::File;
@@ -17,17 +18,16 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
-
 use crate::base::content::Content;
 use crate::base::digest::{Blob, Digest};
 use crate::base::os::Env;
 use crate::config::Service;
-use crate::store::entry::{Entry, EntryList};
+use crate::store::entry::EntryList;
 use crate::store::frame;
 use crate::store::layout::Class;
-use crate::store::net::{NetFailure, RUNTIME};
+use crate::store::net::{self, NetFailure, RUNTIME};
 use action_cache::ActionCache;
+use age::{Age, Presence};
 use objects::Objects;
 
 /// What the service is called in messages.
@@ -48,6 +48,20 @@ fn failed_check(error: io::Error) -> NetFailure {
     error.into()
 }
 
+/// Fails if the service is a directory that is not there. Only a build that uploads may make one.
+pub fn require_existence(service: &Service) -> Result<(), NetFailure> {
+    let url = net::service::parse_url(service)?;
+    if url.scheme() == "file" {
+        operator::require_directory(&operator::directory_of(&url)?)?;
+    }
+    Ok(())
+}
+
+/// An action cache keeps what is used, so nothing in it needs renewal.
+fn fresh<T>(found: Option<T>) -> Option<(T, Age)> {
+    found.map(|it| (it, Age::Fresh))
+}
+
 impl Backend {
     pub fn new(service: &Service, env: &Env) -> Result<Self, NetFailure> {
         let _runtime = RUNTIME.enter();
@@ -58,46 +72,55 @@ impl Backend {
         }
     }
 
-    pub async fn list(&self, key: Digest) -> Result<Option<EntryList>, NetFailure> {
+    pub async fn list(&self, key: Digest) -> Result<Option<(EntryList, Age)>, NetFailure> {
         let received = match self {
             Self::Objects(objects) => objects.packed_list(key).await?,
-            Self::ActionCache(cache) => cache.packed_list(key).await?,
+            Self::ActionCache(cache) => fresh(cache.packed_list(key).await?),
         };
-        let list = received.map(|packed| frame::unpack_list(key, &packed));
-        list.transpose().map_err(failed_check)
+        let Some((packed, age)) = received else {
+            return Ok(None);
+        };
+        let list = frame::unpack_list(key, &packed).map_err(failed_check)?;
+        Ok(Some((list, age)))
     }
 
     /// Like [`Self::list`], but a list that is absent or damaged counts as empty.
-    pub async fn list_or_empty(&self, key: Digest) -> Result<EntryList, NetFailure> {
+    pub async fn list_or_empty(&self, key: Digest) -> Result<(EntryList, Age), NetFailure> {
         match self.list(key).await {
-            Err(NetFailure::Damaged) => Ok(EntryList::default()),
-            list => Ok(list?.unwrap_or_default()),
+            Ok(Some(found)) => Ok(found),
+            Ok(None) | Err(NetFailure::Damaged) => Ok((EntryList::default(), Age::Fresh)),
+            Err(failure) => Err(failure),
         }
     }
 
     /// A large blob goes to an unnamed file in the directory `spool`.
-    pub async fn blob(&self, blob: Blob, spool: &Path) -> Result<Option<Content>, NetFailure> {
+    pub async fn blob(
+        &self,
+        blob: Blob,
+        spool: &Path,
+    ) -> Result<Option<(Content, Age)>, NetFailure> {
         let new_spool = || Content::spool(blob.size, spool);
         let received = match self {
             Self::Objects(objects) => objects.packed_blob(blob, new_spool).await?,
-            Self::ActionCache(cache) => cache.connection.read_into(blob, new_spool).await?,
+            Self::ActionCache(cache) => fresh(cache.connection.read_into(blob, new_spool).await?),
         };
-        let Some(received) = received.map(Content::of_spool).transpose()? else {
+        let Some((received, age)) = received else {
             return Ok(None);
         };
+        let received = Content::of_spool(received)?;
         let content = match self {
             Self::Objects(_) => frame::unpack_foreign(blob, received).map_err(failed_check)?,
             Self::ActionCache(_) if received.blob()? == blob => received,
             Self::ActionCache(_) => return Err(NetFailure::Damaged),
         };
-        Ok(Some(content))
+        Ok(Some((content, age)))
     }
 
     pub async fn put_list(&self, key: Digest, list: &EntryList) -> Result<(), NetFailure> {
         let packed = frame::pack_list(key, list)?;
         match self {
             Self::Objects(objects) => objects.put(Class::List, key, packed.into()).await,
-            Self::ActionCache(cache) => cache.put_list(key, list, packed).await,
+            Self::ActionCache(cache) => cache.put_list(key, packed).await,
         }
     }
 
@@ -110,16 +133,23 @@ impl Backend {
         self.put_list(Self::test_key(), &EntryList::default()).await
     }
 
-    /// A service expires its objects one by one, so a list can outlast its blobs.
-    pub async fn has_content(&self, entry: &Entry) -> Result<bool, NetFailure> {
-        let answers = try_join_all(entry.blobs().map(|blob| self.has_blob(blob))).await?;
-        Ok(!answers.contains(&false))
+    /// Renews a list, if that is due.
+    pub async fn keep_list(&self, key: Digest) -> Result<Presence, NetFailure> {
+        match self {
+            Self::Objects(objects) => objects.keep_list(key).await,
+            Self::ActionCache(_) => Ok(Presence::Fresh),
+        }
     }
 
-    async fn has_blob(&self, blob: Blob) -> Result<bool, NetFailure> {
+    /// Looks for a blob, and renews it if that is due.
+    pub async fn keep_blob(&self, blob: Blob, spool: &Path) -> Result<Presence, NetFailure> {
         match self {
-            Self::Objects(objects) => objects.has_blob(blob).await,
-            Self::ActionCache(cache) => Ok(cache.connection.missing([blob]).await?.is_empty()),
+            Self::Objects(objects) => objects.keep_blob(blob, spool).await,
+            // The question itself extends the blob's life there.
+            Self::ActionCache(cache) => match cache.connection.missing([blob]).await?[..] {
+                [] => Ok(Presence::Fresh),
+                _ => Ok(Presence::Missing),
+            },
         }
     }
 
@@ -128,9 +158,15 @@ impl Backend {
         match self {
             Self::Objects(objects) => {
                 let packed = Content::left_in(packed)?;
-                objects.put(Class::Blob, blob.digest, packed).await
+                match objects.put(Class::Blob, blob.digest, packed).await {
+                    // The object is there, and its name says what it holds.
+                    Err(NetFailure::MayNotReplace) => Ok(()),
+                    sent => sent,
+                }
             }
-            Self::ActionCache(_) if self.has_blob(blob).await? => Ok(()),
+            Self::ActionCache(cache) if cache.connection.missing([blob]).await?.is_empty() => {
+                Ok(())
+            }
             Self::ActionCache(cache) => {
                 let content = frame::left_packed(blob, Some(packed));
                 cache.connection.write(blob, content).await

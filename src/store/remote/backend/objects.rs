@@ -2,11 +2,13 @@
 //! the files of the local store.
 
 use std::io::Write;
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::http::{HttpServer, Pieces};
+use super::age::{Age, Presence};
+use super::http::{Download, Extent, HttpServer};
 use super::operator::Bucket;
 use super::redis::Redis;
 use crate::base::content::Content;
@@ -43,10 +45,18 @@ impl Objects {
         })
     }
 
-    pub async fn packed_list(&self, key: Digest) -> Result<Option<Vec<u8>>, NetFailure> {
+    /// Returns the service, if it is of a kind whose objects can be listed.
+    pub fn bucket(&self) -> Option<&Bucket> {
+        match &self.protocol {
+            Protocol::Opendal(bucket) => Some(bucket),
+            Protocol::Http(_) | Protocol::Redis(_) => None,
+        }
+    }
+
+    pub async fn packed_list(&self, key: Digest) -> Result<Option<(Vec<u8>, Age)>, NetFailure> {
         let path = object_path(Class::List, key);
         let attempt = || self.get(&path, MAX_LIST_BYTES, Vec::new());
-        let size = |packed: &Vec<u8>| packed.len() as u64;
+        let size = |(packed, _): &(Vec<u8>, _)| packed.len() as u64;
         let request = Exchange::new("get entries").about(key);
         request.fetch(self.timeout, attempt, size).await
     }
@@ -56,7 +66,7 @@ impl Objects {
         &self,
         blob: Blob,
         new_sink: impl Fn() -> W,
-    ) -> Result<Option<W>, NetFailure> {
+    ) -> Result<Option<(W, Age)>, NetFailure> {
         let path = object_path(Class::Blob, blob.digest);
         let attempt = || self.get(&path, blob.size, new_sink());
         let request = Exchange::new("get blob").about(blob.digest);
@@ -64,17 +74,58 @@ impl Objects {
         request.fetch(self.timeout, attempt, |_| blob.size).await
     }
 
-    pub async fn has_blob(&self, blob: Blob) -> Result<bool, NetFailure> {
+    /// Looks for a blob, and renews it if that is due. A large one passes through `spool`.
+    pub async fn keep_blob(&self, blob: Blob, spool: &Path) -> Result<Presence, NetFailure> {
         let path = object_path(Class::Blob, blob.digest);
-        let attempt = || async {
-            match &self.protocol {
-                Protocol::Redis(redis) => redis.has(&path).await,
-                // Some HTTP servers do not answer HEAD, so this starts a download and drops it.
-                _ => Ok(self.start_download(&path).await?.is_some()),
-            }
+        if let Protocol::Redis(redis) = &self.protocol {
+            let request = Exchange::new("keep blob").about(blob.digest);
+            return request.send(self.timeout, || redis.keep(&path)).await;
+        }
+        match self.look(&path).await?.map(Age::of) {
+            None => return Ok(Presence::Missing),
+            Some(Age::Fresh) => return Ok(Presence::Fresh),
+            Some(Age::Due) => {}
+        }
+        // The local store may lack the blob, so the service gets its own copy back.
+        let new_spool = || Content::spool(blob.size, spool);
+        let Some((packed, _)) = self.packed_blob(blob, new_spool).await? else {
+            return Ok(Presence::Missing);
         };
-        let request = Exchange::new("find blob").about(blob.digest);
-        request.send(self.timeout, attempt).await
+        let packed = Content::of_spool(packed)?;
+        self.put(Class::Blob, blob.digest, packed).await?;
+        Ok(Presence::Renewed)
+    }
+
+    /// Renews a list, if that is due.
+    pub async fn keep_list(&self, key: Digest) -> Result<Presence, NetFailure> {
+        if let Protocol::Redis(redis) = &self.protocol {
+            let path = object_path(Class::List, key);
+            let request = Exchange::new("keep entries").about(key);
+            return request.send(self.timeout, || redis.keep(&path)).await;
+        }
+        match self.packed_list(key).await? {
+            None => Ok(Presence::Missing),
+            Some((_, Age::Fresh)) => Ok(Presence::Fresh),
+            Some((packed, Age::Due)) => {
+                self.put(Class::List, key, packed.into()).await?;
+                Ok(Presence::Renewed)
+            }
+        }
+    }
+
+    /// Returns `None` if the object is missing, and otherwise when it was written, if that is known.
+    pub async fn look(&self, path: &str) -> Result<Option<Option<SystemTime>>, NetFailure> {
+        let attempt = || async {
+            let Some(mut download) = self.start_download(path, Extent::FirstByte).await? else {
+                return Ok(None);
+            };
+            // A connection can be used again only once its answer has been read.
+            download.pieces.next().await;
+            Ok(Some(download.written))
+        };
+        Exchange::new("find object")
+            .send(self.timeout, attempt)
+            .await
     }
 
     /// Writes an object to `sink`, but stops once it is too long for `max_content_bytes`. Such an
@@ -84,28 +135,36 @@ impl Objects {
         path: &str,
         max_content_bytes: u64,
         mut sink: W,
-    ) -> Result<Option<W>, NetFailure> {
-        let Some(mut pieces) = self.start_download(path).await? else {
+    ) -> Result<Option<(W, Age)>, NetFailure> {
+        let Some(mut download) = self.start_download(path, Extent::Whole).await? else {
             return Ok(None);
         };
         let mut received = 0;
         while received <= frame::packed_limit(max_content_bytes)
-            && let Some(piece) = self.unless_silent(pieces.try_next()).await?
+            && let Some(piece) = self.unless_silent(download.pieces.try_next()).await?
         {
             received += piece.len() as u64;
             sink.write_all(&piece.to_bytes())?;
         }
-        Ok(Some(sink))
+        let age = match &self.protocol {
+            Protocol::Redis(redis) => redis.presumed_age(),
+            _ => Age::of(download.written),
+        };
+        Ok(Some((sink, age)))
     }
 
-    async fn start_download(&self, path: &str) -> Result<Option<Pieces>, NetFailure> {
+    async fn start_download(
+        &self,
+        path: &str,
+        extent: Extent,
+    ) -> Result<Option<Download>, NetFailure> {
         match &self.protocol {
-            Protocol::Http(server) => self.unless_silent(server.get(path)).await,
-            Protocol::Opendal(bucket) => self.unless_silent(bucket.get(path)).await,
-            Protocol::Redis(redis) => {
-                let as_one_piece = |value: Vec<u8>| stream::iter([Ok(value.into())]).boxed();
-                Ok(redis.get(path).await?.map(as_one_piece))
-            }
+            Protocol::Http(server) => self.unless_silent(server.get(path, extent)).await,
+            Protocol::Opendal(bucket) => self.unless_silent(bucket.get(path, extent)).await,
+            Protocol::Redis(redis) => Ok(redis.get(path).await?.map(|value| Download {
+                pieces: stream::iter([Ok(value.into())]).boxed(),
+                written: None,
+            })),
         }
     }
 
@@ -137,6 +196,6 @@ impl Objects {
     }
 }
 
-fn object_path(class: Class, name: Digest) -> String {
+pub fn object_path(class: Class, name: Digest) -> String {
     format!("{}/{}", layout::ROOT, class.path(name))
 }

@@ -1,13 +1,16 @@
 //! This file reads and writes the objects of a remote cache through opendal: in a cloud's bucket,
 //! or in a directory. opendal calls its client for one of those an operator.
 
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use opendal::{Builder, ErrorKind, HttpTransporter, OperationContext, Operator, services};
 use opendal_http_transport_reqwest::ReqwestTransport;
 use url::Url;
 
 use super::clouds;
-use super::http::{self, MEDIA_TYPE, Pieces};
+use super::http::{self, Download, Extent, MEDIA_TYPE};
 use crate::base::content::Content;
 use crate::base::os::Env;
 use crate::config::Service;
@@ -22,9 +25,18 @@ pub struct Bucket {
     operator: Operator,
     /// Google takes parts only through its XML API, which its emulators lack.
     takes_parts: bool,
+    /// Neither a read nor a listing of a directory gives the times of its files.
+    is_directory: bool,
     /// Azure drops the parts of one upload when another upload of the same object ends, and a call's
     /// entries share their large blobs. So one object at a time is sent in parts.
     sending_parts: tokio::sync::Mutex<()>,
+}
+
+/// An object in a listing.
+pub struct Listed {
+    pub path: String,
+    pub bytes: u64,
+    pub written: Option<SystemTime>,
 }
 
 impl Bucket {
@@ -43,22 +55,66 @@ impl Bucket {
         Ok(Self {
             operator,
             takes_parts: url.scheme() != "gs",
+            is_directory: url.scheme() == "file",
             sending_parts: Default::default(),
         })
     }
 
-    pub async fn get(&self, name: &str) -> Result<Option<Pieces>, NetFailure> {
-        // opendal asks the service only when the first piece is read.
-        let start = async {
-            let mut rest = self.operator.reader(name).await?.into_stream(..).await?;
-            let first = rest.try_next().await?;
-            Ok(stream::iter(first.map(Ok)).chain(rest))
-        };
-        match start.await {
-            Ok(pieces) => Ok(Some(pieces.map_err(failure).boxed())),
+    pub async fn get(&self, name: &str, extent: Extent) -> Result<Option<Download>, NetFailure> {
+        match self.start_download(name, extent).await {
+            Ok(download) => Ok(Some(download)),
             Err(error) if means_absent(&error) => Ok(None),
             Err(error) => Err(failure(error)),
         }
+    }
+
+    async fn start_download(&self, name: &str, extent: Extent) -> opendal::Result<Download> {
+        let reader = self.operator.reader(name).await?;
+        let mut pieces = match extent {
+            Extent::Whole => reader.into_stream(..).await?,
+            Extent::FirstByte => reader.into_stream(..1).await?,
+        };
+        let metadata = if self.is_directory {
+            self.operator.stat(name).await?
+        } else {
+            pieces.metadata().await?
+        };
+        // A file is opened only when its first piece is read, and may be gone by then.
+        let mut first = None;
+        if extent == Extent::Whole {
+            first = pieces.try_next().await?;
+        }
+        let pieces = stream::iter(first.map(Ok)).chain(pieces);
+        Ok(Download {
+            pieces: pieces.map_err(failure).boxed(),
+            written: metadata.last_modified().map(Into::into),
+        })
+    }
+
+    /// Returns the objects that are directly in `directory`, whose name ends with a slash.
+    pub async fn list(&self, directory: &str) -> Result<Vec<Listed>, NetFailure> {
+        let mut objects = Vec::new();
+        for entry in self.operator.list(directory).await.map_err(failure)? {
+            let (path, mut metadata) = entry.into_parts();
+            if self.is_directory {
+                match self.operator.stat(&path).await {
+                    Err(error) if means_absent(&error) => continue,
+                    of_file => metadata = of_file.map_err(failure)?,
+                }
+            }
+            if metadata.is_file() {
+                objects.push(Listed {
+                    path,
+                    bytes: metadata.content_length(),
+                    written: metadata.last_modified().map(Into::into),
+                });
+            }
+        }
+        Ok(objects)
+    }
+
+    pub async fn remove(&self, name: &str) -> Result<(), NetFailure> {
+        self.operator.delete(name).await.map_err(failure)
     }
 
     pub async fn put(&self, name: &str, packed: &Content) -> Result<(), NetFailure> {
@@ -92,6 +148,13 @@ impl Bucket {
 fn failure(error: opendal::Error) -> NetFailure {
     let text = error.to_string();
     let failure = match (http_status(&text), net::system_cause(&error)) {
+        (Some(403), _) if text.contains("storage.objects.delete") => {
+            return NetFailure::MayNotReplace;
+        }
+        (Some(400), _) if text.contains("ExpiredToken") => {
+            return NetFailure::other("the credentials have expired");
+        }
+        (Some(status @ (301 | 400)), _) => return with_advice_on_region(status, &text),
         (Some(status @ (401 | 403)), _) => return http::status_failure(status),
         (Some(status), _) => http::status_failure(status),
         (None, Some(cause)) => return cause,
@@ -104,6 +167,23 @@ fn failure(error: opendal::Error) -> NetFailure {
     }
 }
 
+/// S3 names the bucket's region when it refuses a request that was meant for another one.
+fn with_advice_on_region(status: u16, error: &str) -> NetFailure {
+    let refusal = http::status_failure(status);
+    let header = error.split_once(r#""x-amz-bucket-region": ""#);
+    let region = header.and_then(|(_, value)| value.split('"').next());
+    let is_plain = |name: &&str| {
+        name.chars()
+            .all(|it| it.is_ascii_alphanumeric() || it == '-')
+    };
+    match region.filter(is_plain) {
+        Some(region) => NetFailure::other(format!(
+            "{refusal}; the bucket is in {region}, so the URL needs ?region={region}"
+        )),
+        None => refusal,
+    }
+}
+
 /// opendal gives the status only in the text of its error. Its kind of error is `Unexpected` for
 /// most statuses, which would not tell a user of a wrong region from any other fault.
 fn http_status(error: &str) -> Option<u16> {
@@ -113,18 +193,39 @@ fn http_status(error: &str) -> Option<u16> {
 
 fn means_absent(error: &opendal::Error) -> bool {
     match error.kind() {
-        ErrorKind::NotFound => true,
+        ErrorKind::NotFound | ErrorKind::RangeNotSatisfied => true,
         ErrorKind::PermissionDenied => http::hides_absence(&error.to_string()),
         _ => false,
     }
 }
 
+/// Returns the directory that a `file` URL names.
+pub fn directory_of(url: &Url) -> Result<PathBuf, NetFailure> {
+    if url.has_host() {
+        return Err(NetFailure::other(
+            "the path is not absolute: write file:///PATH, with three slashes",
+        ));
+    }
+    Ok(percent_decode(url.path()).into())
+}
+
+pub fn require_directory(path: &Path) -> Result<(), NetFailure> {
+    let problem = match path.metadata() {
+        Ok(found) if found.is_dir() => return Ok(()),
+        Ok(_) => "it is no directory".into(),
+        Err(error) => error.to_string(),
+    };
+    let path = path.display();
+    Err(NetFailure::other(format!("cannot use {path}: {problem}")))
+}
+
+/// opendal makes the directory. If its parent is missing too, the path is mistyped or not mounted.
 fn directory(url: &Url) -> Result<Operator, NetFailure> {
-    let root = percent_decode(url.path());
-    let staging = layout::staging(root.as_ref());
+    let root = directory_of(url)?;
+    require_directory(root.parent().unwrap_or(&root))?;
     let builder = services::Fs::default()
-        .root(&root)
-        .atomic_write_dir(&staging.to_string_lossy());
+        .root(&root.to_string_lossy())
+        .atomic_write_dir(&layout::staging(&root).to_string_lossy());
     Operator::new(builder).map_err(set_up_failure)
 }
 

@@ -9,6 +9,7 @@ use redis::cluster::ClusterClientBuilder;
 use redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, RedisError, Value};
 use url::Url;
 
+use super::age::{Age, Presence, RENEWAL_AGE};
 use super::credentials::variable;
 use crate::base::content::Content;
 use crate::base::os::{Env, lock};
@@ -62,9 +63,26 @@ impl Redis {
         }
     }
 
-    pub async fn has(&self, name: &str) -> Result<bool, NetFailure> {
-        let count = self.ask(&command("EXISTS", name)).await?;
-        Ok(count == Value::Int(1))
+    /// The age of whatever is read. Asking for the true one would cost the call a round trip.
+    pub fn presumed_age(&self) -> Age {
+        self.expiry.map_or(Age::Fresh, |_| Age::Due)
+    }
+
+    /// Gives the value its whole lifetime again, if it has used up a good part of that.
+    pub async fn keep(&self, name: &str) -> Result<Presence, NetFailure> {
+        const NO_SUCH_KEY: Value = Value::Int(-2);
+        let (expiry, seconds_left) = match (self.expiry, self.ask(&command("TTL", name)).await?) {
+            (_, NO_SUCH_KEY) => return Ok(Presence::Missing),
+            (Some(expiry), Value::Int(seconds @ 0..)) => (expiry, seconds as u64),
+            _ => return Ok(Presence::Fresh),
+        };
+        let age = expiry.saturating_sub(Duration::from_secs(seconds_left));
+        if age <= RENEWAL_AGE.min(expiry / 4) {
+            return Ok(Presence::Fresh);
+        }
+        let mut renewal = command("EXPIRE", name);
+        self.ask(renewal.arg(expiry.as_secs())).await?;
+        Ok(Presence::Renewed)
     }
 
     pub async fn put(&self, name: &str, packed: &Content) -> Result<(), NetFailure> {

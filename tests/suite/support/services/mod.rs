@@ -1,5 +1,6 @@
 //! This folder starts real servers on the loopback interface. This file points a project at one.
 
+mod front;
 mod nginx;
 mod relay;
 mod servers;
@@ -16,6 +17,7 @@ use nix::unistd::Pid;
 
 use super::project::Project;
 use super::system::wait_until;
+pub use front::Front;
 pub use nginx::Fault;
 pub use relay::Relay;
 
@@ -36,11 +38,17 @@ pub enum Kind {
     Http,
     Https,
     WebDav,
+    /// Plain files for whoever has the token, as GitHub's API serves them.
+    FilesForToken,
     Grpc,
     /// buildbox-casd behind nginx, which adds TLS and checks a header.
     Grpcs,
     /// As `Grpcs`, but nginx asks for the client's certificate, a user and a password.
     GrpcsWithIdentity,
+    /// buildbox-casd behind nginx, which retires each connection with GOAWAY after three requests.
+    GrpcWithShortConnections,
+    /// buildbox-casd behind a [`Front`].
+    GrpcWithFront,
     HttpsWithIdentity,
 }
 
@@ -49,6 +57,7 @@ pub struct Service {
     kind: Kind,
     pub port: u16,
     pub directory: tempfile::TempDir,
+    pub front: Option<Front>,
     processes: Vec<Child>,
     /// Connections to this socket are never answered.
     silence: TcpListener,
@@ -68,6 +77,7 @@ impl Service {
             kind,
             port: free_port(),
             directory: tempfile::tempdir().unwrap(),
+            front: None,
             processes: Vec::new(),
             silence: listener(),
         };
@@ -132,9 +142,13 @@ impl Service {
                 project.set("SSL_CERT_FILE", self.path("ca.pem"));
                 format!("rediss://:{secret}@{host}")
             }
-            Kind::Http | Kind::WebDav => format!("http://user:{secret}@{host}/bucket"),
+            Kind::Http | Kind::WebDav | Kind::FilesForToken => {
+                format!("http://user:{secret}@{host}/bucket")
+            }
             Kind::Https | Kind::HttpsWithIdentity => format!("https://user:{secret}@{host}/bucket"),
-            Kind::Grpc => format!("grpc://{host}"),
+            Kind::Grpc | Kind::GrpcWithShortConnections | Kind::GrpcWithFront => {
+                format!("grpc://{host}")
+            }
             Kind::Grpcs => {
                 let header = format!("authorization=Bearer {secret}");
                 project.set(&format!("NVCACHE_{role}_HEADERS"), header);

@@ -19,6 +19,8 @@ pub enum Fault {
     TakesNothingSoLarge,
     /// Every PUT of a blob gets 400.
     RefusesBlobs,
+    /// Every upload of a list to Google gets the answer for replacing an object without the right to.
+    ReplacesNoList,
     /// Every request gets 400, as one for a path that bazel-remote does not know does.
     KnowsNoSuchPath,
 }
@@ -38,6 +40,7 @@ impl Service {
                {temporary} access_log access.log; client_max_body_size 0;
                map $request_method $if_write {{ PUT {root}; default {root}/never; }}
                map $request_method$uri $if_blob {{ ~^PUT.*/blobs/ {root}; default {root}/never; }}
+               map $request_method$args $if_list {{ ~^POST.*records {root}; default {root}/never; }}
                split_clients $request_id $if_busy {{ 20% {root}; * {root}/never; }}
                split_clients again$request_id $if_limited {{ 10% {root}; * {root}/never; }}
                server {{
@@ -51,6 +54,7 @@ impl Service {
                    if (-f $if_write/HoldsWrites) {{ proxy_pass http://{silence}; }}
                    if (-f $if_write/TakesNothingSoLarge) {{ return 413; }}
                    if (-f $if_blob/RefusesBlobs) {{ return 400; }}
+                   if (-f $if_list/ReplacesNoList) {{ return 403 'no storage.objects.delete access'; }}
                    if (-f {root}/KnowsNoSuchPath) {{ return 400; }}
                    proxy_read_timeout 1h;
                    {location}

@@ -1,6 +1,6 @@
 //! This file has a relay that makes the connection to a real server fail.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -11,7 +11,12 @@ pub struct Relay {
     pub port: u16,
     /// Flips a bit near the end of each longer piece that the server sends.
     pub corrupts: Arc<AtomicBool>,
-    connections: Arc<Mutex<Vec<TcpStream>>>,
+    connections: Arc<Mutex<Vec<Connection>>>,
+}
+
+struct Connection {
+    client: TcpStream,
+    is_silent: Arc<AtomicBool>,
 }
 
 impl Relay {
@@ -21,6 +26,20 @@ impl Relay {
 
     /// Holds back each piece that the server sends.
     pub fn delaying(upstream: u16, delay: Duration) -> Self {
+        Self::start(upstream, delay, |_| {})
+    }
+
+    /// Acts as an HTTP proxy, all of whose tunnels lead to `upstream`.
+    pub fn tunnelling(upstream: u16) -> Self {
+        Self::start(upstream, Duration::ZERO, |mut client| {
+            let lines = BufReader::new(client).lines().map(Result::unwrap);
+            let request = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+            assert!(request[0].starts_with("CONNECT 127.0.0.1:"), "{request:?}");
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        })
+    }
+
+    fn start(upstream: u16, delay: Duration, greet: fn(&TcpStream)) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let this = Self {
             port: listener.local_addr().unwrap().port(),
@@ -34,17 +53,15 @@ impl Relay {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", upstream)) else {
                     continue;
                 };
-                connections
-                    .lock()
-                    .unwrap()
-                    .push(client.try_clone().unwrap());
-                pump(
-                    client.try_clone().unwrap(),
-                    server.try_clone().unwrap(),
-                    Arc::default(),
-                    Duration::ZERO,
-                );
-                pump(server, client, corrupts.clone(), delay);
+                greet(&client);
+                let is_silent = Arc::<AtomicBool>::default();
+                connections.lock().unwrap().push(Connection {
+                    client: client.try_clone().unwrap(),
+                    is_silent: is_silent.clone(),
+                });
+                let [from, to] = [&client, &server].map(|it| it.try_clone().unwrap());
+                pump(from, to, Arc::default(), is_silent.clone(), Duration::ZERO);
+                pump(server, client, corrupts.clone(), is_silent, delay);
             }
         });
         this
@@ -52,13 +69,30 @@ impl Relay {
 
     pub fn drop_connections(&self) {
         for connection in self.connections.lock().unwrap().drain(..) {
-            let _ = connection.shutdown(Shutdown::Both);
+            let _ = connection.client.shutdown(Shutdown::Both);
         }
+    }
+
+    /// Passes nothing more on over the present connections, as a NAT that has forgotten them.
+    pub fn silence_connections(&self) {
+        for connection in self.connections.lock().unwrap().iter() {
+            connection.is_silent.store(true, Relaxed);
+        }
+    }
+
+    pub fn has_connections(&self) -> bool {
+        !self.connections.lock().unwrap().is_empty()
     }
 }
 
 /// Copies one direction of a connection, in a thread of its own.
-fn pump(mut from: TcpStream, mut to: TcpStream, corrupts: Arc<AtomicBool>, delay: Duration) {
+fn pump(
+    mut from: TcpStream,
+    mut to: TcpStream,
+    corrupts: Arc<AtomicBool>,
+    is_silent: Arc<AtomicBool>,
+    delay: Duration,
+) {
     to.set_nodelay(true).unwrap();
     std::thread::spawn(move || {
         let mut buffer = vec![0; 1 << 16];
@@ -67,7 +101,7 @@ fn pump(mut from: TcpStream, mut to: TcpStream, corrupts: Arc<AtomicBool>, delay
             if count > 2000 && corrupts.load(Relaxed) {
                 buffer[count - 500] ^= 1;
             }
-            if to.write_all(&buffer[..count]).is_err() {
+            if !is_silent.load(Relaxed) && to.write_all(&buffer[..count]).is_err() {
                 break;
             }
         }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Kind, SECRET, Service, free_port};
+use super::{Front, Kind, SECRET, Service, free_port};
 use crate::support::system::{succeed, text, wait_until, which};
 
 const PASSWORD: &str = "auth_basic cache; auth_basic_user_file users;";
@@ -48,9 +48,25 @@ impl Service {
                 self.spawn(port, &mut program("rclone", &args));
             }
             Kind::Http => self.nginx("", &store),
+            Kind::FilesForToken => self.nginx("", &format!("{token} root data;")),
             Kind::Https => self.nginx("ssl", &store),
             Kind::HttpsWithIdentity => self.nginx("ssl", &format!("{CLIENT_CERTIFICATE} {store}")),
             Kind::Grpc => self.casd(port),
+            Kind::GrpcWithShortConnections => {
+                self.casd(inner);
+                self.nginx("http2; keepalive_requests 3", &grpc);
+            }
+            Kind::GrpcWithFront => {
+                self.casd(inner);
+                let front = Front::before(inner);
+                let services = "~ (Capabilities|ByteStream|Execution)/";
+                let detour = format!(
+                    "location {services} {{ grpc_pass 127.0.0.1:{}; }}",
+                    front.port
+                );
+                self.nginx("http2", &format!("{grpc} {detour}"));
+                self.front = Some(front);
+            }
             Kind::Grpcs => {
                 self.casd(inner);
                 self.nginx("ssl http2", &format!("{token} {grpc}"));

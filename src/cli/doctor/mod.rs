@@ -1,9 +1,10 @@
 //! This file implements `nvcache doctor`, which tries each thing that a build relies on. A check
 //! returns what it found, or an error that says what is wrong.
 
+mod bypasses;
+
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
@@ -17,21 +18,24 @@ use super::reports::{show_stats, summary};
 use super::setup::build_directory::{self, Route};
 use super::setup::build_env::NVCC_NOT_FOUND;
 use super::style::{self, BAD, GOOD, NOTABLE, paint, printable};
+use crate::base::locate;
 use crate::base::os::Env;
-use crate::base::{files, locate};
 use crate::config::settings::without_credentials;
 use crate::config::{Config, Service};
 use crate::daemon::wire::client::ServerClient;
 use crate::daemon::wire::protocol;
-use crate::report::{CallOutcome, history, journal};
-use crate::run::executor;
-use crate::store::{self, Disk};
+use crate::drivers;
+use crate::engine::Engine;
+use crate::report::{CallOutcome, Checks, history, journal};
+use crate::store::Disk;
+use bypasses::Bypasses;
 
 const SOURCE: &str = "\
 __global__ void scale(float* x) { x[threadIdx.x] *= 2; }
 void launch(float* x) { scale<<<1, 32>>>(x); }
 ";
 
+const NO_SERVER: &str = "not used: NVCACHE_NO_DAEMON is set";
 /// A call makes no record from a source that may still be changing, so the new source has to age.
 const SOURCE_SETTLING_TIME: Duration = Duration::from_millis(50);
 
@@ -45,8 +49,15 @@ pub fn examine(config: &Config, env: &Env, build_dir: Option<&Path>) -> ExitCode
         }
     };
     report("configuration", check_configuration(config));
-    report("cache", check_cache(config));
-    report("server", check_server(config, env));
+    // A server has its own view of the files, its own limits, and the credentials that it read.
+    let engine = Engine::new(&config.dir, drivers::choose);
+    let (server, checks) = match ask_server(config, env) {
+        Ok(Some((pid, checks))) => (Ok(format!("process {pid}")), checks),
+        Ok(None) => (Ok(NO_SERVER.into()), engine.check(config, env)),
+        Err(error) => (Err(error), engine.check(config, env)),
+    };
+    report("cache", check_cache(config, checks.cache));
+    report("server", server);
     match find_nvcc(env) {
         Some(nvcc) => {
             report("toolkit", check_toolkit(&nvcc));
@@ -54,18 +65,25 @@ pub fn examine(config: &Config, env: &Env, build_dir: Option<&Path>) -> ExitCode
         }
         None => report("toolkit", Err(anyhow!(NVCC_NOT_FOUND))),
     }
-    if let Some(service) = &config.remote {
-        let checked = store::remote::check(service, config, env);
+    if let Some((service, checked)) = config.remote.as_ref().zip(checks.remote) {
         report("remote cache", service_finding(service, checked));
     }
-    if let Some(service) = &config.executor {
-        report(
-            "executor",
-            service_finding(service, executor::check(service)),
-        );
+    if let Some((service, checked)) = config.executor.as_ref().zip(checks.executor) {
+        report("executor", service_finding(service, checked));
     }
-    if let Some(directory) = build_dir {
-        report("build", check_build(directory, env));
+    let bypasses = match build_dir {
+        Some(directory) => {
+            report("build", check_build(directory, env));
+            Bypasses::in_directory(&engine, config, env, directory)
+        }
+        None => Bypasses::of_last_build(config),
+    };
+    match bypasses.describe() {
+        Some(text) if bypasses.are_all() && build_dir.is_some() => {
+            report("bypasses", Err(anyhow!(text)))
+        }
+        Some(text) => warn("bypasses", &text),
+        None => {}
     }
     if let Some(warning) = summary::lack_of_room_for_last_build(config) {
         warn("cache", &warning);
@@ -131,11 +149,9 @@ fn check_configuration(config: &Config) -> Result<String> {
     }
 }
 
-fn check_cache(config: &Config) -> Result<String> {
+fn check_cache(config: &Config, writing: Result<(), String>) -> Result<String> {
     let place = config.dir.display();
-    if !config.readonly {
-        write_test_file(&config.dir).with_context(|| format!("cannot write to {place}"))?;
-    }
+    writing.map_err(anyhow::Error::msg)?;
     let volume =
         nix::sys::statvfs::statvfs(&config.dir).with_context(|| format!("cannot use {place}"))?;
     let disk = Disk::read_only(config);
@@ -154,19 +170,14 @@ fn check_cache(config: &Config) -> Result<String> {
     ))
 }
 
-/// Writes a whole block, because a full disk may still accept an empty file.
-fn write_test_file(directory: &Path) -> io::Result<()> {
-    files::create_directories(directory)?;
-    tempfile::tempfile_in(directory)?.write_all(&[0; 4096])
-}
-
-fn check_server(config: &Config, env: &Env) -> Result<String> {
+/// Returns the server's process id and its checks, or `None` if calls use no server.
+fn ask_server(config: &Config, env: &Env) -> Result<Option<(u32, Checks)>> {
     if config.no_daemon {
-        return Ok("not used: NVCACHE_NO_DAEMON is set".into());
+        return Ok(None);
     }
-    let client = ServerClient::connect_or_start(config, env)?;
-    let status = client.ask(&protocol::Command::Status)?;
-    Ok(format!("process {}", status.pid))
+    let connect = || ServerClient::connect_or_start(config, env);
+    let status = connect()?.ask(&protocol::Command::Status)?;
+    Ok(Some((status.pid, connect()?.check(config, env)?)))
 }
 
 /// Finds the nvcc that `NVCC` names, or else the default one.
