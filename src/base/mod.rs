@@ -8,7 +8,6 @@ pub mod fields;
 pub mod files;
 pub mod os;
 
-#[cfg(feature = "cli")]
 pub mod bypass;
 #[cfg(feature = "cli")]
 pub mod cancel;

@@ -4,7 +4,7 @@
 //! carries like any other. Only `explain` reads these entries. Their keys have a domain of their own,
 //! and they have no parts, so they cannot give a hit.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
@@ -95,8 +95,8 @@ pub fn explain(store: &Store, config: &Config, call: &mut Event) -> Option<()> {
     earlier.sort_by_key(|stored| stored.time);
     // Other configurations and branches share the key. The nearest is the one that should have hit.
     let latest_first = earlier.iter().rev();
-    let comparisons = latest_first.map(|stored| causes::between(&stored.fields, &ours, &wording));
-    let changes = comparisons.min_by_key(Vec::len)?;
+    let nearest = latest_first.min_by_key(|stored| distance(&stored.fields, &ours))?;
+    let changes = causes::between(&nearest.fields, &ours, &wording);
 
     let guesses = call.causes.get(question.guesses.clone())?;
     if !question.is_first_of_its_name && guesses.len() <= changes.len().max(1) {
@@ -111,6 +111,13 @@ pub fn explain(store: &Store, config: &Config, call: &mut Event) -> Option<()> {
         stage.causes.clear();
     }
     Some(())
+}
+
+/// The number of fields that only one of the two has.
+fn distance(one: &Fields, other: &Fields) -> usize {
+    let [one, other] =
+        [one, other].map(|it| HashSet::<_>::from_iter(it.0.iter().map(codec::encode)));
+    one.symmetric_difference(&other).count()
 }
 
 /// Hides the values of variables and of macros, either of which may be a secret. Returns the fields,

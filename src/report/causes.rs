@@ -91,14 +91,17 @@ fn between_plain(before: &Fields, after: &Fields, advice: Option<&str>) -> Vec<C
         first_move.text += &format!(" ({advice})");
     }
     let flag_changes = flag_causes(before, after, !moves.is_empty(), advice);
-    let mut tools = compare(Label::Tool, Differences::ChangedValuesOnly);
-    tools.sort_by_key(|tool| tool.input.starts_with(DESCRIPTION));
+    let compare_tools = |differences| {
+        let mut tools = field_causes(before, after, Label::Tool, differences);
+        tools.sort_by_key(|tool| tool.input.starts_with(DESCRIPTION));
+        shorten(tools)
+    };
     let causes = [
         compare(Label::Setting, Differences::All),
         moves,
         compare(Label::Variable, Differences::All),
         shorten(flag_changes),
-        tools,
+        compare_tools(Differences::ChangedValuesOnly),
         compare(Label::File, Differences::ChangedValuesOnly),
         compare(Label::Input, Differences::All),
     ];
@@ -108,8 +111,11 @@ fn between_plain(before: &Fields, after: &Fields, advice: Option<&str>) -> Vec<C
     }
     // Tools and files come and go as a result of other changes, such as a move or a new `#include`.
     // So they are reported only when nothing else explains the miss.
-    let comings_and_goings = [Label::Tool, Label::File].map(|it| compare(it, Differences::All));
-    comings_and_goings.concat()
+    [
+        compare_tools(Differences::All),
+        compare(Label::File, Differences::All),
+    ]
+    .concat()
 }
 
 /// Replaces the end of a long list with a line that counts it.

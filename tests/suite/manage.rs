@@ -25,7 +25,7 @@ fn statistics_count_calls_and_survive_the_server() {
     let all = project.stats();
     assert_eq!(
         all["calls"],
-        json!({"hit": 1, "direct": 1, "partial": 1, "miss": 1, "bypassed": 1, "failed": 0})
+        json!({"hit": 1, "direct": 1, "remote": 0, "partial": 1, "miss": 1, "bypassed": 1, "failed": 0})
     );
     let stats = &all["stats"];
     assert_eq!(

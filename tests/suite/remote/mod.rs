@@ -41,6 +41,7 @@ fn c_machine(configure: impl FnOnce(&mut Project)) -> Project {
     project.write("a.c", "#include \"a.h\"\nint numbers[20000] = {VALUE};\n");
     project.write("a.h", "#define VALUE 1\n");
     project.set("NVCACHE_BASEDIRS", "auto");
+    project.put_first_on_path(nvcc().parent().unwrap());
     configure(&mut project);
     project
 }
@@ -48,7 +49,7 @@ fn c_machine(configure: impl FnOnce(&mut Project)) -> Project {
 /// Compiles the C source without a warning, and waits for the uploads.
 #[track_caller]
 fn build_c(project: &Project) {
-    assert_eq!(build(project, "-c a.c").1, "");
+    assert_eq!(text(&project.build("-c a.c").stderr), "");
     assert_eq!(warnings_of(project, "run -- true"), "");
 }
 

@@ -260,23 +260,19 @@ fn google_s_refusal_to_replace_names_the_permission_and_stops_no_other_upload() 
 fn a_mistyped_directory_is_reported_and_not_made() {
     let mut project = c_machine(|_| {});
     let home = project.home.path().display().to_string();
-    for (url, problem) in [
-        (format!("file://{home}/shraed"), "No such file"),
-        (format!("file:/{home}"), "three slashes"),
-    ] {
-        project.set("NVCACHE_REMOTE", url);
-        let diagnosis = text(
-            &project
-                .command(nvcache(), "doctor")
-                .output()
-                .unwrap()
-                .stdout,
-        );
-        assert!(
-            diagnosis.contains("FAIL  remote cache") && diagnosis.contains(problem),
-            "{diagnosis}"
-        );
-    }
+    project.set("NVCACHE_REMOTE", format!("file://{home}/shraed"));
+    let diagnosis = text(
+        &project
+            .command(nvcache(), "doctor")
+            .output()
+            .unwrap()
+            .stdout,
+    );
+    assert!(
+        diagnosis.contains("FAIL  remote cache") && diagnosis.contains("No such file"),
+        "{diagnosis}"
+    );
+
     project.set("NVCACHE_REMOTE", format!("file://{home}/shraed/cache"));
     assert!(build(&project, "-c a.c").1.contains("shraed: No such file"));
     assert!(!project.path("../shraed").exists());

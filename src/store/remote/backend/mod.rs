@@ -52,7 +52,7 @@ fn failed_check(error: io::Error) -> NetFailure {
 pub fn require_existence(service: &Service) -> Result<(), NetFailure> {
     let url = net::service::parse_url(service)?;
     if url.scheme() == "file" {
-        operator::require_directory(&operator::directory_of(&url)?)?;
+        operator::require_directory(&operator::directory_of(&url))?;
     }
     Ok(())
 }

@@ -200,13 +200,8 @@ fn means_absent(error: &opendal::Error) -> bool {
 }
 
 /// Returns the directory that a `file` URL names.
-pub fn directory_of(url: &Url) -> Result<PathBuf, NetFailure> {
-    if url.has_host() {
-        return Err(NetFailure::other(
-            "the path is not absolute: write file:///PATH, with three slashes",
-        ));
-    }
-    Ok(percent_decode(url.path()).into())
+pub fn directory_of(url: &Url) -> PathBuf {
+    percent_decode(url.path()).into()
 }
 
 pub fn require_directory(path: &Path) -> Result<(), NetFailure> {
@@ -221,7 +216,7 @@ pub fn require_directory(path: &Path) -> Result<(), NetFailure> {
 
 /// opendal makes the directory. If its parent is missing too, the path is mistyped or not mounted.
 fn directory(url: &Url) -> Result<Operator, NetFailure> {
-    let root = directory_of(url)?;
+    let root = directory_of(url);
     require_directory(root.parent().unwrap_or(&root))?;
     let builder = services::Fs::default()
         .root(&root.to_string_lossy())
