@@ -112,5 +112,5 @@ def note_warm_build(bench: Bench, build: Build, outputs: list[str]) -> None:
     build.tool.ask("--zero-stats")
     build.ninja(*outputs)
     calls = build.tool.statistics()["calls"]
-    total = sum(calls.values()) - calls["direct"]
+    total = sum(calls.values()) - calls["direct"] - calls["remote"]
     bench.results.notes.append(f"In a warm build, {total - calls['direct']} of {total} calls started a compiler.")

@@ -47,8 +47,8 @@ struct Manifest {
     outputs: Vec<(BString, Form, Option<BString>)>,
 }
 
-/// Which checkouts a record is for. A record's stored condition is this, the loose words that have
-/// mattered, and a [`CallCondition`].
+/// Which checkouts a record is for. A record's stored condition is this, the digests of the loose
+/// words that have mattered (a word may be a secret), and a [`CallCondition`].
 #[derive(Serialize, Deserialize)]
 enum Checkouts {
     /// Every checkout that has these bases in the same place.
@@ -120,10 +120,11 @@ impl<'a> Record<'a> {
             return None;
         }
         let key = self.key();
+        let loose_words = call.command_line.loose_words.keys();
+        let loose_words = BTreeSet::from_iter(loose_words.map(|word| Digest::of(word)));
         let applies = |_: &Entry, encoded: &[u8]| {
-            let (checkouts, words, condition): (_, Vec<BString>, _) = codec::decode(encoded)?;
-            let loose_words = &call.command_line.loose_words;
-            if !words.iter().all(|word| loose_words.contains_key(word)) {
+            let (checkouts, words, condition): (_, Vec<Digest>, _) = codec::decode(encoded)?;
+            if !words.iter().all(|word| loose_words.contains(word)) {
                 return None;
             }
             let holds = match checkouts {
@@ -201,7 +202,7 @@ impl<'a> Record<'a> {
         // A message may quote a word, or advise on it.
         let matters =
             |word: &&BString| !messages.is_empty() || !evidence.idle_words.contains(*word);
-        let words = Vec::from_iter(loose_words.filter(matters));
+        let words = Vec::from_iter(loose_words.filter(matters).map(|word| Digest::of(word)));
         let terms = (&checkouts, &words[..], &condition);
 
         let may_be_stored = match evidence.why_no_record {
@@ -234,7 +235,7 @@ impl<'a> Record<'a> {
         plan: &Plan,
         execution: &Execution,
         messages: Messages,
-        terms @ (checkouts, words, condition): (&Checkouts, &[&BString], &CallCondition),
+        terms @ (checkouts, words, condition): (&Checkouts, &[Digest], &CallCondition),
         inputs: Option<EntryId>,
     ) -> Result<Option<EntryId>, String> {
         let mut outputs = Vec::new();

@@ -45,7 +45,7 @@ fn explain_gives_the_reason_for_a_refusal() {
     let project = Project::new(KERNEL);
     project.prime("-arch=sm_80 -lineinfo -ptx a.cu");
     let explanation = project.cli("explain a.ptx");
-    let refusal = "line-numbers was refused for cicc compute_80: a flag asks for debug or line";
+    let refusal = "line-numbers was refused for cicc compute_80: -generate-line-info asks for";
     assert!(explanation.contains(refusal), "{explanation}");
 }
 

@@ -98,3 +98,18 @@ fn ccache_s_options_work() {
     project.cli("-C");
     assert!(project.stored_files().is_empty());
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_hit_is_direct_only_if_no_dry_run_was_needed() {
+    let project = Project::new(KERNEL);
+    for (flags, is_direct) in [("-arch=sm_80", true), ("-arch=native", false)] {
+        project.caches(format!("{flags} -c a.cu"));
+        assert_eq!(project.last_call()["direct"], is_direct);
+    }
+    assert!(
+        project
+            .cli("explain a.o")
+            .contains("hit after asking the compiler")
+    );
+}

@@ -48,7 +48,7 @@ fn assert_plain_in_both(project: &Project, args: &str) {
         for _ in 0..2 {
             assert_same(&expected, &observe(project, checkout, args, true), args);
         }
-        project.assert_direct_hit();
+        assert_ran_no_stage(&project.last_call());
     }
 }
 

@@ -204,7 +204,8 @@ fn a_link_can_be_resolved_or_linked_to_under_another_name() {
         "$(readlink -f "$(command -v cc)")" -E -P a.c >>seen"#;
     shell(&project, script);
     let expected = project.read("seen");
-    assert!(run(&project, script).contains(" 4 calls"));
+    run(&project, script);
+    assert_eq!(project.calls().len(), 4);
     assert_eq!(text(&project.read("seen")), text(&expected));
 }
 

@@ -41,8 +41,11 @@ fn make_after(project: &Project, mounts: &str) -> String {
 
 #[track_caller]
 fn assert_cached(messages: &str) {
-    assert!(messages.starts_with("nvcache: 5 calls"), "{messages}");
-    assert!(messages.contains(" 4 bypassed"), "{messages}");
+    assert!(messages.starts_with("nvcache: time saved"), "{messages}");
+    assert!(
+        messages.contains(" 1 compile: ") && messages.contains(" 0 bypassed; 4 other calls"),
+        "{messages}"
+    );
 }
 
 #[test]
@@ -72,7 +75,10 @@ fn a_directory_that_is_noexec_read_only_or_full() {
         let for_both = format!("{for_data}; mount -t tmpfs -o {options} tmpfs /var/tmp");
         let messages = make_after(&project, &for_both);
         assert!(messages.contains("warning: only CMake"), "{messages}");
-        assert!(messages.contains(" 1 call: "), "{messages}");
+        assert!(
+            messages.contains(" 0 compiles: ") && messages.contains("; 1 other call"),
+            "{messages}"
+        );
     }
 }
 

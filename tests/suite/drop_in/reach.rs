@@ -78,7 +78,10 @@ fn scripts_that_call_nvcc() {
         project.put_first_on_path(&project.path("../bin"));
         project.set("PATH_OF_NVCACHE", nvcache());
         let summary = run(&project, &format!("\"$PATH_OF_NVCACHE\" {name} {OBJECT}"));
-        assert!(summary.contains(" 1 call: 1 hit"), "{body}: {summary}");
+        assert!(
+            summary.contains(" 1 compile: 1 hit") && !summary.contains("other call"),
+            "{body}: {summary}"
+        );
     }
 }
 

@@ -98,6 +98,8 @@ fn no_value_is_stored_in_clear_and_only_explain_reads_the_inputs() {
             .set("NVCACHE_EXTRA_ENV", "TOKEN")
             .set("TOKEN", value);
         project.set("SOURCE_DATE_EPOCH", "1234567890");
+        // A call with a message depends on all of its macros.
+        project.write("a.h", "#warning unusual\n#define VALUE 1\n");
         project.build(&format!("-c a.c -DKEY={value}"));
         project.cli("--stop-server");
         project

@@ -7,6 +7,16 @@ use serde_json::Value;
 
 use super::project::Project;
 
+/// Checks that a call was a direct hit, or else a hit on its record after asking the compiler.
+#[track_caller]
+pub fn assert_ran_no_stage(call: &Value) {
+    let has_no_stages = call["stages"].as_array().unwrap().is_empty();
+    assert!(
+        call["direct"] == true || (call["outcome"] == "hit" && has_no_stages),
+        "{call}"
+    );
+}
+
 impl Project {
     /// Every call so far, oldest first.
     pub fn calls(&self) -> Vec<Value> {

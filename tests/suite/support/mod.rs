@@ -10,6 +10,7 @@ mod project;
 pub mod services;
 mod system;
 
+pub use journal::assert_ran_no_stage;
 pub use project::{Project, the_warning};
 pub use system::{
     files_under, is_running, nvcache, nvcc, recent_architectures, signal, succeed, text,

@@ -10,6 +10,7 @@ use bstr::{BString, ByteSlice};
 
 use super::dwarf::TEMPORARY;
 use super::elf::observe_host_object;
+use super::journal::assert_ran_no_stage;
 use super::project::Project;
 use super::system::files_under;
 
@@ -130,14 +131,14 @@ impl Project {
         self.assert_gives(&expected, args.as_bytes());
     }
 
-    /// Checks that two calls give nvcc's result, and that the second is a direct hit.
+    /// Checks that two calls give nvcc's result, and that the second runs no stage.
     #[track_caller]
     pub fn caches(&self, args: impl AsRef<[u8]>) {
         let expected = self.plain(&args);
         assert_succeeded(&expected);
         self.assert_gives(&expected, args.as_ref());
         self.assert_gives(&expected, args.as_ref());
-        self.assert_direct_hit();
+        assert_ran_no_stage(&self.last_call());
     }
 
     /// Fills the cache, and leaves no output behind.

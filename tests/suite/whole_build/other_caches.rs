@@ -115,7 +115,7 @@ fn a_host_compiler_may_be_a_script_around_nvcache() {
     let args = format!("-ccbin {} -objtemp {OBJECT}", project.script("host", &body));
     project.prime(&args);
     project.same(&args);
-    project.assert_direct_hit();
+    assert_ran_no_stage(&project.last_call());
 }
 
 #[test]

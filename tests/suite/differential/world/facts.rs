@@ -85,7 +85,7 @@ pub enum Fact {
 /// How little nvcache may do for a call, from the most to the least.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Treatment {
-    /// The same call again is a direct hit.
+    /// The same call again hits its record.
     Record,
     /// The same call again reuses its device stages.
     NoRecord,

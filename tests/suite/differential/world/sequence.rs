@@ -36,7 +36,7 @@ struct Counts {
     calls: u64,
     /// The calls to which the oracle gave another result than to the call before.
     changed_results: u64,
-    /// The repeated calls that had to be direct hits.
+    /// The repeated calls that had to hit their records.
     repeated_as_hits: u64,
     /// The calls in a state that had got a record earlier in the episode, and the hits among them.
     returns: u64,
@@ -197,7 +197,7 @@ impl<'a> Sequence<'a> {
         let has_device_stages = !matches!(scene.job, Job::C | Job::Cpp);
         if scene.treatment == Treatment::Record {
             let call = self.compare(scene, expected, "the same call again");
-            assert_eq!(call["direct"], true, "no direct hit: {call}");
+            crate::support::assert_ran_no_stage(&call);
             self.counts.repeated_as_hits += 1;
         } else if !has_device_stages {
             self.compare(scene, expected, "the same call again");
