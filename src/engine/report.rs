@@ -12,7 +12,9 @@ use super::{snapshot, stored_inputs};
 use crate::base::bypass::{Bypass, Reason};
 use crate::base::os::{Env, as_path, file_name};
 use crate::config::Config;
-use crate::plan::{Answer, Call, Delivery, Detour, Plan, Receipt, Request, Response};
+use crate::plan::{
+    Answer, Call, Delivery, Detour, Plan, Receipt, Request, Response, configure_checks,
+};
 use crate::report::causes::Wording;
 use crate::report::history::{History, Precedent, Snapshot};
 use crate::report::{self, Base, CallOutcome, Event, OpenQuestion, StageOutcome};
@@ -217,6 +219,7 @@ impl<'a> Report<'a> {
                 Answer::Deliver(delivery)
             }
             Err(Detour::Bypass(bypass)) => {
+                let bypass = configure_checks::relabel(self.request, bypass);
                 self.bypassed(&bypass);
                 bypass_reason = Some(bypass.reason.name());
                 Answer::RunCompiler

@@ -6,6 +6,7 @@ mod action;
 mod artifact;
 mod call;
 mod command_line;
+pub mod configure_checks;
 mod context;
 mod forking;
 mod graph;

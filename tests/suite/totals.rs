@@ -113,3 +113,15 @@ fn a_hit_is_direct_only_if_no_dry_run_was_needed() {
             .contains("hit after asking the compiler")
     );
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
+fn configuring_bypasses_no_compile() {
+    let project = crate::build_systems::project("cmake");
+    let summary = summary_of(&project, "cmake -B build");
+    assert!(
+        summary.contains(" 0 bypassed; "),
+        "{summary}\n{}",
+        project.cli("explain")
+    );
+}

@@ -34,7 +34,7 @@ impl Bypasses {
         let directory = directory.canonicalize().unwrap_or(directory.into());
         let mut calls = journal::read(&config.dir, "");
         calls.retain(|call| Path::new(&call.output).starts_with(&directory));
-        // CMake's tests of the compilers say nothing about the project.
+        // Some of CMake's tests of nvcc are cached, but say nothing about the project.
         calls.retain(|call| !is_of_cmake_itself(&directory, call));
         let recent = Self::of_calls("that ran here", calls);
         if !recent.causes.is_empty() {

@@ -19,19 +19,6 @@ use crate::drivers::gcc::flag_table::{TAKES_VALUE, has};
 use crate::drivers::gcc::flags;
 use crate::drivers::gcc::source::loose_macros;
 
-/// How the sources of a build system's own tests of the compiler are named. They are tiny, and their
-/// paths seldom repeat, so the cache would only slow them.
-const CONFIGURE_CHECKS: &[&str] = &[
-    "/conftest.",
-    "/CMakeFiles/CMakeScratch/",
-    "/CMakeFiles/CMakeTmp/",
-    "/CMakeFiles/FindOpenMP/",
-    "CompilerABI.c",
-    "CompilerId.c",
-    "/meson-private/",
-    "/flag_check.c",
-];
-
 /// Where the compiler's work ends. Of several flags, the one for the earliest end counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Goal {
@@ -191,12 +178,6 @@ impl Compile {
         self.depfile
             .with_default_target(&output.unwrap_or_else(by_default))
     }
-}
-
-/// Whether the source at this absolute path is a test that a build system makes of the compiler.
-pub fn is_configure_check(source: &[u8]) -> bool {
-    let mut signs = CONFIGURE_CHECKS.iter();
-    signs.any(|sign| source.contains_str(sign))
 }
 
 /// CMake puts `--` before the source for some clangs. It means nothing before a word that is no option.

@@ -23,12 +23,13 @@ use super::{compile, flags, identify};
 use crate::base::bypass::{Bypass, Reason};
 use crate::base::codec;
 use crate::base::content::Content;
-use crate::base::os::{as_path, concat};
+use crate::base::os::as_path;
 use crate::drivers::common::{self, arguments};
 use crate::engine::{Driver, Site, StoredOutput, Task};
 use crate::inputs::read_regular_file;
 use crate::plan::{
     Arg, Call, CommandLine, Files, Form, Identity, Outcome, Plan, Request, Stage, Stop,
+    configure_checks,
 };
 use command_line::{Compile, Goal};
 use languages::Kind;
@@ -42,7 +43,7 @@ impl Gcc {
     pub fn new(request: &Request) -> Result<Self, Bypass> {
         let read = |path: &[u8]| read_regular_file(as_path(&request.cwd), path);
         let compile = Compile::parse(&request.program, &request.args, &read)?;
-        if command_line::is_configure_check(&concat(&[&request.cwd, b"/", &compile.source])) {
+        if configure_checks::is_check(request, &compile.source) {
             return Err(Reason::ConfigureCheck.at(&compile.source));
         }
         identify::check_source(as_path(&request.cwd), &compile.source)?;
