@@ -15,6 +15,7 @@ const CONFIGURE_CHECKS: &[&str] = &[
     "/CMakeFiles/FindOpenMP/",
     "CompilerABI.c",
     "CompilerId.c",
+    "/CompilerIdCUDA/",
     "/meson-private/",
     "/flag_check.c",
 ];
