@@ -16,6 +16,7 @@ const CONFIGURE_CHECKS: &[&str] = &[
     "CompilerABI.c",
     "CompilerId.c",
     "/CompilerIdCUDA/",
+    "/__cmake_determine_cuda",
     "/meson-private/",
     "/flag_check.c",
 ];

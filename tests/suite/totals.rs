@@ -121,7 +121,7 @@ fn configuring_bypasses_no_compile() {
     let summary = summary_of(&project, "cmake -B build");
     assert!(
         summary.contains(" 0 bypassed; "),
-        "{summary}\n{}",
-        project.cli("explain")
+        "{summary}\n{:#?}",
+        project.calls()
     );
 }
