@@ -114,13 +114,15 @@ fn a_header_that_only_the_compile_reads_is_seen() {
         let mut project = project("gcc");
         let source = "#pragma GCC optimize(\"fast-math\")\n#ifdef __FAST_MATH__\n#include <system.h>\n#endif\n";
         project.write("a.c", source);
-        oracle::notices_without_hit(
-            &mut project,
-            &format!("-isystem sys {flags} -c a.c"),
-            |project| {
-                project.write("sys/system.h", "int added = 1;\n");
-            },
-        );
+        let args = format!("-isystem sys {flags} -c a.c");
+        let change = |project: &mut Project| project.write("sys/system.h", "int added = 1;\n");
+        // A newer gcc obeys the pragma when it preprocesses too.
+        let preprocessed = succeed(&mut project.command("gcc", "-isystem sys -E a.c"));
+        if text(&preprocessed.stdout).contains("system.h") {
+            notices(&mut project, &args, change);
+        } else {
+            oracle::notices_without_hit(&mut project, &args, change);
+        }
     }
 }
 

@@ -128,8 +128,8 @@ fn a_macro_counts_although_the_text_does_not_show_it() {
         ("int x;\n", "-g3 -DUNUSED=1", "-g3 -DUNUSED=2"),
         (
             "int f() { return greet(); }\n",
-            "-std=c99",
-            "-std=c99 -Dgreat=1",
+            "-std=c99 -Wno-error=implicit-function-declaration",
+            "-std=c99 -Wno-error=implicit-function-declaration -Dgreat=1",
         ),
     ] {
         let project = Project::for_compiler("gcc");

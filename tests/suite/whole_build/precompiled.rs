@@ -9,7 +9,7 @@ fn precompile(project: &Project, value: u32, output: &str) {
     project.write("draft/p.h", format!("static const int value = {value};\n"));
     succeed(&mut project.command(
         &project.nvcc,
-        format!("-x c++-header draft/p.h -o {output}"),
+        format!("-x c++-header -c draft/p.h -o {output}"),
     ));
     project.write("settled", "");
 }

@@ -167,6 +167,9 @@ fn identify_afresh(site: Site, question: &Question) -> Result<Identity, Bypass> 
         let mut with_option_files = named_files::add(&mut inquiry, &passed_on)?;
         // The compiler gives this to a pass whose assembly another of its programs reads.
         with_option_files.retain(|word| word != "-S" || !question.is_for_gpu());
+        // gcc's driver adds this to -g3, which is how macros get into debug information.
+        let records_macros = Traits::of(&passed_on).records_macros;
+        with_option_files.retain(|word| word != "-dD" || !records_macros);
         flags::check_cacheable(&with_option_files)?;
     }
     let digest = |words: &[BString]| {
