@@ -322,12 +322,7 @@ impl Calls {
     }
 
     pub fn total(&self) -> u64 {
-        self.cacheable() + self.bypassed + self.failed
-    }
-
-    /// Returns the number of calls that could have been hits.
-    pub fn cacheable(&self) -> u64 {
-        self.hit + self.partial + self.miss
+        self.hit + self.partial + self.miss + self.bypassed + self.failed
     }
 }
 

@@ -189,3 +189,14 @@ fn a_record_outlasts_the_value_of_a_macro_only_if_gcc_has_not_used_it() {
         project.assert_outcome("miss");
     }
 }
+
+#[test]
+#[ignore = "needs gcc and clang: run integration/test"]
+fn an_unused_macro_of_a_header_counts_if_debug_information_holds_it() {
+    let mut project = Project::for_compiler("gcc");
+    project.write("a.c", "#include \"a.h\"\nint x;\n");
+    project.write("a.h", "#define UNUSED 1\n");
+    notices(&mut project, "-g3 -c a.c", |project| {
+        project.write("a.h", "#define UNUSED 2\n")
+    });
+}
