@@ -1,5 +1,5 @@
 # A workflow that keeps nvcache's store in GitHub's cache, as one bundle.
-# Put the repository and the version of nvcache in place of OWNER/nvcache@v0.2.0.
+# Put the repository and the version of nvcache in place of OWNER/nvcache@v0.3.0.
 name: build
 on: [push, pull_request]
 
@@ -10,9 +10,9 @@ jobs:
     steps:
       - run: apt-get update && apt-get install -y cmake curl git
       - uses: actions/checkout@v4
-      - uses: OWNER/nvcache@v0.2.0
+      - uses: OWNER/nvcache@v0.3.0
       - run: cmake -B build
       - run: cmake --build build --parallel 4
-      - uses: OWNER/nvcache@v0.2.0
+      - uses: OWNER/nvcache@v0.3.0
         with:
           step: save
