@@ -1,4 +1,5 @@
-# One of each kind of remote cache, for trying them out. They listen on loopback only.
+# Four remote caches, for trying them out; the last is also an executor. They listen on loopback only.
+# Start one, and export the variables above its name, with your password in place of PASSWORD:
 #   CACHE_PASSWORD=choose-one docker compose -f docker/compose.yaml up redis
 services:
   # NVCACHE_REMOTE=redis://:PASSWORD@127.0.0.1:6379

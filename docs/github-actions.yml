@@ -1,4 +1,4 @@
-# A workflow that keeps nvcache's store in GitHub's cache, as one bundle.
+# A workflow that keeps nvcache's cache in GitHub's cache, as one bundle. See bundles.md.
 # Put the repository and the version of nvcache in place of OWNER/nvcache@v0.3.0.
 name: build
 on: [push, pull_request]
