@@ -9,14 +9,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::parent_id;
 use std::path::Path;
 
-/// NVIDIA's tools exist for two architectures. The other numbers here are the same on both.
-const SYS_CLONE: c_long = if cfg!(target_arch = "x86_64") {
-    56
-} else {
-    220
-};
-const CLONE_PARENT: c_ulong = 0x8000;
-const SIGCHLD: c_ulong = 17;
+// NVIDIA's tools exist for two architectures, and these numbers are the same on both.
+const CLONE_PARENT: c_int = 0x8000;
+const SIGCHLD: c_int = 17;
 const SIGKILL: c_ulong = 9;
 const PR_SET_PDEATHSIG: c_int = 1;
 const O_NOCTTY: c_int = 0o400;
@@ -32,12 +27,23 @@ pub struct StreamFunctions {
     pub close: *const c_void,
 }
 
+/// This has room for the C library's `jmp_buf`.
+type JumpBuffer = [u64; 64];
+
 unsafe extern "C" {
     /// This is the C library's `fopen` under its other name.
     pub fn fopen64(path: *const c_char, mode: *const c_char) -> *mut c_void;
     fn fopencookie(cookie: usize, mode: *const c_char, it: StreamFunctions) -> *mut c_void;
     fn __fsetlocking(stream: *mut c_void, kind: c_int) -> c_int;
-    fn syscall(number: c_long, ...) -> c_long;
+    fn clone(
+        start: unsafe extern "C" fn(*mut JumpBuffer) -> c_int,
+        stack_end: *mut u128,
+        flags: c_int,
+        argument: *mut JumpBuffer,
+        ...
+    ) -> c_int;
+    fn _setjmp(place: *mut JumpBuffer) -> c_int;
+    fn _longjmp(place: *mut JumpBuffer, value: c_int) -> !;
     fn prctl(option: c_int, ...) -> c_int;
     fn dup2(old: c_int, new: c_int) -> c_int;
     safe fn clock() -> c_long;
@@ -54,18 +60,7 @@ pub enum Forked {
 /// the server collects its status and its costs, and no process is ever left without a parent.
 pub fn fork_sibling() -> io::Result<Forked> {
     let server = parent_id();
-    let unused: c_ulong = 0;
-    // SAFETY: Without a new stack this is a fork. With one thread, no lock can be left held.
-    let id = unsafe {
-        syscall(
-            SYS_CLONE,
-            CLONE_PARENT | SIGCHLD,
-            unused,
-            unused,
-            unused,
-            unused,
-        )
-    };
+    let id = clone_on_this_stack(CLONE_PARENT | SIGCHLD);
     if id != 0 {
         return if id > 0 {
             Ok(Forked::Old)
@@ -80,6 +75,36 @@ pub fn fork_sibling() -> io::Result<Forked> {
         exit(crate::protocol::GAVE_UP);
     }
     Ok(Forked::New)
+}
+
+/// Returns as `fork` does, but takes the flags of `clone`.
+///
+/// The bare system call would do that, but glibc before 2.25 remembers the id of the process. The copy
+/// would then give the old id as its own, and send its own signals there. glibc's `clone` corrects the
+/// id, but starts the copy on a new stack, so the copy jumps back to this one.
+#[inline(never)]
+fn clone_on_this_stack(flags: c_int) -> c_int {
+    unsafe extern "C" fn jump_back(place: *mut JumpBuffer) -> c_int {
+        // SAFETY: The copy has the frame that filled the buffer, and leaves none with a destructor.
+        unsafe { _longjmp(place, 1) }
+    }
+
+    let mut place: JumpBuffer = [0; _];
+    // The loader may need this much to look `_longjmp` up, since it saves all registers.
+    let mut stack = [0u128; 2048];
+    // SAFETY: Rust does not know that `_setjmp` returns twice, so this function is never inlined, and
+    // reads no variable after the second return. With one thread, no lock can be left held.
+    unsafe {
+        if _setjmp(&raw mut place) != 0 {
+            return 0;
+        }
+        clone(
+            jump_back,
+            stack.as_mut_ptr_range().end,
+            flags,
+            &raw mut place,
+        )
+    }
 }
 
 /// The functions get `stream` as their first argument.
