@@ -174,6 +174,22 @@ fn verify_mode_finds_and_repairs_what_no_key_can_hold() {
 }
 
 #[test]
+#[ignore = "needs gcc: run integration/test"]
+fn clear_by_age_spares_the_new_entries_of_an_output_that_keeps_missing() {
+    let project = Project::for_compiler("gcc");
+    project.write("a.c", "int value = VALUE;");
+    for value in 0..5 {
+        project.build(&format!("-DVALUE={value} -c a.c"));
+    }
+    assert_eq!(
+        project.stats()["keeps_missing"].as_array().unwrap().len(),
+        1
+    );
+    let report = project.cli("clear --older-than 1d");
+    assert!(report.starts_with("Removed 0 entries"), "{report}");
+}
+
+#[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
 fn clear_by_source_by_age_and_all() {
     let project = Project::new("");

@@ -39,14 +39,12 @@ pub fn clear(config: &Config, older_than: Option<Duration>, source: Option<&Path
         Some(path) => normalized(made_from).starts_with(path) || source == Some(made_from),
         None => true,
     };
-    let should_remove = |entry: &Entry, last_use: SystemTime| {
-        is_old_enough(last_use) && is_from_source(as_path(&entry.source))
-    };
+    let is_picked = |entry: &Entry| is_from_source(as_path(&entry.source));
 
     let disk = writable_disk(config);
     let size_before = disk.size();
     let removed = disk
-        .clear(should_remove, progress_callback())
+        .clear(is_old_enough, is_picked, progress_callback())
         .with_context(|| format!("cannot clear {}", config.dir.display()))?;
     if older_than.is_none() && source.is_none() {
         disk.clear_notes();

@@ -6,6 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -41,6 +42,8 @@ pub struct StoredFile {
     pub name: Digest,
     pub size: u64,
     pub last_used: SystemTime,
+    /// When the file was [demoted](Disk::demote), which hides its last use.
+    pub demoted: Option<SystemTime>,
 }
 
 /// Whether reading a file counts as a use, which delays its eviction.
@@ -347,11 +350,14 @@ fn describe_file(class: Class, file: &fs::DirEntry) -> io::Result<Option<StoredF
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(unreadable(&file.path(), error)),
     };
+    let last_used = metadata.modified()?;
+    let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(metadata.ctime().max(0) as u64);
     Ok(Some(StoredFile {
         class,
         name,
         size: metadata.len(),
-        last_used: metadata.modified()?,
+        last_used,
+        demoted: (last_used == SystemTime::UNIX_EPOCH).then_some(changed),
     }))
 }
 

@@ -23,13 +23,15 @@ pub struct Verified {
 }
 
 impl Disk {
-    /// Removes the entries that `should_remove` picks, and every blob that no other entry names.
+    /// Removes the entries that are old enough and picked, and every blob that no other entry names.
     /// Returns the number of entries removed.
     ///
-    /// `should_remove` gets each entry and the time at which its key was last used.
+    /// `is_old_enough` gets the time of a last use. It alone decides on precompiled headers, since
+    /// those belong to no one source.
     pub fn clear(
         &self,
-        should_remove: impl Fn(&Entry, SystemTime) -> bool,
+        is_old_enough: impl Fn(SystemTime) -> bool,
+        is_picked: impl Fn(&Entry) -> bool,
         progress: impl Fn(u64, u64),
     ) -> io::Result<u64> {
         // Lists come first, so `needed_blobs` is complete when the first blob is reached.
@@ -38,10 +40,13 @@ impl Disk {
         let mut removed_entries = 0;
         for (done, file) in files.iter().enumerate() {
             progress(done as u64, files.len() as u64);
+            let is_old = is_old_enough(file.demoted.unwrap_or(file.last_used));
             match file.class {
                 Class::List => {
-                    removed_entries += self.clear_list(file, &should_remove, &mut needed_blobs)?;
+                    let should_remove = |entry: &Entry| is_old && is_picked(entry);
+                    removed_entries += self.clear_list(file, should_remove, &mut needed_blobs)?;
                 }
+                Class::Precompiled if !is_old => {}
                 Class::Blob if needed_blobs.contains(&file.name) => {}
                 Class::Blob | Class::Precompiled => self.remove(file.class, file.name),
             }
@@ -56,12 +61,12 @@ impl Disk {
     fn clear_list(
         &self,
         file: &StoredFile,
-        should_remove: impl Fn(&Entry, SystemTime) -> bool,
+        should_remove: impl Fn(&Entry) -> bool,
         needed_blobs: &mut HashSet<Digest>,
     ) -> io::Result<u64> {
         let mut picked = Vec::new();
         for entry in self.peek_list_or_empty(file.name)?.entries {
-            if should_remove(&entry, file.last_used) {
+            if should_remove(&entry) {
                 picked.push(entry);
             } else {
                 needed_blobs.extend(entry.blobs().map(|blob| blob.digest));

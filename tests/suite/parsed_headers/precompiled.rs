@@ -160,6 +160,7 @@ fn it_counts_towards_the_limit_goes_first_and_never_travels() {
         size(&project.stored_files()),
     );
     assert!(of_headers > 10 * of_entries);
+    project.cli("clear --older-than 1d");
     assert_eq!(project.stats()["cache_size"], of_headers + of_entries);
     for travelled in [files_under(&remote), vec![project.path("../bundle")]] {
         assert!((1..2 * of_entries).contains(&size(&travelled)));
