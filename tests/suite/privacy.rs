@@ -83,3 +83,30 @@ fn an_import_makes_a_private_cache() {
     with_open_umask(&project, "import bundle");
     assert_eq!(mode(project.cache.join("v1")), 0o700);
 }
+
+#[test]
+#[ignore = "needs gcc: run integration/test"]
+fn a_remote_in_a_shared_directory_is_for_its_group() {
+    for umask in ["0", "022", "077"] {
+        let mut project = Project::without_toolkit();
+        let remote = project.path("remote");
+        fs::create_dir(&remote).unwrap();
+        set_mode(&remote, 0o2775);
+        project.set("NVCACHE_REMOTE", format!("file://{}", remote.display()));
+        project.write("a.c", "int secret;");
+        let script = format!(r#"-c 'umask {umask}; "$0" gcc -c a.c && "$0" --stop-server'"#);
+        succeed(project.command("sh", script).arg(nvcache()));
+
+        let files = files_under(&remote);
+        assert!(!files.is_empty());
+        for file in files {
+            assert_eq!(mode(&file), 0o660, "{file:?}");
+            for directory in file.ancestors().skip(1).take_while(|it| *it != remote) {
+                assert_eq!(mode(directory) & 0o070, 0o070, "{directory:?}");
+            }
+        }
+        project.cli("clear");
+        succeed(&mut project.command(nvcache(), "gcc -c a.c"));
+        assert_eq!(project.stats()["calls"]["remote"], 1);
+    }
+}

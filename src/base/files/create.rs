@@ -143,7 +143,7 @@ pub fn give_usual_mode(file: &File, directory: &Path) {
     set_mode(file, PRIVATE_FILE | for_group);
 }
 
-fn is_shared(directory: &Path) -> bool {
+pub fn is_shared(directory: &Path) -> bool {
     directory.metadata().is_ok_and(|metadata| {
         metadata.permissions().mode() & SETGID_AND_GROUP_WRITE == SETGID_AND_GROUP_WRITE
     })

@@ -1,6 +1,7 @@
 //! This file reads and writes the objects of a remote cache through opendal: in a cloud's bucket,
 //! or in a directory. opendal calls its client for one of those an operator.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -12,6 +13,7 @@ use url::Url;
 use super::clouds;
 use super::http::{self, Download, Extent, MEDIA_TYPE};
 use crate::base::content::Content;
+use crate::base::files;
 use crate::base::os::Env;
 use crate::config::Service;
 use crate::store::layout;
@@ -27,6 +29,8 @@ pub struct Bucket {
     takes_parts: bool,
     /// Neither a read nor a listing of a directory gives the times of its files.
     is_directory: bool,
+    /// A directory that is set up for a group. opendal would leave the modes in it to the umask.
+    shared_directory: Option<PathBuf>,
     /// Azure drops the parts of one upload when another upload of the same object ends, and a call's
     /// entries share their large blobs. So one object at a time is sent in parts.
     sending_parts: tokio::sync::Mutex<()>,
@@ -52,10 +56,13 @@ impl Bucket {
                 )));
             }
         };
+        let is_directory = url.scheme() == "file";
         Ok(Self {
             operator,
             takes_parts: url.scheme() != "gs",
-            is_directory: url.scheme() == "file",
+            is_directory,
+            shared_directory: Some(directory_of(url))
+                .filter(|root| is_directory && files::is_shared(root)),
             sending_parts: Default::default(),
         })
     }
@@ -118,6 +125,9 @@ impl Bucket {
     }
 
     pub async fn put(&self, name: &str, packed: &Content) -> Result<(), NetFailure> {
+        if let Some(root) = &self.shared_directory {
+            return put_for_group(root, name, packed.clone()).await;
+        }
         if self.takes_parts && packed.size() > PART_BYTES {
             return self.put_in_parts(name, packed).await;
         }
@@ -218,10 +228,21 @@ pub fn require_directory(path: &Path) -> Result<(), NetFailure> {
 fn directory(url: &Url) -> Result<Operator, NetFailure> {
     let root = directory_of(url);
     require_directory(root.parent().unwrap_or(&root))?;
+    if files::is_shared(&root) {
+        // A reader may lack the right to do this.
+        let _ = files::create_directories(&layout::staging(&root));
+    }
     let builder = services::Fs::default()
         .root(&root.to_string_lossy())
         .atomic_write_dir(&layout::staging(&root).to_string_lossy());
     Operator::new(builder).map_err(set_up_failure)
+}
+
+async fn put_for_group(root: &Path, name: &str, packed: Content) -> Result<(), NetFailure> {
+    let (path, staging) = (root.join(name), layout::staging(root));
+    let write = move || files::stream_atomically(&path, &staging, |file| packed.write_to(file));
+    let written = tokio::task::spawn_blocking(write).await;
+    Ok(written.map_err(io::Error::other)??)
 }
 
 fn over_http(service: &Service, url: &Url, builder: impl Builder) -> Result<Operator, NetFailure> {
