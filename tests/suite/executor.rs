@@ -176,3 +176,21 @@ fn an_action_whose_input_was_lost_is_sent_again() {
     assert_eq!(places(&project), ["remote"]);
     assert!(!loses_an_input.load(std::sync::atomic::Ordering::Relaxed));
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn doctor_fails_a_service_that_answers_but_runs_nothing() {
+    let service = Service::start(Kind::Grpc);
+    let mut project = client(&service, service.port, SECRET, KERNEL);
+    project.put_first_on_path(nvcc().parent().unwrap());
+    assert!(project.cli("doctor").contains("ok    executor"));
+    project.set("NVCACHE_EXECUTOR_PROPERTIES", "OSFamily=none");
+    let report = text(
+        &project
+            .command(nvcache(), "doctor")
+            .output()
+            .unwrap()
+            .stdout,
+    );
+    assert!(report.contains("FAIL  executor"), "{report}");
+}

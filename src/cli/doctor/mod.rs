@@ -26,7 +26,8 @@ use crate::daemon::wire::client::ServerClient;
 use crate::daemon::wire::protocol;
 use crate::drivers;
 use crate::engine::Engine;
-use crate::report::{CallOutcome, Checks, history, journal};
+use crate::report::stats::Stats;
+use crate::report::{CallOutcome, Checks, Tally, history, journal};
 use crate::store::Disk;
 use bypasses::Bypasses;
 
@@ -58,10 +59,11 @@ pub fn examine(config: &Config, env: &Env, build_dir: Option<&Path>) -> ExitCode
     };
     report("cache", check_cache(config, checks.cache));
     report("server", server);
+    let mut executor_error = None;
     match find_nvcc(env) {
         Some(nvcc) => {
             report("toolkit", check_toolkit(&nvcc));
-            report("compile", check_compile(config, &nvcc));
+            report("compile", check_compile(config, &nvcc, &mut executor_error));
         }
         None => report("toolkit", Err(anyhow!(NVCC_NOT_FOUND))),
     }
@@ -69,6 +71,7 @@ pub fn examine(config: &Config, env: &Env, build_dir: Option<&Path>) -> ExitCode
         report("remote cache", service_finding(service, checked));
     }
     if let Some((service, checked)) = config.executor.as_ref().zip(checks.executor) {
+        let checked = checked.and(executor_error.map_or(Ok(()), Err));
         report("executor", service_finding(service, checked));
     }
     let bypasses = match build_dir {
@@ -199,8 +202,13 @@ fn check_toolkit(nvcc: &Path) -> Result<String> {
     Ok(format!("{}, release {}", nvcc.display(), release.as_bstr()))
 }
 
-/// Compiles one source twice, and expects the second call to hit and to give the same object.
-fn check_compile(config: &Config, nvcc: &Path) -> Result<String> {
+/// Compiles one source twice, and expects the second call to hit and to give the same object. A fault
+/// of the executor does not fail a compile, so that is put into `executor_error`.
+fn check_compile(
+    config: &Config,
+    nvcc: &Path,
+    executor_error: &mut Option<String>,
+) -> Result<String> {
     // A cache of its own leaves the user's entries and statistics as they are.
     let trial = TempDir::with_prefix("nvcache-doctor-")?;
     let (directory, cache_dir) = (trial.path(), trial.path().join("cache"));
@@ -215,6 +223,7 @@ fn check_compile(config: &Config, nvcc: &Path) -> Result<String> {
             .env("NVCACHE_MAX_SIZE", "1G")
             .env("NVCACHE_RECACHE", "0")
             .env("NVCACHE_REMOTE_READONLY", "1")
+            .env("NVCACHE_EXECUTOR_POLICY", "always")
             .output()
     };
     let compile = || {
@@ -225,6 +234,7 @@ fn check_compile(config: &Config, nvcc: &Path) -> Result<String> {
     };
     let objects = compile().and_then(|first| Ok((first, compile()?)));
     let _ = nvcache(&["--stop-server".as_ref()]);
+    *executor_error = Stats::read(&cache_dir).executor.last_error;
 
     let (first_object, second_object) = objects?;
     // Plain nvcc, which is what runs when the cache is disabled, does not repeat its objects.
