@@ -28,8 +28,7 @@ use crate::plan::{
 use crate::store::{Entry, EntryId, Store};
 
 const KIND: &str = "call";
-/// The records of earlier releases have other domains. Their conditions were unsound, so they are
-/// not read.
+/// Records under any other domain have unsound conditions, and are not read.
 const KEY_DOMAIN: &str = "call 5";
 
 pub struct Record<'a> {

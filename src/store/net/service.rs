@@ -19,8 +19,13 @@ pub fn describe(role: &str, service: &Service, problem: impl Display) -> String 
 }
 
 pub fn parse_url(service: &Service) -> Result<Url, NetFailure> {
+    let hint = if service.url.contains('@') {
+        "; a password must be percent-encoded"
+    } else {
+        ""
+    };
     Url::parse(&service.url)
-        .map_err(|error| NetFailure::other(format!("the URL is not valid: {error}")))
+        .map_err(|error| NetFailure::other(format!("the URL is not valid: {error}{hint}")))
 }
 
 /// Returns the value of an option in the URL's query. It is empty for one such as `?anonymous`.

@@ -1,5 +1,5 @@
-//! After an upgrade, the current program reuses the stages that a release's program stored. The
-//! records of whole calls from 0.1.0 were unsound, and are not used.
+//! After an upgrade, the current program reuses the stages that a release's program stored. Its
+//! records of whole calls are unsound, and are not used.
 
 use std::path::Path;
 

@@ -114,7 +114,7 @@ pub fn leave_out_device_code(context: Context, compile: &mut Action) {
     if !key.fields.0.iter().any(is_source) {
         return;
     }
-    // Release 0.1.0 stored its entries under the key as it is now.
+    // Entries of release 0.1.0 are under the key that still holds the device code.
     key.alternatives.push(key.fields.key(compile.name));
     let host_code = Digest::of(&host_source::without_device_code(source.bytes()));
     replace_digest(key, source.digest(), host_code);
