@@ -56,7 +56,6 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peer-rounds", type=int, help="leave the peers out of later rounds")
-    parser.add_argument("--chart", type=lambda path: Path(path).absolute(), help="write an SVG chart here")
     options = parser.parse_args()
     if unknown := set(options.groups) - GROUPS.keys():
         parser.error(f"no such group: {', '.join(unknown)}")
@@ -75,8 +74,6 @@ def run_groups() -> None:
             for launcher in bench.started:
                 launcher.stop()
             print(bench.results.table())
-    if options.chart:
-        options.chart.write_text(bench.results.chart())
 
 
 if __name__ == "__main__":
