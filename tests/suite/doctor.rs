@@ -64,3 +64,13 @@ fn the_cache_is_tried_with_the_limits_of_the_server() {
     succeed(project.command("prlimit", "--fsize=0 --pid").arg(server));
     assert!(finding(&project, "", "cache").starts_with("FAIL"));
 }
+
+#[test]
+fn a_password_with_a_reserved_character_gets_a_hint_and_is_not_shown() {
+    let mut project = Project::without_toolkit();
+    project.set("NVCACHE_REMOTE", "redis://me:top#secret@127.0.0.1:1");
+    let line = finding(&project, "", "remote cache");
+    assert!(line.contains("must be percent-encoded"), "{line}");
+    assert!(!line.contains("top") && !line.contains("secret"), "{line}");
+    assert_eq!(line.matches("remote cache").count(), 1, "{line}");
+}

@@ -194,3 +194,17 @@ fn doctor_fails_a_service_that_answers_but_runs_nothing() {
     );
     assert!(report.contains("FAIL  executor"), "{report}");
 }
+
+#[test]
+#[ignore = "needs a CUDA toolkit and servers: run integration/test"]
+fn doctor_fails_a_service_on_whose_workers_the_tools_fail() {
+    let service = Service::start(Kind::GrpcWithFront);
+    let has_unfit_workers = &service.front.as_ref().unwrap().state.has_unfit_workers;
+    has_unfit_workers.store(true, std::sync::atomic::Ordering::Relaxed);
+    let mut project = client(&service, service.port, SECRET, KERNEL);
+    project.put_first_on_path(nvcc().parent().unwrap());
+    let doctor = project.command(nvcache(), "doctor").output().unwrap();
+    let report = text(&doctor.stdout);
+    assert!(report.contains("ok    compile"), "{report}");
+    assert!(report.contains("FAIL  executor       a tool"), "{report}");
+}

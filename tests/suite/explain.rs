@@ -111,6 +111,18 @@ fn the_first_line_names_each_kind_of_cause() {
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
+fn a_bypass_without_a_named_output_is_the_last_call_for_that_output() {
+    let project = Project::new(KERNEL);
+    project.build(&format!("{PTX} -o other.ptx"));
+    project.build(PTX);
+    explains(&project, &format!("--keep {PTX}"), "--keep");
+    assert!(!project.cli("explain other.ptx").contains("--keep"));
+    project.build(PTX);
+    assert!(!project.cli("explain a.ptx").contains("--keep"));
+}
+
+#[test]
+#[ignore = "needs a CUDA toolkit: run integration/test"]
 fn under_auto_it_shows_the_bases_and_names_a_header_once() {
     let mut project = Project::new("");
     project.set("NVCACHE_BASEDIRS", "auto");

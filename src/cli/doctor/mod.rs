@@ -37,6 +37,8 @@ void launch(float* x) { scale<<<1, 32>>>(x); }
 ";
 
 const NO_SERVER: &str = "not used: NVCACHE_NO_DAEMON is set";
+const FAILS_ON_WORKER: &str = "a tool that works here fails on a worker, \
+                               which may have another architecture or lack a library";
 /// A call makes no record from a source that may still be changing, so the new source has to age.
 const SOURCE_SETTLING_TIME: Duration = Duration::from_millis(50);
 
@@ -129,13 +131,16 @@ fn check_build(directory: &Path, env: &Env) -> Result<String> {
     }
     ensure!(
         problems.is_empty(),
-        "not through nvcache: {}; configure {place} afresh under `nvcache run`",
-        problems.join(", ")
+        "not through nvcache in {place}: {}; {}",
+        problems.join(", "),
+        build_directory::how_to_reach_nvcache(directory)
     );
     Ok(format!("through nvcache: {}", cached.join(", ")))
 }
 
 fn print_finding(verdict: &str, subject: &str, text: &str) {
+    // A service's messages also serve as warnings, so they start with its name.
+    let text = text.strip_prefix(&format!("{subject} ")).unwrap_or(text);
     println!("{verdict}  {subject:<15}{}", printable(text));
 }
 
@@ -234,9 +239,13 @@ fn check_compile(
     };
     let objects = compile().and_then(|first| Ok((first, compile()?)));
     let _ = nvcache(&["--stop-server".as_ref()]);
-    *executor_error = Stats::read(&cache_dir).executor.last_error;
+    let executor = Stats::read(&cache_dir).executor;
+    *executor_error = executor.last_error;
 
     let (first_object, second_object) = objects?;
+    if executor.failed_stages > 0 {
+        executor_error.get_or_insert_with(|| FAILS_ON_WORKER.into());
+    }
     // Plain nvcc, which is what runs when the cache is disabled, does not repeat its objects.
     if first_object != second_object && !config.disable {
         bail!("two compiles of one source differ");

@@ -170,8 +170,19 @@ fn last_call_for<'a>(calls: &'a [Event], file: &Path) -> Result<&'a Event> {
 
 /// Finds the last call whose output matches, or else the last whose source does.
 fn last_call_where(calls: &[Event], matches: impl Fn(&Path) -> bool) -> Option<&Event> {
-    let by_output = calls.iter().rfind(|call| matches(Path::new(&call.output)));
-    by_output.or_else(|| calls.iter().rfind(|call| matches(Path::new(&call.source))))
+    let Some(by_output) = calls.iter().rfind(|call| matches(Path::new(&call.output))) else {
+        return calls.iter().rfind(|call| matches(Path::new(&call.source)));
+    };
+    let source = normalized(Path::new(&by_output.source));
+    if source.file_stem() != Path::new(&by_output.output).file_stem() {
+        return Some(by_output);
+    }
+    // A call without `-o` names its output after the source. If it was bypassed unread, the journal
+    // has the source in place of that output.
+    calls.iter().rfind(|call| {
+        let output = Path::new(&call.output);
+        matches(output) || output == source
+    })
 }
 
 /// The journal is UTF-8, so it holds any other path with replacement characters.

@@ -17,6 +17,8 @@ use crate::plan::Compiler;
 
 /// Builds have a few dozen levels at most. Links are not followed.
 const MAX_DEPTH: usize = 40;
+/// FindCUDA compiles through generated scripts, which take nvcc from this variable.
+const NVCC_OF_FIND_CUDA: &str = "CUDA_NVCC_EXECUTABLE";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Work {
@@ -78,9 +80,8 @@ pub fn commands(directory: &Path, env: &Env) -> Result<Vec<BuildCommand>> {
     } else {
         bail!("it has neither a build.ninja nor a CMakeCache.txt");
     };
-    // FindCUDA compiles through generated scripts, which take nvcc from this variable.
     let script_count = commands.lines().filter(|it| is_of_find_cuda(it)).count();
-    if let Some(nvcc) = cmake_variable(directory, "CUDA_NVCC_EXECUTABLE") {
+    if let Some(nvcc) = cmake_variable(directory, NVCC_OF_FIND_CUDA) {
         let line = [b"\n", &*shlex::bytes::try_quote(&nvcc)?, b" -c"].concat();
         commands.extend(line.repeat(script_count));
     }
@@ -117,17 +118,26 @@ pub fn why_no_calls(config: &Config, env: &Env, command: &[OsString]) -> String 
 
 fn finding_in(directory: &Path, env: &Env) -> Option<String> {
     let routes = routes(directory, env).ok()?;
+    let remedy = how_to_reach_nvcache(directory);
     let directory = std::path::absolute(directory).ok()?;
     let directory = directory.display();
     for (_, route) in routes.keys() {
         if let Route::Around(program) = route {
-            return Some(format!(
-                "{directory} was configured outside `nvcache run`, and calls {program} directly; \
-                 configure it afresh under `nvcache run`"
-            ));
+            return Some(format!("{directory} calls {program} directly; {remedy}"));
         }
     }
     (!routes.is_empty()).then(|| format!("nothing in {directory} had to be compiled"))
+}
+
+/// Says what to do about a build directory whose compiles go around nvcache.
+pub fn how_to_reach_nvcache(directory: &Path) -> &'static str {
+    if cmake_variable(directory, NVCC_OF_FIND_CUDA).is_some() {
+        // FindCUDA passes over the mirror if the project names a toolkit, and with conda's.
+        "configure it afresh under `nvcache run`; if FindCUDA still finds the real nvcc, run \
+         `eval \"$(nvcache env)\"` and configure with -DCUDA_NVCC_EXECUTABLE=\"$NVCC\""
+    } else {
+        "configure it afresh under `nvcache run`"
+    }
 }
 
 fn is_of_find_cuda(line: &[u8]) -> bool {

@@ -39,7 +39,7 @@ fn a_build_directory_that_was_configured_outside_run() {
         succeed(&mut project.command("cmake", format!("-B outside -G {generator}")));
         let messages = messages_of(&project, "run -- cmake --build outside -j2");
         assert!(
-            messages.contains("outside was configured outside `nvcache run`"),
+            messages.contains("outside calls /") && messages.contains("afresh under `nvcache run`"),
             "{messages}"
         );
         let (is_well, findings) = doctor(&project, "outside");

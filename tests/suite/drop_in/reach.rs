@@ -181,4 +181,7 @@ fn find_cuda_is_cached_and_keeps_a_toolkit_that_the_project_chose() {
     );
     let expected = format!("CUDA_NVCC_EXECUTABLE:FILEPATH={private}/bin/nvcc");
     assert!(text(&project.read("chosen/CMakeCache.txt")).contains(&expected));
+    let doctor = project.command(nvcache(), "doctor chosen").output();
+    let doctor = text(&doctor.unwrap().stdout);
+    assert!(doctor.contains("-DCUDA_NVCC_EXECUTABLE="), "{doctor}");
 }

@@ -1,5 +1,5 @@
-//! This file stands in front of buildbox-casd, and does two things that other servers of the Remote
-//! Execution API do: it takes and gives compressed blobs, and it says that it has lost an input.
+//! This file stands in front of buildbox-casd, and does what other servers of the Remote Execution
+//! API do: it takes and gives compressed blobs, loses an input, or has workers on which tools fail.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -11,9 +11,11 @@ use bazel_remote_apis::google::bytestream::{
     QueryWriteStatusRequest, QueryWriteStatusResponse, ReadRequest, ReadResponse, WriteRequest,
     WriteResponse,
 };
-use bazel_remote_apis::google::longrunning::Operation;
+use bazel_remote_apis::google::longrunning::{Operation, operation};
+use bazel_remote_apis::google::protobuf::Any;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use prost::Message;
 use tokio::runtime::Runtime;
 use tonic::transport::{Channel, Server};
 use tonic::{Request, Response, Status, Streaming};
@@ -39,6 +41,8 @@ pub struct Front {
 pub struct FrontState {
     /// The next action fails for a missing input.
     pub loses_an_input: AtomicBool,
+    /// Each action ends as if its program lacked a library.
+    pub has_unfit_workers: AtomicBool,
     pub compressed_reads: AtomicU64,
     pub compressed_writes: AtomicU64,
 }
@@ -154,16 +158,19 @@ impl ByteStream for Handler {
 
 #[tonic::async_trait]
 impl Execution for Handler {
-    type ExecuteStream = Streaming<Operation>;
+    type ExecuteStream = BoxStream<'static, Result<Operation, Status>>;
     type WaitExecutionStream = Streaming<Operation>;
 
     async fn execute(&self, request: Request<api::ExecuteRequest>) -> Answer<Self::ExecuteStream> {
         if self.state.loses_an_input.swap(false, Relaxed) {
             return Err(Status::failed_precondition("an input is missing"));
         }
-        ExecutionClient::new(self.upstream.clone())
-            .execute(request.into_inner())
-            .await
+        if self.state.has_unfit_workers.load(Relaxed) {
+            return Ok(Response::new(stream::iter([Ok(exit_with(127))]).boxed()));
+        }
+        let mut upstream = ExecutionClient::new(self.upstream.clone());
+        let answer = upstream.execute(request.into_inner()).await?;
+        Ok(answer.map(StreamExt::boxed))
     }
 
     async fn wait_execution(
@@ -173,5 +180,25 @@ impl Execution for Handler {
         ExecutionClient::new(self.upstream.clone())
             .wait_execution(request.into_inner())
             .await
+    }
+}
+
+fn exit_with(exit_code: i32) -> Operation {
+    let result = api::ActionResult {
+        exit_code,
+        ..Default::default()
+    };
+    let response = api::ExecuteResponse {
+        result: Some(result),
+        ..Default::default()
+    };
+    let encoded = Any {
+        value: response.encode_to_vec(),
+        ..Default::default()
+    };
+    Operation {
+        done: true,
+        result: Some(operation::Result::Response(encoded)),
+        ..Default::default()
     }
 }
