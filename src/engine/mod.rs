@@ -169,8 +169,6 @@ fn handle(
         return Ok(report.hit_after_planning(&record, hit));
     }
 
-    let seed = hit.as_ref().and_then(|hit| hit.seed);
-    let call = &call.with_seed(seed.unwrap_or(call.seed));
     match execute(engine, call, planned, &record, hit.as_ref(), report) {
         Err(Detour::NeedsTruePaths(reason)) => {
             tracing::debug!("running the call again with the true paths: {reason}");

@@ -29,7 +29,7 @@ use crate::store::{Entry, EntryId, Store};
 
 const KIND: &str = "call";
 /// Records under any other domain have unsound conditions, and are not read.
-const KEY_DOMAIN: &str = "call 6";
+const KEY_DOMAIN: &str = "call 5";
 
 pub struct Record<'a> {
     call: &'a Call<'a>,
@@ -44,8 +44,6 @@ struct Manifest {
     messages: Messages,
     /// Each output's portable path, its form, and the placeholder that it holds.
     outputs: Vec<(BString, Form, Option<BString>)>,
-    /// The [`Call::seed`] that the outputs were made with, if they depend on it.
-    seed: Option<u64>,
 }
 
 /// Which checkouts a record is for. A record's stored condition is this, the digests of the loose
@@ -66,7 +64,6 @@ pub struct Hit {
     pub related: Vec<EntryId>,
     pub condition: CallCondition,
     pub saved_millis: u64,
-    pub seed: Option<u64>,
 }
 
 /// What became of the record of a call that ran its stages.
@@ -146,11 +143,8 @@ impl<'a> Record<'a> {
             return None;
         };
         tracing::debug!(key = %key.short(), "a record applies");
-        let mut parts = found.parts.into_iter();
-        let manifest: Manifest = codec::decode(&parts.next()?.bytes().ok()?)?;
         Some(Hit {
-            seed: manifest.seed,
-            delivery: self.unpack(manifest, parts)?,
+            delivery: self.unpack(found.parts)?,
             id: found.entry.id_under(key),
             related: found.entry.related,
             condition: found.verdict,
@@ -158,12 +152,10 @@ impl<'a> Record<'a> {
         })
     }
 
-    fn unpack(
-        &self,
-        manifest: Manifest,
-        mut parts: impl Iterator<Item = Content>,
-    ) -> Option<Delivery> {
+    fn unpack(&self, parts: Vec<Content>) -> Option<Delivery> {
         let call = self.call;
+        let mut parts = parts.into_iter();
+        let manifest: Manifest = codec::decode(&parts.next()?.bytes().ok()?)?;
         let mut outputs = Vec::new();
         for (portable_path, form, placeholder) in manifest.outputs {
             // A record may come from a remote, which must not choose the files that are written.
@@ -257,13 +249,7 @@ impl<'a> Record<'a> {
             outputs.push((call.bases.portable(path), format.form, placeholder));
             parts.push((file_name(path).to_string(), written.artifact.clone()));
         }
-        let holds_seed = execution.outcomes().any(|outcome| outcome.holds_seed);
-        let seed = holds_seed.then_some(call.seed);
-        let manifest = codec::encode(&Manifest {
-            messages,
-            outputs,
-            seed,
-        });
+        let manifest = codec::encode(&Manifest { messages, outputs });
         parts.insert(0, ("layout".to_owned(), Artifact::new(manifest)));
 
         let store = self.store;

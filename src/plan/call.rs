@@ -36,9 +36,6 @@ pub struct Call<'a> {
     pub bases: Bases,
     /// A number that no other call has, for names that a compiler would make from a process id.
     pub serial: u64,
-    /// Like `serial`, but for names that a record keeps. A call that checks a record takes the
-    /// record's seed, so that it makes the same names.
-    pub seed: u64,
     /// `PWD`'s name for the working directory, if it is another. Compilers prefer it.
     logical_cwd: Option<BString>,
     digests: &'a Digests,
@@ -78,7 +75,6 @@ impl<'a> Call<'a> {
             cancelled,
             bases: Bases::new(basedirs, &places),
             serial: RandomState::new().hash_one(()),
-            seed: RandomState::new().hash_one(()),
             logical_cwd,
             digests,
             presentation: OnceLock::new(),
@@ -90,13 +86,6 @@ impl<'a> Call<'a> {
         Self {
             bases: Bases::default(),
             presentation: OnceLock::new(),
-            ..self.clone()
-        }
-    }
-
-    pub fn with_seed(&self, seed: u64) -> Self {
-        Self {
-            seed,
             ..self.clone()
         }
     }

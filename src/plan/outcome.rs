@@ -25,8 +25,6 @@ pub struct Outcome {
     pub aside: Option<Vec<u8>>,
     /// A name in the files that the driver replaces with another in each delivery.
     pub placeholder: Option<BString>,
-    /// The files hold a name that was made from the call's seed.
-    pub holds_seed: bool,
     /// `None` if no program ran.
     pub run: Option<Run>,
 }
@@ -76,7 +74,6 @@ impl Outcome {
             evidence: Evidence::default(),
             aside: None,
             placeholder: None,
-            holds_seed: false,
             run: None,
         }
     }

@@ -71,7 +71,7 @@ fn equal_objects_and_objects_that_differ_in_a_header() {
             WITHOUT_LTO,
             "partial",
         ),
-        ("-dlto -dc", "-dlto", "partial"),
+        ("-dlto -dc", "-dlto", "bypassed"),
     ] {
         let project = Project::new("");
         compile_twice(&project, mode, PLUGIN, [("one", 1), ("one", 1)]);
@@ -81,26 +81,6 @@ fn equal_objects_and_objects_that_differ_in_a_header() {
             compile_twice(&project, mode, PLUGIN, [("one", 1), ("one", 2)]);
             assert_two_types(&project, link_flags);
         }
-    }
-}
-
-#[test]
-#[ignore = "needs a CUDA toolkit: run integration/test"]
-fn equal_objects_whose_definitions_the_linker_merges() {
-    let merged = r#"
-template <class T> void instance() { k<<<1, 1>>>(nullptr); }
-template void instance<int>();
-inline int& counter() { static int value; return value; }
-__attribute__((weak)) int weak() { return counter(); }
-asm(".comm common, 4; .globl absolute; .set absolute, 1");
-asm(".pushsection .text.thunk, \"axG\", %progbits, thunk, comdat; .globl thunk; thunk: .byte 0; .popsection");
-"#;
-    for (mode, link_flags) in [("-dc", ""), ("-dlto -dc", "-dlto")] {
-        let project = Project::new("");
-        let source = format!("{PLUGIN}{merged}");
-        compile_twice(&project, mode, &source, [("one", 1), ("one", 1)]);
-        assert!(!project.reused().is_empty() || project.last_call()["direct"] == true);
-        assert_two_types(&project, link_flags);
     }
 }
 

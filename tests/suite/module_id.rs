@@ -45,7 +45,7 @@ pub fn replay_with_the_same_id(project: &Project, args: &str) -> (Observation, O
     let log = fs::read(log).unwrap();
     let Some(id) = log
         .lines()
-        .find_map(|line| line.split_once_str("replacing the module id with "))
+        .find_map(|line| line.split_once_str("repeatable module id "))
     else {
         return (project.plain(args), cached);
     };
@@ -249,92 +249,52 @@ fn a_swapped_id_gives_the_source_of_a_second_run() {
 }
 
 /// In relocatable code, CUDA 12 and later choose the id at the launch, before they have seen `run`.
-const LAUNCH_FIRST: &str = "template<class T> __global__ void kernel(T* p) { *p += TOTAL; }
-template<class T> void launch(T* p) { kernel<<<1, 1>>>(p); }
-void run(int* p) { launch(p); }
+const LAUNCH_FIRST: &str = "static __device__ int total;
+static __global__ void count() { ++total; }
+static void launch() { count<<<1, 1>>>(); }
+void run() { launch(); }
 ";
+const RELOCATABLE: [&str; 2] = ["-arch=sm_80 -dc a.cu", "-arch=sm_80 -dlto -dc a.cu"];
 
-/// The source and the flags for each place that the id can have: the host, a cubin, and IR.
-fn sources_that_launch_first() -> [(String, &'static str); 3] {
-    let setter = "void set(int value) { cudaMemcpyToSymbol(TOTAL, &value, 4); }";
-    let with_variable = format!("static __device__ int TOTAL;\n{LAUNCH_FIRST}{setter}\n");
-    [
-        (LAUNCH_FIRST.replace("TOTAL", "1"), "-arch=sm_80"),
-        (with_variable.clone(), "-arch=sm_80"),
-        (with_variable, "-arch=sm_80 -dlto"),
-    ]
+fn repeats_its_id(compile: impl Fn() -> Observation) -> bool {
+    let module_id = || {
+        let mut facts = compile().into_iter();
+        let section = facts.find(|(name, _)| name.ends_with(" __nv_module_id"));
+        section.unwrap().1
+    };
+    module_id() == module_id()
 }
 
+/// Two shared libraries that were built in turn from one object's path must not share an id.
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
-fn an_object_that_links_only_once_repeats_and_its_device_link_hits() {
-    for (source, flags) in sources_that_launch_first() {
-        let mut project = Project::new(&source);
-        let (compile, link) = (format!("{flags} -dc a.cu"), format!("{flags} -dlink a.o"));
-        project.prime(&compile);
-        project.build(&compile);
-        let first = project.read("a.o");
-        project.build(&link);
-        project.build(&compile);
-        project.assert_direct_hit();
-        assert!(project.read("a.o") == first, "{flags}");
-        project.build(&link);
-        project.assert_outcome("hit");
-
-        project.set("NVCACHE_VERIFY", "1").build(&compile);
-        assert!(project.ran().contains(&"cicc".into()));
-        assert_eq!(project.stats()["verify_mismatches"], 0, "{flags}");
+fn an_object_with_a_strong_definition_repeats_its_id_only_if_nvccs_does() {
+    for args in RELOCATABLE {
+        let project = Project::new(LAUNCH_FIRST);
+        let repeats = repeats_its_id(|| project.plain(args));
+        let cached = || project.observe(&mut project.launcher(args));
+        assert_eq!(repeats_its_id(cached), repeats, "{args}");
+        if args.contains("-dlto") && !repeats {
+            project.assert_outcome("bypassed");
+            assert!(project.cli("explain a.o").contains("top of the source"));
+        } else {
+            project.assert_outcome("hit");
+        }
     }
 }
 
 #[test]
 #[ignore = "needs a CUDA toolkit: run integration/test"]
-fn such_an_object_has_another_id_at_another_path_or_with_other_code() {
-    for (source, flags) in sources_that_launch_first() {
-        let mut project = Project::new(&source);
-        if nvcc_repeats_its_id(&project, &format!("{flags} -dc a.cu")) {
-            continue;
-        }
-        let mut ids = BTreeSet::new();
-        for other in ["", "-o b.o", "-Drun=walk"] {
-            let args = format!("{flags} -dc a.cu {other}");
-            project.prime(&args);
-            assert!(
-                ids.insert(module_id_in(&project.observe_cached(&args))),
-                "{args}"
-            );
-        }
-        project.set("NVCACHE_BASEDIRS", "auto");
-        for repository in ["one", "two"] {
-            project.write(format!("{repository}/.git/HEAD"), "");
-            project.write(format!("{repository}/a.cu"), &source);
-            let mut compile = project.launcher(format!("{flags} -dc a.cu"));
-            let object = project.observe(compile.current_dir(project.path(repository)));
-            assert!(ids.insert(module_id_in(&object)), "{flags} in {repository}");
-        }
-        project.assert_direct_hit();
+fn a_definition_at_the_top_or_a_seed_gives_direct_hits() {
+    let help = succeed(&mut Project::new("").command(nvcc(), "--help")).stdout;
+    let mut remedies = vec![("int unique_name() { return 0; }\n", "")];
+    if help.contains_str("--frandom-seed") {
+        remedies.push(("", "--frandom-seed=a.o"));
     }
-}
-
-fn module_id_in(object: &Observation) -> BString {
-    let mut facts = object.iter();
-    let section = facts.find(|(name, _)| name.ends_with(" __nv_module_id"));
-    section.unwrap().1.clone()
-}
-
-fn nvcc_repeats_its_id(project: &Project, args: &str) -> bool {
-    module_id_in(&project.plain(args)) == module_id_in(&project.plain(args))
-}
-
-#[test]
-#[ignore = "needs a CUDA toolkit: run integration/test"]
-fn ir_is_that_of_nvccs_commands_with_the_same_id() {
-    let [.., (source, flags)] = sources_that_launch_first();
-    for source in [&source, ANONYMOUS] {
-        let project = Project::new(source);
-        let args = format!("{flags} -dc a.cu");
-        let (expected, cached) = replay_with_the_same_id(&project, &args);
-        project.assert_outcome("miss");
-        oracle::assert_same(&expected, &cached, source);
+    for (first_line, flag) in remedies {
+        let project = Project::new(&format!("{first_line}{LAUNCH_FIRST}"));
+        for args in RELOCATABLE {
+            project.caches(format!("{flag} {args}"));
+        }
     }
 }

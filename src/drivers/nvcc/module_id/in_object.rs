@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bstr::ByteSlice;
-use object::elf::{SHF_ALLOC, SHF_GROUP, STB_GLOBAL};
-use object::{File, Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolFlags};
+use object::elf::SHF_ALLOC;
+use object::{File, Object, ObjectSection, ObjectSymbol, SectionFlags};
 
 use crate::base::os::concat;
 use crate::plan::Artifact;
@@ -26,24 +26,6 @@ pub fn exports_id(object: &[u8], id: &[u8]) -> bool {
     File::parse(object).is_ok_and(|file| {
         let mut global = file.symbols().filter(|symbol| !symbol.is_local());
         global.any(|symbol| symbol.name_bytes().is_ok_and(|name| name.contains_str(id)))
-    })
-}
-
-/// Whether a linker would refuse two copies of the object even if their ids differed. That is so if
-/// it defines a symbol without the id, and the linker may neither merge nor drop that definition.
-pub fn links_only_once(object: &[u8], id: &[u8]) -> bool {
-    let Ok(file) = File::parse(object) else {
-        return false;
-    };
-    let is_never_dropped = |index| {
-        let flags = file.section_by_index(index).map(|section| section.flags());
-        matches!(flags, Ok(SectionFlags::Elf { sh_flags, .. }) if !sh_flags.contains(SHF_GROUP))
-    };
-    file.symbols().any(|symbol| {
-        let is_strong = matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info.st_bind() == STB_GLOBAL);
-        is_strong
-            && symbol.section_index().is_some_and(is_never_dropped)
-            && symbol.name_bytes().is_ok_and(|name| !name.contains_str(id))
     })
 }
 

@@ -13,24 +13,21 @@
 //! | a host object's names, or an output of PTX or a cubin | in each delivery, so a record will do |
 //! | relocatable device code in a fatbin, which is compressed | before fatbinary, and in the object |
 //! | an object that nvcache cannot change, as under `-flto` | before fatbinary and the host compile |
-//! | IR in an object or a fatbin | before cicc. With no process id, the call does without bases. |
-//! | an output of IR | never: the call does without the cache |
+//! | IR | never: the call does without bases, or without the cache |
 //!
-//! An object that [links only once](in_object::links_only_once) never meets a copy of itself. So a
-//! repeated call may deliver it with the same digits, which gives the call a record in the second
-//! and fourth case, and lets a device link hit.
+//! An object with a strong definition needs new digits too. Two copies of it can meet in one process,
+//! each in a shared library, and one library's registration of its kernels would then serve both.
 
 use std::io;
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 
-use super::spelling::{self, ends_in_process_id};
+use super::spelling::ends_in_process_id;
 use super::working_id::{self, IdRole};
 use super::{in_object, in_source};
 use crate::base::bypass::Reason;
 use crate::base::content::Content;
-use crate::base::digest::Digest;
 use crate::drivers::gcc::compiler::{HostCompiler, compiler_of};
 use crate::drivers::gcc::tools::HOST_COMPILE;
 use crate::drivers::nvcc::probe;
@@ -41,8 +38,8 @@ use crate::plan::{
 };
 
 pub const NEW_EACH_TIME: &str = "nvcc gives this source a new module id each time";
-const IN_IR: &str =
-    "nvcc gives this source a new module id each time, which cannot be changed in IR";
+const IN_IR: &str = "nvcc gives this source a new module id each time, which cannot be changed in IR; \
+                     an external definition at the top of the source avoids that";
 
 /// The working id of the source that a stage works for.
 struct WorkingId<'a> {
@@ -69,21 +66,28 @@ impl<'a> WorkingId<'a> {
         working_id::is_linked_on_device(self.generator)
     }
 
-    /// Whether the stages have had the own id from the start, so that nothing is left to replace.
-    fn is_own_already(&self) -> bool {
-        self.stands_for_process_id() && needs_own_id_first(self.generator)
+    fn later_stages(&self) -> impl Iterator<Item = Context<'a>> {
+        let generator = self.generator;
+        let indices = generator.plan.downstream(generator.index).into_iter();
+        indices.map(move |index| generator.at(index))
+    }
+
+    fn has_host_that_hides_names(&self) -> bool {
+        let mut stages = self.later_stages();
+        stages.any(|stage| compiler_of(stage.tool()).is_some_and(hides_names))
     }
 
     /// Whether the device code must have the own id too, if it holds the id at all.
     fn must_change_on_device(&self) -> bool {
         self.stands_for_process_id()
-            && can_clash_on_device(self.generator)
-            && !self.is_own_already()
+            && (self.is_linked_on_device() || self.has_host_that_hides_names())
     }
 
     /// Whether fatbinary has been given another id. It must have its inputs by now.
     fn has_changed_on_device(&self, task: &Task) -> bool {
-        let packers = later_stages(self.generator).filter(|stage| stage.stage().tool == FATBINARY);
+        let packers = self
+            .later_stages()
+            .filter(|stage| stage.stage().tool == FATBINARY);
         let images = packers.flat_map(|packer| &packer.stage().reads);
         let mut contents = images.filter_map(|&file| task.board.file(file));
         self.must_change_on_device() && contents.any(|image| image.contains(&self.text))
@@ -104,47 +108,8 @@ impl<'a> WorkingId<'a> {
     }
 
     fn own(&self) -> BString {
-        with_seed(self.generator.call, &self.text)
+        working_id::own(self.generator.call, &self.text)
     }
-}
-
-/// The id that the stages get if the front end has made one that ends in a process id.
-pub fn replacement(generator: Context) -> BString {
-    let repeatable = working_id::repeatable(generator);
-    if needs_own_id_first(generator) {
-        return with_seed(generator.call, &repeatable);
-    }
-    repeatable
-}
-
-fn with_seed(call: &Call, id: &[u8]) -> BString {
-    with_digits_from(id, Digest::of_parts([id, &call.seed.to_le_bytes()]))
-}
-
-fn with_digits_from(id: &[u8], digest: Digest) -> BString {
-    spelling::with_digits_from(id, digest).unwrap_or_else(|| id.into())
-}
-
-fn later_stages(generator: Context<'_>) -> impl Iterator<Item = Context<'_>> {
-    let indices = generator.plan.downstream(generator.index).into_iter();
-    indices.map(move |index| generator.at(index))
-}
-
-fn has_host_that_hides_names(generator: Context) -> bool {
-    later_stages(generator).any(|stage| compiler_of(stage.tool()).is_some_and(hides_names))
-}
-
-fn can_clash_on_device(generator: Context) -> bool {
-    working_id::is_linked_on_device(generator) || has_host_that_hides_names(generator)
-}
-
-/// Whether a process id would go into device code in which it can clash, and cannot be replaced.
-fn needs_own_id_first(generator: Context) -> bool {
-    let is_opaque = |later: Context| {
-        let stage = later.stage();
-        stage.tool == TILEIRAS || (stage.tool == CICC && working_id::writes_ir(stage))
-    };
-    can_clash_on_device(generator) && later_stages(generator).any(is_opaque)
 }
 
 /// The front end that makes the id for a stage, and the file that holds the id.
@@ -181,7 +146,7 @@ pub fn in_device_code(task: &Task, mut fatbinary: Action) -> io::Result<Action> 
 /// The inputs of a host compile that [`hides_names`], with the own id. `None` if they need none.
 pub fn in_host_sources(task: &Task) -> Result<Option<Files>, Stop> {
     let mut inputs = task.wait_for_inputs()?;
-    let id = WorkingId::of(task, None).filter(WorkingId::must_change_on_device);
+    let id = WorkingId::of(task, None).filter(WorkingId::stands_for_process_id);
     let Some(id) = id.filter(|id| id.is_used_in(inputs.iter().map(|(_, input)| input))) else {
         return Ok(None);
     };
@@ -206,39 +171,30 @@ pub fn settle(task: &mut Task, mut outcome: Outcome) -> Result<Outcome, Stop> {
     if tools::is_front_end(context.stage()) {
         check_replaceable(&id, context, &outcome)?;
     }
-    let is_delivered = |file: FileId| tool == HOST_COMPILE || context.plan.files[file].is_output;
-    let mut files = outcome.files.iter_mut();
-    let Some((_, output)) = files.find(|(file, _)| is_delivered(*file)) else {
-        return Ok(outcome);
-    };
     let has_changed_on_device =
         [FATBINARY, HOST_COMPILE].contains(&tool) && id.has_changed_on_device(task);
-    if !has_changed_on_device && !id.is_own_already() {
-        let needs_own_id = if tool == HOST_COMPILE {
-            in_object::exports_id(output.bytes(), &id.text)
-        } else {
-            id.must_change_on_device() && output.contains(&id.text)
-        };
-        outcome.placeholder = needs_own_id.then_some(id.text);
+    if has_changed_on_device {
+        outcome
+            .evidence
+            .merge(Evidence::against_record(NEW_EACH_TIME));
+    }
+    let is_delivered = |file: FileId| tool == HOST_COMPILE || context.plan.files[file].is_output;
+    let Some((_, output)) = outcome
+        .files
+        .iter_mut()
+        .find(|(file, _)| is_delivered(*file))
+    else {
         return Ok(outcome);
-    }
-
-    let mut own = id.text.clone();
-    if has_changed_on_device && tool == HOST_COMPILE {
+    };
+    let needs_own_id = if tool != HOST_COMPILE {
+        id.must_change_on_device() && output.contains(&id.text)
+    } else if has_changed_on_device {
         *output = id.replace_everywhere(output)?;
-        own = id.own();
-    }
-    let may_repeat = tool == HOST_COMPILE
-        && !has_host_that_hides_names(id.generator)
-        && in_object::links_only_once(output.bytes(), &own);
-    outcome.holds_seed = true;
-    if !may_repeat {
-        let evidence = Evidence::against_record(NEW_EACH_TIME);
-        outcome.evidence.merge(evidence);
-    } else if !context.call.bases.is_empty() {
-        // The record will serve other checkouts too.
-        outcome.placeholder = Some(own);
-    }
+        false
+    } else {
+        in_object::exports_id(output.bytes(), &id.text)
+    };
+    outcome.placeholder = needs_own_id.then_some(id.text);
     Ok(outcome)
 }
 
@@ -250,16 +206,7 @@ pub fn in_output(call: &Call, form: Form, working: &[u8], stored: Content) -> Op
         Form::Object => in_object::places_of_id(&output, working)?,
         Form::Plain | Form::Depfile => output.offsets_of(working),
     };
-    let source = call.source().unwrap_or_default();
-    let difference = if !ends_in_process_id(working) {
-        Digest::of(&source)
-    } else if form == Form::Object && in_object::links_only_once(output.bytes(), working) {
-        let place = call.absolute(&call.command_line.likely_output);
-        Digest::of_parts([&source[..], &place, &output.digest().0])
-    } else {
-        Digest::of_parts([working, &call.serial.to_le_bytes()])
-    };
-    let own = with_digits_from(working, difference);
+    let own = working_id::own(call, working);
     let renamed = output.overwritten(&offsets, &own, &directory).ok()?;
     Some(renamed.content().clone())
 }
@@ -267,6 +214,13 @@ pub fn in_output(call: &Call, form: Form, working: &[u8], stored: Content) -> Op
 /// Stops a call whose working id could clash in a place where it cannot be replaced.
 fn check_replaceable(id: &WorkingId, front_end: Context, outcome: &Outcome) -> Result<(), Stop> {
     if id.stands_for_process_id() {
+        let is_opaque = |later: Context| {
+            let stage = later.stage();
+            stage.tool == TILEIRAS || (stage.tool == CICC && working_id::writes_ir(stage))
+        };
+        if id.must_change_on_device() && id.later_stages().any(is_opaque) {
+            return Err(Reason::UnsupportedOption.because(IN_IR).into());
+        }
         return Ok(());
     }
     // With a seed, the id needs no external definition to tell two objects apart.
@@ -276,8 +230,7 @@ fn check_replaceable(id: &WorkingId, front_end: Context, outcome: &Outcome) -> R
         .any(|flag| flag.contains_str("random-seed"));
     let is_source = |file: FileId| front_end.format_of(file) == HOST_SOURCE;
     let sources = outcome.files.iter().filter(|(file, _)| is_source(*file));
-    let is_hidden =
-        has_host_that_hides_names(id.generator) && id.is_used_in(sources.map(|(_, it)| it));
+    let is_hidden = id.has_host_that_hides_names() && id.is_used_in(sources.map(|(_, it)| it));
     if is_hidden || (is_seeded && id.is_linked_on_device()) {
         return Err(Stop::NeedsTruePaths(
             "the module id must come from the source's true path".into(),

@@ -6,7 +6,7 @@
 
 use bstr::BString;
 
-use super::{own_id, spelling};
+use super::{spelling, working_id};
 use crate::config::shortcuts::{Shortcut, Switches};
 use crate::plan::{Context, Decision, require_on};
 
@@ -20,7 +20,7 @@ pub fn decide(
 ) -> Decision<BString> {
     require_on(SHORTCUT, switches)?;
     let stable = last_id.filter(|id| !spelling::ends_in_process_id(id));
-    Ok(stable.unwrap_or_else(|| own_id::replacement(generator)))
+    Ok(stable.unwrap_or_else(|| working_id::repeatable(generator)))
 }
 
 #[cfg(test)]
@@ -37,7 +37,7 @@ mod tests {
         let after = |id: &str| decide(cudafe, Some(id.into()), Switches::default());
         let stable = "_c2de202b_4_a_cu__Z1kPf";
         assert_eq!(after(stable), Ok(stable.into()));
-        let repeatable = crate::drivers::nvcc::module_id::repeatable(cudafe);
+        let repeatable = working_id::repeatable(cudafe);
         assert_eq!(after("_c2de202b_4_a_cu_a4fe46f0_9103"), Ok(repeatable));
     }
 }

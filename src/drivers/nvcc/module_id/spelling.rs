@@ -5,7 +5,7 @@
 //!
 //! - If the front end has seen an external definition by the time that it needs the id, the ending
 //!   is at most eight characters derived from the first one, as in `_c2de202b_4_a_cu__Z1kPf`. Every
-//!   compile gives the same id. In relocatable code, a static kernel can make it need the id early.
+//!   compile gives the same id. In relocatable code, it needs the id at the first kernel launch.
 //! - Otherwise it is eight hex digits and the front end's process id, as in
 //!   `_c2de202b_4_a_cu_a4fe46f0_9103`. No two compiles agree, so nvcache makes an id of its own.
 

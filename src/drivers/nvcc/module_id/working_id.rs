@@ -9,9 +9,10 @@ use std::sync::Arc;
 use bstr::{BString, ByteSlice};
 
 use super::spelling::{self, GENERATE_FLAG};
+use crate::base::digest::Digest;
 use crate::base::os::concat;
 use crate::drivers::nvcc::tools::{MADE_UP_CUBIN, MODULE_ID};
-use crate::plan::{Action, Arg, Artifact, Context, FileId, Outcome, Stage};
+use crate::plan::{Action, Arg, Artifact, Call, Context, FileId, Outcome, Stage};
 
 /// What a front end has to do with the module id, and the file that holds the id.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -85,6 +86,16 @@ pub fn repeatable(generator: Context) -> BString {
         }
     };
     spelling::repeatable(&source_path(generator), &object)
+}
+
+/// The id that an output gets in place of the working one. It differs whenever nvcc's would.
+pub fn own(call: &Call, working: &[u8]) -> BString {
+    let difference = if spelling::ends_in_process_id(working) {
+        Digest::of_parts([working, &call.serial.to_le_bytes()])
+    } else {
+        Digest::of(&call.source().unwrap_or_default())
+    };
+    spelling::with_digits_from(working, difference).unwrap_or_else(|| working.into())
 }
 
 /// Whether a device link will follow, as it does for relocatable code and under `-ewp`.

@@ -10,7 +10,7 @@ use crate::base::fields::Label;
 use crate::drivers::gcc::tools::PREPROCESSED;
 use crate::drivers::nvcc::draft::{self, Draft};
 use crate::drivers::nvcc::line_numbers::{self, LineNumbers, choice, stub};
-use crate::drivers::nvcc::module_id::{IdRole, late, own_id, predict, swap};
+use crate::drivers::nvcc::module_id::{IdRole, late, predict, swap};
 use crate::drivers::nvcc::{fingerprint, module_id, parsed_headers, probe};
 use crate::engine::Task;
 use crate::plan::{Action, Artifact, Context, FileId, Outcome, Stop};
@@ -71,11 +71,12 @@ fn generate_id<'a>(
     id_file: FileId,
 ) -> Result<Outcome, Stop> {
     let context = task.context;
+    let repeatable = Artifact::new(module_id::repeatable(context));
     let mut key = draft.key(&draft.action);
     if module_id::is_hidden(context) {
         // The id cannot be replaced, so each output keeps the one that it was first given.
-        let repeatable = module_id::repeatable(context);
-        key.fields.text(Label::Input, "the module id", repeatable);
+        key.fields
+            .text(Label::Input, "the module id", repeatable.bytes());
     }
     let outcome = run(task, draft, &draft.action.clone().with_key(key))?;
 
@@ -87,17 +88,16 @@ fn generate_id<'a>(
         return Ok(outcome);
     }
 
-    let replacement = Artifact::new(own_id::replacement(context));
-    let new = replacement.bytes();
-    tracing::debug!("replacing the module id with {}", new.as_bstr());
+    tracing::debug!("repeatable module id {}", repeatable.bytes().as_bstr());
+    let new = repeatable.bytes();
     let swapped = swap::decide(context, &outcome, generated, new, task.mode.shortcuts);
     if let Some(files) = task.consider(swap::SHORTCUT, swapped) {
         return Ok(Outcome { files, ..outcome });
     }
     // The id is settled, so the other front ends need not wait for the second run of this one.
-    task.board.publish(id_file, &replacement);
+    task.board.publish(id_file, &repeatable);
     let mut action = draft.action.clone();
-    module_id::read_instead(&mut action, id_file, replacement);
+    module_id::read_instead(&mut action, id_file, repeatable);
     run(task, draft, &draft.keyed(action))
 }
 
