@@ -46,8 +46,14 @@ pub fn of_call(key: &Fields, condition: &CallCondition) -> Fields {
         call.content(Label::Input, name, Digest::of(&codec::encode(timestamp)));
     }
     for twins in &condition.twins {
-        let paths = bstr::join(" and ", &twins.paths);
-        let name = format!("whether `#pragma once` joins {}", paths.as_bstr());
+        // Thrust has dozens of equal headers, and one line must do for them.
+        let paths = bstr::join(" and ", twins.paths.iter().take(2));
+        let others = if twins.paths.len() > 2 {
+            " and others"
+        } else {
+            ""
+        };
+        let name = format!("whether `#pragma once` joins {}{others}", paths.as_bstr());
         let likeness = Digest::of(&codec::encode(&twins.likeness));
         call.content(Label::Input, name, likeness);
     }
